@@ -1,0 +1,47 @@
+"""From imperfect demonstrations of a MuJoCo task to a policy better than the demonstrator.
+
+The names in `__all__` are the public API. Each is imported on first use, so that importing the
+package costs nothing and running a policy does not load torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "AugmentSettings": "augmentation.settings",
+    "BCSettings": "learning.bc",
+    "DemograftError": "base.errors",
+    "EvaluateSettings": "evaluation.settings",
+    "GraftSettings": "learning.graft",
+    "LoadSettings": "demonstrations.settings",
+    "PPOSettings": "learning.ppo",
+    "Policy": "policies.policy",
+    "ScoreSettings": "scoring.settings",
+    "audit": "demonstrations.audit",
+    "augment": "augmentation.augment",
+    "check": "project.check",
+    "evaluate": "evaluation.evaluate",
+    "export": "formats.export",
+    "import_policy": "policies.importers.importing",
+    "init": "project.init",
+    "load": "demonstrations.load",
+    "load_policy": "policies.file",
+    "record": "evaluation.record",
+    "report": "reporting.report",
+    "score": "scoring.score",
+    "train": "learning.train",
+    "upgrade": "project.template",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'demograft' has no attribute {name!r}")
+    return getattr(import_module(f"demograft.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from demograft.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Rollouts that branch from demonstration states, in seeded shards."""

@@ -1,0 +1,124 @@
+"""`augment`: roll a policy out from every demonstration state."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demograft.augmentation.settings import AugmentSettings
+from demograft.augmentation.shards import Shard, shard_size
+from demograft.augmentation.workers import open_runner
+from demograft.base.errors import DemograftError
+from demograft.base.hashing import hash_json, hash_path, hash_rows, software
+from demograft.base.outputs import check_folder, output_folder, write_bytes
+from demograft.base.progress import log, progress
+from demograft.policies.file import load_policy_for, policy_path
+from demograft.simulation.tasks import task_of
+from demograft.trajectories.reader import Table
+from demograft.trajectories.schema import Metadata, Rows, concatenate, take
+from demograft.trajectories.sidecars import STARTS, write_sidecar
+from demograft.trajectories.writer import part_name
+
+MAX_SHARDS = 999_999
+
+
+def augment(
+    demos: Path | str,
+    *,
+    policy: Path | str,
+    out: Path | str,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **settings: Any,
+) -> dict[str, int]:
+    """Write rollouts of `policy` from the states of `demos` to the folder `out`.
+
+    `settings` are those of `AugmentSettings`. `workers` and `scheduler` (a Dask address) change
+    where the work runs and never its bytes. An interrupted job continues from its finished shards.
+    Returns the counts of `states`, `rollouts`, `steps` and `diverged` rollouts.
+    """
+    options, out = AugmentSettings.parse(settings), Path(out)
+    table = Table(demos, "demonstrations")
+    task = task_of(table.task)
+    robot = task.require_robot()
+    teacher = load_policy_for(policy, task.spec)
+    check_folder(out, "rollouts")
+
+    starts = _distinct_starts(table, options)
+    horizon = robot.max_episode_steps if options.horizon == "episode" else options.horizon
+    total, size = len(starts["row"]) * options.rollouts, shard_size(horizon)
+    names = _part_names(out, math.ceil(total / size))
+    inputs = {"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))}
+    metadata = Metadata(kind="rollouts", task=task.spec, inputs=inputs, settings=options.model_dump())
+
+    def shard(index: int) -> Shard:
+        rollouts = np.arange(index * size, min((index + 1) * size, total))
+        rows = take(starts, rollouts // options.rollouts)
+        demo_first = options.first_action == "demo"
+        return Shard(index, rows, teacher, horizon, demo_first, options.seed, metadata)
+
+    key = hash_json([metadata.model_dump(), software()])
+    row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
+    largest = total * ((horizon + 3) * row_bytes)
+    with (
+        open_runner(workers, scheduler) as run,
+        output_folder(out, "rollouts", key, largest) as draft,
+    ):
+        missing = [index for index, name in enumerate(names) if not (draft.folder / name).exists()]
+        if done := len(names) - len(missing):
+            log.info("Resuming: %d of %d shards are finished.", done, len(names))
+        with progress("Augmenting (shards)", len(names), done) as advance:
+            for index, part in run(map(shard, missing)):
+                write_bytes(draft.folder / names[index], part)
+                advance(1)
+        summary = _summarise(Table(draft.folder), starts, options.rollouts)
+        write_sidecar(draft.folder / STARTS, "starts", summary)
+
+    counts = {"states": len(starts["row"]), "rollouts": total}
+    counts |= {name: int(summary[name].sum()) for name in ("steps", "diverged")}
+    if counts["diverged"]:
+        log.warning("%d rollouts diverged, and end where they did.", counts["diverged"])
+    return counts
+
+
+def _part_names(out: Path, shards: int) -> list[str]:
+    if shards > MAX_SHARDS:
+        raise DemograftError(
+            f"{out}: this job cannot fit: it has {shards:,} shards, and the limit is "
+            f"{MAX_SHARDS:,}. Lower rollouts or horizon, or raise stride."
+        )
+    return [part_name(index, shards) for index in range(shards)]
+
+
+def _distinct_starts(table: Table, options: AugmentSettings) -> Rows:
+    """Every `stride`th row, less those that would repeat an earlier row's rollouts."""
+    chosen = []
+    columns = ["episode_id", "step", "source_row", "qpos", "qvel", "observation", "action"]
+    for batch in table.batches(columns, numbered=True):
+        rows = take(batch, batch["row"] % options.stride == 0)
+        rows["row_hash"] = hash_rows(rows.pop("observation"), rows["action"])
+        chosen.append(rows)
+    starts = concatenate(chosen)
+    start = ["qpos", "qvel", "action"] if options.first_action == "demo" else ["qpos", "qvel"]
+    _, first = np.unique(hash_rows(*(starts[name] for name in start)), return_index=True)
+    return take(starts, np.sort(first))
+
+
+def _summarise(rollouts: Table, starts: Rows, per_state: int) -> Rows:
+    """The return and length of each start state's rollouts."""
+    states = len(starts["row"])
+    returns, lengths, diverged = np.zeros((3, states * per_state))
+    for batch in rollouts.batches(["episode_id", "reward", "diverged"]):
+        np.add.at(returns, batch["episode_id"], batch["reward"].astype(np.float64))
+        np.add.at(lengths, batch["episode_id"], 1.0)
+        diverged[batch["episode_id"][batch["diverged"]]] = 1
+    returns, lengths, diverged = (each.reshape(states, -1) for each in (returns, lengths, diverged))
+    return {
+        **{name: starts[name] for name in ("episode_id", "step", "row", "source_row", "row_hash")},
+        "mean_return": returns.mean(axis=1),
+        "std_return": returns.std(axis=1),
+        "mean_length": lengths.mean(axis=1),
+        "steps": lengths.sum(axis=1).astype(np.int64),
+        "diverged": diverged.sum(axis=1).astype(np.int64),
+    }

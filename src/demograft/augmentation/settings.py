@@ -1,0 +1,22 @@
+"""The settings of `augment`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from demograft.base.settings import Count, Seed, Settings
+
+
+class AugmentSettings(Settings):
+    rollouts: Annotated[int, Field(ge=1, le=100_000)] = 10  # from each start state
+    horizon: int | Literal["episode"] = 50  # steps; "episode" is the task's time limit
+    stride: Count = 1  # start from every nth row
+    first_action: Literal["demo", "policy"] = "demo"
+    seed: Seed = 0
+
+    @field_validator("horizon", mode="before")
+    @classmethod
+    def _steps_or_episode(cls, value: Any) -> Any:
+        if value != "episode" and not (str(value).isdecimal() and 1 <= int(value) <= 100_000):
+            raise ValueError('should be a whole number from 1 to 100,000, or "episode"')
+        return value

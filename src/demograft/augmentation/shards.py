@@ -1,0 +1,49 @@
+"""A shard: a fixed run of rollouts whose bytes depend on nothing but its own fields."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from demograft.policies.policy import Policy
+from demograft.rollouts.loop import roll_out, to_rows
+from demograft.simulation.tasks import task_of
+from demograft.trajectories.schema import Metadata, Rows
+from demograft.trajectories.writer import encode
+
+# The size of a shard fixes the random streams and the rounding of matrix products, so it depends
+# on the horizon alone. About a second of work keeps the last worker from finishing alone.
+SHARD_STEPS = 25_600
+FEWEST_ROLLOUTS, MOST_ROLLOUTS = 16, 2048
+
+
+def shard_size(horizon: int) -> int:
+    return min(max(SHARD_STEPS // horizon, FEWEST_ROLLOUTS), MOST_ROLLOUTS)
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    starts: Rows  # the demonstration row of each rollout
+    policy: Policy
+    horizon: int
+    demo_first: bool
+    seed: int
+    metadata: Metadata
+
+
+def run_shard(shard: Shard) -> bytes:
+    """The shard's rollouts, as a Parquet part."""
+    starts = shard.starts
+    size = len(starts["qpos"])
+    simulator = task_of(shard.metadata.task).restorable(size)
+    simulator.restore(np.arange(size), starts["qpos"], starts["qvel"], shard.horizon)
+    rng = np.random.default_rng([shard.seed, shard.index])
+    first_action = starts["action"] if shard.demo_first else None
+    rows = to_rows(roll_out(simulator, shard.policy, rng, first_action))
+
+    rollout = rows["episode_id"]
+    rows["episode_id"] = rollout + shard.index * shard_size(shard.horizon)
+    rows["source_episode_id"] = starts["episode_id"][rollout]
+    rows["source_step"] = starts["step"][rollout]
+    rows["source_row"] = starts["source_row"][rollout]
+    return encode(rows, shard.metadata.encode())

@@ -1,0 +1,1 @@
+"""What every other package needs: errors, settings, safe outputs, spaces, progress."""

@@ -1,0 +1,52 @@
+"""Content hashes of inputs, of the library's code, and of rows."""
+
+import hashlib
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+LIBRARY = Path(__file__).parents[1]
+NUMERIC_PACKAGES = ("gymnasium", "mjbatch", "mujoco", "numpy", "pyarrow")
+
+
+def hash_path(path: Path, *patterns: str) -> str:
+    """SHA-256 of a file, or of the names and contents of a folder's visible files."""
+    if path.is_file():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    found = (each for pattern in patterns or ["*"] for each in path.rglob(pattern))
+    names = (each.relative_to(path) for each in found if each.is_file())
+    visible = (name for name in names if not any(part[0] == "." for part in name.parts))
+    return hash_json({name.as_posix(): hash_path(path / name) for name in visible})
+
+
+def hash_json(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def package_hashes() -> dict[str, str]:
+    """A hash of the source of each of the library's packages."""
+    packages = sorted(each.parent for each in LIBRARY.glob("*/__init__.py"))
+    return {each.name: hash_path(each, "*.py", "*.html") for each in packages}
+
+
+def software(*packages: str) -> dict[str, str]:
+    """The code that decides a simulation's bytes, and the versions of any further `packages`."""
+    versions = {name: version(name) for name in (*NUMERIC_PACKAGES, *packages)}
+    return {"demograft": hash_json(package_hashes())[:12], **versions}
+
+
+def hash_rows(*matrices: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row of the matrices side by side."""
+    hashes = np.zeros(len(matrices[0]), np.uint64)
+    for matrix in matrices:
+        # Adding zero turns -0.0 into 0.0. The mixing step is SplitMix64's.
+        for column in (matrix.astype(np.float64) + 0.0).view(np.uint64).T:
+            hashes += column
+            hashes = (hashes ^ (hashes >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+            hashes = (hashes ^ (hashes >> 27)) * np.uint64(0x94D049BB133111EB)
+            hashes = (hashes ^ (hashes >> 31)) + np.uint64(0x9E3779B97F4A7C15)
+    return hashes

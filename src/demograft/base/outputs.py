@@ -1,0 +1,179 @@
+"""Outputs that appear whole or not at all, and replace only what the same command made."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from demograft.base.errors import DemograftError, is_disk_full
+
+MANIFEST = "_demograft.json"
+MANIFEST_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An output being made: `folder` becomes the output, and `scratch` is thrown away."""
+
+    folder: Path
+    scratch: Path
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` once the block has filled it."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            _flush(temporary)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def check_file(path: Path, read_own: Callable[[Path], object] | None = None) -> None:
+    """Refuse an existing `path`, unless `read_own` accepts it as this command's earlier output."""
+    if not path.exists():
+        return
+    try:
+        if read_own is not None and path.is_file():
+            read_own(path)
+            return
+    except DemograftError:
+        pass
+    raise DemograftError(f"{path}: already exists. Choose another --out, or remove it.")
+
+
+def check_folder(path: Path, kind: str) -> None:
+    """Refuse a `path` that holds anything but an earlier output of this `kind`."""
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise DemograftError(f"{path}: is a file, and the output is a folder. Choose another --out.")
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        ours = {MANIFEST, *manifest["files"]} if manifest["kind"] == kind else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        ours = set()
+    if foreign := [name for name in _files(path) if name not in ours]:
+        raise DemograftError(
+            f"{path}: holds {foreign[0]}, which this command did not make. "
+            "Choose another --out, or move it away."
+        )
+
+
+@contextmanager
+def output_folder(
+    path: Path, kind: str, resume_key: str | None = None, size: int = 0
+) -> Iterator[Draft]:
+    """Build a folder beside `path`, and move it into place when the block ends well.
+
+    With a `resume_key`, an interrupted draft is kept and handed to the next run with the same key.
+    `size` is the bytes that the whole output is expected to take.
+    """
+    check_folder(path, kind)
+    target = path.resolve()
+    if Path.cwd().is_relative_to(target):
+        raise DemograftError(f"{path}: is the current folder. Choose another --out.")
+    work = target.with_name(f".{target.name}.partial")
+    draft = Draft(work / "draft", work / "scratch")
+    with _writing(path), _locked(work, path):
+        try:
+            _prepare(work, draft, resume_key)
+            _check_space(path, draft, size)
+            yield draft
+            names = [name for name in _files(draft.folder) if name != MANIFEST]
+            for name in names:
+                _flush(draft.folder / name)
+            manifest = {"format_version": MANIFEST_VERSION, "kind": kind, "files": names}
+            write_json(draft.folder / MANIFEST, manifest)
+            check_folder(path, kind)
+        except BaseException:
+            if resume_key is None or not (_files(draft.folder) or _files(draft.scratch)):
+                shutil.rmtree(work)
+            raise
+        if target.exists():
+            target.rename(work / "replaced")
+        draft.folder.rename(target)
+        shutil.rmtree(work)
+
+
+def _prepare(work: Path, draft: Draft, resume_key: str | None) -> None:
+    key = work / "key"
+    resumes = draft.folder.exists() and key.exists() and key.read_text() == resume_key
+    if not resumes:
+        key.unlink(missing_ok=True)
+    for folder in [work / "replaced"] + ([] if resumes else [draft.scratch, draft.folder]):
+        shutil.rmtree(folder, ignore_errors=True)
+    for unfinished in work.rglob(".*.partial"):
+        unfinished.unlink()
+    draft.scratch.mkdir(exist_ok=True)
+    draft.folder.mkdir(exist_ok=True)
+    if resume_key is not None:
+        write_bytes(key, resume_key.encode())
+
+
+def _check_space(path: Path, draft: Draft, size: int) -> None:
+    needed = size - sum((draft.folder / name).stat().st_size for name in _files(draft.folder))
+    free = shutil.disk_usage(draft.folder).free
+    if needed > free:
+        raise DemograftError(
+            f"{path}: this job needs up to {needed / 1e6:,.0f} MB and the disk has "
+            f"{free / 1e6:,.0f} MB free. Free some space, or make the job smaller."
+        )
+
+
+@contextmanager
+def _locked(work: Path, path: Path) -> Iterator[None]:
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(work / "lock").acquire(blocking=False)
+    except Timeout:
+        raise DemograftError(f"{path}: another run is writing it. Wait for that one.") from None
+    with lock:
+        yield
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise DemograftError(
+                f"{path}: the disk is full ({os.strerror(error.errno or 0)}). "
+                "Free some space and run again; earlier outputs are whole."
+            ) from error
+        if error.errno is None:
+            raise
+        raise DemograftError(
+            f"{path}: cannot be written ({os.strerror(error.errno)}: {error.filename}). "
+            "Choose another --out."
+        ) from error
+
+
+def _files(folder: Path) -> list[str]:
+    files = (each for each in folder.rglob("*") if each.is_symlink() or not each.is_dir())
+    return sorted(each.relative_to(folder).as_posix() for each in files)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

@@ -1,0 +1,35 @@
+"""Reading params.yaml, and values typed on the command line, as DVC reads them (YAML 1.2)."""
+
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from demograft.base.errors import DemograftError, reading
+from demograft.base.limits import require_within
+
+PARAMS_FILE = "params.yaml"
+MAX_BYTES = 2**20
+
+
+def read_params(project: Path) -> dict[str, Any]:
+    path = project / PARAMS_FILE
+    if not path.is_file():
+        raise DemograftError(f"{path}: no such file. Run this in a project; `demograft init` makes one.")
+    require_within(path, path.stat().st_size, MAX_BYTES, "bytes")
+    with reading(path, "UTF-8 text"):
+        text = path.read_text("utf-8-sig")
+    params = parse_yaml(text, path)
+    if not isinstance(params, dict):
+        raise DemograftError(f"{path}: should hold settings, as `key: value` lines.")
+    return params
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        cause = str(getattr(error, "problem", error)).splitlines()[0][:200]
+        raise DemograftError(f"{source}: is not valid YAML{line}: {cause}.") from None

@@ -1,0 +1,59 @@
+"""Typed settings, whose mistakes are reported by key."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from demograft.base.errors import DemograftError
+
+Count = Annotated[int, Field(ge=1, le=10**12)]
+Seed = Annotated[int, Field(ge=0, lt=2**62)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Widths = Annotated[list[Annotated[int, Field(ge=1, le=4096, strict=True)]], Field(max_length=8)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _flags_are_not_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and annotation is not bool:
+            raise ValueError("this is not a true-or-false setting")
+        return value
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], where: str = "") -> Self:
+        """Validate `values`. `where` is put before the key in a message, as in "augment."."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            # A misspelt key also makes the right one go missing; the misspelling is the cause.
+            problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+            raise DemograftError(where + cls._explain(problem)) from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            known = list(cls._section(problem["loc"][:-1]).model_fields)
+            close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(known)}."
+            return f"{key}: unknown setting. {hint}"
+        if problem["type"] == "missing":
+            return f"{key}: this setting is required. Add it."
+        cause = problem["msg"].removeprefix("Value error, ")
+        if not key:
+            return f"{cause}."
+        return f"{key}: {cause[0].lower()}{cause[1:]}; got {problem['input']!r:.80}."
+
+    @classmethod
+    def _section(cls, keys: tuple[str, ...]) -> type[BaseModel]:
+        model: Any = cls
+        for key in keys:
+            model = model.model_fields[key].annotation
+        return model

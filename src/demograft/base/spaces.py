@@ -1,0 +1,121 @@
+"""Gymnasium spaces as JSON, and their values as flat rows. A discrete choice is its index."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from demograft.base.errors import DemograftError
+
+Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete
+
+
+def to_json(space: spaces.Space) -> dict[str, Any]:
+    """Describe `space`, with the spellings that Minari uses."""
+    match space:
+        case spaces.Box():
+            bounds = {"low": space.low.tolist(), "high": space.high.tolist()}
+            return {"type": "Box", "dtype": str(space.dtype), "shape": list(space.shape), **bounds}
+        case spaces.Discrete():
+            choices = {"start": int(space.start), "n": int(space.n)}
+            return {"type": "Discrete", "dtype": "int64", **choices}
+        case spaces.MultiDiscrete():
+            lists = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            return {"type": "MultiDiscrete", "dtype": "int64", **lists}
+        case spaces.Tuple():
+            return {"type": "Tuple", "subspaces": [to_json(each) for each in space]}
+        case spaces.Dict():
+            return {"type": "Dict", "subspaces": {k: to_json(v) for k, v in space.items()}}
+    raise _unsupported(type(space).__name__)
+
+
+def from_json(value: dict[str, Any]) -> spaces.Space:
+    match value["type"]:
+        case "Box":
+            low, high = (np.array(value[key], value["dtype"]) for key in ("low", "high"))
+            return spaces.Box(low, high, tuple(value["shape"]), value["dtype"])
+        case "Discrete":
+            return spaces.Discrete(value["n"], start=value["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(value["nvec"], start=value.get("start"))
+        case "Tuple":
+            return spaces.Tuple([from_json(each) for each in value["subspaces"]])
+        case "Dict":
+            return spaces.Dict([(k, from_json(v)) for k, v in value["subspaces"].items()])
+    raise _unsupported(value["type"])
+
+
+def leaves(space: spaces.Space) -> list[Leaf]:
+    """The simple spaces inside `space`, in the order of a flat row."""
+    if isinstance(space, Leaf):
+        return [space]
+    return [leaf for _, part in _parts(space) for leaf in leaves(part)]
+
+
+def width(space: spaces.Space) -> int:
+    return sum(int(np.prod(leaf.shape)) for leaf in leaves(space))
+
+
+def bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and highest value of each column."""
+    pairs = [
+        (leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else (0 * sizes(leaf), sizes(leaf) - 1)
+        for leaf in leaves(space)
+    ]
+    low, high = (np.concatenate(side, axis=None, dtype=np.float32) for side in zip(*pairs))
+    return low, high
+
+
+def discrete_columns(space: spaces.Space) -> np.ndarray:
+    masks = [np.full(width(leaf), not isinstance(leaf, spaces.Box)) for leaf in leaves(space)]
+    return np.concatenate(masks)
+
+
+def first_choices(space: spaces.Space) -> np.ndarray:
+    """The value that has index 0 in each discrete column, and 0 in the others."""
+    starts = [getattr(leaf, "start", np.zeros(width(leaf))) for leaf in leaves(space)]
+    return np.concatenate(starts, axis=None, dtype=np.float64)
+
+
+def sizes(leaf: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
+    return np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
+
+
+def flatten(space: spaces.Space, value: Any) -> np.ndarray:
+    """One value as (width,), or a batch as (n, width)."""
+    if not isinstance(space, Leaf):
+        return np.concatenate([flatten(part, value[key]) for key, part in _parts(space)], axis=-1)
+    array = np.asarray(value, np.float64)
+    batch = array.shape[: array.ndim - len(space.shape or ())]
+    if array.shape != batch + (space.shape or ()):
+        raise DemograftError(f"Expected values of shape {space.shape}; got {array.shape}.")
+    if not isinstance(space, spaces.Box):
+        array = array - space.start
+    return array.reshape(*batch, width(space))
+
+
+def unflatten(space: spaces.Space, rows: np.ndarray) -> Any:
+    """The inverse of `flatten`."""
+    if isinstance(space, Leaf):
+        value = rows.reshape(rows.shape[:-1] + (space.shape or ())).astype(space.dtype)
+        return value if isinstance(space, spaces.Box) else value + space.start
+    values, start = {}, 0
+    for key, part in _parts(space):
+        values[key] = unflatten(part, rows[..., start : start + width(part)])
+        start += width(part)
+    return values if isinstance(space, spaces.Dict) else tuple(values.values())
+
+
+def _parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
+    if isinstance(space, spaces.Dict):
+        return list(space.items())
+    if isinstance(space, spaces.Tuple):
+        return list(enumerate(space))
+    raise _unsupported(type(space).__name__)
+
+
+def _unsupported(name: str) -> DemograftError:
+    return DemograftError(
+        f"{name} spaces are not supported. Use Box, Discrete, MultiDiscrete, or a Tuple or Dict "
+        "of those."
+    )

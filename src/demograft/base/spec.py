@@ -1,0 +1,62 @@
+"""What a table or a policy says about the task that it belongs to."""
+
+from functools import cached_property
+from typing import Any
+
+from gymnasium import Space
+from pydantic import BaseModel, ConfigDict
+
+from demograft.base import spaces
+from demograft.base.errors import DemograftError
+
+
+class TaskSpec(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    env: str
+    env_args: dict[str, Any]
+    max_episode_steps: int | None
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+
+    @property
+    def family(self) -> str:
+        """The id without its version."""
+        return self.env.rsplit("-v", 1)[0]
+
+    @cached_property
+    def observations(self) -> Space:
+        return spaces.from_json(self.observation_space)
+
+    @cached_property
+    def actions(self) -> Space:
+        return spaces.from_json(self.action_space)
+
+    @cached_property
+    def observation_size(self) -> int:
+        return spaces.width(self.observations)
+
+    @cached_property
+    def action_size(self) -> int:
+        return spaces.width(self.actions)
+
+    def require_fit(self, task: "TaskSpec", name: object) -> None:
+        """Refuse the artifact `name`, made for this task, on `task`. Versions may differ."""
+        if self.family != task.family:
+            raise DemograftError(
+                f"{name}: was made for {self.env}, not {task.env}. Use one made for {task.env}."
+            )
+        if self.observation_size != task.observation_size or self.actions != task.actions:
+            raise DemograftError(
+                f"{name}: has {self.observation_size} observations and actions {self.actions}, "
+                f"but {task.env} with these arguments has {task.observation_size} and "
+                f"{task.actions}. It was made for {self.env} with arguments {self.env_args}."
+            )
+
+
+def require_version(found: object, supported: int, name: object) -> None:
+    if found != supported:
+        raise DemograftError(
+            f"{name}: has format version {found}, and this demograft reads version {supported}. "
+            "Upgrade demograft."
+        )

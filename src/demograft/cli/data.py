@@ -1,0 +1,124 @@
+"""Commands on trajectories: audit, load, augment, score and export."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import demograft
+from demograft.base.params_file import parse_yaml
+from demograft.cli.options import (
+    AsJson, Env, EnvArgs, Keys, OutFile, OutFolder, Seed, Workers, pairs, print_json, values,
+)
+
+Files = Annotated[list[Path], Argument(metavar="FILE...", help="Files or datasets, in any format.")]
+Demos = Annotated[Path, Argument(help="The folder that load or record wrote.")]
+
+
+def audit(
+    files: Files,
+    env: Env,
+    env_arg: EnvArgs = None,
+    key: Keys = None,
+    as_json: AsJson = False,
+    workers: Workers = None,
+) -> None:
+    """Check demonstration files against the simulator."""
+    arguments = values(env_arg, "--env-arg")
+    report = demograft.audit(files, env=env, env_args=arguments, keys=pairs(key, "--key"), workers=workers)
+    if as_json:
+        print_json(report)
+        return
+    for figures in report["files"]:
+        print(f"{figures['file']}: {figures['format']}, {figures['rows']:,} rows")
+        for finding in figures["findings"]:
+            print(f"  {'!' if finding['level'] == 'warning' else '-'} {finding['text']}")
+
+
+def load(
+    files: Files,
+    env: Env,
+    out: OutFolder,
+    env_arg: EnvArgs = None,
+    confidence: Annotated[
+        Path | None, Option(metavar="FILE", help="A label from 0 to 1, or NaN, for each row.")
+    ] = None,
+    shift_actions: Annotated[
+        list[str] | None,
+        Option(metavar="N", help="Row i+N holds row i's action. NAME=N shifts one file."),
+    ] = None,
+    key: Keys = None,
+    workers: Workers = None,
+) -> None:
+    """Audit demonstration files and merge them into one table."""
+    report = demograft.load(
+        files,
+        env=env,
+        out=out,
+        env_args=values(env_arg, "--env-arg"),
+        confidence=confidence,
+        shift_actions=_shifts(shift_actions),
+        keys=pairs(key, "--key"),
+        workers=workers,
+    )
+    print(
+        f"{out}: {report['rows']:,} {report['ordering']} rows read, {report['distinct_rows']:,} "
+        f"distinct; episodes: {report['episodes']:,}"
+    )
+
+
+def _shifts(items: list[str] | None) -> Any:
+    if items and len(items) == 1 and "=" not in items[0]:
+        return parse_yaml(items[0], "--shift-actions")
+    return values(items, "--shift-actions") or None
+
+
+def augment(
+    demos: Demos,
+    policy: Annotated[Path, Option(metavar="FILE", help="The policy to roll out.")],
+    out: OutFolder,
+    rollouts: Annotated[int, Option(help="Rollouts from each state.")] = 10,
+    horizon: Annotated[str, Option(metavar="N|episode", help="Steps in each rollout.")] = "50",
+    stride: Annotated[int, Option(help="Start from every Nth row.")] = 1,
+    first_action: Annotated[str, Option(metavar="demo|policy", help="Whose action comes first.")] = "demo",
+    seed: Seed = 0,
+    workers: Workers = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Default: DEMOGRAFT_SCHEDULER.")
+    ] = None,
+) -> None:
+    """Roll a policy out from every demonstration state."""
+    counts = demograft.augment(
+        demos,
+        policy=policy,
+        out=out,
+        rollouts=rollouts,
+        horizon=horizon,
+        stride=stride,
+        first_action=first_action,
+        seed=seed,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    print(f"{out}: {counts['rollouts']:,} rollouts from {counts['states']:,} states, {counts['steps']:,} steps")
+
+
+def score(
+    demos: Demos,
+    augmentations: Annotated[Path, Option(metavar="DIR", help="The folder that augment wrote.")],
+    out: OutFile,
+    method: Annotated[str, Option(metavar="NAME", help="rollouts (label-free) or labels.")] = "rollouts",
+) -> None:
+    """Give each demonstration row a confidence from 0 to 1."""
+    summary = demograft.score(demos, augmentations=augmentations, out=out, method=method)
+    print(f"{out}: {summary['rows']:,} rows, {summary['confident_rows']:,} of them above 0.5")
+
+
+def export(
+    table: Annotated[Path, Argument(metavar="DIR", help="A table of demonstrations or rollouts.")],
+    format: Annotated[str, Option(metavar="minari|d4rl|csv|npz-per-state", help="What to write.")],
+    out: Annotated[Path, Option(metavar="PATH", help="The file or folder to write.")],
+) -> None:
+    """Write a table in another tool's format."""
+    demograft.export(table, format=format, out=out)
+    print(out)

@@ -1,0 +1,51 @@
+"""Options that several commands share, and printing results."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from demograft.base.errors import DemograftError
+from demograft.base.params_file import parse_yaml
+
+Env = Annotated[str, Option(metavar="ID", help="A Gymnasium id, such as Swimmer-v5.")]
+EnvArgs = Annotated[
+    list[str] | None,
+    Option("--env-arg", metavar="KEY=VALUE", help="An argument of the environment. Repeatable."),
+]
+Keys = Annotated[
+    list[str] | None,
+    Option("--key", metavar="ROLE=NAME", help="The file's name for a role, as in action=torque."),
+]
+OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+OutFile = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
+Seed = Annotated[int, Option(help="The seed of every random draw.")]
+Workers = Annotated[
+    int | None, Option(help="Threads to simulate on. Default: DEMOGRAFT_WORKERS, or every core.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in items or ():
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if not (key and equals):
+            raise DemograftError(f"{flag} {item}: should be KEY=VALUE.")
+        if found.setdefault(key, value) != value:
+            raise DemograftError(f"{flag} {key}: is given twice. Keep one.")
+    return found
+
+
+def values(items: list[str] | None, flag: str) -> dict[str, Any]:
+    """Each value is YAML, as in params.yaml. A Python tuple counts as a list."""
+    return {
+        key: parse_yaml(re.sub(r"^\((.*)\)$", r"[\1]", value), f"{flag} {key}")
+        for key, value in pairs(items, flag).items()
+    }
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))

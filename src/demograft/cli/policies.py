@@ -1,0 +1,117 @@
+"""Commands on policies: train, evaluate, record and import-policy."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import demograft
+from demograft.base.errors import DemograftError
+from demograft.cli.options import (
+    AsJson, Env, EnvArgs, OutFile, OutFolder, Seed, Workers, print_json, values,
+)
+
+Stochastic = Annotated[bool, Option("--stochastic", help="Sample the actions.")]
+EpisodeSeed = Annotated[int, Option(help="Episode i starts as Gymnasium's reset(seed=SEED + i).")]
+
+
+def train(
+    algorithm: Annotated[str, Argument(help="bc, ppo or graft.")],
+    env: Env,
+    out: OutFolder,
+    env_arg: EnvArgs = None,
+    demos: Annotated[Path | None, Option(metavar="DIR", help="From load or record.")] = None,
+    augmentations: Annotated[Path | None, Option(metavar="DIR", help="From augment.")] = None,
+    scores: Annotated[Path | None, Option(metavar="FILE", help="From score.")] = None,
+    steps: Annotated[int | None, Option(help="Simulator steps; for bc, gradient steps.")] = None,
+    seed: Seed = 0,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting of the algorithm. Repeatable."),
+    ] = None,
+    workers: Workers = None,
+) -> None:
+    """Train a policy, and write it to DIR/policy.safetensors."""
+    chosen = values((settings or []) + ([] if steps is None else [f"steps={steps}"]), "--set")
+    flags = {
+        "algorithm": algorithm,
+        "env": env,
+        "out": out,
+        "env_args": values(env_arg, "--env-arg"),
+        "demos": demos,
+        "augmentations": augmentations,
+        "scores": scores,
+        "seed": seed,
+        "workers": workers,
+    }
+    if both := sorted(chosen.keys() & flags.keys()):
+        raise DemograftError(f"--set {both[0]}: is no setting of the algorithm. Use its own flag.")
+    training = demograft.train(**flags, **chosen)
+    print(f"{out / 'policy.safetensors'}: {training['simulator_steps']:,} simulator steps")
+
+
+def evaluate(
+    policy: Annotated[Path, Argument(help="A policy file.")],
+    env: Env,
+    env_arg: EnvArgs = None,
+    episodes: Annotated[int, Option(help="How many episodes.")] = 20,
+    seed: EpisodeSeed = 0,
+    stochastic: Stochastic = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Keep the episodes here.")] = None,
+    as_json: AsJson = False,
+    workers: Workers = None,
+) -> None:
+    """Measure a policy's return."""
+    metrics = demograft.evaluate(
+        policy,
+        env=env,
+        env_args=values(env_arg, "--env-arg"),
+        episodes=episodes,
+        seed=seed,
+        stochastic=stochastic,
+        out=out,
+        workers=workers,
+    )
+    if as_json:
+        print_json(metrics)
+        return
+    print(
+        f"return {metrics['mean_return']:,.1f} ± {metrics['std_return']:,.1f} over {episodes} "
+        f"episodes, of {metrics['mean_length']:,.0f} steps on average"
+    )
+
+
+def record(
+    policies: Annotated[list[Path], Argument(metavar="POLICY...", help="The demonstrators.")],
+    env: Env,
+    episodes: Annotated[int, Option(help="Episodes of each policy.")],
+    out: OutFolder,
+    env_arg: EnvArgs = None,
+    seed: EpisodeSeed = 0,
+    stochastic: Stochastic = False,
+    workers: Workers = None,
+) -> None:
+    """Make demonstrations by running policies."""
+    returns = demograft.record(
+        policies,
+        env=env,
+        out=out,
+        env_args=values(env_arg, "--env-arg"),
+        episodes=episodes,
+        seed=seed,
+        stochastic=stochastic,
+        workers=workers,
+    )
+    for name, each in returns.items():
+        print(f"{name}: mean return {sum(each) / len(each):,.1f}")
+
+
+def import_policy(
+    path: Annotated[Path, Argument(help="A Stable-Baselines3 zip, a model.pt, or its run's folder.")],
+    env: Env,
+    out: OutFile,
+    env_arg: EnvArgs = None,
+) -> None:
+    """Convert a Stable-Baselines3 or Spinning Up policy."""
+    demograft.import_policy(path, env=env, out=out, env_args=values(env_arg, "--env-arg"))
+    print(out)

@@ -1,0 +1,70 @@
+"""Commands on projects: init, report, reproduce and upgrade."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Exit, Option
+
+import demograft
+from demograft.base.errors import DemograftError
+from demograft.cli.options import AsJson, EnvArgs, Keys, pairs, print_json, values
+
+
+def init(
+    context: Context,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    recipe: Annotated[str | None, Option(metavar="NAME", help="The study to start from.")] = None,
+    demos: Annotated[list[Path] | None, Option(metavar="FILE...", help="Your demonstrations.")] = None,
+    env: Annotated[str | None, Option(metavar="ID", help="Their Gymnasium id.")] = None,
+    env_arg: EnvArgs = None,
+    confidence: Annotated[Path | None, Option(metavar="FILE", help="Their labels.")] = None,
+    key: Keys = None,
+) -> None:
+    """Make a project: a git repository in which `dvc repro` runs the pipeline."""
+    if context.args and not demos:
+        raise DemograftError(f"{context.args[0]}: demonstration files go after --demos.")
+    demograft.init(
+        folder,
+        recipe=recipe,
+        demos=[*(demos or ()), *context.args],
+        env=env,
+        env_args=values(env_arg, "--env-arg"),
+        confidence=confidence,
+        keys=pairs(key, "--key"),
+    )
+    print(f"Made {folder}. Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+def report() -> None:
+    """Draw this project's plots and HTML page from its finished stages."""
+    for name, metrics in demograft.report().items():
+        print(f"{name}: {metrics['iqm_return']:,.1f}")
+    print("data/report/index.html")
+
+
+def reproduce(
+    revision: Annotated[str, Argument(metavar="[REV]", help="A git revision.")] = "HEAD",
+    as_json: AsJson = False,
+) -> None:
+    """Rerun a commit from scratch, elsewhere, and compare. Exits 1 on a real difference."""
+    result = demograft.reproduce(revision)
+    if as_json:
+        print_json(result)
+    else:
+        for output in result["outputs"]:
+            detail = f": {output['detail']}" if output["detail"] else ""
+            print(f"{output['verdict']:<24} {output['stage']:<24} {output['path']}{detail}")
+        print(*result["notes"], result["summary"], sep="\n")
+    raise Exit(0 if result["reproduced"] else 1)
+
+
+def upgrade() -> None:
+    """Bring this project's copies of the stages and flows up to the installed version."""
+    result = demograft.upgrade()
+    for name in result["updated"]:
+        print(f"updated {name}")
+    for name, difference in result["kept"].items():
+        print(f"kept {name}, which you have edited. The installed version differs:\n{difference}")
+    if not any(result.values()):
+        print("Everything is up to date.")

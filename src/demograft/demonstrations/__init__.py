@@ -1,0 +1,1 @@
+"""Checking users' files against the simulator, and loading them into the table."""

@@ -1,0 +1,148 @@
+"""Restoring rows and stepping once, and what a sample of that says about a file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from demograft.base.errors import DemograftError
+from demograft.demonstrations.recording import Recording, States
+from demograft.demonstrations.scan import Scan
+from demograft.demonstrations.settings import MAX_SHIFT
+from demograft.simulation.simulator import Outcome
+from demograft.simulation.tasks import Task, make_task
+
+WINDOWS, WINDOW_ROWS = 32, 64  # the sample: runs of rows, spread evenly over the file
+FEWEST_ROWS = 8  # to conclude anything from
+CLEARLY = 0.5  # one error is clearly below another when under this share of it
+ROUNDING = 1e-4  # errors below this, in standard deviations, are all as good as none
+
+
+@dataclass
+class Replay:
+    consecutive: bool
+    shift: int = 0  # the best fit: row i + shift holds the action of row i
+    reward_shift: int = 0  # and likewise its reward
+    rows: int = 0  # how many were replayed
+    error: float | None = None  # the median, in standard deviations, at the best shift
+    error_as_stored: float | None = None
+    reward_error: float | None = None  # the median of |recorded − simulated|
+    reward_scale: float | None = None  # the mean of |simulated|
+    better_env: str | None = None  # of v4 and v5, where their physics tell them apart
+
+
+def step_once(task: Task, states: States, action: np.ndarray, threads: int) -> Outcome:
+    ids = np.arange(len(action))
+    simulator = task.restorable(len(ids), threads)
+    simulator.restore(ids, states.qpos, states.qvel, 1)
+    return simulator.step(ids, action)
+
+
+def distance(first: np.ndarray, second: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """The root mean square difference of each row, in `std`s, over the first `len(std)` columns."""
+    varies = np.flatnonzero(std > 1e-9)
+    difference = (first[:, varies] - second[:, varies]) / std[varies]
+    return np.sqrt(np.square(difference).sum(axis=1) / max(1, len(varies)))
+
+
+def state_std(recording: Recording, scan: Scan) -> np.ndarray:
+    """Derived columns, such as contact forces, are too jumpy to compare."""
+    robot = recording.task.robot
+    return scan.std[: robot.state_size] if robot else scan.std
+
+
+def replay(recording: Recording, scan: Scan, threads: int) -> Replay:
+    stored_links = scan.links[~recording.ends & (scan.links >= 0)]
+    rows, target = _sample(recording, scan)
+    observation, std = recording.fetch("observation", rows), state_std(recording, scan)
+    # How far apart unrelated rows of the same stretch of the file are.
+    far = np.roll(target, min(WINDOW_ROWS // 3, len(rows) // 2), axis=0)
+    enough = len(rows) >= FEWEST_ROWS
+    gap = np.median(distance(observation, target, std)) if enough else 0.0
+    smooth = enough and 0 < gap < CLEARLY * np.median(distance(observation, far, std))
+
+    if recording.ends.all():
+        verdict: bool | None = False
+    elif len(stored_links):
+        verdict = bool(stored_links.mean() > 0.5)
+    elif recording.task.robot is None or not enough:
+        verdict = recording.marks_ends or bool(smooth)
+    else:
+        verdict = None
+    if recording.task.robot is None or not enough:
+        return _with_rewards(Replay(bool(verdict)), recording, scan, threads)
+
+    states = recording.states(rows, observation)
+    trusted = states.exact if np.count_nonzero(states.exact) >= 4 * FEWEST_ROWS else np.ones(len(rows), bool)
+    shifts = [0] if verdict is False else sorted(range(-MAX_SHIFT, MAX_SHIFT + 1), key=abs)
+    actions = {shift: _actions(recording, rows + shift) for shift in shifts}
+    after = {k: step_once(recording.task, states, v, threads).observation for k, v in actions.items()}
+    errors = {k: float(np.median(distance(v, target, std)[trusted])) for k, v in after.items()}
+    best = min(errors, key=errors.__getitem__)
+    follows = errors[best] < min(gap, CLEARLY * np.median(distance(after[best], far, std)))
+    if not (follows and errors[best] < CLEARLY * errors[0] and errors[0] > ROUNDING):
+        best = 0
+
+    result = Replay(bool(follows or smooth) if verdict is None else verdict)
+    if result.consecutive or recording.has("next_observation"):
+        result.shift, result.rows = best, len(rows)
+        result.error, result.error_as_stored = errors[best], errors[0]
+        if other := _other_version(recording.task):
+            theirs = step_once(other, states, actions[best], threads).observation
+            misses = (distance(each, target, std)[trusted] for each in (after[best], theirs))
+            result.better_env = _better(dict(zip((recording.task.spec.env, other.spec.env), misses)))
+    return _with_rewards(result, recording, scan, threads)
+
+
+def _windows(recording: Recording, scan: Scan) -> np.ndarray:
+    starts = np.linspace(0, max(0, recording.rows - WINDOW_ROWS), WINDOWS).astype(int)
+    rows = np.unique(starts[:, None] + np.arange(min(WINDOW_ROWS, recording.rows)))
+    return rows[scan.usable[rows]]
+
+
+def _sample(recording: Recording, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
+    """Sampled rows that have a next observation, stored or in the next row; and that one."""
+    rows = _windows(recording, scan)
+    target = recording.fetch("observation", (rows + 1).clip(max=recording.rows - 1))
+    target[recording.ends[rows]] = np.nan
+    if recording.has("next_observation"):
+        stored = recording.fetch("next_observation", rows)
+        target = np.where(np.isfinite(stored).all(axis=1, keepdims=True), stored, target)
+    known = np.isfinite(target).all(axis=1)
+    return rows[known], target[known]
+
+
+def _actions(recording: Recording, rows: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(recording.actions(rows.clip(0, recording.rows - 1)))
+
+
+def _with_rewards(result: Replay, recording: Recording, scan: Scan, threads: int) -> Replay:
+    rows = _windows(recording, scan)
+    rows = rows[np.isfinite(recording.reward[rows])]
+    if recording.task.robot is None or not len(rows):
+        return result
+    states = recording.states(rows, recording.fetch("observation", rows))
+    simulated = step_once(recording.task, states, _actions(recording, rows + result.shift), threads).reward
+    errors = {
+        shift: float(np.nanmedian(np.abs(recording.reward[(rows + shift) % recording.rows] - simulated)))
+        for shift in (0, result.shift)
+    }
+    result.reward_shift = min(errors, key=errors.__getitem__)
+    result.reward_error, result.reward_scale = errors[result.reward_shift], float(np.abs(simulated).mean())
+    return result
+
+
+def _other_version(task: Task) -> Task | None:
+    env = task.spec.env
+    try:
+        return make_task(env[:-1] + {"4": "5", "5": "4"}[env[-1]], task.spec.env_args)
+    except DemograftError:  # an argument that the other version lacks
+        return None
+
+
+def _better(errors: dict[str, np.ndarray]) -> str | None:
+    """The versions differ on few rows, so those are counted instead of comparing medians."""
+    (first, ours), (second, theirs) = errors.items()
+    wins = [np.count_nonzero(a + ROUNDING < CLEARLY * b) for a, b in ((ours, theirs), (theirs, ours))]
+    if max(wins) < 2 * min(wins) + max(3, len(ours) // 100):
+        return None
+    return first if wins[0] > wins[1] else second

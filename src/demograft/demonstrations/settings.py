@@ -1,0 +1,33 @@
+"""The settings of `load`."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from demograft.base.settings import Settings
+from demograft.formats.names import NAMES
+
+MAX_SHIFT = 3
+Shift = Annotated[int, Field(ge=-MAX_SHIFT, le=MAX_SHIFT, strict=True)]
+
+
+class LoadSettings(Settings):
+    # n: row i + n holds the action of row i. One number, or one for each file by its name.
+    # None stops at a file whose actions look shifted; 0 takes it as it is.
+    shift_actions: dict[str, Shift] | Shift | None = None
+    keys: dict[str, str] = {}  # role → the file's name for it; "" leaves that role out
+
+    @field_validator("shift_actions", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: Any, handler: Any) -> Any:
+        try:
+            return handler(value)
+        except ValueError:
+            raise ValueError(f"should be a whole number from {-MAX_SHIFT} to {MAX_SHIFT}") from None
+
+    @field_validator("keys")
+    @classmethod
+    def _known_roles(cls, keys: dict[str, str]) -> dict[str, str]:
+        if unknown := sorted(keys.keys() - NAMES.keys()):
+            raise ValueError(f"{unknown[0]} is no role; choose from {', '.join(NAMES)}")
+        return keys

@@ -1,0 +1,1 @@
+"""Whole episodes from ordinary resets: evaluating and recording policies."""

@@ -1,0 +1,27 @@
+"""Whole episodes of a policy, from ordinary resets."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from demograft.evaluation.settings import EvaluateSettings
+from demograft.policies.policy import Policy
+from demograft.rollouts.loop import roll_out, to_rows
+from demograft.simulation.tasks import Task
+from demograft.trajectories.schema import Rows
+
+EPISODES_AT_ONCE = 64
+
+
+def run_episodes(
+    task: Task, policy: Policy, options: EvaluateSettings, threads: int, every_state: bool = False
+) -> Iterator[Rows]:
+    """Batches of whole episodes, numbered from 0."""
+    # A stream apart from the resets', which take the plain seeds.
+    rng = np.random.default_rng([options.seed, 1]) if options.stochastic else None
+    simulator = task.simulator(min(options.episodes, EPISODES_AT_ONCE), threads)
+    for first in range(0, options.episodes, simulator.size):
+        ids = np.arange(min(simulator.size, options.episodes - first))
+        simulator.reset(ids, options.seed + first + ids)
+        rows = to_rows(roll_out(simulator, policy, rng, every_state=every_state))
+        yield rows | {"episode_id": rows["episode_id"] + first}

@@ -1,0 +1,73 @@
+"""`record`: demonstrations made by running policies."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demograft.base.hashing import hash_path
+from demograft.base.machine import worker_count
+from demograft.base.outputs import output_folder
+from demograft.base.paths import as_paths, short_names
+from demograft.base.progress import progress
+from demograft.evaluation.episodes import run_episodes
+from demograft.evaluation.settings import EvaluateSettings
+from demograft.policies.file import load_policy_for, policy_path
+from demograft.rollouts.loop import episode_totals, one_blas_thread
+from demograft.simulation.tasks import make_task
+from demograft.trajectories.schema import Metadata, Rows
+from demograft.trajectories.writer import write_table
+
+
+def record(
+    policies: Sequence[Path | str] | Path | str,
+    *,
+    env: str,
+    out: Path | str,
+    env_args: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    **settings: Any,
+) -> dict[str, list[float]]:
+    """Write `episodes` episodes of each policy to the folder `out`, as demonstrations.
+
+    `settings` are those of `EvaluateSettings`; each policy takes up the seeds where the one before
+    left off. Returns each policy's returns, by its name in the `source_file` column.
+    """
+    options, threads = EvaluateSettings.parse(settings), worker_count(workers)
+    task = make_task(env, env_args)
+    given = [policy_path(path) for path in as_paths(policies, "policies")]
+    paths = dict(zip(short_names(given), given))
+    actors = {name: load_policy_for(path, task.spec) for name, path in paths.items()}
+    returns: dict[str, list[float]] = {name: [] for name in actors}
+
+    def demonstrations() -> Iterator[Rows]:
+        with one_blas_thread(), progress("Recording (episodes)", len(actors) * options.episodes) as advance:
+            for place, (name, actor) in enumerate(actors.items()):
+                first, row = place * options.episodes, 0
+                own = options.model_copy(update={"seed": options.seed + first})
+                for rows in run_episodes(task, actor, own, threads, every_state=True):
+                    yield _as_demonstrations(rows, name, first, row)
+                    row += len(rows["step"])
+                    returns[name] += episode_totals(rows)["return"].tolist()
+                    advance(np.count_nonzero(rows["step"] == 0))
+
+    inputs = {name: hash_path(path) for name, path in paths.items()}
+    about = Metadata(kind="demonstrations", task=task.spec, inputs=inputs, settings=options.model_dump())
+    with output_folder(Path(out), "demonstrations") as draft:
+        write_table(draft.folder, demonstrations(), about)
+    return returns
+
+
+def _as_demonstrations(rows: Rows, name: str, first_episode: int, first_row: int) -> Rows:
+    size = len(rows["step"])
+    return rows | {
+        "episode_id": rows["episode_id"] + first_episode,
+        "confidence": np.full(size, np.nan),
+        "count": np.ones(size, np.int32),
+        "source_file": np.full(size, name, object),
+        "source_row": first_row + np.arange(size),
+        "reward_simulated": np.zeros(size, bool),
+        "final_observation_simulated": np.zeros(size, bool),
+        "state_exact": np.full(size, rows["qpos"].shape[1] > 0),
+    }

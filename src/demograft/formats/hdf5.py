@@ -1,0 +1,77 @@
+"""Flat HDF5, as D4RL, d3rlpy and VILD write it."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.formats.names import match_keys
+from demograft.formats.source import Request, Source, from_arrays
+from demograft.trajectories.schema import Rows
+
+CHUNK_CACHE_BYTES = 64 * 2**20  # compressed files are often chunked by column
+MOST_COMPRESSION = 2000  # gzip cannot pass 1,032 to 1
+
+
+def open_file(request: Request, path: Path) -> h5py.File:
+    file = h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES, rdcc_nslots=10_007, locking=False)
+    return request.resources.enter_context(file)
+
+
+def datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    """Every dataset below `group`. Links to other files are not followed."""
+    found = {}
+    group.visititems(lambda name, item: found.update({name: item}))
+    return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
+
+
+def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
+    """Refuse a dataset that lives in other files, or claims more than this one can hold."""
+    name = f"{request.path}: {dataset.name}"
+    if dataset.external or dataset.is_virtual:
+        raise request.refuse(f"{dataset.name} is stored in another file. Copy it into this one.")
+    require_within(name, max(dataset.shape or [0]), MAX_ROWS, "rows")
+    require_within(name, 8 * math.prod(dataset.chunks or ()), MAX_IN_MEMORY, "bytes a chunk")
+    # A flag that is never set takes no storage, so a byte a row comes free.
+    most = MOST_COMPRESSION * dataset.id.get_storage_size() + MAX_ROWS * (dataset.ndim < 2) * 8
+    if dataset.nbytes > most + 2**20:
+        raise request.refuse(f"{dataset.name} claims shape {dataset.shape}, but was never filled.")
+    return dataset
+
+
+def read(request: Request) -> Source:
+    arrays = datasets(open_file(request, request.path))
+    found, ignored = match_keys(request, (name for name, item in arrays.items() if item.shape))
+    columns = {role: checked(request, arrays[name]) for role, name in found.items()}
+    ignored = [name for name in ignored if not name.startswith("metadata/")]
+    return Source("flat HDF5", from_arrays(request, columns), ignored)
+
+
+D4RL_NAMES = {
+    "observation": "observations",
+    "action": "actions",
+    "reward": "rewards",
+    "terminated": "terminals",
+    "truncated": "timeouts",
+    "next_observation": "next_observations",
+    "qpos": "infos/qpos",
+    "qvel": "infos/qvel",
+    "confidence": "infos/confidence",
+    "count": "infos/count",
+}
+
+
+def write(path: Path, batches: Iterable[Rows], rows: int) -> None:
+    # Through a Python file, so that a full disk is an ordinary OSError.
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+        start = 0
+        for batch in batches:
+            size = len(batch["action"])
+            for role in (role for role in D4RL_NAMES if role in batch):
+                values = np.asarray(batch[role])
+                shape = (rows, *values.shape[1:])
+                file.require_dataset(D4RL_NAMES[role], shape, values.dtype)[start : start + size] = values
+            start += size

@@ -1,0 +1,154 @@
+"""Minari datasets, versions 0.4 and 0.5, stored as HDF5, Arrow or Parquet."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+
+from demograft.base import spaces
+from demograft.base.limits import MAX_IN_MEMORY, require_within
+from demograft.base.spec import TaskSpec
+from demograft.formats import hdf5
+from demograft.formats.names import match_keys
+from demograft.formats.source import Request, Source, join_episodes
+from demograft.trajectories.schema import Rows, to_numpy
+
+MAIN_DATA, METADATA = "main_data.hdf5", "metadata.json"
+WRITTEN_VERSION = "0.5.0"
+NESTED = {"observations": "observation_space", "actions": "action_space"}
+
+
+def data_folder(path: Path) -> Path | None:
+    """Given a dataset's folder, its `data` folder or a file in that."""
+    folders = [path.parent] if path.name in (MAIN_DATA, METADATA) else [path / "data", path]
+    for folder in folders:
+        if (folder / MAIN_DATA).is_file() or (folder / "0" / METADATA).is_file():
+            return folder
+    return None
+
+
+def read(request: Request) -> Source:
+    folder = data_folder(request.path)
+    main = request.path if folder is None else folder / MAIN_DATA
+    beside = main.with_name(METADATA)
+    about = json.loads(beside.read_bytes()) if folder and beside.exists() else {}
+    if main.exists():
+        file = hdf5.open_file(request, main)
+        about = {**file.attrs, **about}  # version 0.4 keeps it in the attributes
+        stored = _hdf5_episodes(request, file)
+    else:
+        stored = _arrow_episodes(main.parent, about.get("data_format", "arrow"))
+    layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
+    ignored: dict[str, None] = {}
+
+    def episodes() -> Iterator[Rows]:
+        count = 0
+        for count, arrays in enumerate(stored, 1):  # noqa: B007
+            for name, layout in layouts.items():
+                parts = [arrays.pop(leaf) for leaf in _leaf_names(name, layout)]
+                arrays[name] = np.column_stack([np.reshape(each, (len(each), -1)) for each in parts])
+            found, others = match_keys(request, arrays)
+            ignored.update(dict.fromkeys(others))
+            yield _aligned({role: np.asarray(arrays[name]) for role, name in found.items()})
+        if count != about.get("total_episodes", count):
+            raise request.refuse(f"has {count} of its {about['total_episodes']} episodes. Copy it again.")
+
+    columns = join_episodes(request, episodes())
+    return Source("Minari", columns, list(ignored), _task(about, layouts))
+
+
+def _aligned(episode: Rows) -> Rows:
+    """Infos have an entry for each observation, or one for each step, taken after it."""
+    steps = len(episode["observation"]) - 1
+    for role in episode.keys() & ("qpos", "qvel"):
+        if len(episode[role]) == steps:
+            episode[role] = np.vstack([np.full_like(episode[role][:1], np.nan), episode[role]])
+    # Arrow pads every column to the observations' length.
+    return {k: v if k == "observation" or len(v) != steps + 1 else v[:steps] for k, v in episode.items()}
+
+
+def _leaf_names(name: str, layout: Mapping[str, Any]) -> list[str]:
+    parts = layout.get("subspaces")
+    if parts is None:
+        return [name]
+    keyed = parts.items() if isinstance(parts, dict) else enumerate(parts)
+    return [leaf for key, part in keyed for leaf in _leaf_names(f"{name}/{key}", part)]
+
+
+def _hdf5_episodes(request: Request, file: h5py.File) -> Iterator[dict[str, Any]]:
+    names = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
+    for name in sorted(names, key=lambda name: int(name.removeprefix("episode_"))):
+        arrays = {k: v for k, v in hdf5.datasets(file[name]).items() if v.shape}
+        size = sum(each.nbytes for each in arrays.values())
+        require_within(request.path, size, MAX_IN_MEMORY, "bytes in one episode")
+        yield {k.replace("/_index_", "/"): hdf5.checked(request, v) for k, v in arrays.items()}
+
+
+def _arrow_episodes(folder: Path, kind: str) -> Iterator[dict[str, Any]]:
+    numbers = sorted(int(each.name) for each in folder.iterdir() if each.name.isdecimal())
+    for number in numbers:
+        skipped = ["_", ".", METADATA]
+        table = pyarrow.dataset.dataset(folder / str(number), format=kind, ignore_prefixes=skipped).to_table()
+        while any(pa.types.is_struct(field.type) for field in table.schema):
+            table = table.flatten()
+        yield {name.replace(".", "/"): to_numpy(table[name]) for name in table.column_names}
+
+
+def _task(about: Mapping[str, Any], layouts: Mapping[str, Any]) -> TaskSpec | None:
+    if not about.get("env_spec") or len(layouts) < len(NESTED):
+        return None
+    spec = json.loads(about["env_spec"])
+    return TaskSpec(
+        env=spec["id"],
+        env_args=spec.get("kwargs") or {},
+        max_episode_steps=spec.get("max_episode_steps"),
+        **{NESTED[name]: spaces.to_json(spaces.from_json(each)) for name, each in layouts.items()},
+    )
+
+
+def write(
+    folder: Path, episodes: Iterable[Rows], task: TaskSpec, name: str, env_spec: str | None
+) -> None:
+    """Each episode has one more `observation` than steps."""
+    (folder / "data").mkdir()
+    count = steps = 0
+    with (folder / "data" / MAIN_DATA).open("w+b") as raw, h5py.File(raw, "w", track_order=True) as file:
+        for episode in episodes:
+            group, size = file.create_group(f"episode_{count}"), len(episode["action"])
+            group.attrs.update(id=count, total_steps=size)
+            _put(group, "observations", spaces.unflatten(task.observations, episode["observation"]))
+            _put(group, "actions", spaces.unflatten(task.actions, episode["action"]))
+            group["rewards"] = episode["reward"].astype(np.float64)
+            group["terminations"], group["truncations"] = episode["terminated"], episode["truncated"]
+            infos = group.create_group("infos")
+            for role in sorted(episode.keys() & ("qpos", "qvel", "confidence", "count")):
+                # The last entry belongs to the final observation, for which we keep none.
+                infos[role] = np.concatenate([episode[role], np.full_like(episode[role][:1], 0 if role == "count" else np.nan)])
+            count, steps = count + 1, steps + size
+    about = {
+        "dataset_id": name,
+        "data_format": "hdf5",
+        "minari_version": WRITTEN_VERSION,
+        "total_episodes": count,
+        "total_steps": steps,
+        "jpeg_encoding": False,
+        "observation_space": json.dumps(task.observation_space),
+        "action_space": json.dumps(task.action_space),
+        **({"env_spec": env_spec} if env_spec else {}),
+    }
+    (folder / "data" / METADATA).write_text(json.dumps(about))
+
+
+def _put(group: h5py.Group, name: str, value: Any) -> None:
+    if isinstance(value, tuple):
+        value = {f"_index_{place}": part for place, part in enumerate(value)}
+    if not isinstance(value, dict):
+        group[name] = value
+        return
+    for key, part in value.items():
+        _put(group.require_group(name), key, part)

@@ -1,0 +1,191 @@
+"""CSV and TSV, as spreadsheets, pandas and `numpy.savetxt` write them."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from demograft.formats.cells import NUMBER, Cells
+from demograft.formats.names import column_role, match_columns, tidy
+from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
+from demograft.trajectories.schema import Rows
+
+DELIMITERS = "\t;|, "  # a comma or a space may also stand inside a cell, so they come last
+HEADER_LINES = 200  # how far down the header is looked for
+MAX_LINE = 2**22
+FLAG_ROLES = ("terminated", "truncated", "end", "mask", "start")
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    header: list[str] | None
+    skipped: int  # lines before the first row
+
+
+def read(request: Request) -> Source:
+    lines = _lines(request)
+    top = list(islice(lines, HEADER_LINES))
+    layout = _find_layout(request, top, "observation")
+    rows = _rows(layout, chain(top, lines))
+    if layout.header is None:
+        width = len(_trimmed(_split(top[layout.skipped], layout.delimiter)))
+        header = [str(place + 1) for place in range(width)]
+        places, ignored = {"state_action": list(range(width))}, list[str]()
+    else:
+        header = _trimmed(layout.header)
+        places, ignored = match_columns(request, header)
+    return Source("CSV", spool(request, _blocks(request, rows, header, places)), ignored)
+
+
+def read_labels(request: Request, count: int) -> np.ndarray:
+    """A `confidence` column, or a bare column. Empty lines are labels only if `count` says so."""
+    lines = list(_lines(request))
+    layout = _find_layout(request, lines[:HEADER_LINES], "confidence")
+    header = layout.header or ["confidence"]
+    roles = [(column_role(name, {}) or [None])[0] for name in header]
+    if "confidence" not in roles:
+        raise request.refuse("has no column named confidence. Name the column of labels so.")
+    place = roles.index("confidence")
+    if len(header) == 1:  # a comma can then only be a decimal mark
+        layout = layout._replace(delimiter="\t", skipped=layout.skipped if layout.header else 0)
+    body = [(n, _split(line, layout.delimiter)) for n, line in enumerate(lines, 1)][layout.skipped :]
+    if len(body) != count:
+        body = [(number, row) for number, row in body if lines[number - 1].strip()]
+    cells = Cells(request)
+    texts = [row[place] if place < len(row) else "" for _, row in body]
+    values = cells.numbers(texts, [number for number, _ in body], "confidence")
+    cells.finish()
+    return values
+
+
+def _lines(request: Request) -> Iterator[str]:
+    file = request.resources.enter_context(request.path.open(encoding="utf-8-sig"))
+    try:
+        while line := file.readline(MAX_LINE):
+            if len(line) == MAX_LINE or "\0" in line:
+                raise UnicodeError
+            yield line
+    except UnicodeError:
+        raise request.refuse(
+            "is in no known format, and is not UTF-8 text. Save a spreadsheet as CSV UTF-8."
+        ) from None
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> "csv._reader":
+    if delimiter == " ":
+        lines = (line.strip() for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(_reader([line], delimiter), [])
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    while row and not row[-1].strip():
+        row = row[:-1]
+    return row
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.match(NUMBER, cell.strip().lower().replace(",", ".").replace("−", "-")))
+
+
+def _find_layout(request: Request, top: list[str], role: str) -> Layout:
+    """The header is the line above the rows that names most columns, `role` among them."""
+    best: tuple[int, Layout] | None = None
+    for number, line in enumerate(top):
+        for delimiter in DELIMITERS:
+            row = _split(re.sub(r"^\s*#+ *", "", line), delimiter)
+            roles = [match[0] for cell in row if (match := column_role(cell, request.keys))]
+            if role in roles and (best is None or len(roles) > best[0]):
+                best = len(roles), Layout(delimiter, row, number + 1)
+        if best is not None or line.lstrip().startswith("#"):
+            continue
+        for delimiter in DELIMITERS:
+            row = _trimmed(_split(line, delimiter))
+            if len(row) > (role == "observation") and all(map(_is_number, row)):
+                return _layout_without_names(top, number, delimiter, len(row))
+    if best is None:
+        number = next((n for n, line in enumerate(top) if line.strip()), None)
+        if number is None:
+            raise request.refuse("holds no rows. Check that it is the right file.")
+        delimiter = max(DELIMITERS, key=top[number].count)
+        return Layout(delimiter, _split(top[number], delimiter), number + 1)
+    return best[1]
+
+
+def _layout_without_names(top: list[str], first: int, delimiter: str, width: int) -> Layout:
+    """Numbers begin with no known header above them. An unknown one must not be passed over."""
+    for number in reversed(range(first)):
+        row = _trimmed(_split(re.sub(r"^\s*#+ *", "", top[number]), delimiter))
+        if len(row) == width:
+            return Layout(delimiter, row, number + 1)
+    row = _trimmed(_split(top[first], delimiter))
+    # pandas heads unnamed columns 0, 1, 2, ...
+    counts = width > 2 and row == [str(place) for place in range(width)]
+    return Layout(delimiter, None, first + counts)
+
+
+def _rows(layout: Layout, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and cells, without empty rows, comments and repeats of the header."""
+    reader = _reader(islice(lines, layout.skipped, None), layout.delimiter)
+    header = [tidy(cell) for cell in layout.header or ()]
+    for row in reader:
+        if not any(map(str.strip, row)) or re.match(r"\s*#(?![A-Z\d])", row[0]):
+            continue
+        if header and len(row) == len(header) and tidy(row[-1]) == header[-1] and [*map(tidy, row)] == header:
+            continue
+        yield layout.skipped + reader.line_num, row
+
+
+def _blocks(
+    request: Request,
+    rows: Iterator[tuple[int, list[str]]],
+    header: list[str],
+    places: dict[str, list[int]],
+) -> Iterator[Rows]:
+    cells, width = Cells(request), len(header)
+    # Some programs leave out empty cells at the end of a row; of ours, only a label may be empty.
+    fewest = 1 + max(max(each) for role, each in places.items() if role != "confidence")
+    while block := list(islice(rows, max(1, 20 * BLOCK_ROWS // width))):
+        for line, row in block:
+            if len(row) < fewest or any(map(str.strip, row[width:])):
+                raise request.refuse(
+                    f"line {line} has {len(row)} cells where {width} are due. Mend or remove it."
+                )
+            row += [""] * (width - len(row))
+        lines = [line for line, _ in block]
+        columns = list(zip(*(row for _, row in block)))
+        values: Rows = {}
+        for role, each in places.items():
+            if role == "episode":
+                values[role] = np.array([cell.strip() or None for cell in columns[each[0]]], object)
+                continue
+            parsed = [cells.numbers(columns[p], lines, header[p], role in FLAG_ROLES) for p in each]
+            values[role] = np.column_stack(parsed) if role in WIDE_ROLES else parsed[0]
+        yield values | {"line": np.array(lines)}
+    cells.finish()
+
+
+CSV_NAMES = {"episode_id": "episode", "observation": "obs", "final_observation": "final_obs"}
+
+
+def write(path: Path, batches: Iterable[Rows]) -> None:
+    """Only numbers and flags are written, so no cell can be taken for a formula."""
+    with path.open("wb") as file:
+        for number, batch in enumerate(batches):
+            columns = {}
+            for role, values in batch.items():
+                name = CSV_NAMES.get(role, role)
+                wide = {f"{name}_{i}": each for i, each in enumerate(values.T)} if values.ndim == 2 else {name: values}
+                columns |= {key: pa.array(each, from_pandas=True) for key, each in wide.items()}
+            if number == 0:
+                file.write((",".join(columns) + "\n").encode())
+            pyarrow.csv.write_csv(pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=False))

@@ -1,0 +1,1 @@
+"""One module per algorithm, and the parts that they share."""

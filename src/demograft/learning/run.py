@@ -1,0 +1,90 @@
+"""One training run: its inputs, its random stream, its learning curve and its checkpoints."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import safe_open
+
+from demograft.base.outputs import Draft, write_bytes
+from demograft.base.progress import log, progress
+from demograft.evaluation.episodes import run_episodes
+from demograft.evaluation.settings import EvaluateSettings
+from demograft.learning.settings import LearnerSettings
+from demograft.policies.file import save_policy
+from demograft.policies.policy import Policy
+from demograft.rollouts.loop import episode_totals
+from demograft.simulation.tasks import Task
+from demograft.trajectories.reader import Table
+from demograft.trajectories.schema import concatenate
+
+SECONDS_BETWEEN_CHECKPOINTS = 2.0
+CURVE_SEED = 2**40  # far from the seeds that a final evaluation takes
+
+Memory = Mapping[str, np.ndarray | torch.Tensor]
+
+
+def is_curve_point(number: int, total: int, points: int) -> bool:
+    """Whether round `number` of `total` ends one of `points` equal stretches."""
+    return (number + 1) * points // total > number * points // total
+
+
+@dataclass
+class Run:
+    task: Task
+    settings: LearnerSettings
+    rng: np.random.Generator
+    threads: int
+    draft: Draft
+    demos: Table | None = None
+    confidence: np.ndarray | None = None  # for each row of `demos`
+    simulator_steps: int = 0
+    curve: list[dict[str, float]] = field(default_factory=list)
+
+    def rounds(self, phase: str, total: int, memory: Callable[[], Memory]) -> Iterator[int]:
+        """The round numbers of a phase that are still to do, with checkpoints between them.
+
+        `memory` gives the live arrays that, with this run's own fields, decide the later rounds.
+        """
+        path = self.draft.scratch / f"{phase}.safetensors"
+        done = self._restore(path, memory()) if path.exists() else 0
+        if 0 < done < total:
+            log.info("Resuming: %d of %d rounds of %s are finished.", done, total, phase)
+        saved = time.monotonic()
+        with progress(f"Training, {phase} (rounds)", total, done) as advance:
+            for number in range(done, total):
+                yield number
+                advance(1)
+                if number + 1 == total or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
+                    self._save(path, number + 1, memory())
+                    saved = time.monotonic()
+
+    def measure(self, policy: Policy, steps: int, **values: float) -> None:
+        """Add a point to the learning curve. Its episodes never reach the learner."""
+        point = {"steps": steps, "simulator_steps": self.simulator_steps}
+        if self.task.installed:
+            options = EvaluateSettings(episodes=self.settings.curve_episodes, seed=CURVE_SEED)
+            episodes = run_episodes(self.task, policy, options, self.threads)
+            returns = concatenate([episode_totals(rows) for rows in episodes])["return"]
+            values = {"return": float(returns.mean()), **values}
+        self.curve.append({**point, **values})
+        if self.settings.checkpoints:
+            save_policy(policy, self.draft.folder / "checkpoints" / f"step-{steps}.safetensors")
+
+    def _save(self, path: Path, done: int, memory: Memory) -> None:
+        tensors = {name: torch.as_tensor(each).cpu().contiguous().clone() for name, each in memory.items()}
+        own = json.dumps([done, self.simulator_steps, self.curve, self.rng.bit_generator.state])
+        write_bytes(path, safetensors.torch.save(tensors, {"run": own}))
+
+    def _restore(self, path: Path, memory: Memory) -> int:
+        with safe_open(path, "pt") as file:
+            for name, live in memory.items():
+                torch.as_tensor(live).copy_(file.get_tensor(name))
+            own = json.loads(file.metadata()["run"])
+        done, self.simulator_steps, self.curve, self.rng.bit_generator.state = own
+        return int(done)

@@ -1,0 +1,27 @@
+"""The settings that every learner has."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, field_validator
+
+from demograft.base.settings import Count, Settings, Widths
+
+CurvePoints = Annotated[int, Field(ge=0, le=10_000)]
+BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+
+
+class LearnerSettings(Settings):
+    steps: Count  # simulator steps; for a learner that does not simulate, gradient steps
+    hidden: Widths = [64, 64]  # the policy's layers
+    device: Literal["cpu", "cuda"] = "cpu"  # where the gradients are computed
+    curve_points: CurvePoints = 10  # evaluations during training
+    curve_episodes: Annotated[int, Field(ge=1, le=10_000)] = 4  # episodes in each
+    checkpoints: bool = False  # keep the policy of each curve point
+
+    @field_validator("device")
+    @classmethod
+    def _present(cls, device: str) -> str:
+        if device == "cuda" and not torch.cuda.is_available():
+            raise ValueError("torch finds no CUDA device here, so use cpu")
+        return device

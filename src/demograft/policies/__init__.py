@@ -1,0 +1,1 @@
+"""Networks, action heads, the policy file and importers. Acting needs only NumPy."""

@@ -1,0 +1,122 @@
+"""Action heads: each turns a slice of the network's output into some columns of the action.
+
+A *sample* is what the distribution drew; the *action* is that sample within the space's bounds.
+Learners score samples, never clipped actions. Sampling is NumPy; `log_prob` and `entropy` take
+torch tensors.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from demograft.base import spaces
+
+# "clip": the sample is clipped. "tanh": the sample is squashed (SAC). "tanh_mean": the mean is
+# squashed, and noise is added and clipped afterwards (TD3).
+Bounding = Literal["clip", "tanh", "tanh_mean"]
+LOG_STD_RANGE = (-20.0, 2.0)
+
+
+@dataclass(frozen=True)
+class GaussianHead:
+    """Independent normals, in units where the bounds are ±1. Outputs are [mean, log σ]."""
+
+    low: np.ndarray
+    high: np.ndarray
+    bounding: Bounding
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    @property
+    def outputs(self) -> int:
+        return 2 * self.size
+
+    def scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and half-width of each dimension; 0 and 1 where it is unbounded."""
+        bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.low < self.high)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        return (low + high) / 2, (high - low) / 2
+
+    def split(self, outputs: Any, xp: Any = np) -> tuple[Any, Any]:
+        mean, log_std = outputs[:, : self.size], outputs[:, self.size :].clip(*LOG_STD_RANGE)
+        return xp.tanh(mean) if self.bounding == "tanh_mean" else mean, log_std
+
+    def sample(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        mean, log_std = self.split(outputs)
+        if rng is None:
+            return mean
+        return mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
+
+    def to_action(self, sample: np.ndarray) -> np.ndarray:
+        centre, half = self.scale()
+        unit = np.tanh(sample) if self.bounding == "tanh" else sample
+        return (centre + half * unit).clip(self.low, self.high)
+
+    def to_sample(self, action: np.ndarray) -> np.ndarray:
+        centre, half = self.scale()
+        unit = (action - centre) / half
+        return np.arctanh(unit.clip(-0.999, 0.999)) if self.bounding == "tanh" else unit
+
+    def log_prob(self, outputs: Any, sample: Any, xp: Any) -> Any:
+        mean, log_std = self.split(outputs, xp)
+        z = (sample - mean) * (-log_std).exp()
+        return (-0.5 * z.square() - log_std).sum(-1) - 0.5 * math.log(2 * math.pi) * self.size
+
+    def entropy(self, outputs: Any, xp: Any) -> Any:
+        _, log_std = self.split(outputs, xp)
+        return log_std.sum(-1) + 0.5 * math.log(2 * math.pi * math.e) * self.size
+
+
+@dataclass(frozen=True)
+class CategoricalHead:
+    """One choice among `outputs`. Outputs are logits, and the sample is the index."""
+
+    outputs: int
+    size: int = 1
+
+    def sample(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        noisy = outputs if rng is None else outputs + rng.gumbel(size=outputs.shape)
+        return noisy.argmax(axis=1, keepdims=True).astype(np.float32)
+
+    def to_action(self, sample: np.ndarray) -> np.ndarray:
+        return sample
+
+    def to_sample(self, action: np.ndarray) -> np.ndarray:
+        return action
+
+    def log_prob(self, outputs: Any, sample: Any, xp: Any) -> Any:
+        return outputs.log_softmax(-1).gather(1, sample.long())[:, 0]
+
+    def entropy(self, outputs: Any, xp: Any) -> Any:
+        log_probs = outputs.log_softmax(-1)
+        return -(log_probs.exp() * log_probs).sum(-1)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A head, with its place among the network's outputs and among the action's columns."""
+
+    head: GaussianHead | CategoricalHead
+    outputs: slice
+    columns: slice
+
+
+def lay_out(action_space: Space, bounding: Bounding) -> list[Slot]:
+    """One Gaussian head for each Box in the space, and one categorical head for each choice."""
+    heads: list[GaussianHead | CategoricalHead] = []
+    for leaf in spaces.leaves(action_space):
+        if isinstance(leaf, Box):
+            heads.append(GaussianHead(*spaces.bounds(leaf), bounding))
+        else:
+            heads += [CategoricalHead(int(choices)) for choices in spaces.sizes(leaf)]
+    slots, output, column = [], 0, 0
+    for head in heads:
+        slots.append(Slot(head, slice(output, output + head.outputs), slice(column, column + head.size)))
+        output, column = output + head.outputs, column + head.size
+    return slots

@@ -1,0 +1,143 @@
+"""Stable-Baselines3's zips of PPO, A2C, SAC, TD3 and DDPG, with their `VecNormalize` statistics.
+
+The zip's `data` file holds pickles, which are not opened: the plain text beside each is enough.
+"""
+
+import io
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demograft.base import spaces
+from demograft.base.errors import DemograftError, reading
+from demograft.base.limits import MAX_IN_MEMORY, check_archive, require_within
+from demograft.base.progress import log
+from demograft.base.spec import TaskSpec
+from demograft.base.unpickle import Arrays, unpickle
+from demograft.policies.importers.assemble import Layer, activation_named, assemble, unsupported
+from demograft.policies.importers.torch_file import TorchFile
+from demograft.policies.policy import Policy
+
+STATISTICS_NAMES = (
+    "stable_baselines3.common.*", "gym.spaces.*", "gymnasium.spaces.*", "gym.utils.seeding.*",
+    "numpy.random.*",
+)  # fmt: skip
+TD3_NOISE = 0.1  # the paper's, for a policy that was saved without any
+
+
+def read(path: Path, task: TaskSpec) -> Policy:
+    with zipfile.ZipFile(path) as archive:
+        check_archive(path, archive)
+        data = json.loads(archive.read("data"))
+        file = TorchFile(archive.read("policy.pth"), path)
+    _require_plain(path, data, file.root, task)
+    options: dict[str, Any] = {}
+    if statistics := statistics_beside(path):
+        mean, std, options["observation_clip"] = _read_statistics(statistics, task)
+
+    def layers(prefix: str) -> list[Layer]:
+        """The linear layers named `prefix` or `prefix.0`, `prefix.2`, ..., activations between."""
+        names = [name[:-7] for name in file.root if re.fullmatch(rf"{prefix}(\.\d+)?\.weight", name)]
+        if names not in ([prefix], [f"{prefix}.{2 * place}" for place in range(len(names))]):
+            raise unsupported(path, f"other layers than linear ones in {prefix}")
+        return [(file.array(file.root[f"{n}.weight"]), file.array(file.root[f"{n}.bias"])) for n in names]
+
+    log_std: Layer | np.ndarray | None
+    if "action_net.weight" in file.root:
+        body = layers("mlp_extractor.shared_net") + layers("mlp_extractor.policy_net")
+        network, activation = body + layers("action_net"), "Tanh"
+        log_std = file.array(file.root["log_std"]) if "log_std" in file.root else None
+    elif "actor.log_std.weight" in file.root:
+        network, activation = layers("actor.latent_pi") + layers("actor.mu"), "ReLU"
+        log_std, options["bounding"] = layers("actor.log_std")[0], "tanh"
+    elif "actor.mu.0.weight" in file.root:
+        network, activation = layers("actor.mu"), "ReLU"
+        log_std, options["bounding"] = _td3_log_std(data, len(network[-1][1])), "tanh_mean"
+    else:
+        raise unsupported(path, f"a policy from {data['policy_class'].get('__module__')}")
+    if named := data.get("policy_kwargs", {}).get("activation_fn"):
+        activation = _class_name(named)
+
+    policy = assemble(path, task, network, log_std, activation=activation_named(activation, path), **options)
+    if statistics:
+        policy.set_statistics(mean, std)
+    return policy
+
+
+def statistics_beside(path: Path) -> Path | None:
+    """Beside the zip, or in the RL Zoo's folder of the same name."""
+    folders = (path.with_suffix(""), path.parent)
+    for folder in (each for each in folders if each.is_dir()):
+        found = [each for each in folder.iterdir() if re.search(r"vec_?normalize.*\.pkl$", each.name, re.I)]
+        if len(found) > 1:
+            raise DemograftError(f"{folder}: has several VecNormalize files. Keep the policy's own only.")
+        if found:
+            return found[0]
+    log.info("%s: no vecnormalize.pkl is beside it, so observations are taken as they are.", path)
+    return None
+
+
+def _class_name(text: str) -> str:
+    """ "<class 'torch.nn.ReLU'>" → "ReLU" """
+    return str(text).rstrip("'>").rsplit(".", 1)[-1]
+
+
+def _numbers(text: str) -> np.ndarray:
+    return np.array(re.findall(r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf)", text), np.float64)
+
+
+def _require_plain(path: Path, data: Mapping[str, Any], tensors: Mapping[str, Any], task: TaskSpec) -> None:
+    arguments = data.get("policy_kwargs", {})
+    extractor = _class_name(arguments.get("features_extractor_class", "FlattenExtractor"))
+    observations = _class_name(data["observation_space"][":type:"])
+    module = data["policy_class"].get("__module__", "")
+    problems = {
+        "state-dependent exploration (gSDE)": data.get("use_sde"),
+        "a recurrent network (LSTM)": any("lstm" in name for name in tensors),
+        f"the features extractor {extractor}": extractor != "FlattenExtractor",
+        "a learned features extractor (CNN)": any("features_extractor." in name for name in tensors),
+        f"{observations} observations": observations != "Box",
+        f"a policy class from {module}": not module.startswith(("stable_baselines3.", "sb3_contrib.tqc.")),
+    }
+    for what, present in problems.items():
+        if present:
+            raise unsupported(path, what)
+    for name, ours in zip(("low", "high"), spaces.bounds(task.actions)):
+        theirs = _numbers(data["action_space"].get(name, ""))
+        if theirs.shape == ours.shape and not np.allclose(theirs, ours, atol=1e-5):
+            raise DemograftError(
+                f"{path}: was made for another task: its actions' {name} bound is {theirs}, and "
+                f"{task.env} has {task.actions}. Check --env."
+            )
+
+
+def _td3_log_std(data: Mapping[str, Any], size: int) -> np.ndarray:
+    noise = data.get("action_noise") or {}
+    # Several environments wrap the noise, and only its description is then left.
+    wrapped = re.search(r"sigma=(\[[^\]]*\]|[\d.e-]+)", noise.get("_base_noise", ""))
+    sigma = _numbers(str(noise.get("_sigma") or (wrapped[1] if wrapped else "")))
+    if not sigma.size:
+        log.info("It was saved with no action noise, so sampled actions get σ = %s.", TD3_NOISE)
+    return np.log(np.broadcast_to(sigma if sigma.size else TD3_NOISE, size).clip(1e-8))
+
+
+def _read_statistics(path: Path, task: TaskSpec) -> tuple[np.ndarray, np.ndarray, float]:
+    with reading(path, "VecNormalize statistics"):
+        size = path.stat().st_size
+        require_within(path, size, MAX_IN_MEMORY, "bytes")
+        state = unpickle(io.BytesIO(path.read_bytes()), path, STATISTICS_NAMES).state
+        width, arrays = task.observation_size, Arrays(path, size)
+        if not state["norm_obs"]:
+            return np.zeros(width), np.ones(width), float(np.finfo(np.float32).max)
+        mean, variance = (arrays(state["obs_rms"].state[name]).ravel() for name in ("mean", "var"))
+        if len(mean) != width:
+            raise DemograftError(
+                f"{path}: was made for another task: it has statistics of {len(mean)} "
+                f"observations, and {task.env} has {width}. Check --env."
+            )
+        return mean, np.sqrt(variance + arrays(state["epsilon"])), float(arrays(state["clip_obs"]))

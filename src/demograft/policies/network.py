@@ -1,0 +1,48 @@
+"""A multilayer perceptron, written once for NumPy (acting) and torch (learning).
+
+Weights are a dict of arrays of either library, and `xp` is that library's module.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "tanh": lambda xp, x: xp.tanh(x),
+    "relu": lambda xp, x: x.clip(0),
+    "leaky_relu": lambda xp, x: xp.maximum(x, 0.01 * x),
+    "elu": lambda xp, x: x.clip(0) + xp.expm1(x.clip(None, 0)),
+    "silu": lambda xp, x: x * (1 + xp.tanh(x / 2)) / 2,
+    "sigmoid": lambda xp, x: (1 + xp.tanh(x / 2)) / 2,
+}
+
+
+def mlp_shapes(sizes: Sequence[int]) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
+        shapes[f"weight.{layer}"], shapes[f"bias.{layer}"] = (inputs, outputs), (outputs,)
+    return shapes
+
+
+def new_mlp(
+    sizes: Sequence[int], rng: np.random.Generator, output_gain: float
+) -> dict[str, np.ndarray]:
+    """Normal weights of variance 1 / inputs, the last layer's times `output_gain`; zero biases."""
+    weights = {name: np.zeros(shape, np.float32) for name, shape in mlp_shapes(sizes).items()}
+    for layer, shape in enumerate(pairwise(sizes)):
+        gain = output_gain if layer == len(sizes) - 2 else 1.0
+        weights[f"weight.{layer}"][:] = rng.normal(0, gain / np.sqrt(shape[0]), shape)
+    return weights
+
+
+def mlp(weights: Mapping[str, Any], x: Any, activation: str, xp: Any = np) -> Any:
+    """(n, inputs) → (n, outputs), with no activation on the last layer."""
+    layer = 0
+    while True:
+        x = x @ weights[f"weight.{layer}"] + weights[f"bias.{layer}"]
+        layer += 1
+        if f"weight.{layer}" not in weights:
+            return x
+        x = ACTIVATIONS[activation](xp, x)

@@ -1,0 +1,1 @@
+"""Projects: params.yaml, init, the DVC graph, worktrees and reproducing a commit."""

@@ -1,0 +1,61 @@
+"""`check`: everything that can be known to be wrong with a project before it runs."""
+
+from pathlib import Path
+from typing import Any
+
+from demograft.base.errors import DemograftError
+from demograft.base.params_file import read_params
+from demograft.base.progress import log
+from demograft.policies.file import load_policy_for
+from demograft.policies.importers.importing import read_any_policy
+from demograft.project.environment import environment
+from demograft.project.params import Params
+from demograft.project.template import stale_stamps
+from demograft.simulation.tasks import make_task
+
+RAW = Path("data/raw")
+
+
+def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Validate a project's params.yaml, or `params` in its place, and the files that it names.
+
+    Returns the `task`, and the `environment`: this machine's CPU and packages.
+    """
+    project = Path(project)
+    checked = Params.parse(read_params(project) if params is None else params, "params.yaml: ")
+    learners = checked.learners()
+    task = make_task(checked.env, checked.env_args)
+    if checked.stages.augment or any(each.branches for each in learners):
+        task.require_robot()
+
+    if checked.stages.load:
+        for path in checked.load.files:
+            _tracked(project, path, "load.files")
+        if checked.load.confidence:
+            _tracked(project, checked.load.confidence, "load.confidence")
+    if checked.stages.record:
+        for path in checked.record.policies:
+            load_policy_for(_tracked(project, path, "record.policies"), task.spec)
+    teacher = checked.teacher
+    if checked.stages.augment and (teacher.source == "file") != (teacher.policy is not None):
+        raise DemograftError("params.yaml: teacher.policy and `source: file` go together. Set both or neither.")
+    if checked.stages.augment and teacher.policy:
+        read_any_policy(_tracked(project, teacher.policy, "teacher.policy"), task.spec)
+
+    if stale_stamps(project):
+        log.warning(
+            "The installed demograft is not the one that this project records, so DVC may keep "
+            "results of the old one. Run `demograft upgrade`."
+        )
+    return {"task": {"env": checked.env, "env_args": checked.env_args}, "environment": environment()}
+
+
+def _tracked(project: Path, path: Path, key: str) -> Path:
+    if not (project / path).exists():
+        raise DemograftError(f"params.yaml: {key}: {path}: no such file or folder. Check the path.")
+    if path.is_absolute() or ".." in path.parts or not path.is_relative_to(RAW):
+        raise DemograftError(
+            f"params.yaml: {key}: {path} is outside {RAW}, where DVC would miss its changes. "
+            f"Move it there, and name it from the project's root."
+        )
+    return project / path

@@ -1,0 +1,29 @@
+"""Running git."""
+
+import subprocess
+from pathlib import Path
+
+from demograft.base.errors import DemograftError
+
+
+def git(folder: Path, *arguments: str) -> str:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        raise DemograftError("git: is not installed, and projects need it. Install it.") from None
+    if done.returncode:
+        raise DemograftError(f"git {arguments[0]}: {(done.stderr or done.stdout).strip()}")
+    return done.stdout.strip()
+
+
+def commit_all(folder: Path, message: str) -> str:
+    """Commit every change, as the user or, where git knows none, as "demograft"."""
+    try:
+        git(folder, "var", "GIT_COMMITTER_IDENT")
+        git(folder, "var", "GIT_AUTHOR_IDENT")
+        identity = []
+    except DemograftError:
+        identity = ["-c", "user.name=demograft", "-c", "user.email=demograft@localhost"]
+    git(folder, "add", "--all")
+    git(folder, *identity, "commit", "--quiet", "--allow-empty", "--no-verify", "--message", message)
+    return git(folder, "rev-parse", "HEAD")

@@ -1,0 +1,145 @@
+"""`init`: a new project, with the pipeline's files and a first commit."""
+
+import math
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from demograft.base.errors import DemograftError
+from demograft.base.outputs import MANIFEST, output_folder
+from demograft.base.params_file import PARAMS_FILE
+from demograft.base.paths import as_paths, short_names
+from demograft.base.progress import log
+from demograft.demonstrations.audit import audit
+from demograft.formats.minari import data_folder
+from demograft.project.git import commit_all, git
+from demograft.project.template import TEMPLATE, write_managed
+from demograft.simulation.tasks import Task, make_task
+
+DEFAULT_RECIPE, OWN_DATA_RECIPE = "swimmer", "own_data"
+COPIED = (".gitignore", ".gitattributes", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "constraints.txt")
+MOST_STARTS, MOST_PROFILE_STARTS = 6000, 60  # for a longer file, the strides grow
+MOST_BYTES_IN_GIT = 50 * 10**6
+
+
+def init(
+    folder: Path | str,
+    *,
+    recipe: str | None = None,
+    demos: Sequence[Path | str] | Path | str = (),
+    env: str | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    confidence: Path | str | None = None,
+    keys: Mapping[str, str] | None = None,
+) -> None:
+    """Make a project in `folder`, which must be new or empty, from a recipe or for `demos`."""
+    folder, files = Path(folder), as_paths(demos, "demos") if demos else []
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise DemograftError(f"{folder}: exists and is not an empty folder. Choose another.")
+    recipe = recipe or (OWN_DATA_RECIPE if files else DEFAULT_RECIPE)
+    yaml = YAML()
+    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
+    params = yaml.load(_recipe_file(recipe))
+    _require_fit(recipe, params, files, env, bool(confidence or keys))
+    params["env"] = env or params["env"]
+    params["env_args"].update(env_args or {})
+    task = make_task(params["env"], params["env_args"])
+
+    raw: dict[str, Path] = {}
+    if files:
+        _fit_to(params, task, audit(files, env=params["env"], env_args=env_args, keys=keys))
+        given = [_whole(each) for each in files] + ([Path(confidence)] if confidence else [])
+        if not given[-1].exists():
+            raise DemograftError(f"{given[-1]}: no such file. Check the path.")
+        raw = {f"data/raw/{name}": path for name, path in zip(short_names(given), given)}
+        params["load"]["files"][:] = list(raw)[: len(files)]
+        params["load"]["confidence"] = list(raw)[-1] if confidence else None
+        params["load"]["keys"].update(keys or {})
+    elif params["stages"]["load"]:
+        raw = {name: TEMPLATE / name for name in params["load"]["files"]}
+
+    # An empty folder may be somebody's working directory, so it is filled and not replaced.
+    target = folder / "new" if folder.exists() else folder
+    with output_folder(target, "project") as draft:
+        _write(draft.folder, raw)
+        yaml.dump(params, draft.folder / PARAMS_FILE)
+        git(draft.folder, "init", "--quiet")
+        commit_all(draft.folder, "Start a demograft project")
+    (target / MANIFEST).unlink()
+    if target != folder:
+        for each in list(target.iterdir()):
+            each.rename(folder / each.name)
+        target.rmdir()
+
+
+def _recipe_file(name: str) -> Path:
+    recipes = {each.parent.name: each for each in sorted(TEMPLATE.glob(f"recipes/*/{PARAMS_FILE}"))}
+    recipes[DEFAULT_RECIPE] = TEMPLATE / PARAMS_FILE
+    if name not in recipes:
+        raise DemograftError(f"recipe: {name!r} is unknown. Choose from {', '.join(recipes)}.")
+    return recipes[name]
+
+
+def _require_fit(recipe: str, params: Any, files: list[Path], env: str | None, about_files: bool) -> None:
+    loads = bool(params["stages"]["load"])
+    if files and not env:
+        raise DemograftError("env: say which task the demonstrations are of, with --env.")
+    if files and not loads:
+        raise DemograftError(f"recipe: {recipe} takes no demonstration files. Leave out --demos.")
+    if not files and (about_files or (loads and (not params["load"]["files"] or env not in (None, params["env"])))):
+        raise DemograftError(f"recipe: {recipe} needs your files for this. Give --demos, or --recipe scratch.")
+
+
+def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
+    """Refuse files that cannot load, and size the recipe to those that can."""
+    for figures in report["files"]:
+        warnings = [each["text"] for each in figures["findings"] if each["level"] == "warning"]
+        if figures["unusable_rows"]:
+            cause = next(text for text in warnings if "cannot be loaded" in text)
+            raise DemograftError(f"{figures['file']}: {cause} Mend or remove them.")
+        if figures["action_shift"]:
+            log.warning(
+                "%s: the actions are shifted. `dvc repro` will stop until load.shift_actions is set "
+                "in params.yaml; %d fits best.", figures["file"], figures["action_shift"],
+            )  # fmt: skip
+    rows = report["distinct_rows"]
+    if task.robot is None:
+        log.warning("%s cannot be restored, so this project clones and does not augment.", task.spec.env)
+        params["stages"]["augment"].clear()
+        for name in [k for k, each in params["experiments"].items() if each["given"] == "scores"]:
+            del params["experiments"][name]
+    elif rows > MOST_STARTS:
+        params["augment"]["stride"] = math.ceil(rows / MOST_STARTS)
+        params["profile"]["stride"] = math.ceil(rows / MOST_PROFILE_STARTS)
+        log.info("augment.stride is %d, to keep the job short.", params["augment"]["stride"])
+
+
+def _whole(path: Path) -> Path:
+    """A Minari dataset is its folder, whichever of its files was named."""
+    data = data_folder(path)
+    return path if data is None else Path(os.path.abspath(data.parent if data.name == "data" else data))
+
+
+def _write(project: Path, raw: dict[str, Path]) -> None:
+    write_managed(project)
+    for name, source in ({name: TEMPLATE / name for name in COPIED} | raw).items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        for each in sorted(source.rglob("*")) if source.is_dir() else [source]:
+            if each.is_file():  # contents only: a read-only source makes no read-only project
+                copy = project / name / each.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(each, copy)
+    (project / "data/raw").mkdir(parents=True, exist_ok=True)
+    if not raw:
+        (project / "data/raw/.gitkeep").touch()
+    if sum(each.stat().st_size for each in (project / "data/raw").rglob("*")) > MOST_BYTES_IN_GIT:
+        from dvc.repo import Repo
+
+        log.info("data/raw is large, so DVC keeps it instead of git.")
+        git(project, "init", "--quiet")
+        with Repo(str(project)) as repo:
+            repo.add(str(project.resolve() / "data/raw"))

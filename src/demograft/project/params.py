@@ -1,0 +1,106 @@
+"""The whole of params.yaml, validated before any stage does long work."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from demograft.augmentation.settings import AugmentSettings
+from demograft.base.errors import DemograftError
+from demograft.base.settings import Settings
+from demograft.demonstrations.settings import LoadSettings
+from demograft.evaluation.settings import EvaluateSettings
+from demograft.learning.registry import Learner, find_learner
+from demograft.scoring.settings import ScoreSettings
+
+NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths and commands
+
+Switch = Annotated[list[Literal["demos"]], Field(max_length=1)]
+StrictSeed = Annotated[int, Field(ge=0, lt=2**62, strict=True)]
+
+
+class Stages(Settings):
+    load: Switch
+    record: Switch
+    augment: Switch
+
+
+class Load(LoadSettings):
+    files: Annotated[list[Path], Field(min_length=1)]
+    confidence: Path | None = None
+
+
+class Record(EvaluateSettings):
+    policies: Annotated[list[Path], Field(min_length=1)]
+
+
+class Teacher(Settings):
+    source: Literal["bc", "ppo", "file"] = "bc"
+    policy: Path | None = None
+    seed: StrictSeed = 0
+    bc: dict[str, Any] = {}
+    ppo: dict[str, Any] = {}
+
+
+class Params(Settings):
+    format_version: Literal[1]
+    env: str
+    env_args: dict[str, Any]
+    device: str
+    stages: Stages
+    seeds: Annotated[list[StrictSeed], Field(min_length=1)]
+    experiments: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    evaluate: EvaluateSettings
+    # DVC itself asks for the section of each stage that is switched on.
+    load: Load = Load(files=[Path()])
+    record: Record = Record(policies=[Path()])
+    teacher: Teacher = Teacher()
+    augment: AugmentSettings = AugmentSettings()
+    profile: AugmentSettings = AugmentSettings()
+    score: ScoreSettings = ScoreSettings()
+
+    @field_validator("seeds")
+    @classmethod
+    def _each_once(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed is listed twice")
+        return seeds
+
+    @model_validator(mode="after")
+    def _stages_fit(self) -> Self:
+        if self.stages.load and self.stages.record:
+            raise ValueError("stages: demonstrations come from load or record; empty one list")
+        if self.stages.augment and "demos" not in self.available():
+            raise ValueError("stages: augment needs demonstrations; switch on load or record")
+        needed = {"load": self.stages.load, "record": self.stages.record}
+        needed |= dict.fromkeys(("teacher", "augment", "profile", "score"), self.stages.augment)
+        for section in (name for name, on in needed.items() if on):
+            if section not in self.model_fields_set:
+                raise ValueError(f"{section}: this section is required while its stage is on")
+        return self
+
+    def available(self) -> list[str]:
+        """What an experiment can be given."""
+        demos = bool(self.stages.load or self.stages.record)
+        return ["task"] + ["demos"] * demos + ["scores"] * bool(self.stages.augment)
+
+    def learners(self) -> list[Learner]:
+        """Each experiment's learner, after validating its settings and the teacher's."""
+        find_learner("bc").settings.parse({"device": self.device}, "params.yaml: ")
+        for source in ("bc", "ppo"):
+            find_learner(source).settings.parse(getattr(self.teacher, source), f"params.yaml: teacher.{source}.")
+        return [self._learner(name, dict(each)) for name, each in self.experiments.items()]
+
+    def _learner(self, name: str, settings: dict[str, Any]) -> Learner:
+        where = f"params.yaml: experiments.{name}"
+        if not re.fullmatch(NAME, name):
+            raise DemograftError(f"{where}: start the name with a letter, and use only letters, digits, _ and -.")
+        learner = find_learner(str(settings.pop("algorithm", None)), f"{where}.algorithm")
+        given = settings.pop("given", None)
+        usable = [each for each in self.available() if (each != "task") == learner.demos]
+        if given not in usable:
+            fix = f"Choose from {', '.join(usable)}." if usable else "It needs stages.load or stages.record."
+            raise DemograftError(f"{where}.given: {given!r} does not suit this algorithm and these stages. {fix}")
+        learner.settings.parse(settings, f"{where}.")
+        return learner

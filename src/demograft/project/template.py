@@ -1,0 +1,85 @@
+"""The files that a project gets from the library, and keeping them in step with it."""
+
+import difflib
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from demograft import __version__
+from demograft.base.errors import DemograftError, reading
+from demograft.base.hashing import LIBRARY, package_hashes
+from demograft.base.outputs import write_bytes, write_json
+from demograft.base.spec import require_version
+
+FORMAT_VERSION = 1
+# A wheel carries the template inside the package; in a checkout it is the repository itself.
+TEMPLATE = LIBRARY / "_template" if (LIBRARY / "_template").is_dir() else LIBRARY.parents[1]
+RECORD = ".demograft/project.json"
+# A project has no src/, so its stages depend on a hash of each of the library's packages.
+STAMPS = ".demograft/library"
+
+
+def stamps() -> dict[str, bytes]:
+    return {f"{STAMPS}/{name}": f"{digest}\n".encode() for name, digest in package_hashes().items()}
+
+
+def managed_files() -> dict[str, bytes]:
+    """What `init` copies and `upgrade` renews, by path."""
+    scripts = [*sorted(TEMPLATE.glob("stages/*.py")), TEMPLATE / "stages/curves.json", *sorted(TEMPLATE.glob("flows/*.py"))]
+    files = {each.relative_to(TEMPLATE).as_posix(): each.read_bytes() for each in scripts}
+    graph = (TEMPLATE / "dvc.yaml").read_bytes()
+    return files | {"dvc.yaml": graph.replace(b"library: src/demograft", f"library: {STAMPS}".encode())}
+
+
+def stale_stamps(project: Path) -> list[str]:
+    if not (project / RECORD).exists():
+        return []
+    return [name for name, content in stamps().items() if _content(project / name) != content]
+
+
+def write_managed(project: Path) -> None:
+    files = managed_files()
+    for name, content in (files | stamps()).items():
+        write_bytes(project / name, content)
+    _write_record(project, {name: _digest(content) for name, content in files.items()})
+
+
+def upgrade(project: Path | str = ".") -> dict[str, Any]:
+    """Renew the stages, flows and dvc.yaml that `init` copied, except those that were edited.
+
+    Returns the `updated` paths, and for each one `kept` its difference from the installed version.
+    """
+    project = Path(project)
+    if not (project / RECORD).exists():
+        raise DemograftError(f"{project.resolve()}: was not made by `demograft init`. Run this in a project.")
+    with reading(project / RECORD, "a project's record"):
+        record = json.loads((project / RECORD).read_bytes())
+        require_version(record["format_version"], FORMAT_VERSION, project / RECORD)
+        copied = dict(record["files"])
+    updates, kept = {name: stamps()[name] for name in stale_stamps(project)}, {}
+    for name, new in managed_files().items():
+        old = _content(project / name)
+        if old is not None and old != new and _digest(old) != copied.get(name):
+            lines = (each.decode(errors="replace").splitlines(keepends=True) for each in (old, new))
+            kept[name] = "".join(difflib.unified_diff(next(lines), next(lines), name, "installed"))
+            continue
+        copied[name] = _digest(new)
+        if old != new:
+            updates[name] = new
+    for name, content in updates.items():
+        write_bytes(project / name, content)
+    _write_record(project, copied)
+    return {"updated": list(updates), "kept": kept}
+
+
+def _write_record(project: Path, files: dict[str, str]) -> None:
+    write_json(project / RECORD, {"format_version": FORMAT_VERSION, "demograft": __version__, "files": files})
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,1 @@
+"""Plots, the comparison table and the HTML page."""

@@ -1,0 +1,1 @@
+"""The one loop that steps a policy in a batch of simulations."""

@@ -1,0 +1,1 @@
+"""A confidence for each demonstration row."""

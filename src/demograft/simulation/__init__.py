@@ -1,0 +1,1 @@
+"""Tasks, and batches of simulations that can be restored to any state."""

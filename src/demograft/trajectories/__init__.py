@@ -1,0 +1,1 @@
+"""The trajectory table: its schema, and streaming Parquet in and out."""

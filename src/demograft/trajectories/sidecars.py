@@ -1,0 +1,54 @@
+"""Small Parquet files with a row per demonstration row: scores, and returns per start state."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from demograft.base.errors import DemograftError, reading
+from demograft.base.outputs import write_bytes
+from demograft.trajectories.reader import Table
+from demograft.trajectories.schema import Rows, decode_metadata, encode_metadata, to_numpy
+from demograft.trajectories.writer import encode
+
+STARTS = "_starts.parquet"
+AUDIT = "_audit.json"
+
+
+def write_sidecar(path: Path, kind: str, rows: Rows, **about: Any) -> None:
+    write_bytes(path, encode(rows, encode_metadata({"kind": kind, **about})))
+
+
+def read_sidecar(path: Path, kind: str) -> Rows:
+    with reading(path, f"a Parquet file of {kind}"):
+        table = pq.read_table(path)
+        if (decode_metadata(table.schema, path) or {}).get("kind") != kind:
+            raise DemograftError(f"{path}: is not a file of {kind} made by demograft.")
+        return {name: to_numpy(table[name]) for name in table.column_names}
+
+
+def read_scores(path: Path, demos: Table) -> np.ndarray:
+    """The confidence of each row of `demos`, from `score` or from the user's own Parquet file."""
+    with reading(path, "a Parquet file with episode_id, step and confidence"):
+        table = pq.read_table(path, columns=["episode_id", "step", "confidence"])
+        decode_metadata(table.schema, path)
+        scores = {name: to_numpy(table[name]) for name in table.column_names}
+        confidence = scores["confidence"].astype(np.float32)
+    rows = locate(scores, demos.read(["episode_id", "step"]))
+    if len(confidence) != demos.rows or (rows < 0).any():
+        raise DemograftError(f"{path}: does not score the rows of {demos.path}. Score them again.")
+    if not (np.all((confidence >= 0) & (confidence <= 1)) and confidence.any()):
+        raise DemograftError(f"{path}: each confidence must be from 0 to 1, and not all 0.")
+    return confidence[rows]
+
+
+def locate(rows: Mapping[str, np.ndarray], wanted: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The index in `rows` of each (episode_id, step) of `wanted`, or -1."""
+    keys, targets = ((each["episode_id"].astype(np.int64) << 31) + each["step"] for each in (rows, wanted))
+    if not len(keys):
+        return np.full(len(targets), -1)
+    order = np.argsort(keys, kind="stable")
+    found = order[np.searchsorted(keys, targets, sorter=order).clip(max=len(keys) - 1)]
+    return np.where(keys[found] == targets, found, -1)
