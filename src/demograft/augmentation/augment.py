@@ -50,7 +50,9 @@ def augment(
     total, size = len(starts["row"]) * options.rollouts, shard_size(horizon)
     names = _part_names(out, math.ceil(total / size))
     inputs = {"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))}
-    metadata = Metadata(kind="rollouts", task=task.spec, inputs=inputs, settings=options.model_dump())
+    metadata = Metadata(
+        kind="rollouts", task=task.spec, inputs=inputs, settings=options.model_dump()
+    )
 
     def shard(index: int) -> Shard:
         rollouts = np.arange(index * size, min((index + 1) * size, total))

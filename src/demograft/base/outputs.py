@@ -66,7 +66,9 @@ def check_folder(path: Path, kind: str) -> None:
     if not path.exists():
         return
     if not path.is_dir():
-        raise DemograftError(f"{path}: is a file, and the output is a folder. Choose another --out.")
+        raise DemograftError(
+            f"{path}: is a file, and the output is a folder. Choose another --out."
+        )
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
         ours = {MANIFEST, *manifest["files"]} if manifest["kind"] == kind else set()

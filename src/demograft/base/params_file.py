@@ -15,7 +15,9 @@ MAX_BYTES = 2**20
 def read_params(project: Path) -> dict[str, Any]:
     path = project / PARAMS_FILE
     if not path.is_file():
-        raise DemograftError(f"{path}: no such file. Run this in a project; `demograft init` makes one.")
+        raise DemograftError(
+            f"{path}: no such file. Run this in a project; `demograft init` makes one."
+        )
     require_within(path, path.stat().st_size, MAX_BYTES, "bytes")
     with reading(path, "UTF-8 text"):
         text = path.read_text("utf-8-sig")
@@ -33,3 +35,12 @@ def parse_yaml(text: str, source: object) -> Any:
         line = f" at line {mark.line + 1}" if mark else ""
         cause = str(getattr(error, "problem", error)).splitlines()[0][:200]
         raise DemograftError(f"{source}: is not valid YAML{line}: {cause}.") from None
+
+
+def editing_yaml() -> YAML:
+    """Loads and dumps params.yaml with its comments and layout."""
+    yaml = YAML()
+    yaml.width = 1000
+    null = "tag:yaml.org,2002:null"
+    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar(null, "null"))
+    return yaml

@@ -1,6 +1,5 @@
 """Lists of input paths, and names for them that say nothing about this machine."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ def as_paths(paths: Sequence[Path | str] | Path | str, what: str) -> list[Path]:
 
 def short_names(paths: Sequence[Path]) -> list[str]:
     """Each file's name, with as many folders as tell it from its namesakes; a repeat gets "#2"."""
-    full = [Path(os.path.abspath(path)).parts[1:] for path in paths]
+    full = [(path.parent.resolve() / path.name).parts[1:] for path in paths]
     seen: Counter[str] = Counter()
     names = []
     for parts in full:

@@ -1,5 +1,6 @@
 """Gymnasium spaces as JSON, and their values as flat rows. A discrete choice is its index."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -53,13 +54,15 @@ def leaves(space: spaces.Space) -> list[Leaf]:
 
 
 def width(space: spaces.Space) -> int:
-    return sum(int(np.prod(leaf.shape)) for leaf in leaves(space))
+    return sum(math.prod(leaf.shape or ()) for leaf in leaves(space))
 
 
 def bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest value of each column."""
     pairs = [
-        (leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else (0 * sizes(leaf), sizes(leaf) - 1)
+        (leaf.low, leaf.high)
+        if isinstance(leaf, spaces.Box)
+        else (0 * sizes(leaf), sizes(leaf) - 1)
         for leaf in leaves(space)
     ]
     low, high = (np.concatenate(side, axis=None, dtype=np.float32) for side in zip(*pairs))

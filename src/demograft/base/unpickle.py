@@ -54,8 +54,8 @@ class _Unpickler(pickle.Unpickler):
             return OrderedDict
         if not any(fnmatchcase(full, pattern) for pattern in self._allowed):
             raise DemograftError(
-                f"{self._source}: this pickle names {full!r:.100}, which is outside the allow-list, "
-                "so it was not opened. Save it again as plain arrays."
+                f"{self._source}: this pickle names {full!r:.100}, which is outside the "
+                "allow-list, so it was not opened. Save it again as plain arrays."
             )
         return type("Stub", (Stub,), {"name": full})
 

@@ -8,7 +8,17 @@ from typer import Argument, Option
 import demograft
 from demograft.base.params_file import parse_yaml
 from demograft.cli.options import (
-    AsJson, Env, EnvArgs, Keys, OutFile, OutFolder, Seed, Workers, pairs, print_json, values,
+    AsJson,
+    Env,
+    EnvArgs,
+    Keys,
+    OutFile,
+    OutFolder,
+    Seed,
+    Workers,
+    pairs,
+    print_json,
+    values,
 )
 
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Files or datasets, in any format.")]
@@ -25,7 +35,9 @@ def audit(
 ) -> None:
     """Check demonstration files against the simulator."""
     arguments = values(env_arg, "--env-arg")
-    report = demograft.audit(files, env=env, env_args=arguments, keys=pairs(key, "--key"), workers=workers)
+    report = demograft.audit(
+        files, env=env, env_args=arguments, keys=pairs(key, "--key"), workers=workers
+    )
     if as_json:
         print_json(report)
         return
@@ -80,11 +92,14 @@ def augment(
     rollouts: Annotated[int, Option(help="Rollouts from each state.")] = 10,
     horizon: Annotated[str, Option(metavar="N|episode", help="Steps in each rollout.")] = "50",
     stride: Annotated[int, Option(help="Start from every Nth row.")] = 1,
-    first_action: Annotated[str, Option(metavar="demo|policy", help="Whose action comes first.")] = "demo",
+    first_action: Annotated[
+        str, Option(metavar="demo|policy", help="Whose action comes first.")
+    ] = "demo",
     seed: Seed = 0,
     workers: Workers = None,
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Default: DEMOGRAFT_SCHEDULER.")
+        str | None,
+        Option(metavar="ADDRESS", help="A Dask scheduler. Default: DEMOGRAFT_SCHEDULER."),
     ] = None,
 ) -> None:
     """Roll a policy out from every demonstration state."""
@@ -100,17 +115,22 @@ def augment(
         workers=workers,
         scheduler=scheduler,
     )
-    print(f"{out}: {counts['rollouts']:,} rollouts from {counts['states']:,} states, {counts['steps']:,} steps")
+    print("{}: {rollouts:,} rollouts from {states:,} states, {steps:,} steps".format(out, **counts))
 
 
 def score(
     demos: Demos,
     augmentations: Annotated[Path, Option(metavar="DIR", help="The folder that augment wrote.")],
     out: OutFile,
-    method: Annotated[str, Option(metavar="NAME", help="rollouts (label-free) or labels.")] = "rollouts",
+    method: Annotated[
+        str, Option(metavar="NAME", help="rollouts (label-free) or labels.")
+    ] = "rollouts",
+    gamma: Annotated[float, Option(help="The discount on later rows' returns.")] = 0.99,
 ) -> None:
     """Give each demonstration row a confidence from 0 to 1."""
-    summary = demograft.score(demos, augmentations=augmentations, out=out, method=method)
+    summary = demograft.score(
+        demos, augmentations=augmentations, out=out, method=method, gamma=gamma
+    )
     print(f"{out}: {summary['rows']:,} rows, {summary['confident_rows']:,} of them above 0.5")
 
 

@@ -8,7 +8,15 @@ from typer import Argument, Option
 import demograft
 from demograft.base.errors import DemograftError
 from demograft.cli.options import (
-    AsJson, Env, EnvArgs, OutFile, OutFolder, Seed, Workers, print_json, values,
+    AsJson,
+    Env,
+    EnvArgs,
+    OutFile,
+    OutFolder,
+    Seed,
+    Workers,
+    print_json,
+    values,
 )
 
 Stochastic = Annotated[bool, Option("--stochastic", help="Sample the actions.")]
@@ -107,7 +115,9 @@ def record(
 
 
 def import_policy(
-    path: Annotated[Path, Argument(help="A Stable-Baselines3 zip, a model.pt, or its run's folder.")],
+    path: Annotated[
+        Path, Argument(help="A Stable-Baselines3 zip, a model.pt, or its run's folder.")
+    ],
     env: Env,
     out: OutFile,
     env_arg: EnvArgs = None,

@@ -15,7 +15,9 @@ def init(
     context: Context,
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
     recipe: Annotated[str | None, Option(metavar="NAME", help="The study to start from.")] = None,
-    demos: Annotated[list[Path] | None, Option(metavar="FILE...", help="Your demonstrations.")] = None,
+    demos: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="Your demonstrations.")
+    ] = None,
     env: Annotated[str | None, Option(metavar="ID", help="Their Gymnasium id.")] = None,
     env_arg: EnvArgs = None,
     confidence: Annotated[Path | None, Option(metavar="FILE", help="Their labels.")] = None,

@@ -36,7 +36,9 @@ def audit(
     """
     options, threads = LoadSettings.parse({"keys": keys or {}}), worker_count(workers)
     with ExitStack() as resources:
-        recordings = open_recordings(as_paths(files, "files"), env, env_args, options.keys, resources)
+        recordings = open_recordings(
+            as_paths(files, "files"), env, env_args, options.keys, resources
+        )
         return summarise([examine(each, threads) for each in recordings], threads)
 
 
@@ -56,7 +58,9 @@ def summarise(examined: list[Examined], threads: int) -> dict[str, Any]:
         "distinct_rows": _distinct(examined) if len(files) > 1 else files[0]["distinct_rows"],
         "episodes": sum(each["episodes"] for each in ordered) + _distinct(unordered),
         "ordering": "unordered" if unordered else "consecutive",
-        "action_shift": max(shifted, key=lambda each: each["rows"])["action_shift"] if shifted else 0,
+        "action_shift": max(shifted, key=lambda each: each["rows"])["action_shift"]
+        if shifted
+        else 0,
         "replay_error": max(errors, default=None),
         "better_env": versions.pop() if len(versions) == 1 else None,
         "files": files,

@@ -54,7 +54,9 @@ def find_ends(recording: Recording, scan: Scan, replay: Replay, threads: int) ->
         # Positions move little in one step even under a wrong action or a clipped velocity.
         jumps = distance(after, following, std[: robot.position_size]) > max(JUMP, 5 * replay.error)
         resets = scan.looks_initial[rows + 1] & ~scan.looks_initial[rows]
-        ends[rows] = jumps | (resets & (distance(after, following, std) > max(JUMP, 5 * replay.error)))
+        ends[rows] = jumps | (
+            resets & (distance(after, following, std) > max(JUMP, 5 * replay.error))
+        )
     return ends
 
 
@@ -82,7 +84,9 @@ def unordered_plans(recordings: list[Recording], scans: list[Scan]) -> list[Plan
     plans, offset = [], 0
     for recording in recordings:
         own = first[(offset <= first) & (first < offset + recording.rows)]
-        plans.append(Plan(own - offset, np.ones(len(own), bool), counts[group[own]], confidence[group[own]]))
+        plans.append(
+            Plan(own - offset, np.ones(len(own), bool), counts[group[own]], confidence[group[own]])
+        )
         offset += recording.rows
     return plans
 

@@ -17,6 +17,7 @@ from demograft.base.progress import log, progress
 from demograft.demonstrations.audit import summarise
 from demograft.demonstrations.episodes import Plan, consecutive_plan, unordered_plans
 from demograft.demonstrations.examine import Examined, examine, open_recordings
+from demograft.demonstrations.findings import Finding, warning
 from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.rows import table_rows
 from demograft.demonstrations.settings import LoadSettings
@@ -56,10 +57,12 @@ def load(
         report = summarise(examined, threads)
         for figures, plan in zip(report["files"], plans):
             figures["shift_applied"] = plan.shift
-            figures["findings"] += _shift_findings(figures["action_shift"], plan)
+            figures["findings"] += _shift_findings(figures["action_shift"], plan.shift)
 
         spec, robot = recordings[0].task.spec, recordings[0].task.robot
-        about = Metadata(kind="demonstrations", task=spec, inputs=inputs, settings=options.model_dump())
+        about = Metadata(
+            kind="demonstrations", task=spec, inputs=inputs, settings=options.model_dump()
+        )
         row_bytes = 4 * (spec.observation_size + spec.action_size)
         row_bytes += 8 * (robot.model.nq + robot.model.nv) if robot else 0
         total = sum(len(plan.rows) for plan in plans)
@@ -86,7 +89,11 @@ def _plans(examined: list[Examined], options: LoadSettings) -> list[Plan]:
     if isinstance(given, dict) and (unknown := sorted(given.keys() - set(names))):
         raise DemograftError(f"shift_actions: {unknown[0]} is none of the files {names}.")
     if isinstance(given, int) and given and len({each.replay.shift for each in examined}) > 1:
-        fits = " ".join(f"--shift-actions {name}={each.replay.shift}" for name, each in zip(names, examined) if each.replay.shift)
+        fits = " ".join(
+            f"--shift-actions {name}={each.replay.shift}"
+            for name, each in zip(names, examined)
+            if each.replay.shift
+        )
         raise DemograftError(f"shift_actions: the files need different shifts. Name each: {fits}")
 
     shifts = [given.get(name) if isinstance(given, dict) else given for name in names]
@@ -110,23 +117,28 @@ def _require_loadable(examined: Examined, shift: int | None) -> None:
     recording, best = examined.recording, examined.replay.shift
     if examined.scan.fault:
         count = examined.scan.counts["unusable"]
-        raise recording.refuse(f"{examined.scan.fault}. Mend or remove such rows; there are {count:,}.")
+        raise recording.refuse(
+            f"{examined.scan.fault}. Mend or remove such rows; there are {count:,}."
+        )
     if shift is None and best:
         raise recording.refuse(
             f"the actions are shifted: row i{best:+d} holds the action taken in row i's state. "
-            f"Pass --shift-actions {best} to realign them, or --shift-actions 0 to take the file as "
-            "it is (in params.yaml: load.shift_actions)."
+            f"Pass --shift-actions {best} to realign them, or --shift-actions 0 to take the file "
+            "as it is (in params.yaml: load.shift_actions)."
         )
     if shift and examined.ends is None:
-        raise recording.refuse("its rows are unordered, so --shift-actions cannot apply. Leave it out.")
+        raise recording.refuse(
+            "its rows are unordered, so --shift-actions cannot apply. Leave it out."
+        )
 
 
-def _shift_findings(best: int, plan: Plan) -> list[dict[str, str]]:
-    if plan.shift != best:
-        text = f"Loaded with --shift-actions {plan.shift} as asked, although {best} fits better."
-        return [{"level": "warning", "text": text}]
-    text = f"Realigned with --shift-actions {best}; each episode loses {abs(best)} row without an action."
-    return [{"level": "warning", "text": text}] if best else []
+def _shift_findings(best: int, shift: int) -> list[Finding]:
+    if shift != best:
+        return [
+            warning(f"Loaded with --shift-actions {shift} as asked, though {best} fits better.")
+        ]
+    text = f"Realigned with --shift-actions {best}. Rows that this leaves no action are dropped."
+    return [warning(text)] if best else []
 
 
 def _batches(
@@ -144,7 +156,9 @@ def _batches(
                 size = len(batch["step"])
                 batch["episode_id"] += episodes
                 for field in further:
-                    batch.setdefault(field.name, pa.nulls(size, COLUMNS.get(field.name, field.type)))
+                    batch.setdefault(
+                        field.name, pa.nulls(size, COLUMNS.get(field.name, field.type))
+                    )
                 yield dict(sorted(batch.items()))
                 advance(size)
             episodes += int(plan.last.sum())

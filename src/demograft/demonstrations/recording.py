@@ -79,7 +79,9 @@ class Recording:
         if role in ("qpos", "qvel"):
             return values
         spec = self.task.spec
-        return values - spaces.first_choices(spec.actions if role == "action" else spec.observations)
+        return values - spaces.first_choices(
+            spec.actions if role == "action" else spec.observations
+        )
 
     def actions(self, rows: np.ndarray) -> np.ndarray:
         """As the simulator is given them."""
@@ -157,12 +159,20 @@ class Recording:
             if each.observation_size + each.action_size == observations + actions
             and (total is not None or each.action_size == actions)
         ]
-        found = f"{observations} observation and {actions} action values" if total is None else f"{total} values"
+        found = (
+            f"{observations} observation and {actions} action values"
+            if total is None
+            else f"{total} values"
+        )
         return self.refuse(
             f"a row has the wrong width: {found}, where {spec.env} has {spec.observation_size} "
             f"observation and {spec.action_size} action values "
             f"({spec.observation_size + spec.action_size} in all). "
-            + (f"That width fits {', '.join(fitting)}: check --env." if fitting else "Check --env and --env-arg.")
+            + (
+                f"That width fits {', '.join(fitting)}: check --env."
+                if fitting
+                else "Check --env and --env-arg."
+            )
         )
 
     def _vector(self, role: str, absent: float = np.nan) -> np.ndarray:

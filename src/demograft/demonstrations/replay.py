@@ -72,10 +72,16 @@ def replay(recording: Recording, scan: Scan, threads: int) -> Replay:
         return _with_rewards(Replay(bool(verdict)), recording, scan, threads)
 
     states = recording.states(rows, observation)
-    trusted = states.exact if np.count_nonzero(states.exact) >= 4 * FEWEST_ROWS else np.ones(len(rows), bool)
+    trusted = (
+        states.exact
+        if np.count_nonzero(states.exact) >= 4 * FEWEST_ROWS
+        else np.ones(len(rows), bool)
+    )
     shifts = [0] if verdict is False else sorted(range(-MAX_SHIFT, MAX_SHIFT + 1), key=abs)
     actions = {shift: _actions(recording, rows + shift) for shift in shifts}
-    after = {k: step_once(recording.task, states, v, threads).observation for k, v in actions.items()}
+    after = {
+        k: step_once(recording.task, states, v, threads).observation for k, v in actions.items()
+    }
     errors = {k: float(np.median(distance(v, target, std)[trusted])) for k, v in after.items()}
     best = min(errors, key=errors.__getitem__)
     follows = errors[best] < min(gap, CLEARLY * np.median(distance(after[best], far, std)))
@@ -89,7 +95,9 @@ def replay(recording: Recording, scan: Scan, threads: int) -> Replay:
         if other := _other_version(recording.task):
             theirs = step_once(other, states, actions[best], threads).observation
             misses = (distance(each, target, std)[trusted] for each in (after[best], theirs))
-            result.better_env = _better(dict(zip((recording.task.spec.env, other.spec.env), misses)))
+            result.better_env = _better(
+                dict(zip((recording.task.spec.env, other.spec.env), misses))
+            )
     return _with_rewards(result, recording, scan, threads)
 
 
@@ -121,13 +129,20 @@ def _with_rewards(result: Replay, recording: Recording, scan: Scan, threads: int
     if recording.task.robot is None or not len(rows):
         return result
     states = recording.states(rows, recording.fetch("observation", rows))
-    simulated = step_once(recording.task, states, _actions(recording, rows + result.shift), threads).reward
+    simulated = step_once(
+        recording.task, states, _actions(recording, rows + result.shift), threads
+    ).reward
     errors = {
-        shift: float(np.nanmedian(np.abs(recording.reward[(rows + shift) % recording.rows] - simulated)))
+        shift: float(
+            np.nanmedian(np.abs(recording.reward[(rows + shift) % recording.rows] - simulated))
+        )
         for shift in (0, result.shift)
     }
     result.reward_shift = min(errors, key=errors.__getitem__)
-    result.reward_error, result.reward_scale = errors[result.reward_shift], float(np.abs(simulated).mean())
+    result.reward_error, result.reward_scale = (
+        errors[result.reward_shift],
+        float(np.abs(simulated).mean()),
+    )
     return result
 
 
@@ -142,7 +157,9 @@ def _other_version(task: Task) -> Task | None:
 def _better(errors: dict[str, np.ndarray]) -> str | None:
     """The versions differ on few rows, so those are counted instead of comparing medians."""
     (first, ours), (second, theirs) = errors.items()
-    wins = [np.count_nonzero(a + ROUNDING < CLEARLY * b) for a, b in ((ours, theirs), (theirs, ours))]
+    wins = [
+        np.count_nonzero(a + ROUNDING < CLEARLY * b) for a, b in ((ours, theirs), (theirs, ours))
+    ]
     if max(wins) < 2 * min(wins) + max(3, len(ours) // 100):
         return None
     return first if wins[0] > wins[1] else second

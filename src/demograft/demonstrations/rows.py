@@ -39,22 +39,35 @@ def table_rows(recording: Recording, plan: Plan, threads: int) -> Iterator[dict[
         yield batch
 
 
-def _add_states(batch: dict[str, Any], recording: Recording, rows: np.ndarray, threads: int) -> None:
+def _add_states(
+    batch: dict[str, Any], recording: Recording, rows: np.ndarray, threads: int
+) -> None:
     if recording.task.robot is None:
         for name in ("qpos", "qvel"):
-            batch[name] = recording.fetch(name, rows) if recording.has(name) else np.empty((len(rows), 0))
+            batch[name] = (
+                recording.fetch(name, rows) if recording.has(name) else np.empty((len(rows), 0))
+            )
         batch["state_exact"] = batch["reward_simulated"] = np.zeros(len(rows), bool)
         return
     states = recording.states(rows, batch["observation"])
     missing = np.isnan(batch["reward"])
     if missing.any():
         chosen = States(*(each[missing] for each in states))
-        batch["reward"][missing] = step_once(recording.task, chosen, batch["action"][missing], threads).reward
-    batch.update(qpos=states.qpos, qvel=states.qvel, state_exact=states.exact, reward_simulated=missing)
+        batch["reward"][missing] = step_once(
+            recording.task, chosen, batch["action"][missing], threads
+        ).reward
+    batch.update(
+        qpos=states.qpos, qvel=states.qvel, state_exact=states.exact, reward_simulated=missing
+    )
 
 
 def _add_endings(
-    batch: dict[str, Any], recording: Recording, plan: Plan, rows: np.ndarray, last: np.ndarray, threads: int
+    batch: dict[str, Any],
+    recording: Recording,
+    plan: Plan,
+    rows: np.ndarray,
+    last: np.ndarray,
+    threads: int,
 ) -> None:
     ended = endings(recording, plan, rows[last], batch["step"][last] + 1, threads)
     batch["final_observation"] = np.full(batch["observation"].shape, np.nan, np.float32)
@@ -70,5 +83,7 @@ def _add_carried(batch: dict[str, Any], carried: pa.Table) -> None:
     for name in carried.column_names:
         if name in MARKS:
             batch[name] = batch[name] | carried[name].to_numpy().astype(bool)
-        elif name not in batch or (name.startswith("source_") and "source_file" in carried.column_names):
+        elif name not in batch or (
+            name.startswith("source_") and "source_file" in carried.column_names
+        ):
             batch[name] = carried[name]

@@ -32,37 +32,53 @@ def scan(recording: Recording) -> Scan:
     )  # fmt: skip
     low, high = spaces.bounds(spec.actions)
     moments, origin = np.zeros((2, spec.observation_size)), None
-    with progress(f"Reading {recording.name} (rows)", size) as advance, np.errstate(invalid="ignore"):
+    with (
+        progress(f"Reading {recording.name} (rows)", size) as advance,
+        np.errstate(invalid="ignore"),
+    ):
         for rows in recording.blocks():
             both = recording.fetch("observation", np.arange(rows[0], min(rows[-1] + 2, size)))
             observation, action = both[: len(rows)], recording.fetch("action", rows)
             result.hashes[rows] = hash_rows(observation, action)
             usable = result.usable[rows] = _usable(recording, rows, observation, action, result)
             rounded = action.clip(-LARGEST, LARGEST).astype(np.float32)
-            found = {"unusable": ~usable, "out_of_bounds": ((rounded < low) | (rounded > high)).any(axis=1)}
+            found = {
+                "unusable": ~usable,
+                "out_of_bounds": ((rounded < low) | (rounded > high)).any(axis=1),
+            }
             if robot is not None:
                 states = recording.states(rows, observation)
                 velocity = observation[:, robot.position_size : robot.state_size]
                 found["clipped"] = (np.abs(velocity) >= robot.velocity_limit).any(axis=1)
-                found |= {"inexact": ~states.exact, "stored": states.stored, "disagreeing": states.disagrees}
+                found |= {
+                    "inexact": ~states.exact,
+                    "stored": states.stored,
+                    "disagreeing": states.disagrees,
+                }
                 result.looks_initial[rows] = robot.looks_initial(observation)
             for name, mask in found.items():
                 result.counts[name] += int(recording.count[rows][mask].sum())
             if recording.has("next_observation"):
-                result.links[rows[: len(both) - 1]] = _links(recording, rows[: len(both) - 1], both[1:])
+                result.links[rows[: len(both) - 1]] = _links(
+                    recording, rows[: len(both) - 1], both[1:]
+                )
             if usable.any():
                 # Measured from a real row, a constant column's variance is exactly zero.
                 origin = observation[usable][0] if origin is None else origin
                 centred = observation[usable] - origin
                 moments += [centred.sum(axis=0), np.square(centred).sum(axis=0)]
             advance(len(rows))
-    mean, square = moments / max(1, np.count_nonzero(result.usable))
+    mean, square = moments / max(1, int(result.usable.sum()))
     result.std = np.sqrt((square - mean**2).clip(0))
     return result
 
 
 def _usable(
-    recording: Recording, rows: np.ndarray, observation: np.ndarray, action: np.ndarray, result: Scan
+    recording: Recording,
+    rows: np.ndarray,
+    observation: np.ndarray,
+    action: np.ndarray,
+    result: Scan,
 ) -> np.ndarray:
     space = recording.task.spec.actions
     choices = spaces.discrete_columns(space)
@@ -78,7 +94,7 @@ def _usable(
     for fault, mask in faults.items():
         if result.fault is None and mask.any():
             result.fault = f"{recording.place(rows[mask.any(axis=1).argmax()])} {fault}"
-    return ~np.column_stack(list(faults.values())).any(axis=1)
+    return np.logical_not(np.column_stack(list(faults.values())).any(axis=1))
 
 
 def _links(recording: Recording, rows: np.ndarray, following: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from demograft.trajectories.schema import Metadata, Rows, concatenate
 from demograft.trajectories.writer import write_table
 
 METRICS_FILE = "_metrics.json"
+FORMAT_VERSION = 1
 
 
 def evaluate(
@@ -59,6 +60,7 @@ def evaluate(
 
 def _metrics(totals: Rows) -> dict[str, Any]:
     return {
+        "format_version": FORMAT_VERSION,
         "mean_return": float(totals["return"].mean()),
         "std_return": float(totals["return"].std()),
         "mean_length": float(totals["length"].mean()),

@@ -42,7 +42,10 @@ def record(
     returns: dict[str, list[float]] = {name: [] for name in actors}
 
     def demonstrations() -> Iterator[Rows]:
-        with one_blas_thread(), progress("Recording (episodes)", len(actors) * options.episodes) as advance:
+        with (
+            one_blas_thread(),
+            progress("Recording (episodes)", len(actors) * options.episodes) as advance,
+        ):
             for place, (name, actor) in enumerate(actors.items()):
                 first, row = place * options.episodes, 0
                 own = options.model_copy(update={"seed": options.seed + first})
@@ -50,10 +53,12 @@ def record(
                     yield _as_demonstrations(rows, name, first, row)
                     row += len(rows["step"])
                     returns[name] += episode_totals(rows)["return"].tolist()
-                    advance(np.count_nonzero(rows["step"] == 0))
+                    advance(int((rows["step"] == 0).sum()))
 
     inputs = {name: hash_path(path) for name, path in paths.items()}
-    about = Metadata(kind="demonstrations", task=task.spec, inputs=inputs, settings=options.model_dump())
+    about = Metadata(
+        kind="demonstrations", task=task.spec, inputs=inputs, settings=options.model_dump()
+    )
     with output_folder(Path(out), "demonstrations") as draft:
         write_table(draft.folder, demonstrations(), about)
     return returns

@@ -22,7 +22,9 @@ class Cells:
         self._marks: dict[str, str] = {}  # a decimal mark → where it was first seen
         self._comma_is_decimal = False
 
-    def numbers(self, cells: Sequence[str], lines: Sequence[int], column: str, flags: bool = False) -> np.ndarray:
+    def numbers(
+        self, cells: Sequence[str], lines: Sequence[int], column: str, flags: bool = False
+    ) -> np.ndarray:
         """An empty cell is NaN. With `flags`, true and false are 1 and 0."""
         text = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(cells, pa.string())))
         text = pc.replace_substring(text, "−", "-")

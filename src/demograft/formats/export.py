@@ -123,7 +123,9 @@ def _npz_per_state(table: Table, out: Path) -> None:
     if len(np.unique(numbers)) < len(numbers):
         log.warning("Source rows repeat across files, so files are numbered by demonstration row.")
         numbers = starts["row"]
-    horizon = table.task.max_episode_steps if settings["horizon"] == "episode" else settings["horizon"]
+    horizon = settings["horizon"]
+    if horizon == "episode":
+        horizon = table.task.max_episode_steps
     episodes = _episodes(table, ["step", "observation", "action"])
     row_bytes = 4 * (table.task.observation_size + table.task.action_size)
     size = len(numbers) * settings["rollouts"] * horizon * row_bytes

@@ -73,5 +73,7 @@ def write(path: Path, batches: Iterable[Rows], rows: int) -> None:
             for role in (role for role in D4RL_NAMES if role in batch):
                 values = np.asarray(batch[role])
                 shape = (rows, *values.shape[1:])
-                file.require_dataset(D4RL_NAMES[role], shape, values.dtype)[start : start + size] = values
+                file.require_dataset(D4RL_NAMES[role], shape, values.dtype)[
+                    start : start + size
+                ] = values
             start += size

@@ -51,12 +51,16 @@ def read(request: Request) -> Source:
         for count, arrays in enumerate(stored, 1):  # noqa: B007
             for name, layout in layouts.items():
                 parts = [arrays.pop(leaf) for leaf in _leaf_names(name, layout)]
-                arrays[name] = np.column_stack([np.reshape(each, (len(each), -1)) for each in parts])
+                arrays[name] = np.column_stack(
+                    [np.reshape(each, (len(each), -1)) for each in parts]
+                )
             found, others = match_keys(request, arrays)
             ignored.update(dict.fromkeys(others))
             yield _aligned({role: np.asarray(arrays[name]) for role, name in found.items()})
         if count != about.get("total_episodes", count):
-            raise request.refuse(f"has {count} of its {about['total_episodes']} episodes. Copy it again.")
+            raise request.refuse(
+                f"has {count} of its {about['total_episodes']} episodes. Copy it again."
+            )
 
     columns = join_episodes(request, episodes())
     return Source("Minari", columns, list(ignored), _task(about, layouts))
@@ -69,7 +73,9 @@ def _aligned(episode: Rows) -> Rows:
         if len(episode[role]) == steps:
             episode[role] = np.vstack([np.full_like(episode[role][:1], np.nan), episode[role]])
     # Arrow pads every column to the observations' length.
-    return {k: v if k == "observation" or len(v) != steps + 1 else v[:steps] for k, v in episode.items()}
+    return {
+        k: v if k == "observation" or len(v) != steps + 1 else v[:steps] for k, v in episode.items()
+    }
 
 
 def _leaf_names(name: str, layout: Mapping[str, Any]) -> list[str]:
@@ -93,7 +99,9 @@ def _arrow_episodes(folder: Path, kind: str) -> Iterator[dict[str, Any]]:
     numbers = sorted(int(each.name) for each in folder.iterdir() if each.name.isdecimal())
     for number in numbers:
         skipped = ["_", ".", METADATA]
-        table = pyarrow.dataset.dataset(folder / str(number), format=kind, ignore_prefixes=skipped).to_table()
+        table = pyarrow.dataset.dataset(
+            folder / str(number), format=kind, ignore_prefixes=skipped
+        ).to_table()
         while any(pa.types.is_struct(field.type) for field in table.schema):
             table = table.flatten()
         yield {name.replace(".", "/"): to_numpy(table[name]) for name in table.column_names}
@@ -117,18 +125,29 @@ def write(
     """Each episode has one more `observation` than steps."""
     (folder / "data").mkdir()
     count = steps = 0
-    with (folder / "data" / MAIN_DATA).open("w+b") as raw, h5py.File(raw, "w", track_order=True) as file:
+    with (
+        (folder / "data" / MAIN_DATA).open("w+b") as raw,
+        h5py.File(raw, "w", track_order=True) as file,
+    ):
         for episode in episodes:
             group, size = file.create_group(f"episode_{count}"), len(episode["action"])
             group.attrs.update(id=count, total_steps=size)
             _put(group, "observations", spaces.unflatten(task.observations, episode["observation"]))
             _put(group, "actions", spaces.unflatten(task.actions, episode["action"]))
             group["rewards"] = episode["reward"].astype(np.float64)
-            group["terminations"], group["truncations"] = episode["terminated"], episode["truncated"]
+            group["terminations"], group["truncations"] = (
+                episode["terminated"],
+                episode["truncated"],
+            )
             infos = group.create_group("infos")
             for role in sorted(episode.keys() & ("qpos", "qvel", "confidence", "count")):
                 # The last entry belongs to the final observation, for which we keep none.
-                infos[role] = np.concatenate([episode[role], np.full_like(episode[role][:1], 0 if role == "count" else np.nan)])
+                infos[role] = np.concatenate(
+                    [
+                        episode[role],
+                        np.full_like(episode[role][:1], 0 if role == "count" else np.nan),
+                    ]
+                )
             count, steps = count + 1, steps + size
     about = {
         "dataset_id": name,

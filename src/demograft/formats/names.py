@@ -23,7 +23,9 @@ NAMES = {
     "confidence": "confidence conf infos/confidence",
     "count": "count infos/count",
 }
-ROLES = {name + s: role for role, names in NAMES.items() for name in names.split() for s in ("", "s")}
+ROLES = {
+    name + s: role for role, names in NAMES.items() for name in names.split() for s in ("", "s")
+}
 NUMBERED = re.compile(r"(.*?)[_.]?\[?(\d+)\]?")
 
 
@@ -32,9 +34,9 @@ def tidy(name: str) -> str:
 
 
 def role_of(name: str, keys: Mapping[str, str]) -> str | None:
-    for role, key in keys.items():
+    for chosen, key in keys.items():
         if key and tidy(key) == tidy(name):
-            return role
+            return chosen
     role = ROLES.get(tidy(name))
     return None if role in keys else role
 
@@ -52,13 +54,13 @@ def match_keys(request: Request, names: Iterable[str]) -> tuple[dict[str, str], 
 
 def column_role(name: str, keys: Mapping[str, str]) -> tuple[str, str, int] | None:
     """The role, stem and number of a column such as "obs_3"."""
-    for role, key in keys.items():
+    for chosen, key in keys.items():
         if tidy(name) in (listed := [tidy(each) for each in key.split(",") if each]):
-            return role, key, listed.index(tidy(name))
+            return chosen, key, listed.index(tidy(name))
     if role := role_of(name, keys):
         return role, tidy(name), 0
     numbered = NUMBERED.fullmatch(tidy(name))
-    if numbered and (role := role_of(numbered[1], keys)) in WIDE_ROLES:
+    if numbered and (role := role_of(numbered[1], keys)) and role in WIDE_ROLES:
         return role, numbered[1], int(numbered[2])
     return None
 

@@ -53,10 +53,12 @@ def spool(request: Request, blocks: Iterable[Rows]) -> dict[str, Column]:
         require_within(request.path, rows, MAX_ROWS, "rows")
         narrow.append({k: values for k, values in block.items() if k not in WIDE_ROLES})
         for role in block.keys() & WIDE_ROLES:
-            values = np.asarray(block[role], np.float64).reshape(size, block[role].size // max(size, 1))
+            values = np.asarray(block[role], np.float64).reshape(
+                size, block[role].size // max(size, 1)
+            )
             require_within(request.path, values.shape[1], MAX_WIDTH, f"values in each {role}")
             if role not in files:
-                files[role] = request.resources.enter_context(Path(folder, role).open("wb"))
+                files[role] = request.resources.enter_context(Path(folder, role).open("wb"))  # noqa: SIM115
             if widths.setdefault(role, values.shape[1]) != values.shape[1]:
                 raise request.refuse(
                     f"the {role} has {widths[role]} values at first and {values.shape[1]} from row "
@@ -67,7 +69,10 @@ def spool(request: Request, blocks: Iterable[Rows]) -> dict[str, Column]:
         raise request.refuse("holds no rows. Check that it is the right file.")
     for file in files.values():
         file.flush()
-    wide = {role: FlatFile(Path(folder, role), 0, (rows, width), np.dtype(np.float64)) for role, width in widths.items()}
+    wide = {
+        role: FlatFile(Path(folder, role), 0, (rows, width), np.dtype(np.float64))
+        for role, width in widths.items()
+    }
     return {**concatenate(narrow), **wide}
 
 
@@ -100,7 +105,11 @@ def join_episodes(request: Request, episodes: Iterable[Rows]) -> dict[str, Colum
                 episode[role] = episode[role][:size]
         for role, values in episode.items():
             if values.ndim == 0:  # one value for the episode: an ending is its last row's
-                rows = np.arange(size) == size - 1 if role in ("terminated", "truncated", "end") else np.ones(size)
+                rows = (
+                    np.arange(size) == size - 1
+                    if role in ("terminated", "truncated", "end")
+                    else np.ones(size)
+                )
                 episode[role] = values * rows
             elif len(values) != size:
                 raise request.refuse(
@@ -114,7 +123,9 @@ def join_episodes(request: Request, episodes: Iterable[Rows]) -> dict[str, Colum
             raise request.refuse(f"only some episodes have {min(odd)}. Give it in all or none.")
         return {**episode, "episode": np.full(size, number)}
 
-    return spool(request, (block(n, each) for n, each in enumerate(episodes) if len(each["action"])))
+    return spool(
+        request, (block(n, each) for n, each in enumerate(episodes) if len(each["action"]))
+    )
 
 
 def from_arrays(request: Request, columns: dict[str, Column]) -> dict[str, Column]:
@@ -124,7 +135,9 @@ def from_arrays(request: Request, columns: dict[str, Column]) -> dict[str, Colum
     stacked = len(observation) == 3 and len(action) > 1 and observation[1] - action[1] in (0, 1)
     if stacked and observation[0] == action[0] and (len(action) == 3 or action[1] > 1):
         episodes = range(observation[0])
-        return join_episodes(request, ({k: v[i : i + 1][0] for k, v in columns.items()} for i in episodes))
+        return join_episodes(
+            request, ({k: v[i : i + 1][0] for k, v in columns.items()} for i in episodes)
+        )
     if observation[:1] != () and action[:1] == (observation[0] - 1,):
         joined = join_episodes(request, [{role: values[:] for role, values in columns.items()}])
         del joined["episode"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, sp
 from demograft.trajectories.schema import Rows
 
 DELIMITERS = "\t;|, "  # a comma or a space may also stand inside a cell, so they come last
+COMMENT = re.compile(r"^\s*#+ *")  # `numpy.savetxt` puts it before the header
 HEADER_LINES = 200  # how far down the header is looked for
 MAX_LINE = 2**22
 FLAG_ROLES = ("terminated", "truncated", "end", "mask", "start")
@@ -54,7 +55,9 @@ def read_labels(request: Request, count: int) -> np.ndarray:
     place = roles.index("confidence")
     if len(header) == 1:  # a comma can then only be a decimal mark
         layout = layout._replace(delimiter="\t", skipped=layout.skipped if layout.header else 0)
-    body = [(n, _split(line, layout.delimiter)) for n, line in enumerate(lines, 1)][layout.skipped :]
+    body = [(n, _split(line, layout.delimiter)) for n, line in enumerate(lines, 1)][
+        layout.skipped :
+    ]
     if len(body) != count:
         body = [(number, row) for number, row in body if lines[number - 1].strip()]
     cells = Cells(request)
@@ -77,7 +80,7 @@ def _lines(request: Request) -> Iterator[str]:
         ) from None
 
 
-def _reader(lines: Iterable[str], delimiter: str) -> "csv._reader":
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
     if delimiter == " ":
         lines = (line.strip() for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
@@ -98,33 +101,31 @@ def _is_number(cell: str) -> bool:
 
 
 def _find_layout(request: Request, top: list[str], role: str) -> Layout:
-    """The header is the line above the rows that names most columns, `role` among them."""
-    best: tuple[int, Layout] | None = None
+    """The header is the first line that names most columns, `role` among them."""
+    places = [(number, delimiter) for number in range(len(top)) for delimiter in DELIMITERS]
+    most, best = 0, None
+    for number, delimiter in places:
+        row = _split(COMMENT.sub("", top[number]), delimiter)
+        roles = [match[0] for cell in row if (match := column_role(cell, request.keys))]
+        if role in roles and len(roles) > most:
+            most, best = len(roles), Layout(delimiter, row, number + 1)
+    if best is not None:
+        return best
+    for number, delimiter in places:
+        row = _trimmed(_split(top[number], delimiter))
+        if len(row) > (role == "observation") and all(map(_is_number, row)):
+            return _layout_without_names(top, number, delimiter, len(row))
     for number, line in enumerate(top):
-        for delimiter in DELIMITERS:
-            row = _split(re.sub(r"^\s*#+ *", "", line), delimiter)
-            roles = [match[0] for cell in row if (match := column_role(cell, request.keys))]
-            if role in roles and (best is None or len(roles) > best[0]):
-                best = len(roles), Layout(delimiter, row, number + 1)
-        if best is not None or line.lstrip().startswith("#"):
-            continue
-        for delimiter in DELIMITERS:
-            row = _trimmed(_split(line, delimiter))
-            if len(row) > (role == "observation") and all(map(_is_number, row)):
-                return _layout_without_names(top, number, delimiter, len(row))
-    if best is None:
-        number = next((n for n, line in enumerate(top) if line.strip()), None)
-        if number is None:
-            raise request.refuse("holds no rows. Check that it is the right file.")
-        delimiter = max(DELIMITERS, key=top[number].count)
-        return Layout(delimiter, _split(top[number], delimiter), number + 1)
-    return best[1]
+        if line.strip():  # whose names will be shown as unknown
+            delimiter = max(DELIMITERS, key=line.count)
+            return Layout(delimiter, _split(line, delimiter), number + 1)
+    raise request.refuse("holds no rows. Check that it is the right file.")
 
 
 def _layout_without_names(top: list[str], first: int, delimiter: str, width: int) -> Layout:
     """Numbers begin with no known header above them. An unknown one must not be passed over."""
     for number in reversed(range(first)):
-        row = _trimmed(_split(re.sub(r"^\s*#+ *", "", top[number]), delimiter))
+        row = _trimmed(_split(COMMENT.sub("", top[number]), delimiter))
         if len(row) == width:
             return Layout(delimiter, row, number + 1)
     row = _trimmed(_split(top[first], delimiter))
@@ -140,7 +141,12 @@ def _rows(layout: Layout, lines: Iterable[str]) -> Iterator[tuple[int, list[str]
     for row in reader:
         if not any(map(str.strip, row)) or re.match(r"\s*#(?![A-Z\d])", row[0]):
             continue
-        if header and len(row) == len(header) and tidy(row[-1]) == header[-1] and [*map(tidy, row)] == header:
+        if (
+            header
+            and len(row) == len(header)
+            and tidy(row[-1]) == header[-1]
+            and [*map(tidy, row)] == header
+        ):
             continue
         yield layout.skipped + reader.line_num, row
 
@@ -181,11 +187,17 @@ def write(path: Path, batches: Iterable[Rows]) -> None:
     """Only numbers and flags are written, so no cell can be taken for a formula."""
     with path.open("wb") as file:
         for number, batch in enumerate(batches):
-            columns = {}
+            columns: dict[str, pa.Array] = {}
             for role, values in batch.items():
                 name = CSV_NAMES.get(role, role)
-                wide = {f"{name}_{i}": each for i, each in enumerate(values.T)} if values.ndim == 2 else {name: values}
+                wide = (
+                    {f"{name}_{i}": each for i, each in enumerate(values.T)}
+                    if values.ndim == 2
+                    else {name: values}
+                )
                 columns |= {key: pa.array(each, from_pandas=True) for key, each in wide.items()}
             if number == 0:
                 file.write((",".join(columns) + "\n").encode())
-            pyarrow.csv.write_csv(pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=False))
+            pyarrow.csv.write_csv(
+                pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=False)
+            )

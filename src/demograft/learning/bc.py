@@ -6,6 +6,7 @@ Rows are drawn in proportion to `count`, times their confidence where scores are
 import math
 
 import numpy as np
+import torch
 
 from demograft.base.settings import Count, Positive, Share
 from demograft.learning.run import Run, is_curve_point
@@ -19,7 +20,7 @@ STEPS_PER_ROUND = 100
 
 
 class BCSettings(LearnerSettings):
-    steps: Count = 4000
+    steps: Count = 3000
     batch_size: BatchSize = 256
     learning_rate: Positive = 3e-3  # falls linearly to 0
     weight_floor: Share = 0.002  # added to each confidence, so that no state is left without a row
@@ -48,7 +49,7 @@ def clone(run: Run, settings: BCSettings, rows: Rows, weights: np.ndarray) -> Po
     for number in run.rounds("cloning", total, lambda: actor.memory("actor")):
         steps = range(settings.steps)[number * STEPS_PER_ROUND :][:STEPS_PER_ROUND]
         for step in steps:
-            batch = sampler.draw(run.rng, settings.batch_size)
+            batch = torch.as_tensor(sampler.draw(run.rng, settings.batch_size))
             loss = -actor.log_prob(actor.outputs(inputs[batch]), targets[batch]).sum(1).mean()
             actor.descend(loss, settings.learning_rate * (1 - step / settings.steps))
         if is_curve_point(number, total, settings.curve_points):

@@ -17,7 +17,7 @@ from demograft.policies.policy import Policy
 
 
 class GraftSettings(ppo.PPOSettings):
-    clone_steps: Count = 4000  # gradient steps of cloning, before PPO
+    clone_steps: Count = 3000  # gradient steps of cloning, before PPO
     weight_floor: Share = 0.002  # added to each confidence
     branch_steps: Count = 200  # a branch is cut, and bootstrapped, after this many steps
     reset_share: Share = 0.25  # of the branches, which start from an ordinary reset instead
@@ -46,7 +46,7 @@ def learn(run: Run, settings: GraftSettings) -> Policy:
     def restart(ids: np.ndarray) -> None:
         resets = run.rng.random(len(ids)) < settings.reset_share
         ppo.reset(simulator, ids[resets], run.rng)
-        chosen = starts.draw(run.rng, np.count_nonzero(~resets))
+        chosen = starts.draw(run.rng, len(ids[~resets]))
         simulator.restore(ids[~resets], rows["qpos"][chosen], rows["qvel"][chosen], simulator.limit)
         simulator.steps_left[ids] = min(settings.branch_steps, simulator.limit)
 

@@ -23,10 +23,10 @@ MAX_ROUND = 2**21  # steps, all of which are held in memory
 
 class PPOSettings(LearnerSettings):
     steps: Count = 1_000_000  # rounded down to whole rounds, and at least one
-    simulations: BatchSize = 64
-    round_steps: BatchSize = 64  # of each simulation, between updates
-    epochs: Count = 6
-    minibatches: Count = 8
+    simulations: BatchSize = 128
+    round_steps: BatchSize = 32  # of each simulation, between updates
+    epochs: Count = 4
+    minibatches: Count = 4
     gamma: Share = 0.995
     gae_lambda: Share = 0.95
     clip: Positive = 0.2
@@ -75,7 +75,9 @@ def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
 def learn(run: Run, settings: PPOSettings) -> Policy:
     policy = Policy.new(run.task.spec, settings.hidden, np.log(settings.noise), run.rng)
     simulator = run.task.simulator(settings.simulations, run.threads)
-    return improve(run, settings, policy, simulator, lambda ids: reset(simulator, ids, run.rng), True)
+    return improve(
+        run, settings, policy, simulator, lambda ids: reset(simulator, ids, run.rng), True
+    )
 
 
 def reset(simulator: Simulator, ids: np.ndarray, rng: np.random.Generator) -> None:
@@ -100,7 +102,9 @@ def improve(
     simulator.steps_left[:] = run.rng.integers(simulator.steps_left) + 1
 
     def memory() -> Memory:
-        statistics = {name: policy.weights[name] for name in ("observation_mean", "observation_std")}
+        statistics = {
+            name: policy.weights[name] for name in ("observation_mean", "observation_std")
+        }
         own = {"moments": moments, "values": critic.statistics, **statistics}
         return {**actor.memory("actor"), **critic.memory("critic"), **simulator.memory(), **own}
 
@@ -153,7 +157,9 @@ def _update(
         actor.tensor(actor.policy.normalise(each.reshape(size, -1)))
         for each in (batch.observation, batch.next_observation)
     )
-    value, next_value = (critic.value(each).reshape(shape) for each in (observation, next_observation))
+    value, next_value = (
+        critic.value(each).reshape(shape) for each in (observation, next_observation)
+    )
     raw = advantages(batch, value, next_value, settings.gamma, settings.gae_lambda)
     critic.rescale(raw + value)
     target = actor.tensor((raw + value).ravel())

@@ -77,7 +77,9 @@ class Run:
             save_policy(policy, self.draft.folder / "checkpoints" / f"step-{steps}.safetensors")
 
     def _save(self, path: Path, done: int, memory: Memory) -> None:
-        tensors = {name: torch.as_tensor(each).cpu().contiguous().clone() for name, each in memory.items()}
+        tensors = {
+            name: torch.as_tensor(each).cpu().contiguous().clone() for name, each in memory.items()
+        }
         own = json.dumps([done, self.simulator_steps, self.curve, self.rng.bit_generator.state])
         write_bytes(path, safetensors.torch.save(tensors, {"run": own}))
 

@@ -15,8 +15,8 @@ class LearnerSettings(Settings):
     steps: Count  # simulator steps; for a learner that does not simulate, gradient steps
     hidden: Widths = [64, 64]  # the policy's layers
     device: Literal["cpu", "cuda"] = "cpu"  # where the gradients are computed
-    curve_points: CurvePoints = 10  # evaluations during training
-    curve_episodes: Annotated[int, Field(ge=1, le=10_000)] = 4  # episodes in each
+    curve_points: CurvePoints = 8  # evaluations during training
+    curve_episodes: Annotated[int, Field(ge=1, le=10_000)] = 2  # episodes in each
     checkpoints: bool = False  # keep the policy of each curve point
 
     @field_validator("device")

@@ -7,6 +7,7 @@ torch tensors.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -37,6 +38,7 @@ class GaussianHead:
     def outputs(self) -> int:
         return 2 * self.size
 
+    @cached_property
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and half-width of each dimension; 0 and 1 where it is unbounded."""
         bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.low < self.high)
@@ -54,12 +56,12 @@ class GaussianHead:
         return mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
 
     def to_action(self, sample: np.ndarray) -> np.ndarray:
-        centre, half = self.scale()
+        centre, half = self.scale
         unit = np.tanh(sample) if self.bounding == "tanh" else sample
         return (centre + half * unit).clip(self.low, self.high)
 
     def to_sample(self, action: np.ndarray) -> np.ndarray:
-        centre, half = self.scale()
+        centre, half = self.scale
         unit = (action - centre) / half
         return np.arctanh(unit.clip(-0.999, 0.999)) if self.bounding == "tanh" else unit
 
@@ -117,6 +119,8 @@ def lay_out(action_space: Space, bounding: Bounding) -> list[Slot]:
             heads += [CategoricalHead(int(choices)) for choices in spaces.sizes(leaf)]
     slots, output, column = [], 0, 0
     for head in heads:
-        slots.append(Slot(head, slice(output, output + head.outputs), slice(column, column + head.size)))
+        slots.append(
+            Slot(head, slice(output, output + head.outputs), slice(column, column + head.size))
+        )
         output, column = output + head.outputs, column + head.size
     return slots

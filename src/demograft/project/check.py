@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from demograft.base.environment import environment
 from demograft.base.errors import DemograftError
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.policies.file import load_policy_for
 from demograft.policies.importers.importing import read_any_policy
-from demograft.project.environment import environment
 from demograft.project.params import Params
 from demograft.project.template import stale_stamps
 from demograft.simulation.tasks import make_task
@@ -38,7 +38,9 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
             load_policy_for(_tracked(project, path, "record.policies"), task.spec)
     teacher = checked.teacher
     if checked.stages.augment and (teacher.source == "file") != (teacher.policy is not None):
-        raise DemograftError("params.yaml: teacher.policy and `source: file` go together. Set both or neither.")
+        raise DemograftError(
+            "params.yaml: teacher.policy and `source: file` go together. Set both or neither."
+        )
     if checked.stages.augment and teacher.policy:
         read_any_policy(_tracked(project, teacher.policy, "teacher.policy"), task.spec)
 
@@ -47,7 +49,10 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
             "The installed demograft is not the one that this project records, so DVC may keep "
             "results of the old one. Run `demograft upgrade`."
         )
-    return {"task": {"env": checked.env, "env_args": checked.env_args}, "environment": environment()}
+    return {
+        "task": {"env": checked.env, "env_args": checked.env_args},
+        "environment": environment("torch", "safetensors", "scipy", "matplotlib"),
+    }
 
 
 def _tracked(project: Path, path: Path, key: str) -> Path:

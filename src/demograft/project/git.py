@@ -1,14 +1,20 @@
 """Running git."""
 
+import os
 import subprocess
 from pathlib import Path
 
 from demograft.base.errors import DemograftError
 
+# A hook, such as the ones that `dvc install` adds, is for the user's own checkouts and commits.
+NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
+
 
 def git(folder: Path, *arguments: str) -> str:
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            ["git", *NO_HOOKS, *arguments], cwd=folder, capture_output=True, text=True, check=False
+        )
     except FileNotFoundError:
         raise DemograftError("git: is not installed, and projects need it. Install it.") from None
     if done.returncode:
@@ -25,5 +31,5 @@ def commit_all(folder: Path, message: str) -> str:
     except DemograftError:
         identity = ["-c", "user.name=demograft", "-c", "user.email=demograft@localhost"]
     git(folder, "add", "--all")
-    git(folder, *identity, "commit", "--quiet", "--allow-empty", "--no-verify", "--message", message)
+    git(folder, *identity, "commit", "--quiet", "--allow-empty", "--message", message)
     return git(folder, "rev-parse", "HEAD")

@@ -1,17 +1,14 @@
 """`init`: a new project, with the pipeline's files and a first commit."""
 
 import math
-import os
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import MANIFEST, output_folder
-from demograft.base.params_file import PARAMS_FILE
+from demograft.base.params_file import PARAMS_FILE, editing_yaml
 from demograft.base.paths import as_paths, short_names
 from demograft.base.progress import log
 from demograft.demonstrations.audit import audit
@@ -21,7 +18,14 @@ from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.tasks import Task, make_task
 
 DEFAULT_RECIPE, OWN_DATA_RECIPE = "swimmer", "own_data"
-COPIED = (".gitignore", ".gitattributes", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "constraints.txt")
+COPIED = (
+    ".gitignore",
+    ".gitattributes",
+    ".dvcignore",
+    ".dvc/config",
+    ".dvc/.gitignore",
+    "constraints.txt",
+)
 MOST_STARTS, MOST_PROFILE_STARTS = 6000, 60  # for a longer file, the strides grow
 MOST_BYTES_IN_GIT = 50 * 10**6
 
@@ -41,8 +45,7 @@ def init(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise DemograftError(f"{folder}: exists and is not an empty folder. Choose another.")
     recipe = recipe or (OWN_DATA_RECIPE if files else DEFAULT_RECIPE)
-    yaml = YAML()
-    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
+    yaml = editing_yaml()
     params = yaml.load(_recipe_file(recipe))
     _require_fit(recipe, params, files, env, bool(confidence or keys))
     params["env"] = env or params["env"]
@@ -84,14 +87,20 @@ def _recipe_file(name: str) -> Path:
     return recipes[name]
 
 
-def _require_fit(recipe: str, params: Any, files: list[Path], env: str | None, about_files: bool) -> None:
+def _require_fit(
+    recipe: str, params: Any, files: list[Path], env: str | None, about_files: bool
+) -> None:
     loads = bool(params["stages"]["load"])
     if files and not env:
         raise DemograftError("env: say which task the demonstrations are of, with --env.")
     if files and not loads:
         raise DemograftError(f"recipe: {recipe} takes no demonstration files. Leave out --demos.")
-    if not files and (about_files or (loads and (not params["load"]["files"] or env not in (None, params["env"])))):
-        raise DemograftError(f"recipe: {recipe} needs your files for this. Give --demos, or --recipe scratch.")
+    if not files and (
+        about_files or (loads and (not params["load"]["files"] or env not in (None, params["env"])))
+    ):
+        raise DemograftError(
+            f"recipe: {recipe} needs your files for this. Give --demos, or --recipe scratch."
+        )
 
 
 def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
@@ -103,12 +112,14 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
             raise DemograftError(f"{figures['file']}: {cause} Mend or remove them.")
         if figures["action_shift"]:
             log.warning(
-                "%s: the actions are shifted. `dvc repro` will stop until load.shift_actions is set "
-                "in params.yaml; %d fits best.", figures["file"], figures["action_shift"],
+                "%s: the actions are shifted. `dvc repro` will stop until load.shift_actions "
+                "is set in params.yaml; %d fits best.", figures["file"], figures["action_shift"],
             )  # fmt: skip
     rows = report["distinct_rows"]
     if task.robot is None:
-        log.warning("%s cannot be restored, so this project clones and does not augment.", task.spec.env)
+        log.warning(
+            "%s cannot be restored, so this project clones and does not augment.", task.spec.env
+        )
         params["stages"]["augment"].clear()
         for name in [k for k, each in params["experiments"].items() if each["given"] == "scores"]:
             del params["experiments"][name]
@@ -121,7 +132,9 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
 def _whole(path: Path) -> Path:
     """A Minari dataset is its folder, whichever of its files was named."""
     data = data_folder(path)
-    return path if data is None else Path(os.path.abspath(data.parent if data.name == "data" else data))
+    if data is None:
+        return path
+    return (data.parent if data.name == "data" else data).resolve()
 
 
 def _write(project: Path, raw: dict[str, Path]) -> None:

@@ -89,18 +89,28 @@ class Params(Settings):
         """Each experiment's learner, after validating its settings and the teacher's."""
         find_learner("bc").settings.parse({"device": self.device}, "params.yaml: ")
         for source in ("bc", "ppo"):
-            find_learner(source).settings.parse(getattr(self.teacher, source), f"params.yaml: teacher.{source}.")
+            find_learner(source).settings.parse(
+                getattr(self.teacher, source), f"params.yaml: teacher.{source}."
+            )
         return [self._learner(name, dict(each)) for name, each in self.experiments.items()]
 
     def _learner(self, name: str, settings: dict[str, Any]) -> Learner:
         where = f"params.yaml: experiments.{name}"
         if not re.fullmatch(NAME, name):
-            raise DemograftError(f"{where}: start the name with a letter, and use only letters, digits, _ and -.")
+            raise DemograftError(
+                f"{where}: start the name with a letter, and use only letters, digits, _ and -."
+            )
         learner = find_learner(str(settings.pop("algorithm", None)), f"{where}.algorithm")
         given = settings.pop("given", None)
         usable = [each for each in self.available() if (each != "task") == learner.demos]
         if given not in usable:
-            fix = f"Choose from {', '.join(usable)}." if usable else "It needs stages.load or stages.record."
-            raise DemograftError(f"{where}.given: {given!r} does not suit this algorithm and these stages. {fix}")
+            fix = (
+                f"Choose from {', '.join(usable)}."
+                if usable
+                else "It needs stages.load or stages.record."
+            )
+            raise DemograftError(
+                f"{where}.given: {given!r} does not suit this algorithm and these stages. {fix}"
+            )
         learner.settings.parse(settings, f"{where}.")
         return learner

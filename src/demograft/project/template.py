@@ -26,10 +26,16 @@ def stamps() -> dict[str, bytes]:
 
 def managed_files() -> dict[str, bytes]:
     """What `init` copies and `upgrade` renews, by path."""
-    scripts = [*sorted(TEMPLATE.glob("stages/*.py")), TEMPLATE / "stages/curves.json", *sorted(TEMPLATE.glob("flows/*.py"))]
+    scripts = [
+        *sorted(TEMPLATE.glob("stages/*.py")),
+        TEMPLATE / "stages/curves.json",
+        *sorted(TEMPLATE.glob("flows/*.py")),
+    ]
     files = {each.relative_to(TEMPLATE).as_posix(): each.read_bytes() for each in scripts}
     graph = (TEMPLATE / "dvc.yaml").read_bytes()
-    return files | {"dvc.yaml": graph.replace(b"library: src/demograft", f"library: {STAMPS}".encode())}
+    return files | {
+        "dvc.yaml": graph.replace(b"library: src/demograft", f"library: {STAMPS}".encode())
+    }
 
 
 def stale_stamps(project: Path) -> list[str]:
@@ -52,7 +58,9 @@ def upgrade(project: Path | str = ".") -> dict[str, Any]:
     """
     project = Path(project)
     if not (project / RECORD).exists():
-        raise DemograftError(f"{project.resolve()}: was not made by `demograft init`. Run this in a project.")
+        raise DemograftError(
+            f"{project.resolve()}: was not made by `demograft init`. Run this in a project."
+        )
     with reading(project / RECORD, "a project's record"):
         record = json.loads((project / RECORD).read_bytes())
         require_version(record["format_version"], FORMAT_VERSION, project / RECORD)
@@ -74,7 +82,10 @@ def upgrade(project: Path | str = ".") -> dict[str, Any]:
 
 
 def _write_record(project: Path, files: dict[str, str]) -> None:
-    write_json(project / RECORD, {"format_version": FORMAT_VERSION, "demograft": __version__, "files": files})
+    write_json(
+        project / RECORD,
+        {"format_version": FORMAT_VERSION, "demograft": __version__, "files": files},
+    )
 
 
 def _content(path: Path) -> bytes | None:

@@ -56,7 +56,9 @@ def to_rows(steps: Iterable[Step]) -> Rows:
     for number, (ids, observation, state, _, action, outcome) in enumerate(steps):
         ended = outcome.terminated | outcome.truncated
         widths |= {name: values.shape[1] for name, values in state.items()}
-        batches.append({
+        unknown = {name: np.full((len(ids), size), np.nan) for name, size in widths.items()}
+        final = np.where(ended[:, None], outcome.observation, np.nan)
+        batch = {
             "episode_id": ids,
             "step": np.full(len(ids), number),
             "observation": observation.astype(np.float32),
@@ -64,10 +66,10 @@ def to_rows(steps: Iterable[Step]) -> Rows:
             "reward": outcome.reward,
             "terminated": outcome.terminated,
             "truncated": outcome.truncated,
-            "final_observation": np.where(ended[:, None], outcome.observation, np.nan).astype(np.float32),
+            "final_observation": final.astype(np.float32),
             "diverged": outcome.diverged,
-            **{name: state.get(name, np.full((len(ids), size), np.nan)) for name, size in widths.items()},
-        })  # fmt: skip
+        }
+        batches.append(batch | unknown | state)
     rows = concatenate(batches)
     return take(rows, np.argsort(rows["episode_id"], kind="stable"))
 

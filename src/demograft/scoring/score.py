@@ -26,14 +26,14 @@ def score(
     options, out = ScoreSettings.parse(settings), Path(out)
     table, rollouts = Table(demos, "demonstrations"), Table(augmentations, "rollouts")
     check_file(out, lambda path: read_sidecar(path, "scores"))
-    confidence = fill_in(table, METHODS[options.method](table, rollouts)).astype(np.float32)
+    confidence = METHODS[options.method](table, rollouts, options).astype(np.float32)
     rows = table.read(["episode_id", "step"]) | {"confidence": confidence}
     inputs = {"demos": hash_path(table.path), "augmentations": hash_path(rollouts.path)}
     write_sidecar(out, "scores", rows, inputs=inputs, settings=options.model_dump())
     return {"rows": table.rows, "confident_rows": int((confidence > 0.5).sum())}
 
 
-def _from_rollouts(demos: Table, rollouts: Table) -> np.ndarray:
+def _from_rollouts(demos: Table, rollouts: Table, options: ScoreSettings) -> np.ndarray:
     starts = read_sidecar(rollouts.path / STARTS, "starts")
     found = []
     for batch in demos.batches(["observation", "action"], numbered=True):
@@ -43,17 +43,18 @@ def _from_rollouts(demos: Table, rollouts: Table) -> np.ndarray:
         raise DemograftError(
             f"{rollouts.path}: branches from other demonstrations than {demos.path}. Augment those."
         )
-    confidence = np.full(demos.rows, np.nan)
-    confidence[starts["row"]] = confidence_from_returns(starts["mean_return"])
-    return confidence
+    returns = np.full(demos.rows, np.nan)
+    returns[starts["row"]] = starts["mean_return"]
+    return confidence_from_returns(demos, fill_in(demos, returns), options.gamma)
 
 
-def _from_labels(demos: Table, rollouts: Table) -> np.ndarray:
+def _from_labels(demos: Table, rollouts: Table, options: ScoreSettings) -> np.ndarray:
     labels = demos.read(["confidence"])["confidence"].astype(np.float64)
     if np.isnan(labels).all():
-        raise DemograftError(f"{demos.path}: has no labels. Load it with --confidence, or use the method rollouts.")
-    return labels
+        raise DemograftError(
+            f"{demos.path}: has no labels. Load it with --confidence, or use the method rollouts."
+        )
+    return fill_in(demos, labels)
 
 
-# Each gives a confidence for each row, or NaN where the row's neighbours should decide.
 METHODS = {"rollouts": _from_rollouts, "labels": _from_labels}

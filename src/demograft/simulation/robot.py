@@ -37,7 +37,9 @@ class Robot(Settings):
 
     @cached_property
     def model(self) -> mujoco.MjModel:
-        return mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / self.xml))
+        return mujoco.MjModel.from_xml_path(
+            str(files("gymnasium") / "envs/mujoco/assets" / self.xml)
+        )
 
     @property
     def hidden_size(self) -> int:
@@ -51,6 +53,11 @@ class Robot(Settings):
     def state_size(self) -> int:
         """The leading observation columns that are positions and velocities."""
         return self.position_size + int(self.model.nv)
+
+    @property
+    def contact_size(self) -> int:
+        """The trailing observation columns that are contact forces."""
+        return 0
 
     def initial_state(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draws the same numbers in the same order as Gymnasium's `reset`."""

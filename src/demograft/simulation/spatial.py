@@ -19,6 +19,10 @@ class SpatialRobot(FallingRobot):
         """The fields that versions 2 and 3 observed, whole."""
         raise NotImplementedError
 
+    @property
+    def contact_size(self) -> int:
+        return 6 * int(self.model.nbody - self.extras().get("cfrc_ext", self.model.nbody))
+
     def observe(self, now: Fields) -> np.ndarray:
         extras = [now[name][:, skip:] for name, skip in self.extras().items()]
         flat = [extra.reshape(len(extra), np.prod(extra.shape[1:])) for extra in extras]
@@ -128,7 +132,9 @@ class Humanoid(HumanoidBase):
 
     def extras(self) -> dict[str, int]:
         skips = {"cinert": 1, "cvel": 1, "qfrc_actuator": 6, "cfrc_ext": 1}
-        return {k: skip for k, skip in skips.items() if getattr(self, f"include_{k}_in_observation")}
+        return {
+            k: skip for k, skip in skips.items() if getattr(self, f"include_{k}_in_observation")
+        }
 
     def cost(self, action: np.ndarray, now: Fields) -> np.ndarray:
         contact = self.contact_cost_weight * np.square(now["cfrc_ext"]).sum(axis=(1, 2))

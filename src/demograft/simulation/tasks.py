@@ -107,9 +107,11 @@ def _gymnasium_task(env: str, args: dict[str, Any]) -> Task:
     if refused := [name for name in args if name in REFUSED_ARGUMENTS]:
         raise DemograftError(f"{env} argument {refused[0]}: is not supported. Leave it out.")
     try:
-        with warnings.catch_warnings(action="ignore"), gymnasium.make(env, **args) as made:
-            limit = made.spec.max_episode_steps if made.spec else None
-            return Task(_spec(env, args, limit, made.observation_space, made.action_space))
+        with warnings.catch_warnings(action="ignore"):
+            made = gymnasium.make(env, **args)
+        made.close()
+        limit = made.spec.max_episode_steps if made.spec else None
+        return Task(_spec(env, args, limit, made.observation_space, made.action_space))
     except Exception as error:  # an environment's constructor may raise anything
         raise DemograftError(f"{env}: cannot be used with arguments {args}: {error}") from error
 

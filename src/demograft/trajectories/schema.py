@@ -78,7 +78,9 @@ def _to_array(values: Any, kind: pa.DataType | None) -> pa.Array:
     if not isinstance(values, np.ndarray):
         return values
     if values.ndim == 1:
-        return pa.array(values, from_pandas=True).cast(kind, safe=False) if kind else pa.array(values)
+        return (
+            pa.array(values, from_pandas=True).cast(kind, safe=False) if kind else pa.array(values)
+        )
     width = values.shape[1]
     null = np.isnan(values[:, 0]) if width else np.ones(len(values), bool)
     offsets = np.concatenate([[0], np.cumsum(~null) * width]).astype(np.int32)

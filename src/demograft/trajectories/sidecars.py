@@ -46,7 +46,9 @@ def read_scores(path: Path, demos: Table) -> np.ndarray:
 
 def locate(rows: Mapping[str, np.ndarray], wanted: Mapping[str, np.ndarray]) -> np.ndarray:
     """The index in `rows` of each (episode_id, step) of `wanted`, or -1."""
-    keys, targets = ((each["episode_id"].astype(np.int64) << 31) + each["step"] for each in (rows, wanted))
+    keys, targets = (
+        (each["episode_id"].astype(np.int64) << 31) + each["step"] for each in (rows, wanted)
+    )
     if not len(keys):
         return np.full(len(targets), -1)
     order = np.argsort(keys, kind="stable")

@@ -41,11 +41,13 @@ def assemble(
     **architecture: Any,
 ) -> Policy:
     """The last of `layers` gives the means or the logits. `log_std` is a layer beside it, a
-    constant, or None for a discrete policy. A mean that is only clipped is in the action's units."""
+    constant, or None for a discrete policy. A clipped mean is in the action's own units."""
     (weight, bias), inputs = layers[-1], layers[0][0].shape[1]
     architecture = {"observation_clip": UNCLIPPED, **architecture}
     hidden = [len(bias) for _, bias in layers[:-1]]
-    shape = Architecture(hidden=hidden, state_dependent_std=isinstance(log_std, tuple), **architecture)
+    shape = Architecture(
+        hidden=hidden, state_dependent_std=isinstance(log_std, tuple), **architecture
+    )
     policy = Policy(task, shape, {})
     head = policy.slots[0].head
     outputs = np.count_nonzero(~policy.log_std_outputs())
@@ -59,7 +61,7 @@ def assemble(
     if isinstance(head, GaussianHead) and log_std is not None:
         std_weight, std_bias = log_std if isinstance(log_std, tuple) else (0 * weight, log_std)
         if shape.bounding == "clip":
-            centre, half = head.scale()
+            centre, half = head.scale
             weight, bias = weight / half[:, None], (bias - centre) / half
             std_bias = std_bias - np.log(half)
         weight, bias = np.vstack([weight, std_weight]), np.concatenate([bias, std_bias])

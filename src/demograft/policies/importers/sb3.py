@@ -42,10 +42,15 @@ def read(path: Path, task: TaskSpec) -> Policy:
 
     def layers(prefix: str) -> list[Layer]:
         """The linear layers named `prefix` or `prefix.0`, `prefix.2`, ..., activations between."""
-        names = [name[:-7] for name in file.root if re.fullmatch(rf"{prefix}(\.\d+)?\.weight", name)]
+        names = [
+            name[:-7] for name in file.root if re.fullmatch(rf"{prefix}(\.\d+)?\.weight", name)
+        ]
         if names not in ([prefix], [f"{prefix}.{2 * place}" for place in range(len(names))]):
             raise unsupported(path, f"other layers than linear ones in {prefix}")
-        return [(file.array(file.root[f"{n}.weight"]), file.array(file.root[f"{n}.bias"])) for n in names]
+        return [
+            (file.array(file.root[f"{n}.weight"]), file.array(file.root[f"{n}.bias"]))
+            for n in names
+        ]
 
     log_std: Layer | np.ndarray | None
     if "action_net.weight" in file.root:
@@ -63,7 +68,9 @@ def read(path: Path, task: TaskSpec) -> Policy:
     if named := data.get("policy_kwargs", {}).get("activation_fn"):
         activation = _class_name(named)
 
-    policy = assemble(path, task, network, log_std, activation=activation_named(activation, path), **options)
+    policy = assemble(
+        path, task, network, log_std, activation=activation_named(activation, path), **options
+    )
     if statistics:
         policy.set_statistics(mean, std)
     return policy
@@ -73,9 +80,15 @@ def statistics_beside(path: Path) -> Path | None:
     """Beside the zip, or in the RL Zoo's folder of the same name."""
     folders = (path.with_suffix(""), path.parent)
     for folder in (each for each in folders if each.is_dir()):
-        found = [each for each in folder.iterdir() if re.search(r"vec_?normalize.*\.pkl$", each.name, re.I)]
+        found = [
+            each
+            for each in folder.iterdir()
+            if re.search(r"vec_?normalize.*\.pkl$", each.name, re.I)
+        ]
         if len(found) > 1:
-            raise DemograftError(f"{folder}: has several VecNormalize files. Keep the policy's own only.")
+            raise DemograftError(
+                f"{folder}: has several VecNormalize files. Keep the policy's own only."
+            )
         if found:
             return found[0]
     log.info("%s: no vecnormalize.pkl is beside it, so observations are taken as they are.", path)
@@ -91,7 +104,9 @@ def _numbers(text: str) -> np.ndarray:
     return np.array(re.findall(r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf)", text), np.float64)
 
 
-def _require_plain(path: Path, data: Mapping[str, Any], tensors: Mapping[str, Any], task: TaskSpec) -> None:
+def _require_plain(
+    path: Path, data: Mapping[str, Any], tensors: Mapping[str, Any], task: TaskSpec
+) -> None:
     arguments = data.get("policy_kwargs", {})
     extractor = _class_name(arguments.get("features_extractor_class", "FlattenExtractor"))
     observations = _class_name(data["observation_space"][":type:"])
@@ -100,9 +115,13 @@ def _require_plain(path: Path, data: Mapping[str, Any], tensors: Mapping[str, An
         "state-dependent exploration (gSDE)": data.get("use_sde"),
         "a recurrent network (LSTM)": any("lstm" in name for name in tensors),
         f"the features extractor {extractor}": extractor != "FlattenExtractor",
-        "a learned features extractor (CNN)": any("features_extractor." in name for name in tensors),
+        "a learned features extractor (CNN)": any(
+            "features_extractor." in name for name in tensors
+        ),
         f"{observations} observations": observations != "Box",
-        f"a policy class from {module}": not module.startswith(("stable_baselines3.", "sb3_contrib.tqc.")),
+        f"a policy class from {module}": not module.startswith(
+            ("stable_baselines3.", "sb3_contrib.tqc.")
+        ),
     }
     for what, present in problems.items():
         if present:

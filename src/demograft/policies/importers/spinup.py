@@ -29,7 +29,9 @@ def read(path: Path, task: TaskSpec) -> Policy:
             raise unsupported(path, f"the layer {module.short_name}")
     activations = {activation_named(each.short_name, path) for each in between} or {"tanh"}
     defaults = {"negative_slope": 0.01, "alpha": 1.0}
-    if len(activations) > 1 or any(m.state.get(k, v) != v for m in between for k, v in defaults.items()):
+    if len(activations) > 1 or any(
+        m.state.get(k, v) != v for m in between for k, v in defaults.items()
+    ):
         raise unsupported(path, f"mixed or altered activations ({', '.join(sorted(activations))})")
 
     def parameter(module: Stub, name: str) -> Any:

@@ -25,7 +25,9 @@ class TorchFile:
         if content.startswith(b"PK"):
             with zipfile.ZipFile(file) as archive:
                 check_archive(source, archive)
-                members = {name.split("/", 1)[-1]: archive.read(name) for name in archive.namelist()}
+                members = {
+                    name.split("/", 1)[-1]: archive.read(name) for name in archive.namelist()
+                }
             self.root: Any = unpickle(io.BytesIO(members["data.pkl"]), source, allowed)
             self._storages = {name.removeprefix("data/"): data for name, data in members.items()}
             return

@@ -1,0 +1,243 @@
+# The pipeline. Settings are in params.yaml. The Prefect flows read this graph and never restate it.
+vars:
+  - library: src/demograft
+
+stages:
+  check:
+    desc: Validate params.yaml before any long work. Every other stage comes after this one.
+    cmd: python -m stages.check
+    deps:
+      - stages/__init__.py
+      - stages/check.py
+      - data/raw
+      - ${library}/base
+      - ${library}/trajectories
+      - ${library}/formats
+      - ${library}/simulation
+      - ${library}/policies
+      - ${library}/rollouts
+      - ${library}/demonstrations
+      - ${library}/augmentation
+      - ${library}/evaluation
+      - ${library}/learning
+      - ${library}/scoring
+      - ${library}/project
+    params:
+      - params.yaml:
+    outs:
+      # `persist` keeps DVC from deleting an output before a run that may be refused.
+      - data/prepared/task:
+          persist: true
+      - data/environment.json:
+          persist: true
+          cache: false
+
+  load:
+    foreach: ${stages.load}
+    do:
+      desc: Audit the demonstration files, and write them as a table.
+      cmd: python -m stages.load
+      deps:
+        - stages/__init__.py
+        - stages/load.py
+        - data/raw
+        - data/prepared/task
+        - ${library}/base
+        - ${library}/trajectories
+        - ${library}/formats
+        - ${library}/simulation
+        - ${library}/demonstrations
+      params:
+        - load
+      outs:
+        - data/prepared/demos:
+            persist: true
+
+  record:
+    foreach: ${stages.record}
+    do:
+      desc: Make the demonstrations by running policies.
+      cmd: python -m stages.record
+      deps:
+        - stages/__init__.py
+        - stages/record.py
+        - data/raw
+        - data/prepared/task
+        - ${library}/base
+        - ${library}/trajectories
+        - ${library}/simulation
+        - ${library}/policies
+        - ${library}/rollouts
+        - ${library}/evaluation
+      params:
+        - record
+      outs:
+        - data/prepared/demos
+
+  teacher:
+    foreach: ${stages.augment}
+    do:
+      desc: Clone, train or import the policy that augments.
+      cmd: python -m stages.teacher
+      deps:
+        - stages/__init__.py
+        - stages/teacher.py
+        - data/raw
+        - data/prepared/task
+        - data/prepared/demos
+        - ${library}/base
+        - ${library}/trajectories
+        - ${library}/simulation
+        - ${library}/policies
+        - ${library}/rollouts
+        - ${library}/evaluation
+        - ${library}/learning
+      params:
+        - teacher
+        - device
+      outs:
+        - data/prepared/teacher
+
+  augment:
+    foreach: ${stages.augment}
+    do:
+      desc: Short rollouts from every demonstration state.
+      cmd: python -m stages.augment augment data/prepared/augmentations
+      deps: &augment_deps
+        - stages/__init__.py
+        - stages/augment.py
+        - data/prepared/demos
+        - data/prepared/teacher
+        - ${library}/base
+        - ${library}/trajectories
+        - ${library}/simulation
+        - ${library}/policies
+        - ${library}/rollouts
+        - ${library}/augmentation
+      params:
+        - augment
+      outs:
+        - data/prepared/augmentations
+
+  profile:
+    foreach: ${stages.augment}
+    do:
+      desc: Whole episodes from a few demonstration states, for the report.
+      cmd: python -m stages.augment profile data/prepared/profile
+      deps: *augment_deps
+      params:
+        - profile
+      outs:
+        - data/prepared/profile
+
+  score:
+    foreach: ${stages.augment}
+    do:
+      desc: A confidence for each demonstration row.
+      cmd: python -m stages.score
+      deps:
+        - stages/__init__.py
+        - stages/score.py
+        - data/prepared/demos
+        - data/prepared/augmentations
+        - ${library}/base
+        - ${library}/trajectories
+        - ${library}/scoring
+      params:
+        - score
+      outs:
+        - data/prepared/scores
+
+  # A matrix cannot choose its dependencies by experiment, and `foreach` can. So this small stage
+  # stands between an experiment and the one input that it is `given`.
+  plan:
+    foreach: ${experiments}
+    do:
+      desc: An experiment's settings, with the hash of its input.
+      cmd: python -m stages.plan ${key}
+      deps:
+        - stages/__init__.py
+        - stages/plan.py
+        - data/prepared/${item.given}
+      params:
+        - experiments.${key}
+        - device
+      outs:
+        - data/plans/${key}.json
+
+  train:
+    matrix:
+      experiment: ${experiments}
+      seed: ${seeds}
+    desc: Train one experiment with one seed.
+    cmd: python -m stages.train ${item.experiment} ${item.seed}
+    deps:
+      - stages/__init__.py
+      - stages/train.py
+      - data/prepared/task
+      - data/plans/${item.experiment}.json
+      - ${library}/base
+      - ${library}/trajectories
+      - ${library}/simulation
+      - ${library}/policies
+      - ${library}/rollouts
+      - ${library}/evaluation
+      - ${library}/learning
+    outs:
+      - data/policies/${item.experiment}-${item.seed}
+
+  evaluate:
+    matrix:
+      experiment: ${experiments}
+      seed: ${seeds}
+    desc: Run a trained policy on fresh episodes.
+    cmd: python -m stages.evaluate ${item.experiment}-${item.seed}
+    deps:
+      - stages/__init__.py
+      - stages/evaluate.py
+      - data/prepared/task
+      - data/policies/${item.experiment}-${item.seed}/policy.safetensors
+      - ${library}/base
+      - ${library}/trajectories
+      - ${library}/simulation
+      - ${library}/policies
+      - ${library}/rollouts
+      - ${library}/evaluation
+    params:
+      - evaluate
+    outs:
+      - data/evaluations/${item.experiment}-${item.seed}
+
+  report:
+    desc: Plots, metrics and one HTML page.
+    cmd: python -m stages.report
+    deps:
+      - stages/__init__.py
+      - stages/report.py
+      - data/prepared
+      - data/policies
+      - data/evaluations
+      - ${library}/base
+      - ${library}/trajectories
+      - ${library}/reporting
+    params:
+      - stages
+      - experiments
+      - seeds
+    outs:
+      - data/report/index.html
+      - data/report/curves.csv
+      - data/report/plots
+      - data/report/metrics.json:
+          cache: false
+
+metrics:
+  - data/report/metrics.json
+
+plots:
+  - Learning curves:
+      x: steps
+      y:
+        data/report/curves.csv: mean_return
+      template: stages/curves.json
+  - data/report/plots

@@ -1,0 +1,25 @@
+"""A finished pipeline's metrics, audit and plots, on the page of the flow's run."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+from prefect.artifacts import create_image_artifact, create_table_artifact
+
+
+def show_results(root: Path) -> dict[str, Any]:
+    """Returns the metrics."""
+    metrics: dict[str, Any] = json.loads((root / "data/report/metrics.json").read_bytes())
+    rows = [{"experiment": name, **each} for name, each in metrics.items()]
+    create_table_artifact(rows, key="metrics", description="Final returns")
+
+    if (audit := root / "data/prepared/demos/_audit.json").exists():
+        files = json.loads(audit.read_bytes())["files"]
+        findings = [{"file": each["file"], **one} for each in files for one in each["findings"]]
+        create_table_artifact(findings, key="audit", description="Audit of the demonstrations")
+
+    for plot in sorted(root.glob("data/report/plots/*.png")):
+        image = f"data:image/png;base64,{base64.b64encode(plot.read_bytes()).decode()}"
+        create_image_artifact(image, key=plot.stem.replace("_", "-"), description=plot.name)
+    return metrics

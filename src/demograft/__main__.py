@@ -1,3 +1,0 @@
-from demograft.cli import main
-
-main()

@@ -1,0 +1,183 @@
+"""`reproduce`: rerun a commit from scratch, and compare with what it recorded."""
+
+import json
+import re
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from demograft.base.environment import differences
+from demograft.base.errors import DemograftError
+from demograft.base.progress import log
+from demograft.project.comparison import first_difference, outside_tolerance
+from demograft.project.pipeline import Echo, Pipeline, open_repo, stage_graph
+from demograft.project.worktree import Worktree
+
+SAME_BYTES, SAME_CONTENTS = "same bytes", "same contents"
+WITHIN_TOLERANCE, DIFFERENT = "metrics within tolerance", "different"
+ENVIRONMENT = "data/environment.json"
+
+
+class Output(NamedTuple):
+    stage: str
+    digest: str | None
+    is_metric: bool
+
+
+def reproduce(
+    revision: str = "HEAD", *, project: Path | str = ".", echo: Echo = log.info
+) -> dict[str, Any]:
+    """Rerun `revision` in a worktree with an empty cache. `echo` gets the stages' output.
+
+    Returns a verdict for each of the `outputs`, `notes` on the CPU and packages, the stages where
+    the differences start (`origins`), a `summary`, and whether the commit was `reproduced`.
+    """
+    with Worktree(project, revision) as tree:
+        if not (tree.root / "dvc.lock").exists():
+            raise DemograftError(
+                f"{revision}: has no dvc.lock to compare with. Run `dvc repro`, and commit."
+            )
+        tree.restore_outputs(echo)
+        expected, stored = _outputs(tree.root), tree.scratch / "stored"
+        notes = _stale_notes(tree.root, expected) + _pin_notes(tree.root)
+        for path in (path for path in expected if (tree.root / path).exists()):
+            (stored / path).parent.mkdir(parents=True, exist_ok=True)
+            (tree.root / path).rename(stored / path)
+        _rerun(tree, echo)
+        found = _outputs(tree.root)
+        machine = _machine_differences(stored, tree.root)
+        outputs = [
+            {
+                "path": path,
+                "stage": old.stage,
+                **_judge(old, found[path], stored / path, tree.root / path),
+            }
+            for path, old in expected.items()
+            if path != ENVIRONMENT
+        ]
+        with open_repo(tree.root) as repo:
+            graph = stage_graph(repo)
+    notes += [f"{name} was {then} and is {now}." for name, (then, now) in machine.items()]
+    metrics = {path for path, each in expected.items() if each.is_metric}
+    conclusion = _conclude(outputs, graph, metrics, bool(machine))
+    return {"revision": tree.commit, **conclusion, "notes": notes, "outputs": outputs}
+
+
+def _outputs(root: Path) -> dict[str, Output]:
+    """By the stages of dvc.yaml, since dvc.lock also keeps stages that were removed."""
+    with open_repo(root) as repo:
+        stages = {getattr(stage, "name", None): stage for stage in repo.index.stages}
+        metrics = {path for paths in repo.index._metrics.values() for path in paths}
+        return {
+            out.def_path: Output(
+                name, out.hash_info.value, bool(out.metric) or out.def_path in metrics
+            )
+            for name in stage_graph(repo)
+            for out in stages[name].outs
+        }
+
+
+def _rerun(tree: Worktree, echo: Echo) -> None:
+    """`--force` and a cache of its own: with less, DVC restores outputs instead of making them."""
+    with open_repo(tree.root) as repo, repo.config.edit("local") as local:
+        local["cache"]["dir"] = str(tree.scratch / "cache")
+    try:
+        with Pipeline(tree.root) as pipeline:
+            pipeline.dvc("repro", "--force", "--no-run-cache", echo=echo)
+    except ChildProcessError as error:
+        raise DemograftError(
+            f"{tree.commit[:12]}: does not run to its end here. {error}"
+        ) from error
+
+
+def _judge(old: Output, new: Output, stored: Path, made: Path) -> dict[str, str]:
+    if old.digest == new.digest:
+        return {"verdict": SAME_BYTES, "detail": ""}
+    if old.digest is None:
+        return {"verdict": DIFFERENT, "detail": "dvc.lock does not record it"}
+    if not stored.exists():
+        return {
+            "verdict": DIFFERENT,
+            "detail": "its hash differs, and no cache or remote has the recorded one",
+        }
+    if old.is_metric and stored.read_bytes() == made.read_bytes():
+        return {
+            "verdict": SAME_CONTENTS,
+            "detail": "as committed, though dvc.lock has another hash",
+        }
+    if (detail := first_difference(stored, made)) is None:
+        return {"verdict": SAME_CONTENTS, "detail": ""}
+    if old.is_metric and (detail := outside_tolerance(stored, made)) is None:
+        return {"verdict": WITHIN_TOLERANCE, "detail": ""}
+    return {"verdict": DIFFERENT, "detail": detail}
+
+
+def _conclude(
+    outputs: list[dict[str, str]],
+    graph: dict[str, list[str]],
+    metrics: set[str],
+    other_machine: bool,
+) -> dict[str, Any]:
+    different = [each for each in outputs if each["verdict"] == DIFFERENT]
+    stages, downstream = {each["stage"] for each in different}, set[str]()
+    for stage, upstream in graph.items():
+        if (stages | downstream).intersection(upstream):
+            downstream.add(stage)
+    origins = [stage for stage in graph if stage in stages - downstream]
+    # Rounding differs between CPUs and package versions, and learning amplifies it.
+    excused = (
+        other_machine and bool(metrics) and not any(each["path"] in metrics for each in different)
+    )
+    where = f"{len(different)} of {len(outputs)} outputs differ, first in {', '.join(origins)}"
+    if not different:
+        exact = sum(each["verdict"] == SAME_BYTES for each in outputs)
+        summary = f"Reproduced: {exact} of {len(outputs)} outputs have the same bytes."
+    elif excused:
+        summary = (
+            f"The metrics are reproduced within tolerance. On this other CPU or packages, {where}."
+        )
+    else:
+        summary = f"Not reproduced: {where}."
+    return {"reproduced": not different or excused, "summary": summary, "origins": origins}
+
+
+def _machine_differences(stored: Path, root: Path) -> dict[str, tuple[str, str]]:
+    if not (stored / ENVIRONMENT).exists():
+        return {}
+    found = differences(*(json.loads((top / ENVIRONMENT).read_bytes()) for top in (stored, root)))
+    if (root / "src/demograft").is_dir():  # the library is then part of the commit
+        found.pop("demograft", None)
+    return found
+
+
+def _stale_notes(root: Path, outputs: dict[str, Output]) -> list[str]:
+    with open_repo(root) as repo:
+        changes = [
+            change for each in repo.status().values() for change in each if isinstance(change, dict)
+        ]
+    paths = {
+        str(Path(path).resolve().relative_to(root))
+        for each in changes
+        for path in each.get("changed deps", ())
+    }
+    edited = sorted(
+        path for path in paths if not path.startswith("data/") or path.startswith("data/raw")
+    )
+    return [f"dvc.lock is older than this commit's {', '.join(edited)}."] if edited else []
+
+
+def _pin_notes(root: Path) -> list[str]:
+    """A worktree restores the code, not the packages."""
+    pins = root / "constraints.txt"
+    pinned = re.findall(r"^([\w.-]+)==([^\s;]+)", pins.read_text() if pins.exists() else "", re.M)
+    installed = {_canonical(each.name): each.version.split("+")[0] for each in distributions()}
+    off = [
+        f"{name} {installed[_canonical(name)]} (pinned: {wanted})"
+        for name, wanted in pinned
+        if installed.get(_canonical(name), wanted) != wanted
+    ]
+    return [f"Installed, against this commit's constraints.txt: {', '.join(off)}."] if off else []
+
+
+def _canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()

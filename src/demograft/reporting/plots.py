@@ -1,0 +1,156 @@
+"""The report's figures, as PNG bytes."""
+
+import io
+import math
+from collections.abc import Sequence
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from demograft.reporting.levels import Level
+from demograft.reporting.results import Branches, Experiment
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
+STYLE = {
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 200,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#ececec",
+    "legend.frameon": False,
+    "text.parse_math": False,  # users' names stay text
+}
+WIDTH = 6.5  # inches: the text width of most papers
+MOST_POINTS = 20_000
+
+styled = matplotlib.style.context(["default", STYLE])
+
+
+@styled
+def comparison(env: str, experiments: Sequence[Experiment], levels: Sequence[Level]) -> bytes:
+    figure = Figure((WIDTH, 1.5 + 0.42 * len(experiments)))
+    axes = figure.subplots()
+    for place, each in enumerate(experiments):
+        axes.barh(place, each.iqm, 0.62, color=_colour(place), alpha=0.75)
+        spread = np.linspace(-0.16, 0.16, len(each.returns) + 2)[1:-1]
+        axes.scatter(
+            each.returns, place + spread, 14, "white", edgecolors="black", lw=0.7, zorder=3
+        )
+    for level, dashes in zip(levels, ("--", ":")):
+        axes.axvline(level.value, color="#333333", ls=dashes, lw=1.1, label=_level_label(level))
+    axes.set_yticks(range(len(experiments)), [each.name for each in experiments])
+    values = axes.secondary_yaxis("right")
+    values.set_ticks(range(len(experiments)), [f"{each.iqm:,.0f}" for each in experiments])
+    values.tick_params(length=0)
+    values.spines["right"].set_visible(False)
+    axes.invert_yaxis()
+    axes.grid(visible=False, axis="y")
+    axes.set(title=f"Final return on {env}", xlabel="return (bar: interquartile mean; dots: seeds)")
+    if levels:
+        figure.legend(loc="outside lower center", ncols=2)
+    return _png(figure)
+
+
+@styled
+def learning_curves(env: str, experiments: Sequence[Experiment], levels: Sequence[Level]) -> bytes:
+    figure = Figure((WIDTH, 3.6))
+    axes = figure.subplots()
+    for place, each in enumerate(experiments):
+        (steps, returns), colour = each.curves(), _colour(place)
+        if len(steps):
+            axes.plot(steps, returns.mean(0), "o-", color=colour, ms=2.5, label=each.name, zorder=3)
+            axes.fill_between(steps, returns.min(0), returns.max(0), color=colour, alpha=0.2, lw=0)
+        else:
+            axes.axhline(each.returns.mean(), color=colour, lw=1.1, label=f"{each.name} (final)")
+            axes.axhspan(each.returns.min(), each.returns.max(), color=colour, alpha=0.1, lw=0)
+    for level, dashes in zip(levels, ("--", ":")):
+        axes.axhline(level.value, color="#333333", ls=dashes, lw=1.1, label=_level_label(level))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.margins(x=0.01)
+    axes.set(title=f"Learning on {env}", xlabel="simulator steps of training")
+    axes.set_ylabel("return (mean and range of seeds)")
+    figure.legend(loc="outside lower center", ncols=3)
+    return _png(figure)
+
+
+@styled
+def branches(result: Branches, title: str) -> bytes:
+    starts = {name: _thinned(values) for name, values in result.starts.items()}
+    figure = Figure((WIDTH, 4))
+    above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
+    if len(starts["row"]) <= 300:
+        above.errorbar(
+            starts["row"],
+            starts["mean_return"],
+            starts["std_return"],
+            fmt="none",
+            color=COLOURS[0],
+            alpha=0.4,
+            lw=0.8,
+        )
+        title += " (bars: standard deviation)"
+    _dots(above, starts["row"], starts["mean_return"], COLOURS[0])
+    _dots(below, starts["row"], starts["mean_length"], COLOURS[2])
+    above.set(title=title, ylabel="mean return")
+    below.set(
+        xlabel="demonstration row",
+        ylabel="mean length",
+        ylim=(0, 1.12 * starts["mean_length"].max()),
+    )
+    figure.align_ylabels()
+    return _png(figure)
+
+
+@styled
+def confidence(scores: np.ndarray, labels: np.ndarray) -> bytes:
+    figure = Figure((WIDTH, 2.9))
+    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(5, 1))
+    groups = {
+        "no label": (np.isnan(labels), COLOURS[0]),
+        "label above 0.5": (labels > 0.5, COLOURS[2]),
+        "label up to 0.5": (labels <= 0.5, COLOURS[4]),
+    }
+    shown = {name: group for name, group in groups.items() if group[0].any()}
+    for name, (chosen, colour) in shown.items():
+        rows = _thinned(np.flatnonzero(chosen))
+        _dots(left, rows, scores[rows], colour, name)
+    values, colours = zip(*((scores[chosen], colour) for chosen, colour in shown.values()))
+    right.hist(values, 25, (0, 1), color=colours, stacked=True, orientation="horizontal")
+    left.set(title="Confidence of each row", xlabel="demonstration row", ylabel="confidence")
+    right.set(xlabel="rows")
+    right.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if list(shown) != ["no label"]:
+        figure.legend(loc="outside lower center", ncols=3, markerscale=2.5)
+    return _png(figure)
+
+
+def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str | None = None) -> None:
+    size, alpha = (12, 1.0) if len(x) <= 300 else (4, 0.5)
+    axes.scatter(x, y, size, colour, alpha=alpha, lw=0, label=label)
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    return values[:: math.ceil(len(values) / MOST_POINTS)]
+
+
+def _colour(place: int) -> str:
+    return COLOURS[place % len(COLOURS)]
+
+
+def _level_label(level: Level) -> str:
+    return f"{level.name} ({level.value:,.0f})"
+
+
+def _png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", metadata={"Software": None})
+    return content.getvalue()

@@ -1,0 +1,47 @@
+"""What the stage scripts share. Each is run by dvc.yaml from the project's root."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+import demograft
+
+TASK = Path("data/prepared/task/task.json")
+DEMOS = Path("data/prepared/demos")
+TEACHER = Path("data/prepared/teacher")
+AUGMENTATIONS = Path("data/prepared/augmentations")
+SCORES = Path("data/prepared/scores/scores.parquet")
+
+
+@contextmanager
+def stage() -> Iterator[None]:
+    """Show the library's log, and end on a user's mistake with its one message."""
+    logging.getLogger("demograft").addHandler(logging.StreamHandler())
+    logging.getLogger("demograft").setLevel(logging.INFO)
+    try:
+        yield
+    except demograft.DemograftError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+
+
+def params(section: str) -> Any:
+    return YAML(typ="safe", pure=True).load(Path("params.yaml"))[section]
+
+
+def task() -> dict[str, Any]:
+    """The `env` and `env_args` that the check stage passed."""
+    return dict(json.loads(TASK.read_bytes()))
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes((json.dumps(value, indent=2, sort_keys=True) + "\n").encode())
+    partial.replace(path)

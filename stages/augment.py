@@ -1,0 +1,10 @@
+"""Roll the teacher out from demonstration states. Arguments: a params section, an output folder."""
+
+import sys
+
+import demograft
+from stages import DEMOS, TEACHER, params, stage
+
+with stage():
+    section, out = sys.argv[1:]
+    demograft.augment(DEMOS, policy=TEACHER, out=out, **params(section))

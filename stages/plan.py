@@ -1,0 +1,21 @@
+"""Write an experiment's settings with the hash of its input. Argument: the experiment's name.
+
+The train stages depend on this file, so they rerun when either changes and at no other time.
+Scores carry the hashes of the demonstrations and augmentations that they came from.
+"""
+
+import hashlib
+import sys
+from pathlib import Path
+
+from stages import params, write_json
+
+(name,) = sys.argv[1:]
+settings = {"device": params("device"), **params("experiments")[name]}
+given = settings.pop("given")
+digest = hashlib.sha256()
+for path in sorted(Path("data/prepared", given).glob("*.parquet")):
+    with path.open("rb") as file:
+        digest.update(hashlib.file_digest(file, "sha256").digest())
+plan = {"given": given, "sha256": digest.hexdigest(), "settings": settings}
+write_json(Path(f"data/plans/{name}.json"), plan)

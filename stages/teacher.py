@@ -1,0 +1,19 @@
+"""Clone, train or import the policy that augments."""
+
+import demograft
+from stages import DEMOS, TEACHER, params, stage, task
+
+with stage():
+    teacher = params("teacher")
+    source = teacher.get("source", "bc")
+    if source == "file":
+        demograft.import_policy(teacher["policy"], out=TEACHER / "policy.safetensors", **task())
+    else:
+        demograft.train(
+            source,
+            out=TEACHER,
+            demos=DEMOS if source == "bc" else None,
+            seed=teacher.get("seed", 0),
+            **task(),
+            **{"device": params("device"), **teacher.get(source, {})},
+        )

@@ -1,0 +1,21 @@
+"""Train one experiment with one seed. Arguments: the experiment's name, the seed."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import demograft
+from stages import AUGMENTATIONS, DEMOS, SCORES, stage, task
+
+INPUTS: dict[str, dict[str, Any]] = {
+    "task": {},
+    "demos": {"demos": DEMOS},
+    "scores": {"demos": DEMOS, "augmentations": AUGMENTATIONS, "scores": SCORES},
+}
+
+with stage():
+    name, seed = sys.argv[1:]
+    plan = json.loads(Path(f"data/plans/{name}.json").read_bytes())
+    out = f"data/policies/{name}-{seed}"
+    demograft.train(out=out, seed=int(seed), **task(), **INPUTS[plan["given"]], **plan["settings"])
