@@ -23,7 +23,7 @@ teacher:                  # the policy that augments
   policy: null            # with `source: file`: ours, Stable-Baselines3's or Spinning Up's
   seed: 0
   bc: {noise: 0.3}        # σ of its actions, where the bounds are ±1
-  ppo: {steps: 1500000}
+  ppo: {steps: 1000000}
 
 augment:
   rollouts: 10            # from each distinct state
@@ -53,11 +53,11 @@ experiments:
   graft:
     algorithm: graft
     given: scores
-    steps: 1500000        # simulator steps
+    steps: 1000000        # simulator steps
   ppo:
     algorithm: ppo
     given: task
-    steps: 1500000
+    steps: 1000000
 
 evaluate:
   episodes: 20

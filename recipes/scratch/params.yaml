@@ -25,6 +25,7 @@ experiments:
     gae_lambda: 0.98
     simulations: 16
     round_steps: 256
+    epochs: 6
     noise: 1.0
 
 evaluate:

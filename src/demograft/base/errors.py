@@ -25,7 +25,9 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise
     except Exception as error:
         if is_disk_full(error):
-            raise
+            raise DemograftError(
+                f"{path}: the disk is full where temporary files go. Free space, or set TMPDIR."
+            ) from error
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         raise DemograftError(
             f"{path}: cannot be read as {what} ({cause}). "

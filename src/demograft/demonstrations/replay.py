@@ -37,6 +37,7 @@ def step_once(task: Task, states: States, action: np.ndarray, threads: int) -> O
     return simulator.step(ids, action)
 
 
+@np.errstate(over="ignore")
 def distance(first: np.ndarray, second: np.ndarray, std: np.ndarray) -> np.ndarray:
     """The root mean square difference of each row, in `std`s, over the first `len(std)` columns."""
     varies = np.flatnonzero(std > 1e-9)

@@ -44,7 +44,6 @@ class Source:
 def spool(request: Request, blocks: Iterable[Rows]) -> dict[str, Column]:
     """Join blocks of rows, keeping the wide columns in a temporary file instead of memory."""
     folder = request.resources.enter_context(tempfile.TemporaryDirectory(prefix="demograft-"))
-    files: dict[str, Any] = {}
     widths: dict[str, int] = {}
     narrow, rows = [], 0
     for block in blocks:
@@ -57,18 +56,15 @@ def spool(request: Request, blocks: Iterable[Rows]) -> dict[str, Column]:
                 size, block[role].size // max(size, 1)
             )
             require_within(request.path, values.shape[1], MAX_WIDTH, f"values in each {role}")
-            if role not in files:
-                files[role] = request.resources.enter_context(Path(folder, role).open("wb"))  # noqa: SIM115
             if widths.setdefault(role, values.shape[1]) != values.shape[1]:
                 raise request.refuse(
                     f"the {role} has {widths[role]} values at first and {values.shape[1]} from row "
                     f"{rows - size}. Keep one task to a file."
                 )
-            files[role].write(np.ascontiguousarray(values).data)
+            with Path(folder, role).open("ab") as file:
+                file.write(np.ascontiguousarray(values).data)
     if not rows:
         raise request.refuse("holds no rows. Check that it is the right file.")
-    for file in files.values():
-        file.flush()
     wide = {
         role: FlatFile(Path(folder, role), 0, (rows, width), np.dtype(np.float64))
         for role, width in widths.items()

@@ -139,14 +139,12 @@ def _rows(layout: Layout, lines: Iterable[str]) -> Iterator[tuple[int, list[str]
     reader = _reader(islice(lines, layout.skipped, None), layout.delimiter)
     header = [tidy(cell) for cell in layout.header or ()]
     for row in reader:
-        if not any(map(str.strip, row)) or re.match(r"\s*#(?![A-Z\d])", row[0]):
+        if not any(map(str.strip, row)):
             continue
-        if (
-            header
-            and len(row) == len(header)
-            and tidy(row[-1]) == header[-1]
-            and [*map(tidy, row)] == header
-        ):
+        # A line with numbers in its cells is no comment: "#3" may name an episode.
+        if COMMENT.match(row[0]) and not (len(row) > 1 and _is_number(row[1])):
+            continue
+        if header and tidy(row[-1]) == header[-1] and [*map(tidy, row)] == header:
             continue
         yield layout.skipped + reader.line_num, row
 

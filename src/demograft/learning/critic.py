@@ -23,7 +23,7 @@ class Critic(Trainable):
         self.statistics = np.array([0.0, 1.0, 0.0])  # mean, std, updates so far
 
     def _standardised(self, observation: Tensor) -> Tensor:
-        return mlp(self.weights, observation, "relu", torch)[:, 0]
+        return mlp(self.weights, observation, "tanh", torch)[:, 0]
 
     @torch.no_grad()
     def value(self, observation: Tensor) -> np.ndarray:

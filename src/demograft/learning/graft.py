@@ -21,7 +21,7 @@ class GraftSettings(ppo.PPOSettings):
     weight_floor: Share = 0.002  # added to each confidence
     branch_steps: Count = 200  # a branch is cut, and bootstrapped, after this many steps
     reset_share: Share = 0.25  # of the branches, which start from an ordinary reset instead
-    critic_rounds: Annotated[int, Field(ge=0)] = 5
+    critic_rounds: Annotated[int, Field(ge=0)] = 8
     learning_rate: Positive = 5e-4
     noise: Positive = 0.3
 

@@ -23,10 +23,10 @@ MAX_ROUND = 2**21  # steps, all of which are held in memory
 
 class PPOSettings(LearnerSettings):
     steps: Count = 1_000_000  # rounded down to whole rounds, and at least one
-    simulations: BatchSize = 128
-    round_steps: BatchSize = 32  # of each simulation, between updates
+    simulations: BatchSize = 64
+    round_steps: BatchSize = 64  # of each simulation, between updates
     epochs: Count = 4
-    minibatches: Count = 4
+    minibatches: Count = 8
     gamma: Share = 0.995
     gae_lambda: Share = 0.95
     clip: Positive = 0.2
@@ -160,7 +160,9 @@ def _update(
     value, next_value = (
         critic.value(each).reshape(shape) for each in (observation, next_observation)
     )
-    raw = advantages(batch, value, next_value, settings.gamma, settings.gae_lambda)
+    # A new critic is too short-sighted to lean on, so its first targets use the whole round.
+    gae_lambda = 1.0 if number < settings.critic_rounds else settings.gae_lambda
+    raw = advantages(batch, value, next_value, settings.gamma, gae_lambda)
     critic.rescale(raw + value)
     target = actor.tensor((raw + value).ravel())
     advantage = actor.tensor(((raw - raw.mean()) / (raw.std() + 1e-8)).ravel())

@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import make_episodes, random_policy
+from hypothesis import HealthCheck, settings
+
+import demograft
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+for variable in ("DEMOGRAFT_WORKERS", "DEMOGRAFT_SCHEDULER", "PREFECT_API_URL"):
+    os.environ.pop(variable, None)
+
+
+@pytest.fixture(scope="session")
+def public():
+    """The folder of public files, which is not part of the repository."""
+    if not os.environ.get("DEMOGRAFT_TEST_DATA"):
+        pytest.skip("DEMOGRAFT_TEST_DATA is not set")
+    return Path(os.environ["DEMOGRAFT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def hopper_episodes():
+    """Six episodes from Gymnasium itself: some fall, and some are cut off after 30 steps."""
+    episodes = make_episodes("Hopper-v5", 6, 30, scale=0.5)
+    assert {each["terminated"][-1] for each in episodes} == {True, False}
+    return episodes
+
+
+@pytest.fixture(scope="session")
+def hopper(tmp_path_factory):
+    """A folder with a Hopper `policy`, its `demos`, their `rollouts` and `scores`."""
+    folder = tmp_path_factory.mktemp("hopper")
+    policy = random_policy("Hopper-v5", folder / "policy")
+    demograft.record(policy, env="Hopper-v5", episodes=4, stochastic=True, out=folder / "demos")
+    demograft.augment(
+        folder / "demos", policy=policy, out=folder / "rollouts", rollouts=3, horizon=12
+    )
+    demograft.score(folder / "demos", augmentations=folder / "rollouts", out=folder / "scores")
+    return folder

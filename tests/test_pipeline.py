@@ -1,0 +1,196 @@
+"""`dvc repro` on a project that takes seconds. The tests share it, and each leaves it finished."""
+
+import json
+import re
+import shutil
+import sys
+import sysconfig
+
+import pandas as pd
+import pytest
+from helpers import ROOT, contents, edit_params, random_policy, run, stages_run, tiny_project
+
+import demograft
+from demograft.project.git import commit_all
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tiny_project(tmp_path_factory.mktemp("pipeline"))
+    assert len(repro(folder)) == 16
+    commit_all(folder, "Run")
+    return folder
+
+
+@pytest.fixture
+def copy(project, tmp_path):
+    return shutil.copytree(project, tmp_path / "copy")
+
+
+def repro(folder, *arguments):
+    return stages_run(run("dvc", "repro", *arguments, cwd=folder).stdout)
+
+
+def test_a_second_run_does_nothing(project):
+    assert not repro(project)
+    assert not run("git", "status", "--porcelain", cwd=project).stdout
+
+
+def test_the_report_agrees_with_the_stored_episodes(project):
+    metrics = json.loads((project / "data/report/metrics.json").read_text())
+    for name in ("bc", "graft", "ppo"):
+        returns = (
+            pd.read_parquet(project / f"data/evaluations/{name}-0")
+            .groupby("episode_id")["reward"]
+            .sum()
+        )
+        assert metrics[name]["iqm_return"] == pytest.approx(returns.mean(), abs=0.01)
+    assert [each["augmentation_steps"] for each in metrics.values()] == [0, 100 * 2 * 5, 0]
+    page = (project / "data/report/index.html").read_text()
+    links = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert len(links) == 6
+    assert all(link.startswith("data:") for link in links)
+    assert "The rows are consecutive" in page
+
+
+def test_users_text_stays_text_in_the_page(copy):
+    audit = copy / "data/prepared/demos/_audit.json"
+    audit.write_text(audit.read_text().replace("swimmer_mixture", "<script>"))
+    demograft.report(copy)
+    page = (copy / "data/report/index.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+
+
+def test_a_setting_reruns_only_what_depends_on_it(copy):
+    edit_params(copy, lambda params: params["augment"].update(rollouts=3))
+    assert repro(copy) == {
+        "check", "augment@demos", "score@demos", "plan@graft", "train@graft-0", "evaluate@graft-0",
+        "report",
+    }  # fmt: skip
+    assert "graft.augmentation_steps" in run("dvc", "metrics", "diff", cwd=copy).stdout
+    run("dvc", "plots", "diff", cwd=copy)
+    plots = (copy / "dvc_plots/index.html").read_text()
+    assert '"experiment": "graft"' in plots
+    assert "comparison.png" in plots
+
+
+def test_an_experiment_takes_an_override(copy):
+    identity = {
+        f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    }
+    done = run("dvc", "exp", "run", "-S", "experiments.ppo.steps=768", cwd=copy, **identity)
+    assert stages_run(done.stdout) == {
+        "check",
+        "plan@ppo",
+        "train@ppo-0",
+        "evaluate@ppo-0",
+        "report",
+    }
+    assert (
+        json.loads((copy / "data/report/metrics.json").read_text())["ppo"]["training_steps"] == 768
+    )
+
+
+@pytest.mark.parametrize("mistake", ["setting", "file"])
+def test_a_mistake_stops_the_pipeline_and_leaves_its_outputs(copy, mistake):
+    if mistake == "setting":
+        edit_params(copy, lambda params: params["experiments"]["ppo"].update(steps="many"))
+    else:
+        (copy / "data/raw/swimmer_mixture.parquet").write_text("obs_0,action_0\n1,2\n")
+    before = contents(copy / "data")
+    done = run("dvc", "repro", cwd=copy, status=255)
+    assert len(re.findall("^error: ", done.stderr, re.M)) == 1
+    assert "Traceback" not in done.stderr
+    assert contents(copy / "data") == before
+
+
+def test_results_are_shared_through_a_remote_without_a_rerun(copy, tmp_path):
+    run("dvc", "remote", "add", "--default", "shared", tmp_path / "remote", cwd=copy)
+    commit_all(copy, "Add a remote")
+    run("dvc", "push", cwd=copy)
+    run("git", "clone", copy, tmp_path / "clone")
+    run("dvc", "pull", cwd=tmp_path / "clone")
+    assert not repro(tmp_path / "clone")
+    assert contents(tmp_path / "clone/data") == contents(copy / "data")
+
+
+def test_demonstrations_can_be_recorded_and_the_teacher_read_from_a_file(copy):
+    policy = "data/raw/policy.safetensors"
+    random_policy("Swimmer-v5", copy / policy)
+
+    def change(params):
+        params["stages"].update(load=[], record=["demos"])
+        params["record"] = {"policies": [policy], "episodes": 2}
+        params["teacher"].update(source="file", policy=policy)
+
+    edit_params(copy, change)
+    assert repro(copy, "score") == {
+        "check",
+        "record@demos",
+        "teacher@demos",
+        "augment@demos",
+        "score@demos",
+    }
+    assert len(pd.read_parquet(copy / "data/prepared/scores")) == 80
+    edit_params(
+        copy,
+        lambda params: params["teacher"].update(
+            source="ppo", policy=None, ppo={"steps": 1, "simulations": 2}
+        ),
+    )
+    assert repro(copy, "teacher") == {"check", "teacher@demos"}
+    assert (
+        json.loads((copy / "data/prepared/teacher/training.json").read_text())["algorithm"] == "ppo"
+    )
+
+
+def test_an_installed_wheel_runs_a_recipe_without_demonstrations(tmp_path):
+    """The environment has only the wheel of its own, and borrows the dependencies from this one."""
+    run("python", "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    run("python", "-m", "venv", "--without-pip", tmp_path / "env")
+    python, project = tmp_path / "env/bin/python", tmp_path / "p"
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-deps",
+        *tmp_path.glob("*.whl"),
+    )
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert run(python, "-c", "import demograft; print(demograft.__file__)").stdout.startswith(
+        str(site)
+    )
+
+    run(python.with_name("demograft"), "init", tmp_path / "default")
+    demograft.init(tmp_path / "from_checkout")
+    visible = [
+        {k: v for k, v in contents(tmp_path / name).items() if not k.startswith(".git/")}
+        for name in ("default", "from_checkout")
+    ]
+    assert visible[0] == visible[1]
+
+    run(
+        python.with_name("demograft"),
+        "init",
+        project,
+        "--recipe",
+        "scratch",
+        "--env",
+        "Pendulum-v1",
+    )
+    quick = {"algorithm": "ppo", "given": "task", "steps": 1, "simulations": 2, "curve_points": 1}
+    edit_params(project, lambda params: params.update(seeds=[4], experiments={"mine": quick}))
+    done = run(python, "-m", "dvc", "repro", cwd=project, PATH=f"{python.parent}:/usr/bin:/bin")
+    assert stages_run(done.stdout) == {
+        "check",
+        "plan@mine",
+        "train@mine-4",
+        "evaluate@mine-4",
+        "report",
+    }
+    assert json.loads((project / "data/report/metrics.json").read_text())["mine"]["iqm_return"] < 0

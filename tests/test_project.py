@@ -1,0 +1,142 @@
+"""Projects, without running their long stages."""
+
+import ast
+import re
+import shutil
+
+import grimp
+import numpy as np
+import pytest
+import writers
+from helpers import ROOT, contents, edit_params, random_policy, run
+
+import demograft
+from demograft import DemograftError
+from demograft.base.params_file import parse_yaml, read_params
+from demograft.project import init, template
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    demograft.init(folder := tmp_path_factory.mktemp("fresh"))
+    return folder
+
+
+@pytest.fixture
+def project(fresh, tmp_path):
+    return shutil.copytree(fresh, tmp_path / "project")
+
+
+def test_a_new_project_is_the_default_study_committed(fresh):
+    assert (fresh / "params.yaml").read_text() == (ROOT / "params.yaml").read_text()
+    assert not run("git", "status", "--porcelain", "--ignored", cwd=fresh).stdout
+    assert demograft.check(fresh)["task"] == {"env": "Swimmer-v5", "env_args": {}}
+    assert sum(map(len, contents(fresh / "data/raw").values())) < 10**6
+
+
+def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_path, monkeypatch):
+    monkeypatch.setattr(init, "MOST_STARTS", 100)
+    monkeypatch.setattr(init, "MOST_BYTES_IN_GIT", 1000)
+    files = [
+        writers.d4rl(hopper_episodes[:3], tmp_path / "my: $(file).h5"),
+        writers.minari(hopper_episodes[3:], tmp_path / "set") / "data",
+    ]
+    demograft.init(tmp_path / "p", demos=files, env="Hopper-v5")
+    params = read_params(tmp_path / "p")
+    assert params["load"]["files"] == ["data/raw/my: $(file).h5", "data/raw/set"]
+    assert params["augment"]["stride"] == 2
+    assert "data/raw.dvc" in run("git", "ls-files", cwd=tmp_path / "p").stdout.split()
+    run("dvc", "repro", "load", cwd=tmp_path / "p")
+    assert (tmp_path / "p/data/prepared/demos/_audit.json").exists()
+
+
+def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_path):
+    path = writers.npz(tmp_path / "rows.npz", obs=np.eye(3), acts=np.ones(3))
+    demograft.init(tmp_path / "p", demos=path, env="Pendulum-v1")
+    assert list(read_params(tmp_path / "p")["experiments"]) == ["bc", "ppo"]
+    assert demograft.check(tmp_path / "p")["task"]["env"] == "Pendulum-v1"
+    assert not any("augment" in name for name in demograft.Pipeline(tmp_path / "p").stages)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("rollouts: 10", "rolouts: 10", "augment.rolouts: unknown setting. Did you mean rollouts"),
+        ("rollouts: 10", "rollouts: ten", "augment.rollouts: input should be a valid integer"),
+        ("rollouts: 10", "rollouts: 1,000", "augment.rollouts: input should be a valid integer"),
+        ("  horizon: 50 ", "  rollouts: 50 ", "line 31: found duplicate key"),
+        ("env: Swimmer-v5", "env: Swimer-v5", "unknown environment"),
+        ("device: cpu", "device: gpu", "device: input should be 'cpu' or 'cuda'"),
+        ("[0, 1, 2]", "[0, 1, 1]", "seeds: a seed is listed twice"),
+        ("steps: 400000    ", "stepz: 400000    ", "experiments.graft.stepz: unknown setting"),
+        ("algorithm: ppo", "algorithm: trpo", "experiments.ppo.algorithm: 'trpo' is unknown"),
+        ("given: task", "given: demos", "experiments.ppo.given: .* Choose from task"),
+        ("augment: [demos]", "augment: []", "experiments.weighted_bc.given: .* Choose from demos"),
+        ("load: [demos]", "load: []", "augment needs demonstrations"),
+        ("  weighted_bc:", "  a; touch ran:", "start the name with a letter"),
+        ("{noise: 0.3}", "{noise: loud}", "teacher.bc.noise: input should be a valid number"),
+        ("source: bc ", "source: file ", "teacher.policy and `source: file` go together"),
+        ("swimmer_mixture", "absent", "load.files: data/raw/absent.parquet: no such file"),
+        ("data/raw/swimmer_mixture.parquet", "dvc.yaml", "dvc.yaml is outside data/raw"),
+        ("format_version: 1", "format_version: 2", "format_version: input should be 1"),
+    ],
+)
+def test_mistakes_in_params_are_named(old, new, message, project):
+    text = (project / "params.yaml").read_text()
+    (project / "params.yaml").write_text(text.replace(old, new, 1))
+    with pytest.raises(DemograftError, match=message.replace("31", r"\d+")):
+        demograft.check(project)
+
+
+def test_a_teacher_for_another_task_is_refused(project):
+    random_policy("Hopper-v5", project / "data/raw/teacher")
+    edit_params(project, lambda p: p["teacher"].update(source="file", policy="data/raw/teacher"))
+    with pytest.raises(DemograftError, match="made for Hopper-v5, not Swimmer-v5"):
+        demograft.check(project)
+
+
+def test_upgrade_renews_copies_and_keeps_edits(project, monkeypatch, caplog):
+    newer = template.managed_files()
+    for name in ("stages/load.py", "stages/score.py"):
+        newer[name] += b"# newer\n"
+    monkeypatch.setattr(template, "managed_files", lambda: newer)
+    (project / "stages/score.py").write_text("# mine\n")
+    (project / ".demograft/library/learning").write_text("older\n")
+    demograft.check(project)
+    assert "demograft upgrade" in caplog.text
+
+    result = demograft.upgrade(project)
+    assert result["updated"] == [".demograft/library/learning", "stages/load.py"]
+    assert "-# mine" in result["kept"]["stages/score.py"]
+    assert (project / "stages/score.py").read_text() == "# mine\n"
+    assert (project / "stages/load.py").read_bytes() == newer["stages/load.py"]
+    assert not template.stale_stamps(project)
+
+
+def test_each_stage_lists_exactly_the_packages_that_it_imports():
+    imports = grimp.build_graph("demograft", cache_dir=None)
+    for name, stage in parse_yaml((ROOT / "dvc.yaml").read_text(), "dvc.yaml")["stages"].items():
+        stage = stage.get("do", stage)
+        script = re.search(r"stages\.(\w+)", stage["cmd"])[1]
+        tree = ast.parse((ROOT / f"stages/{script}.py").read_text())
+        used = {
+            node.attr
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "demograft"
+        }
+        assert used <= set(demograft.__all__)
+        modules = {getattr(demograft, each).__module__ for each in used}
+        modules = modules.union(*map(imports.find_upstream_modules, modules))
+        listed = {
+            each.removeprefix("${library}/") for each in stage["deps"] if "${library}" in each
+        }
+        assert listed == {each.split(".")[1] for each in modules if "." in each}, name
+        assert f"stages/{script}.py" in stage["deps"]
+
+
+def test_the_manual_lists_every_setting():
+    manual = (ROOT / "docs/settings.md").read_text()
+    for model in (
+        getattr(demograft, name) for name in demograft.__all__ if name.endswith("Settings")
+    ):
+        assert not [key for key in model.model_fields if f"`{key}`" not in manual]

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+from helpers import ROOT, contents, edit_params, run, tiny_project
+
+import demograft
+from demograft import DemograftError
+from demograft.project.comparison import first_difference, outside_tolerance
+from demograft.project.git import commit_all
+from demograft.project.reproduce import _conclude
+
+SHARDS = "src/demograft/augmentation/shards.py"
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A finished project that, like this repository, has the library in src/."""
+    folder = tiny_project(tmp_path_factory.mktemp("checkout"), ["bc"])
+    edit_params(folder, lambda params: params["experiments"]["bc"].update(given="scores"))
+    shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "dvc.yaml", folder)
+    run("dvc", "repro", cwd=folder)
+    commit_all(folder, "Run")
+    return folder
+
+
+@pytest.fixture
+def copy(checkout, tmp_path):
+    return shutil.copytree(checkout, tmp_path / "copy")
+
+
+def plant_randomness(folder):
+    text = (folder / SHARDS).read_text()
+    (folder / SHARDS).write_text(
+        text.replace("default_rng([shard.seed, shard.index])", "default_rng()")
+    )
+    assert (folder / SHARDS).read_text() != text
+
+
+def reproduce(folder, status):
+    """As under an editable install: the working tree's library is the one on the path."""
+    done = run(
+        "demograft",
+        "reproduce",
+        "HEAD",
+        "--json",
+        cwd=folder,
+        status=status,
+        PYTHONPATH=str(folder / "src"),
+    )
+    return json.loads(done.stdout)
+
+
+def test_a_commit_gives_the_same_bytes_whatever_the_working_tree_holds(copy):
+    plant_randomness(copy)
+    before = contents(copy / "data"), (copy / "dvc.lock").read_bytes()
+    result = reproduce(copy, 0)
+    assert [each["verdict"] for each in result["outputs"]] == ["same bytes"] * 13
+    assert result["notes"] == []
+    assert (contents(copy / "data"), (copy / "dvc.lock").read_bytes()) == before
+    assert len(run("git", "worktree", "list", cwd=copy).stdout.splitlines()) == 1
+
+
+def test_planted_randomness_is_caught_and_its_stage_named(copy):
+    plant_randomness(copy)
+    pins = copy / "constraints.txt"
+    pins.write_text(pins.read_text().replace("\nnumpy==", "\nnumpy==0."))
+    commit_all(copy, "Forget a seed")
+    result = reproduce(copy, 1)
+    assert sorted(result["origins"]) == ["augment@demos", "profile@demos"]
+    verdicts = {each["stage"]: each["verdict"] for each in result["outputs"]}
+    assert (verdicts["teacher@demos"], verdicts["augment@demos"]) == ("same bytes", "different")
+    assert "older than this commit's src/demograft/augmentation" in result["notes"][0]
+    assert "(pinned: 0." in result["notes"][1]
+
+
+def test_revisions_that_cannot_be_reproduced_are_refused(checkout):
+    for revision, message in {
+        "nowhere": "is no commit",
+        "--help": "is no commit",
+        "HEAD~1": "has no dvc.lock",
+    }.items():
+        with pytest.raises(DemograftError, match=message):
+            demograft.reproduce(revision, project=checkout)
+
+
+def test_contents_are_compared_apart_from_their_encoding(tmp_path):
+    table = pd.DataFrame({"x": [1.0, None]})
+    for name, rows, compression in (
+        ("a", table, "zstd"),
+        ("b", table, "gzip"),
+        ("c", table + 1e-9, "zstd"),
+    ):
+        (tmp_path / name).mkdir()
+        rows.to_parquet(tmp_path / name / "part.parquet", compression=compression)
+        (tmp_path / name / "about.json").write_text(
+            json.dumps({"seed": 1, "inputs": {"demos": name}})
+        )
+    assert first_difference(tmp_path / "a", tmp_path / "b") is None
+    assert first_difference(tmp_path / "a", tmp_path / "c") == "part.parquet differs"
+
+
+@pytest.mark.parametrize(
+    ("new", "outside"),
+    [
+        ({"a": 310.0, "b": 40.0, "n": 3}, None),
+        ({"a": 300.0, "b": 50.0, "n": 3}, "x.b was 30.0 and is 50.0"),
+        ({"a": 300.0, "b": 30.0, "n": 4}, "x.n was 3 and is 4"),
+    ],
+)
+def test_the_tolerance_is_a_share_of_the_largest_return(new, outside, tmp_path):
+    (tmp_path / "old").write_text(json.dumps({"x": {"a": 300.0, "b": 30.0, "n": 3}}))
+    (tmp_path / "new").write_text(json.dumps({"x": new}))
+    assert outside_tolerance(tmp_path / "old", tmp_path / "new") == outside
+
+
+@pytest.mark.parametrize(
+    ("metrics", "other_machine", "reproduced"),
+    [
+        ("metrics within tolerance", True, True),
+        ("metrics within tolerance", False, False),
+        ("different", True, False),
+    ],
+)
+def test_other_bytes_are_excused_only_on_another_machine(metrics, other_machine, reproduced):
+    outputs = [
+        {"stage": "train", "path": "policy", "verdict": "different"},
+        {"stage": "report", "path": "metrics", "verdict": metrics},
+    ]
+    result = _conclude(outputs, {"train": [], "report": ["train"]}, {"metrics"}, other_machine)
+    assert (result["reproduced"], result["origins"]) == (reproduced, ["train"])

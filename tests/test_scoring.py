@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import flat, loaded, random_policy
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy.stats import mannwhitneyu
+
+import demograft
+from demograft import DemograftError
+from demograft.scoring.returns import path_values, split
+from demograft.trajectories.reader import Table
+
+
+def scored(demos, rollouts, out, **settings):
+    demograft.score(demos, augmentations=rollouts, out=out, **settings)
+    return pd.read_parquet(out)
+
+
+@given(arrays(np.float64, st.integers(1, 40), elements=st.floats(-1e4, 1e4)))
+def test_confidence_is_bounded_and_keeps_the_order(values):
+    confidence = split(values)[np.argsort(values)]
+    assert np.all((confidence >= 0) & (confidence <= 1))
+    assert np.all(np.diff(confidence) >= 0)
+    assert confidence[-1] > 0.99
+
+
+def test_two_groups_are_told_apart_whatever_their_sizes():
+    confidence = split(np.array([-5.0] * 90 + [7.0] * 10))
+    np.testing.assert_allclose(confidence[[0, -1]], [1 / (1 + np.exp(6)), 1 / (1 + np.exp(-6))])
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_values_follow_the_episode_even_when_its_rows_are_shuffled(
+    hopper_episodes, tmp_path, shuffle
+):
+    episode = next(each for each in hopper_episodes if each["terminated"][-1])
+    size = len(episode["action"])
+    returns, expected, value = np.arange(size) + 1.0, np.zeros(size), 0.0
+    for row in reversed(range(size)):
+        expected[row] = value = 0.1 * returns[row] + 0.9 * value
+    order = np.random.default_rng(0).permutation(size) if shuffle else np.arange(size)
+    np.save(tmp_path / "rows.npy", np.hstack([episode["observation"], episode["action"]])[order])
+    assert loaded(tmp_path / "rows.npy", tmp_path / "demos")["step"].any() != shuffle
+    np.testing.assert_allclose(
+        path_values(Table(tmp_path / "demos"), returns[order], 0.9), expected[order], rtol=1e-3
+    )
+
+
+def test_only_the_labels_method_reads_labels(hopper, hopper_episodes, tmp_path):
+    rows = flat(hopper_episodes)
+    labels = np.where(np.arange(len(rows["action"])) % 2, np.nan, rows["episode"] % 2)
+    results = {}
+    for name, confidence in {"given": labels, "flipped": 1 - labels}.items():
+        np.savez(tmp_path / "rows.npz", **rows, confidence=confidence)
+        loaded(tmp_path / "rows.npz", tmp_path / name)
+        demograft.augment(
+            tmp_path / name,
+            policy=hopper / "policy",
+            out=tmp_path / "rollouts",
+            rollouts=1,
+            stride=3,
+        )
+        results[name] = scored(tmp_path / name, tmp_path / "rollouts", tmp_path / "scores")
+    pd.testing.assert_frame_equal(results["given"], results["flipped"])
+    assert list(results["given"]) == ["episode_id", "step", "confidence"]
+    assert results["given"]["confidence"].between(0, 1).all()
+
+    confidence = scored(
+        tmp_path / "given", tmp_path / "rollouts", tmp_path / "scores", method="labels"
+    )["confidence"]
+    np.testing.assert_array_equal(confidence[::2], labels[::2])
+    assert confidence.between(0, 1).all()
+
+
+def test_rollouts_of_other_demonstrations_are_refused(hopper, tmp_path):
+    policy = random_policy("Hopper-v5", tmp_path / "policy", seed=5)
+    demograft.record(policy, env="Hopper-v5", episodes=9, out=tmp_path / "demos")
+    with pytest.raises(DemograftError, match="branches from other demonstrations"):
+        scored(tmp_path / "demos", hopper / "rollouts", tmp_path / "scores")
+    with pytest.raises(DemograftError, match="does not score the rows"):
+        demograft.train(
+            "bc",
+            env="Hopper-v5",
+            demos=tmp_path / "demos",
+            scores=hopper / "scores",
+            out=tmp_path / "out",
+        )
+
+
+def test_the_public_swimmer_mixture_is_scored_and_cloned_without_labels(public, tmp_path):
+    file, env, demos = public / "2iwil/Swimmer-v2_mixture.npy", "Swimmer-v5", tmp_path / "demos"
+    rows = loaded(file, demos, env)
+    good = np.load(public / "2iwil/Swimmer-v2_mixture_conf.npy")[rows["source_row"], 0] > 0.5
+    demograft.train("bc", env=env, demos=demos, out=tmp_path / "teacher", noise=0.3, curve_points=0)
+    demograft.augment(demos, policy=tmp_path / "teacher", out=tmp_path / "rollouts", rollouts=1)
+    confidence = scored(demos, tmp_path / "rollouts", tmp_path / "scores")["confidence"]
+    assert (
+        mannwhitneyu(confidence[good], confidence[~good]).statistic / good.sum() / (~good).sum()
+        > 0.99
+    )
+    demograft.train(
+        "bc",
+        env=env,
+        demos=demos,
+        scores=tmp_path / "scores",
+        out=tmp_path / "weighted",
+        curve_points=0,
+    )
+    plain, weighted = (
+        demograft.evaluate(tmp_path / name, env=env, episodes=8)["mean_return"]
+        for name in ("teacher", "weighted")
+    )
+    assert weighted > max(300, plain + 100)
