@@ -158,6 +158,7 @@ stages:
       deps:
         - stages/__init__.py
         - stages/plan.py
+        - data/prepared/task/task.json
         - data/prepared/${item.given}
       params:
         - experiments.${key}

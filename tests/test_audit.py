@@ -230,3 +230,17 @@ def test_an_all_zero_tail_is_warned_of_and_divides_nothing_by_zero(tmp_path):
         "bc", env="Ant-v5", demos=tmp_path / "out", out=tmp_path / "bc", steps=20, curve_episodes=1
     )
     assert np.isfinite(training["curve"][-1]["return"])
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_no_flag_is_changed_without_a_word(shuffle, hopper_episodes, tmp_path):
+    """The file has terminations and time-outs the wrong way round."""
+    rows = flat(hopper_episodes)
+    falls, cuts = rows["terminated"].sum(), rows["truncated"].sum()
+    rows["terminated"], rows["truncated"] = rows["truncated"], rows["terminated"]
+    size = len(rows.pop("episode"))
+    order = np.random.default_rng(0).permutation(size) if shuffle else np.arange(size)
+    path = writers.npz(tmp_path / "file", **{name: values[order] for name, values in rows.items()})
+    warnings = warnings_of(demograft.load(path, env="Hopper-v5", out=tmp_path / "out"))
+    assert f"where the task does not terminate: {cuts}" in warnings
+    assert f"where the task does terminate: {falls}" in warnings

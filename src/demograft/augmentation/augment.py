@@ -58,7 +58,9 @@ def augment(
         rollouts = np.arange(index * size, min((index + 1) * size, total))
         rows = take(starts, rollouts // options.rollouts)
         demo_first = options.first_action == "demo"
-        return Shard(index, rows, teacher, horizon, demo_first, options.seed, metadata)
+        return Shard(
+            index, index * size, rows, teacher, horizon, demo_first, options.seed, metadata
+        )
 
     key = hash_json([metadata.model_dump(), software()])
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)

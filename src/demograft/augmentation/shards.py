@@ -23,6 +23,7 @@ def shard_size(horizon: int) -> int:
 @dataclass(frozen=True)
 class Shard:
     index: int
+    first_episode: int
     starts: Rows  # the demonstration row of each rollout
     policy: Policy
     horizon: int
@@ -42,7 +43,7 @@ def run_shard(shard: Shard) -> bytes:
     rows = to_rows(roll_out(simulator, shard.policy, rng, first_action))
 
     rollout = rows["episode_id"]
-    rows["episode_id"] = rollout + shard.index * shard_size(shard.horizon)
+    rows["episode_id"] = rollout + shard.first_episode
     rows["source_episode_id"] = starts["episode_id"][rollout]
     rows["source_step"] = starts["step"][rollout]
     rows["source_row"] = starts["source_row"][rollout]

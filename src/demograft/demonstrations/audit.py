@@ -1,5 +1,6 @@
 """`audit`: what a file holds, and whether the simulator agrees with it."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -84,7 +85,7 @@ def _figures(examined: Examined, threads: int) -> dict[str, Any]:
         "distinct_rows": distinct,
         "ordering": "unordered" if examined.ends is None else "consecutive",
         "episodes": distinct,
-        **({} if examined.ends is None else _episode_figures(examined, examined.ends, threads)),
+        **_episode_figures(examined, threads),
         "action_shift": replay.shift,
         "clipped_rows": counts["clipped"],
         "inexact_rows": counts["inexact"],
@@ -102,26 +103,40 @@ def _figures(examined: Examined, threads: int) -> dict[str, Any]:
     }
 
 
-def _episode_figures(examined: Examined, ends: np.ndarray, threads: int) -> dict[str, Any]:
-    recording = examined.recording
+def _episode_figures(examined: Examined, threads: int) -> dict[str, Any]:
+    recording, ends = examined.recording, examined.ends
+    if ends is None:  # only the rows that the file flags are judged; the rest may be many
+        rows = np.flatnonzero(recording.terminated | recording.truncated)
+        return _ending_figures(examined, rows, np.ones(len(rows), int), 0, threads)
     plan = consecutive_plan(recording, ends, examined.replay.shift, examined.replay.reward_shift)
     places = np.flatnonzero(plan.last)
-    rows, lengths = plan.rows[places], np.diff(places, prepend=-1)
-    usable = examined.scan.usable[rows] & examined.scan.usable[rows + plan.shift]
-    rows, lengths = rows[usable], lengths[usable]
-    episodes, terminated, timed_out, simulated = int(ends.sum()), 0, 0, 0
-    for start in range(0, len(rows), BLOCK_ROWS):
-        block = slice(start, start + BLOCK_ROWS)
-        ended = endings(recording, plan, rows[block], lengths[block], threads)
-        terminated += int(ended.terminated.sum())
-        timed_out += int(ended.timed_out.sum())
-        simulated += int(ended.simulated.sum())
-    total = float(recording.reward.sum(dtype=np.float64))
+    lengths, total = np.diff(places, prepend=-1), float(recording.reward.sum(dtype=np.float64))
     return {
-        "episodes": episodes,
+        "episodes": int(ends.sum()),
         "unmarked_ends": int((ends & ~recording.ends).sum()),
-        "terminated_episodes": terminated,
-        "timeouts_marked_terminal": timed_out,
-        "simulated_final_observations": simulated,
-        "mean_return": total / episodes if np.isfinite(total) else None,
+        **_ending_figures(examined, plan.rows[places], lengths, plan.shift, threads),
+        "mean_return": total / int(ends.sum()) if np.isfinite(total) else None,
     }
+
+
+def _ending_figures(
+    examined: Examined, rows: np.ndarray, lengths: np.ndarray, shift: int, threads: int
+) -> dict[str, int]:
+    recording = examined.recording
+    usable = examined.scan.usable[rows] & examined.scan.usable[rows + shift]
+    rows, lengths = rows[usable], lengths[usable]
+    says_how = "terminated" in recording.source.columns
+    figures: Counter[str] = Counter()
+    for start in range(0, max(1, len(rows)), BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
+        ended = endings(recording, shift, rows[block], lengths[block], threads)
+        masks = {
+            "terminated_episodes": ended.terminated,
+            "timeouts_marked_terminal": ended.marked & ~ended.terminated,
+            "unmarked_terminations": ended.terminated & ~ended.marked & says_how,
+            "simulated_final_observations": ended.simulated,
+        }
+        figures.update({name: int(mask.sum()) for name, mask in masks.items()})
+    if examined.ends is None:
+        del figures["terminated_episodes"], figures["simulated_final_observations"]
+    return figures

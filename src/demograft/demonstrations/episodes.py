@@ -32,7 +32,7 @@ class Endings(NamedTuple):
     simulated: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    timed_out: np.ndarray  # the file marks a termination, and it was none
+    marked: np.ndarray  # as terminated, by the file
 
 
 def find_ends(recording: Recording, scan: Scan, replay: Replay, threads: int) -> np.ndarray:
@@ -92,35 +92,35 @@ def unordered_plans(recordings: list[Recording], scans: list[Scan]) -> list[Plan
 
 
 def endings(
-    recording: Recording, plan: Plan, rows: np.ndarray, lengths: np.ndarray, threads: int
+    recording: Recording, shift: int, rows: np.ndarray, lengths: np.ndarray, threads: int
 ) -> Endings:
     """How the episodes end whose last source rows are `rows`, after `lengths` steps."""
     task, robot = recording.task, recording.task.robot
     final = np.full((len(rows), task.spec.observation_size), np.nan)
-    if plan.shift > 0:
+    if shift > 0:
         final = recording.fetch("observation", rows + 1)
     elif recording.has("next_observation"):
         final = recording.fetch("next_observation", rows)
     unknown = ~np.isfinite(final).all(axis=1)
     final[unknown] = np.nan
-    marked_rows = rows + max(0, plan.shift)
+    marked_rows = rows + max(0, shift)
     marked, cut = recording.terminated[marked_rows], recording.truncated[marked_rows]
-    at_limit = lengths + abs(plan.shift) == task.spec.max_episode_steps
+    at_limit = lengths + abs(shift) == task.spec.max_episode_steps
 
     if robot is None:
         # With no word on time-outs, a termination at the time limit is taken for one.
         tells_apart = "truncated" in recording.source.columns
         terminated = marked & (tells_apart | ~at_limit)
-        return Endings(final, unknown & False, terminated, cut | ~terminated, marked & ~terminated)
+        return Endings(final, unknown & False, terminated, cut | ~terminated, marked)
 
     falls = robot.terminated(dict(zip(("qpos", "qvel"), robot.recover(final)))) & ~unknown
     falls_soon = np.zeros(len(rows), bool)
     if unknown.any():
         final[unknown], falls[unknown], falls_soon[unknown] = _simulate_end(
-            recording, rows[unknown], plan.shift, marked[unknown] & ~at_limit[unknown], threads
+            recording, rows[unknown], shift, marked[unknown] & ~at_limit[unknown], threads
         )
     terminated = falls | falls_soon
-    return Endings(final, unknown, terminated, ~terminated | (cut & marked), marked & ~terminated)
+    return Endings(final, unknown, terminated, ~terminated | (cut & marked), marked)
 
 
 def _simulate_end(

@@ -21,7 +21,7 @@ def warning(text: str) -> Finding:
 
 
 def findings(figures: Figures, examined: Examined) -> list[Finding]:
-    topics = (_order, _rows, _replay, _states, _rewards, _columns)
+    topics = (_order, _flags, _rows, _replay, _states, _rewards, _columns)
     return [finding for topic in topics for finding in topic(figures, examined)]
 
 
@@ -44,13 +44,21 @@ def _order(figures: Figures, examined: Examined) -> Iterator[Finding]:
             f"Episode ends that the file does not mark: {count:,}. They are where the next row "
             "does not follow."
         )
+    if count := figures["simulated_final_observations"]:
+        yield note(f"Final observations that the simulator fills in: {count:,}.")
+
+
+def _flags(figures: Figures, examined: Examined) -> Iterator[Finding]:
     if count := figures["timeouts_marked_terminal"]:
         yield warning(
             f"Episodes marked as terminated where the task does not terminate: {count:,}. They "
             "are time-outs, and load as truncated."
         )
-    if count := figures["simulated_final_observations"]:
-        yield note(f"Final observations that the simulator fills in: {count:,}.")
+    if count := figures["unmarked_terminations"]:
+        yield warning(
+            f"Episodes not marked as terminated where the task does terminate: {count:,}. They "
+            "load as terminated."
+        )
 
 
 def _rows(figures: Figures, examined: Examined) -> Iterator[Finding]:

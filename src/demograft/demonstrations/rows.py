@@ -69,7 +69,7 @@ def _add_endings(
     last: np.ndarray,
     threads: int,
 ) -> None:
-    ended = endings(recording, plan, rows[last], batch["step"][last] + 1, threads)
+    ended = endings(recording, plan.shift, rows[last], batch["step"][last] + 1, threads)
     batch["final_observation"] = np.full(batch["observation"].shape, np.nan, np.float32)
     batch["final_observation"][last] = ended.final_observation
     flags = {"terminated": ended.terminated, "truncated": ended.truncated}

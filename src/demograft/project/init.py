@@ -14,6 +14,7 @@ from demograft.base.progress import log
 from demograft.demonstrations.audit import audit
 from demograft.formats.minari import data_folder
 from demograft.project.git import commit_all, git
+from demograft.project.pipeline import open_repo
 from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.tasks import Task, make_task
 
@@ -68,9 +69,9 @@ def init(
     # An empty folder may be somebody's working directory, so it is filled and not replaced.
     target = folder / "new" if folder.exists() else folder
     with output_folder(target, "project") as draft:
-        _write(draft.folder, raw)
-        yaml.dump(params, draft.folder / PARAMS_FILE)
         git(draft.folder, "init", "--quiet")
+        yaml.dump(params, draft.folder / PARAMS_FILE)
+        _write(draft.folder, raw)
         commit_all(draft.folder, "Start a demograft project")
     (target / MANIFEST).unlink()
     if target != folder:
@@ -150,9 +151,6 @@ def _write(project: Path, raw: dict[str, Path]) -> None:
     if not raw:
         (project / "data/raw/.gitkeep").touch()
     if sum(each.stat().st_size for each in (project / "data/raw").rglob("*")) > MOST_BYTES_IN_GIT:
-        from dvc.repo import Repo
-
         log.info("data/raw is large, so DVC keeps it instead of git.")
-        git(project, "init", "--quiet")
-        with Repo(str(project)) as repo:
+        with open_repo(project) as repo:
             repo.add(str(project.resolve() / "data/raw"))

@@ -39,7 +39,7 @@ def reproduce(
             )
         tree.restore_outputs(echo)
         expected, stored = _outputs(tree.root), tree.scratch / "stored"
-        notes = _stale_notes(tree.root, expected) + _pin_notes(tree.root)
+        notes = _stale_notes(tree.root) + _pin_notes(tree.root)
         for path in (path for path in expected if (tree.root / path).exists()):
             (stored / path).parent.mkdir(parents=True, exist_ok=True)
             (tree.root / path).rename(stored / path)
@@ -150,16 +150,12 @@ def _machine_differences(stored: Path, root: Path) -> dict[str, tuple[str, str]]
     return found
 
 
-def _stale_notes(root: Path, outputs: dict[str, Output]) -> list[str]:
+def _stale_notes(root: Path) -> list[str]:
     with open_repo(root) as repo:
         changes = [
             change for each in repo.status().values() for change in each if isinstance(change, dict)
         ]
-    paths = {
-        str(Path(path).resolve().relative_to(root))
-        for each in changes
-        for path in each.get("changed deps", ())
-    }
+    paths = {path for each in changes for path in each.get("changed deps", ())}
     edited = sorted(
         path for path in paths if not path.startswith("data/") or path.startswith("data/raw")
     )

@@ -124,7 +124,7 @@ def confidence(scores: np.ndarray, labels: np.ndarray) -> bytes:
         rows = _thinned(np.flatnonzero(chosen))
         _dots(left, rows, scores[rows], colour, name)
     values, colours = zip(*((scores[chosen], colour) for chosen, colour in shown.values()))
-    right.hist(values, 25, (0, 1), color=colours, stacked=True, orientation="horizontal")
+    right.hist(values, 25, range=(0, 1), color=colours, stacked=True, orientation="horizontal")
     left.set(title="Confidence of each row", xlabel="demonstration row", ylabel="confidence")
     right.set(xlabel="rows")
     right.xaxis.set_major_formatter(EngFormatter(sep=""))
