@@ -22,7 +22,7 @@ teacher:                  # the policy that augments
   source: bc              # bc (cloned from all rows), ppo (trained afresh) or file
   policy: null            # with `source: file`: ours, Stable-Baselines3's or Spinning Up's
   seed: 0
-  bc: {noise: 0.3}        # σ of its actions, where the bounds are ±1
+  bc: {steps: 1500, noise: 0.3}  # noise: σ of its actions, where the bounds are ±1
   ppo: {steps: 400000}
 
 augment:
@@ -47,19 +47,36 @@ experiments:
   bc:
     algorithm: bc
     given: demos
+    steps: 1500           # gradient steps
+    curve_points: 0
   weighted_bc:
     algorithm: bc
     given: scores
+    steps: 1500
+    curve_points: 0
   graft:
     algorithm: graft
     given: scores
     steps: 400000         # simulator steps
-  ppo:
+    clone_steps: 1500
+    epochs: 3
+    gamma: 0.998
+    gae_lambda: 0.98
+    learning_rate: 0.001
+    critic_learning_rate: 0.004
+    noise: 0.6            # enough to find a better stroke than the demonstrator's
+  ppo:                    # the same PPO, from scratch
     algorithm: ppo
     given: task
     steps: 400000
+    epochs: 3
+    gamma: 0.998
+    gae_lambda: 0.98
+    learning_rate: 0.001
+    critic_learning_rate: 0.004
+    noise: 0.6
 
 evaluate:
-  episodes: 20
+  episodes: 10
   seed: 0                 # episode i starts as Gymnasium's reset(seed=seed + i)
   stochastic: false

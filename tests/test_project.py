@@ -74,7 +74,7 @@ def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_
         ("augment: [demos]", "augment: []", "experiments.weighted_bc.given: .* Choose from demos"),
         ("load: [demos]", "load: []", "augment needs demonstrations"),
         ("  weighted_bc:", "  a; touch ran:", "start the name with a letter"),
-        ("{noise: 0.3}", "{noise: loud}", "teacher.bc.noise: input should be a valid number"),
+        ("noise: 0.3", "noise: loud", "teacher.bc.noise: input should be a valid number"),
         ("source: bc ", "source: file ", "teacher.policy and `source: file` go together"),
         ("swimmer_mixture", "absent", "load.files: data/raw/absent.parquet: no such file"),
         ("data/raw/swimmer_mixture.parquet", "dvc.yaml", "dvc.yaml is outside data/raw"),

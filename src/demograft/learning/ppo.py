@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017): the one on-policy loop."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Annotated, NamedTuple, Self
 
@@ -25,7 +26,7 @@ class PPOSettings(LearnerSettings):
     steps: Count = 1_000_000  # rounded down to whole rounds, and at least one
     simulations: BatchSize = 64
     round_steps: BatchSize = 64  # of each simulation, between updates
-    epochs: Count = 4
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 4
     minibatches: Count = 8
     gamma: Share = 0.995
     gae_lambda: Share = 0.95
@@ -172,17 +173,23 @@ def _update(
         old_log_prob, entropy = actor.log_prob(outputs, sample).sum(1), actor.entropy(outputs)
 
     decay, max_norm = 1 - number / total, settings.max_grad_norm
-    for _ in range(settings.epochs):
-        for rows in torch.as_tensor(rng.permutation(size)).tensor_split(settings.minibatches):
-            inputs = observation[rows]
-            value_loss = critic.loss(inputs, target[rows])
-            critic.descend(value_loss, settings.critic_learning_rate * decay, max_norm)
-            if number < settings.critic_rounds:
-                continue
-            outputs = actor.outputs(inputs)
+    epochs = (torch.as_tensor(rng.permutation(size)) for _ in range(settings.epochs))
+    minibatches = [rows for order in epochs for rows in order.tensor_split(settings.minibatches)]
+
+    def fit_critic() -> float:
+        for rows in minibatches:
+            loss = critic.loss(observation[rows], target[rows])
+            critic.descend(loss, settings.critic_learning_rate * decay, max_norm)
+        return loss.item()
+
+    # The two networks share nothing, so the critic learns on a second core.
+    with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        value_loss = pool.submit(fit_critic)
+        for rows in minibatches if number >= settings.critic_rounds else ():
+            outputs = actor.outputs(observation[rows])
             log_ratio = actor.log_prob(outputs, sample[rows]).sum(1) - old_log_prob[rows]
             loss = clipped_loss(log_ratio, advantage[rows], settings.clip)
             if settings.entropy_weight:
                 loss = loss - settings.entropy_weight * actor.entropy(outputs).sum(1).mean()
             actor.descend(loss, settings.learning_rate * decay, max_norm)
-    return {"value_loss": value_loss.item(), "entropy": entropy.sum(1).mean().item()}
+    return {"value_loss": value_loss.result(), "entropy": entropy.sum(1).mean().item()}
