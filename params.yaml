@@ -57,8 +57,9 @@ experiments:
   graft:
     algorithm: graft
     given: scores
-    steps: 400000         # simulator steps
+    steps: 300000         # simulator steps
     clone_steps: 1500
+    curve_points: 6
     epochs: 3
     gamma: 0.998
     gae_lambda: 0.98
@@ -68,7 +69,8 @@ experiments:
   ppo:                    # the same PPO, from scratch
     algorithm: ppo
     given: task
-    steps: 400000
+    steps: 300000
+    curve_points: 6
     epochs: 3
     gamma: 0.998
     gae_lambda: 0.98

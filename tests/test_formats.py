@@ -169,3 +169,6 @@ def test_discrete_actions_and_dict_observations_from_minari(tmp_path):
         )
         assert matrix(table["action"]).tolist() == [[2], [0]]
         assert list(table["terminated"]) == [False, True]
+        if kind == "hdf5":
+            demograft.export(tmp_path / "out", format="csv", out=tmp_path / "out.csv")
+            assert list(pd.read_csv(tmp_path / "out.csv")["action_0"]) == [7, 5]

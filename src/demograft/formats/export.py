@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
+from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import atomic, check_file, output_folder
 from demograft.base.progress import log, progress
@@ -65,10 +66,18 @@ def _episodes(table: Table, columns: list[str]) -> Iterator[Rows]:
         yield from (take(batch, slice(start, stop)) for start, stop in pairwise(edges))
 
 
+def _flat_values(table: Table, columns: list[str]) -> Iterator[Rows]:
+    """Other formats hold a discrete choice as its value, where ours hold its index."""
+    observation, action = map(spaces.first_choices, (table.task.observations, table.task.actions))
+    starts = {"observation": observation, "final_observation": observation, "action": action}
+    for batch in _whole_episodes(table, columns):
+        yield batch | {k: batch[k] + np.float32(v) for k, v in starts.items() if k in batch}
+
+
 def _csv(table: Table, out: Path) -> None:
     check_file(out)
     with atomic(out) as path:
-        text.write(path, _whole_episodes(table, _columns(table)[0]))
+        text.write(path, _flat_values(table, _columns(table)[0]))
 
 
 def _d4rl(table: Table, out: Path) -> None:
@@ -78,7 +87,7 @@ def _d4rl(table: Table, out: Path) -> None:
         log.warning("next_observations is left out: some episodes' final observation is unknown.")
 
     def batches() -> Iterator[Rows]:
-        for batch in _whole_episodes(table, columns):
+        for batch in _flat_values(table, columns):
             if complete:
                 ends = (batch["terminated"] | batch["truncated"])[:, None]
                 following = np.roll(batch["observation"], -1, axis=0)

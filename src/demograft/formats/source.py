@@ -1,5 +1,6 @@
 """What every reader returns: a file's arrays by role, not yet checked against any task."""
 
+import math
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from demograft.base.errors import DemograftError
-from demograft.base.limits import MAX_ROWS, MAX_WIDTH, require_within
+from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MAX_WIDTH, require_within
 from demograft.base.spec import TaskSpec
 from demograft.trajectories.schema import Rows, concatenate
 
@@ -135,6 +136,8 @@ def from_arrays(request: Request, columns: dict[str, Column]) -> dict[str, Colum
             request, ({k: v[i : i + 1][0] for k, v in columns.items()} for i in episodes)
         )
     if observation[:1] != () and action[:1] == (observation[0] - 1,):
+        size = 8 * sum(math.prod(each.shape) for each in columns.values())
+        require_within(request.path, size, MAX_IN_MEMORY, "bytes in one episode")
         joined = join_episodes(request, [{role: values[:] for role, values in columns.items()}])
         del joined["episode"]
         return {**joined, **({"episode": columns["episode"]} if "episode" in columns else {})}
