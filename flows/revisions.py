@@ -15,7 +15,6 @@ import demograft
 from flows import ROOT
 from flows.pipeline import TASK_RUNNER, run_stages
 
-Key = Annotated[str, Field(pattern=r"^[\w-]+(\.[\w-]+)*$")]
 MOST_SWEEP_RUNS = 1000
 
 
@@ -32,7 +31,7 @@ class Overrides(BaseModel):
     )
     episodes: PositiveInt | None = Field(default=None, description="evaluate.episodes")
     seeds: list[NonNegativeInt] | None = Field(default=None, description="The training seeds")
-    other: dict[Key, Any] = Field(
+    other: dict[str, Any] = Field(
         default={}, description='Any other keys: {"experiments.graft.steps": 800000}'
     )
 
@@ -71,7 +70,7 @@ def run(revision: str = "HEAD", overrides: Overrides = Overrides()) -> State:  #
 
 @flow(name="sweep")
 def sweep(
-    grid: dict[Key, Annotated[list[Any], Field(min_length=1)]], revision: str = "HEAD"
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]], revision: str = "HEAD"
 ) -> State:
     """Run every combination of a grid, such as {"augment.rollouts": [2, 10]}, one after another."""
     points = list(itertools.islice(itertools.product(*grid.values()), MOST_SWEEP_RUNS + 1))
