@@ -19,6 +19,8 @@ from demograft.base.progress import log
 from demograft.project.processes import Processes
 
 Echo = Callable[[str], None]
+# DVC's advice after every stage, which is for a person at a terminal.
+HINTS = ("To track the", "git add ", "To enable auto", "dvc config core.auto", "Use `dvc push`")
 
 
 @contextmanager
@@ -101,7 +103,8 @@ class Pipeline:
 
         def keep(line: str) -> None:
             lines.append(line)
-            echo(line)
+            if not line.lstrip().startswith(HINTS):
+                echo(line)
 
         # Without the flag a finished stage fails when another holds the lock for 3 s.
         command = [sys.executable, "-m", "dvc", "--wait-for-lock", *arguments]
