@@ -28,12 +28,12 @@ teacher:                  # the policy that augments
 augment:
   rollouts: 10            # from each distinct state
   horizon: 50             # steps, or `episode`
-  stride: 1               # start from every nth row
+  stride: 2               # start from every nth row
   first_action: demo      # or policy
   seed: 0
 
 profile:                  # the same settings, for the report's whole-episode plot
-  rollouts: 3
+  rollouts: 2
   horizon: episode
   stride: 100
 
@@ -57,9 +57,9 @@ experiments:
   graft:
     algorithm: graft
     given: scores
-    steps: 300000         # simulator steps
+    steps: 400000         # simulator steps
     clone_steps: 1500
-    curve_points: 6
+    curve_points: 5
     epochs: 3
     gamma: 0.998
     gae_lambda: 0.98
@@ -69,8 +69,8 @@ experiments:
   ppo:                    # the same PPO, from scratch
     algorithm: ppo
     given: task
-    steps: 300000
-    curve_points: 6
+    steps: 400000
+    curve_points: 5
     epochs: 3
     gamma: 0.998
     gae_lambda: 0.98

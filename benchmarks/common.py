@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import demograft
 
@@ -44,9 +44,9 @@ def measure(*command: object, cwd: Path | None = None, **variables: str) -> Cost
     return Cost(time.perf_counter() - start, int(done.stdout) / 1024)
 
 
-def prepare(files: list[Path], env: str, folder: Path, **load: Path) -> list[object]:
+def prepare(files: list[Path], env: str, folder: Path, **env_args: Any) -> list[object]:
     """Load the files and clone a teacher, as the pipeline does. Returns the augment command."""
     demos, teacher = folder / "demos", folder / "teacher"
-    demograft.load(files, env=env, out=demos, **load)
+    demograft.load(files, env=env, env_args=env_args, out=demos)
     demograft.train("bc", env=env, demos=demos, out=teacher, noise=0.3, curve_points=0)
     return ["demograft", "augment", demos, "--policy", teacher, "--out", folder / "rollouts"]

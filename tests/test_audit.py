@@ -244,3 +244,8 @@ def test_no_flag_is_changed_without_a_word(shuffle, hopper_episodes, tmp_path):
     warnings = warnings_of(demograft.load(path, env="Hopper-v5", out=tmp_path / "out"))
     assert f"where the task does not terminate: {cuts}" in warnings
     assert f"where the task does terminate: {falls}" in warnings
+
+
+def test_a_time_outs_column_that_was_never_set_hides_no_reset(cheetah, tmp_path):
+    path = writers.d4rl(cheetah, tmp_path / "file", timeouts=np.zeros(120, bool))
+    assert "does not mark: 2" in warnings_of(audited(path, CHEETAH))

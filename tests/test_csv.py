@@ -59,6 +59,10 @@ SAME = {
     "a typeset minus": CLEAN.replace("-", "−"),
     "a spreadsheet's missing value": CLEAN.replace("true,", "true,#N/A"),
     "episodes named with #": CLEAN.replace("\na,", "\n#a,").replace("\nb,", "\n# b,"),
+    "a missing value first": "\n".join(
+        ",".join([*line.split(",")[:-3:-1], *line.split(",")[:-2]])
+        for line in CLEAN.replace("true,", "true,#N/A").splitlines()
+    ),
     "a comment": CLEAN + "# recorded on Tuesday\n",
 }
 
@@ -88,6 +92,7 @@ def test_forms_that_mean_the_same(name, tmp_path):
         (CLEAN.replace("\na,0.75", "\n,0.75"), "line 3 has no episode"),
         (CLEAN + "Total,,,,,-12.5,,\n", "line 5 has an observation that is NaN, empty"),
         ("u,x,y,z\n1,2,3,4\n", "no name for the observation among \\['u', 'x'"),
+        ("1,0,0,\n1,0,0,1\n0,1,0,1\n", "line 2 has 4 cells where 3 are due"),
         (HEADER + "\n", "holds no rows"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],

@@ -68,7 +68,7 @@ def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_
         ("env: Swimmer-v5", "env: Swimer-v5", "unknown environment"),
         ("device: cpu", "device: gpu", "device: input should be 'cpu' or 'cuda'"),
         ("[0, 1, 2]", "[0, 1, 1]", "seeds: a seed is listed twice"),
-        ("steps: 300000    ", "stepz: 300000    ", "experiments.graft.stepz: unknown setting"),
+        ("steps: 400000    ", "stepz: 400000    ", "experiments.graft.stepz: unknown setting"),
         ("algorithm: ppo", "algorithm: trpo", "experiments.ppo.algorithm: 'trpo' is unknown"),
         ("given: task", "given: demos", "experiments.ppo.given: .* Choose from task"),
         ("augment: [demos]", "augment: []", "experiments.weighted_bc.given: .* Choose from demos"),

@@ -39,11 +39,13 @@ def find_ends(recording: Recording, scan: Scan, replay: Replay, threads: int) ->
     """The last row of each episode of a consecutive file: those marked, and those it hides."""
     ends = recording.ends | (scan.links == 0)
     robot = recording.task.robot
-    if robot is None or recording.marks_every_end or replay.error is None:
+    if robot is None or replay.error is None:
         return ends
     suspect = ~ends & (scan.links < 0) & scan.usable & np.roll(scan.usable, -1)
-    if recording.rows > SEARCHED_WHOLE:
-        suspect &= np.roll(scan.looks_initial, -1)
+    resets = np.roll(scan.looks_initial, -1) & ~scan.looks_initial
+    if recording.marks_every_end or recording.rows > SEARCHED_WHOLE:
+        suspect &= resets
+    limit = max(JUMP, 5 * replay.error)
     std, candidates = state_std(recording, scan), np.flatnonzero(suspect)
     for start in range(0, len(candidates), BLOCK_ROWS):
         rows = candidates[start : start + BLOCK_ROWS]
@@ -52,11 +54,8 @@ def find_ends(recording: Recording, scan: Scan, replay: Replay, threads: int) ->
         after = step_once(recording.task, states, action, threads).observation
         following = recording.fetch("observation", rows + 1)
         # Positions move little in one step even under a wrong action or a clipped velocity.
-        jumps = distance(after, following, std[: robot.position_size]) > max(JUMP, 5 * replay.error)
-        resets = scan.looks_initial[rows + 1] & ~scan.looks_initial[rows]
-        ends[rows] = jumps | (
-            resets & (distance(after, following, std) > max(JUMP, 5 * replay.error))
-        )
+        jumps = distance(after, following, std[: robot.position_size]) > limit
+        ends[rows] = jumps | (resets[rows] & (distance(after, following, std) > limit))
     return ends
 
 

@@ -51,55 +51,73 @@ def state_std(recording: Recording, scan: Scan) -> np.ndarray:
     return scan.std[: robot.state_size] if robot else scan.std
 
 
+@dataclass
+class Sample:
+    """Rows whose next observation is known, because it is stored or in the next row."""
+
+    rows: np.ndarray
+    observation: np.ndarray
+    target: np.ndarray
+    std: np.ndarray
+
+    def errors(self, predicted: np.ndarray) -> np.ndarray:
+        return distance(predicted, self.target, self.std)
+
+    def baseline(self, predicted: np.ndarray) -> float:
+        """The median error against unrelated rows from the same stretch of the file."""
+        unrelated = np.roll(self.target, min(WINDOW_ROWS // 3, len(self.rows) // 2), axis=0)
+        return float(np.median(distance(predicted, unrelated, self.std)))
+
+    def gap(self) -> float:
+        """The median error of predicting no change."""
+        return float(np.median(self.errors(self.observation)))
+
+    def is_smooth(self) -> bool:
+        enough = len(self.rows) >= FEWEST_ROWS
+        return enough and 0 < self.gap() < CLEARLY * self.baseline(self.observation)
+
+
 def replay(recording: Recording, scan: Scan, threads: int) -> Replay:
-    stored_links = scan.links[~recording.ends & (scan.links >= 0)]
-    rows, target = _sample(recording, scan)
-    observation, std = recording.fetch("observation", rows), state_std(recording, scan)
-    # How far apart unrelated rows of the same stretch of the file are.
-    far = np.roll(target, min(WINDOW_ROWS // 3, len(rows) // 2), axis=0)
-    enough = len(rows) >= FEWEST_ROWS
-    gap = np.median(distance(observation, target, std)) if enough else 0.0
-    smooth = enough and 0 < gap < CLEARLY * np.median(distance(observation, far, std))
-
-    if recording.ends.all():
-        verdict: bool | None = False
-    elif len(stored_links):
-        verdict = bool(stored_links.mean() > 0.5)
-    elif recording.task.robot is None or not enough:
-        verdict = recording.marks_ends or bool(smooth)
+    sample, stated = _sample(recording, scan), _stated_order(recording, scan)
+    if recording.task.robot is not None and len(sample.rows) >= FEWEST_ROWS:
+        result = _replay_sample(recording, sample, stated, threads)
     else:
-        verdict = None
-    if recording.task.robot is None or not enough:
-        return _with_rewards(Replay(bool(verdict)), recording, scan, threads)
+        result = Replay(recording.marks_ends or sample.is_smooth() if stated is None else stated)
+    return _with_rewards(result, recording, scan, threads)
 
-    states = recording.states(rows, observation)
-    trusted = (
-        states.exact
-        if np.count_nonzero(states.exact) >= 4 * FEWEST_ROWS
-        else np.ones(len(rows), bool)
-    )
-    shifts = [0] if verdict is False else sorted(range(-MAX_SHIFT, MAX_SHIFT + 1), key=abs)
-    actions = {shift: _actions(recording, rows + shift) for shift in shifts}
-    after = {
-        k: step_once(recording.task, states, v, threads).observation for k, v in actions.items()
-    }
-    errors = {k: float(np.median(distance(v, target, std)[trusted])) for k, v in after.items()}
+
+def _stated_order(recording: Recording, scan: Scan) -> bool | None:
+    """Whether the rows are consecutive, where the file's own next observations settle it."""
+    if recording.ends.all():
+        return False
+    links = scan.links[~recording.ends & (scan.links >= 0)]
+    return bool(links.mean() > 0.5) if len(links) else None
+
+
+def _replay_sample(
+    recording: Recording, sample: Sample, stated: bool | None, threads: int
+) -> Replay:
+    task, states = recording.task, recording.states(sample.rows, sample.observation)
+    trusted = states.exact | (states.exact.sum() < 4 * FEWEST_ROWS)
+    shifts = [0] if stated is False else sorted(range(-MAX_SHIFT, MAX_SHIFT + 1), key=abs)
+    actions = {shift: _actions(recording, sample.rows + shift) for shift in shifts}
+    after = {k: step_once(task, states, v, threads).observation for k, v in actions.items()}
+    errors = {k: float(np.median(sample.errors(v)[trusted])) for k, v in after.items()}
     best = min(errors, key=errors.__getitem__)
-    follows = errors[best] < min(gap, CLEARLY * np.median(distance(after[best], far, std)))
+    follows = errors[best] < min(sample.gap(), CLEARLY * sample.baseline(after[best]))
     if not (follows and errors[best] < CLEARLY * errors[0] and errors[0] > ROUNDING):
         best = 0
 
-    result = Replay(bool(follows or smooth) if verdict is None else verdict)
-    if result.consecutive or recording.has("next_observation"):
-        result.shift, result.rows = best, len(rows)
-        result.error, result.error_as_stored = errors[best], errors[0]
-        if other := _other_version(recording.task):
-            theirs = step_once(other, states, actions[best], threads).observation
-            misses = (distance(each, target, std)[trusted] for each in (after[best], theirs))
-            result.better_env = _better(
-                dict(zip((recording.task.spec.env, other.spec.env), misses))
-            )
-    return _with_rewards(result, recording, scan, threads)
+    # Rows from other physics do not replay, and are consecutive all the same if they are smooth.
+    consecutive = follows or sample.is_smooth() if stated is None else stated
+    if not (consecutive or recording.has("next_observation")):
+        return Replay(consecutive)
+    result = Replay(consecutive, best, 0, len(sample.rows), errors[best], errors[0])
+    if other := _other_version(task):
+        theirs = step_once(other, states, actions[best], threads).observation
+        versions = {task.spec.env: after[best], other.spec.env: theirs}
+        result.better_env = _better({k: sample.errors(v)[trusted] for k, v in versions.items()})
+    return result
 
 
 def _windows(recording: Recording, scan: Scan) -> np.ndarray:
@@ -108,8 +126,7 @@ def _windows(recording: Recording, scan: Scan) -> np.ndarray:
     return rows[scan.usable[rows]]
 
 
-def _sample(recording: Recording, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
-    """Sampled rows that have a next observation, stored or in the next row; and that one."""
+def _sample(recording: Recording, scan: Scan) -> Sample:
     rows = _windows(recording, scan)
     target = recording.fetch("observation", (rows + 1).clip(max=recording.rows - 1))
     target[recording.ends[rows]] = np.nan
@@ -117,7 +134,8 @@ def _sample(recording: Recording, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
         stored = recording.fetch("next_observation", rows)
         target = np.where(np.isfinite(stored).all(axis=1, keepdims=True), stored, target)
     known = np.isfinite(target).all(axis=1)
-    return rows[known], target[known]
+    observation = recording.fetch("observation", rows[known])
+    return Sample(rows[known], observation, target[known], state_std(recording, scan))
 
 
 def _actions(recording: Recording, rows: np.ndarray) -> np.ndarray:
@@ -130,20 +148,13 @@ def _with_rewards(result: Replay, recording: Recording, scan: Scan, threads: int
     if recording.task.robot is None or not len(rows):
         return result
     states = recording.states(rows, recording.fetch("observation", rows))
-    simulated = step_once(
-        recording.task, states, _actions(recording, rows + result.shift), threads
-    ).reward
-    errors = {
-        shift: float(
-            np.nanmedian(np.abs(recording.reward[(rows + shift) % recording.rows] - simulated))
-        )
-        for shift in (0, result.shift)
-    }
+    action = _actions(recording, rows + result.shift)
+    simulated = step_once(recording.task, states, action, threads).reward
+    recorded = {k: recording.reward[(rows + k) % recording.rows] for k in (0, result.shift)}
+    errors = {k: float(np.nanmedian(np.abs(v - simulated))) for k, v in recorded.items()}
     result.reward_shift = min(errors, key=errors.__getitem__)
-    result.reward_error, result.reward_scale = (
-        errors[result.reward_shift],
-        float(np.abs(simulated).mean()),
-    )
+    result.reward_error = errors[result.reward_shift]
+    result.reward_scale = float(np.abs(simulated).mean())
     return result
 
 

@@ -55,9 +55,8 @@ def read_labels(request: Request, count: int) -> np.ndarray:
     place = roles.index("confidence")
     if len(header) == 1:  # a comma can then only be a decimal mark
         layout = layout._replace(delimiter="\t", skipped=layout.skipped if layout.header else 0)
-    body = [(n, _split(line, layout.delimiter)) for n, line in enumerate(lines, 1)][
-        layout.skipped :
-    ]
+    numbered = islice(enumerate(lines, 1), layout.skipped, None)
+    body = [(number, _split(line, layout.delimiter)) for number, line in numbered]
     if len(body) != count:
         body = [(number, row) for number, row in body if lines[number - 1].strip()]
     cells = Cells(request)
@@ -113,7 +112,8 @@ def _find_layout(request: Request, top: list[str], role: str) -> Layout:
         return best
     for number, delimiter in places:
         row = _trimmed(_split(top[number], delimiter))
-        if len(row) > (role == "observation") and all(map(_is_number, row)):
+        # Most cells and not all, or a first row with a gap would pass for a title.
+        if sum(map(_is_number, row)) > max(len(row) / 2, role == "observation"):
             return _layout_without_names(top, number, delimiter, len(row))
     for number, line in enumerate(top):
         if line.strip():  # whose names will be shown as unknown
@@ -141,8 +141,8 @@ def _rows(layout: Layout, lines: Iterable[str]) -> Iterator[tuple[int, list[str]
     for row in reader:
         if not any(map(str.strip, row)):
             continue
-        # A line with numbers in its cells is no comment: "#3" may name an episode.
-        if COMMENT.match(row[0]) and not (len(row) > 1 and _is_number(row[1])):
+        # A line with numbers in its cells is no comment: "#3" may be an episode, "#N/A" a label.
+        if COMMENT.match(row[0]) and sum(map(_is_number, row)) < 2:
             continue
         if header and tidy(row[-1]) == header[-1] and [*map(tidy, row)] == header:
             continue
@@ -188,12 +188,11 @@ def write(path: Path, batches: Iterable[Rows]) -> None:
             columns: dict[str, pa.Array] = {}
             for role, values in batch.items():
                 name = CSV_NAMES.get(role, role)
-                wide = (
-                    {f"{name}_{i}": each for i, each in enumerate(values.T)}
-                    if values.ndim == 2
-                    else {name: values}
+                names = (
+                    [f"{name}_{i}" for i in range(values.shape[1])] if values.ndim > 1 else [name]
                 )
-                columns |= {key: pa.array(each, from_pandas=True) for key, each in wide.items()}
+                for key, each in zip(names, np.atleast_2d(values.T)):
+                    columns[key] = pa.array(each, from_pandas=True)
             if number == 0:
                 file.write((",".join(columns) + "\n").encode())
             pyarrow.csv.write_csv(

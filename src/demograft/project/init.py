@@ -154,3 +154,5 @@ def _write(project: Path, raw: dict[str, Path]) -> None:
         log.info("data/raw is large, so DVC keeps it instead of git.")
         with open_repo(project) as repo:
             repo.add(str(project.resolve() / "data/raw"))
+    else:  # also where the user's global settings ignore such files
+        git(project, "add", "--force", "data/raw")

@@ -37,9 +37,11 @@ class Robot(Settings):
 
     @cached_property
     def model(self) -> mujoco.MjModel:
-        return mujoco.MjModel.from_xml_path(
-            str(files("gymnasium") / "envs/mujoco/assets" / self.xml)
-        )
+        path = files("gymnasium") / "envs/mujoco/assets" / self.xml
+        model = mujoco.MjModel.from_xml_path(str(path))
+        if not (model.geom_contype.any() or model.npair):  # nothing can collide, so do not look
+            model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
+        return model
 
     @property
     def hidden_size(self) -> int:
