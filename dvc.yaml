@@ -142,6 +142,10 @@ stages:
         - data/prepared/augmentations
         - ${library}/base
         - ${library}/trajectories
+        - ${library}/simulation
+        - ${library}/policies
+        - ${library}/rollouts
+        - ${library}/learning
         - ${library}/scoring
       params:
         - score

@@ -11,7 +11,10 @@ from prefect.artifacts import create_image_artifact, create_table_artifact
 def show_results(root: Path) -> dict[str, Any]:
     """Returns the metrics."""
     metrics: dict[str, Any] = json.loads((root / "data/report/metrics.json").read_bytes())
-    rows = [{"experiment": name, **each} for name, each in metrics.items()]
+    rows = [
+        {"experiment": name, **{k: v for k, v in each.items() if k != "improvement_over"}}
+        for name, each in metrics.items()
+    ]
     create_table_artifact(rows, key="metrics", description="Final returns")
 
     if (audit := root / "data/prepared/demos/_audit.json").exists():

@@ -19,10 +19,12 @@ from demograft.learning.tensors import Trainable
 from demograft.simulation.simulator import RobotSimulator
 
 ROUNDS = {"steps": 1280, "simulations": 8, "round_steps": 32, "curve_points": 2}
+GROWN = {**ROUNDS, "clone_steps": 200, "critic_rounds": 1}
 QUICK = {
-    "bc": {"steps": 500},
+    "bc": {"steps": 500, "augmentation_share": 0.2},
     "ppo": ROUNDS,
-    "graft": {**ROUNDS, "clone_steps": 200, "critic_rounds": 1},
+    **dict.fromkeys(("graft", "gail", "2iwil", "ic_gail"), GROWN),
+    "td3_bc": {"steps": 150, "hidden": [16], "critic_hidden": [16], "curve_points": 2},
 }
 
 
@@ -49,7 +51,9 @@ gymnasium.register("Follow-v0", Follow, max_episode_steps=10)
 
 def trained(algorithm, hopper, out, **settings):
     names = {"demos": "demos", "augmentations": "rollouts", "scores": "scores"}
-    inputs = {key: hopper / name for key, name in names.items() if LEARNERS[algorithm].demos}
+    inputs = {
+        key: hopper / name for key, name in names.items() if key in LEARNERS[algorithm].inputs
+    }
     return demograft.train(
         algorithm, env="Hopper-v5", out=out, **inputs, **QUICK[algorithm] | settings
     )
@@ -88,7 +92,7 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(
             trained(algorithm, hopper, tmp_path / "broken", checkpoints=True)
         except KeyboardInterrupt:
             stops += 1
-    assert stops == {"bc": 5, "ppo": 5, "graft": 7}[algorithm]
+    assert stops == {"bc": 5, "ppo": 5, "td3_bc": 2}.get(algorithm, 7)
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
 
 
@@ -96,7 +100,7 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(
 def test_the_saved_policy_is_the_one_last_measured(algorithm, hopper, tmp_path):
     training = trained(algorithm, hopper, tmp_path / "out")
     assert training == json.loads((tmp_path / "out/training.json").read_text())
-    assert training["simulator_steps"] == (0 if algorithm == "bc" else 1280)
+    assert training["simulator_steps"] == (0 if "bc" in algorithm else 1280)
     again = demograft.evaluate(tmp_path / "out", env="Hopper-v5", episodes=2, seed=runs.CURVE_SEED)
     assert again["mean_return"] == training["curve"][-1]["return"]
 
@@ -158,15 +162,21 @@ def test_cloning_weights_rows_by_count_and_confidence(hopper_episodes, tmp_path)
     np.save(tmp_path / "rows.npy", [[*state, *[action] * 3] for action in (1, 1, -1, 1)])
     rows = loaded(tmp_path / "rows.npy", tmp_path / "demos")
     rows[["episode_id", "step"]].assign(confidence=[1 / 9, 1.0]).to_parquet(tmp_path / "scores")
-    for scores, expected in ((None, 0.5), (tmp_path / "scores", -0.5)):
+    scores = tmp_path / "scores"
+    for options, expected in (
+        ({}, 0.5),
+        ({"scores": scores}, -0.5),
+        ({"distinct": True}, 0),
+        ({"scores": scores, "filtered": True}, -1),
+    ):
         demograft.train(
             "bc",
             env="Hopper-v5",
             demos=tmp_path / "demos",
-            scores=scores,
             out=tmp_path / "out",
             steps=700,
             curve_points=0,
+            **options,
         )
         np.testing.assert_allclose(
             demograft.load_policy(tmp_path / "out").predict(state)[0], expected, atol=0.05
@@ -176,7 +186,7 @@ def test_cloning_weights_rows_by_count_and_confidence(hopper_episodes, tmp_path)
 def test_advantages_bootstrap_through_time_outs_and_not_terminations():
     column = np.array([[1.0], [2.0], [3.0], [4.0]])
     terminated, truncated = (np.arange(4)[:, None] == row for row in (2, 1))
-    batch = ppo.Batch(None, None, None, column, terminated, truncated)
+    batch = ppo.Batch(None, None, None, None, column, terminated, truncated)
     result = ppo.advantages(
         batch, value=np.ones((4, 1)), next_value=10 * column, gamma=0.5, gae_lambda=0.5
     )

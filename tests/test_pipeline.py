@@ -46,6 +46,9 @@ def test_the_report_agrees_with_the_stored_episodes(project):
         )
         assert metrics[name]["iqm_return"] == pytest.approx(returns.mean(), abs=0.01)
     assert [each["augmentation_steps"] for each in metrics.values()] == [0, 100 * 2 * 5, 0]
+    assert metrics["graft"]["given"] == "demonstrations, task reward, cloned teacher"
+    ahead = metrics["graft"]["iqm_return"] > metrics["ppo"]["iqm_return"]
+    assert metrics["graft"]["improvement_over"]["ppo"] == ahead
     page = (project / "data/report/index.html").read_text()
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert len(links) == 6

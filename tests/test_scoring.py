@@ -11,6 +11,7 @@ import demograft
 from demograft import DemograftError
 from demograft.scoring.returns import path_values, split
 from demograft.trajectories.reader import Table
+from demograft.trajectories.sidecars import scores_origin
 
 
 def scored(demos, rollouts, out, **settings):
@@ -48,7 +49,7 @@ def test_values_follow_the_episode_even_when_its_rows_are_shuffled(
     )
 
 
-def test_only_the_labels_method_reads_labels(hopper, hopper_episodes, tmp_path):
+def test_label_free_scores_read_no_labels(hopper, hopper_episodes, tmp_path):
     rows = flat(hopper_episodes)
     labels = np.where(np.arange(len(rows["action"])) % 2, np.nan, rows["episode"] % 2)
     results = {}
@@ -72,6 +73,25 @@ def test_only_the_labels_method_reads_labels(hopper, hopper_episodes, tmp_path):
     )["confidence"]
     np.testing.assert_array_equal(confidence[::2], labels[::2])
     assert confidence.between(0, 1).all()
+
+    plain, helped = (
+        scored(tmp_path / "given", tmp_path / "rollouts", tmp_path / "scores", method=method)
+        for method in ("classifier", "classifier_rollouts")
+    )
+    np.testing.assert_array_equal(helped["confidence"][::2], labels[::2])
+    assert not plain.equals(helped)
+    assert scores_origin(tmp_path / "scores")[0] == ["labels", "task reward", "teacher"]
+
+
+def test_rows_can_be_scored_by_their_own_rewards_without_rollouts(hopper_episodes, tmp_path):
+    rows = flat(hopper_episodes)
+    np.savez(tmp_path / "rows.npz", **rows | {"reward": rows["episode"] % 2 * 1.0})
+    loaded(tmp_path / "rows.npz", tmp_path / "demos")
+    with pytest.raises(DemograftError, match="rollouts needs rollouts"):
+        scored(tmp_path / "demos", None, tmp_path / "scores")
+    found = scored(tmp_path / "demos", None, tmp_path / "scores", method="rewards", gamma=0)
+    np.testing.assert_array_equal(found["confidence"] > 0.5, rows["episode"] % 2)
+    assert scores_origin(tmp_path / "scores") == (["task reward"], 0)
 
 
 def test_rollouts_of_other_demonstrations_are_refused(hopper, tmp_path):

@@ -120,16 +120,24 @@ def augment(
 
 def score(
     demos: Demos,
-    augmentations: Annotated[Path, Option(metavar="DIR", help="The folder that augment wrote.")],
     out: OutFile,
+    augmentations: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder that augment wrote.")
+    ] = None,
     method: Annotated[
-        str, Option(metavar="NAME", help="rollouts (label-free) or labels.")
+        str,
+        Option(
+            metavar="NAME",
+            help="Label-free: rollouts or rewards. From labels: labels, classifier or "
+            "classifier_rollouts.",
+        ),
     ] = "rollouts",
     gamma: Annotated[float, Option(help="The discount on later rows' returns.")] = 0.99,
+    seed: Seed = 0,
 ) -> None:
     """Give each demonstration row a confidence from 0 to 1."""
     summary = demograft.score(
-        demos, augmentations=augmentations, out=out, method=method, gamma=gamma
+        demos, augmentations=augmentations, out=out, method=method, gamma=gamma, seed=seed
     )
     print(f"{out}: {summary['rows']:,} rows, {summary['confident_rows']:,} of them above 0.5")
 

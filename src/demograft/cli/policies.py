@@ -24,14 +24,16 @@ EpisodeSeed = Annotated[int, Option(help="Episode i starts as Gymnasium's reset(
 
 
 def train(
-    algorithm: Annotated[str, Argument(help="bc, ppo or graft.")],
+    algorithm: Annotated[str, Argument(help="bc, ppo, graft, gail, 2iwil, ic_gail or td3_bc.")],
     env: Env,
     out: OutFolder,
     env_arg: EnvArgs = None,
     demos: Annotated[Path | None, Option(metavar="DIR", help="From load or record.")] = None,
     augmentations: Annotated[Path | None, Option(metavar="DIR", help="From augment.")] = None,
     scores: Annotated[Path | None, Option(metavar="FILE", help="From score.")] = None,
-    steps: Annotated[int | None, Option(help="Simulator steps; for bc, gradient steps.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Simulator steps; for bc and td3_bc, gradient steps.")
+    ] = None,
     seed: Seed = 0,
     settings: Annotated[
         list[str] | None,

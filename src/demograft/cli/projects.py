@@ -1,4 +1,4 @@
-"""Commands on projects: init, report, reproduce and upgrade."""
+"""Commands on projects: init, report, compare, reproduce and upgrade."""
 
 import shlex
 from pathlib import Path
@@ -8,7 +8,7 @@ from typer import Argument, Context, Exit, Option
 
 import demograft
 from demograft.base.errors import DemograftError
-from demograft.cli.options import AsJson, EnvArgs, Keys, pairs, print_json, values
+from demograft.cli.options import AsJson, EnvArgs, Keys, OutFolder, pairs, print_json, values
 
 
 def init(
@@ -43,6 +43,15 @@ def report() -> None:
     for name, metrics in demograft.report().items():
         print(f"{name}: {metrics['iqm_return']:,.1f}")
     print("data/report/index.html")
+
+
+def compare(
+    projects: Annotated[list[Path], Argument(metavar="PROJECT...", help="Finished projects.")],
+    out: OutFolder = Path("comparison"),
+) -> None:
+    """Put several projects' results in one table and one figure."""
+    demograft.compare(projects, out=out)
+    print((out / "table.md").read_text("utf-8"), out / "index.html", sep="\n")
 
 
 def reproduce(

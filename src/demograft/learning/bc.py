@@ -1,39 +1,47 @@
 """Behaviour cloning: maximise the likelihood of the demonstrated actions.
 
-Rows are drawn in proportion to `count`, times their confidence where scores are given.
+Rows are drawn by their weights, and optionally from the better rollouts too.
 """
 
 import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from demograft.base.errors import DemograftError
 from demograft.base.settings import Count, Positive, Share
-from demograft.learning.run import Run, is_curve_point
+from demograft.learning.run import Run
 from demograft.learning.sampling import WeightedRows
 from demograft.learning.settings import BatchSize, CurvePoints, LearnerSettings
 from demograft.learning.tensors import Actor
+from demograft.learning.weights import WeightSettings, merits, mix, rollout_weights, row_weights
 from demograft.policies.policy import Policy
-from demograft.trajectories.schema import Rows
-
-STEPS_PER_ROUND = 100
+from demograft.trajectories.schema import Rows, concatenate
 
 
-class BCSettings(LearnerSettings):
+class BCSettings(WeightSettings, LearnerSettings):
     steps: Count = 3000
     batch_size: BatchSize = 256
     learning_rate: Positive = 3e-3  # falls linearly to 0
-    weight_floor: Share = 0.002  # added to each confidence, so that no state is left without a row
+    augmentation_share: Share = 0.0  # of each batch, which is drawn from the rollouts
     noise: Positive | None = None  # σ of sampled actions, where the bounds are ±1; None: as fitted
     curve_points: CurvePoints = 1
 
 
 def learn(run: Run, settings: BCSettings) -> Policy:
     assert run.demos is not None
-    rows = run.demos.read(["observation", "action", "count"])
-    weights = rows["count"].astype(np.float64)
-    if run.confidence is not None:
-        weights *= run.confidence + settings.weight_floor
+    rows, weights = run.demos.read(["observation", "action"]), row_weights(run, settings)
+    if settings.augmentation_share:
+        if run.augmentations is None:
+            raise DemograftError("augmentation_share: needs rollouts. Give --augmentations.")
+        run.given |= {"teacher", "task reward"}
+        branches = run.augmentations.read(["observation", "action", "episode_id", "reward"])
+        episode, by_state = branches["episode_id"], rollout_weights(run, weights)
+        returns = np.bincount(episode, branches["reward"]).reshape(by_state.shape)
+        branched = (by_state * merits(returns, settings.filtered)).ravel()[episode]
+        rows = concatenate([rows, branches])
+        weights = mix(weights, branched, settings.augmentation_share)
     return clone(run, settings, rows, weights)
 
 
@@ -45,18 +53,13 @@ def clone(run: Run, settings: BCSettings, rows: Rows, weights: np.ndarray) -> Po
     inputs = actor.tensor(policy.normalise(observation))
     targets = actor.tensor(policy.to_samples(rows["action"]))
 
-    total = math.ceil(settings.steps / STEPS_PER_ROUND)
-    for number in run.rounds("cloning", total, lambda: actor.memory("actor")):
-        steps = range(settings.steps)[number * STEPS_PER_ROUND :][:STEPS_PER_ROUND]
-        for step in steps:
-            batch = torch.as_tensor(sampler.draw(run.rng, settings.batch_size))
-            loss = -actor.log_prob(actor.outputs(inputs[batch]), targets[batch]).sum(1).mean()
-            actor.descend(loss, settings.learning_rate * (1 - step / settings.steps))
-        if is_curve_point(number, total, settings.curve_points):
-            actor.sync()
-            run.measure(policy, steps.stop, loss=loss.item())
+    def update(step: int) -> Tensor:
+        batch = torch.as_tensor(sampler.draw(run.rng, settings.batch_size))
+        loss = -actor.log_prob(actor.outputs(inputs[batch]), targets[batch]).sum(1).mean()
+        actor.descend(loss, settings.learning_rate * (1 - step / settings.steps))
+        return loss
 
-    actor.sync()
+    run.gradient_steps("cloning", settings, actor, update, lambda: actor.memory("actor"))
     if settings.noise is not None:
         policy.set_log_std(math.log(settings.noise))
     return policy

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -51,10 +51,19 @@ class Batch(NamedTuple):
 
     observation: np.ndarray
     sample: np.ndarray
+    action: np.ndarray
     next_observation: np.ndarray
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+
+
+class Reward(Protocol):
+    """A reward that takes the place of the task's, and may learn as it goes."""
+
+    def rewards(self, batch: Batch) -> np.ndarray: ...
+
+    def memory(self, prefix: str) -> dict[str, Tensor]: ...
 
 
 def advantages(
@@ -76,9 +85,7 @@ def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
 def learn(run: Run, settings: PPOSettings) -> Policy:
     policy = Policy.new(run.task.spec, settings.hidden, np.log(settings.noise), run.rng)
     simulator = run.task.simulator(settings.simulations, run.threads)
-    return improve(
-        run, settings, policy, simulator, lambda ids: reset(simulator, ids, run.rng), True
-    )
+    return improve(run, settings, policy, simulator, learn_statistics=True)
 
 
 def reset(simulator: Simulator, ids: np.ndarray, rng: np.random.Generator) -> None:
@@ -90,10 +97,12 @@ def improve(
     settings: PPOSettings,
     policy: Policy,
     simulator: Simulator,
-    restart: Callable[[np.ndarray], None],
+    restart: Callable[[np.ndarray], None] | None = None,
+    reward: Reward | None = None,
     learn_statistics: bool = False,
 ) -> Policy:
     """Train `policy` by PPO. `restart` begins new episodes in the simulations that it is given."""
+    restart = restart or (lambda ids: reset(simulator, ids, run.rng))
     size = policy.task.observation_size
     actor = Actor(policy, settings.device)
     critic = Critic(size, settings.critic_hidden, run.rng, settings.device)
@@ -107,7 +116,14 @@ def improve(
             name: policy.weights[name] for name in ("observation_mean", "observation_std")
         }
         own = {"moments": moments, "values": critic.statistics, **statistics}
-        return {**actor.memory("actor"), **critic.memory("critic"), **simulator.memory(), **own}
+        learned = reward.memory("reward") if reward else {}
+        return {
+            **actor.memory("actor"),
+            **critic.memory("critic"),
+            **learned,
+            **simulator.memory(),
+            **own,
+        }
 
     if settings.curve_points:
         run.measure(policy, 0)
@@ -116,6 +132,8 @@ def improve(
         actor.sync()  # with a restored checkpoint
         batch = _collect(simulator, policy, restart, settings.round_steps, run.rng)
         run.simulator_steps += batch.reward.size
+        if reward:
+            batch = batch._replace(reward=reward.rewards(batch))
         losses = _update(actor, critic, batch, settings, number, total, run.rng)
         if learn_statistics:
             seen = batch.observation.reshape(-1, size)
@@ -138,7 +156,8 @@ def _collect(
     history = []
     for step in islice(roll_out(simulator, policy, rng), steps):
         observation, reward, terminated, truncated, _ = step.outcome
-        history.append((step.observation, step.sample, observation, reward, terminated, truncated))
+        taken = (step.observation, step.sample, step.action)
+        history.append((*taken, observation, reward, terminated, truncated))
         if (ended := step.ids[terminated | truncated]).size:
             restart(ended)
     return Batch(*map(np.stack, zip(*history)))

@@ -5,25 +5,32 @@ from dataclasses import dataclass
 from typing import Any
 
 from demograft.base.errors import DemograftError
-from demograft.learning import bc, graft, ppo
+from demograft.learning import bc, gail, graft, ppo, td3_bc
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
+from demograft.simulation.tasks import Task
+
+EVERY_INPUT = ("demos", "augmentations", "scores")
 
 
 @dataclass(frozen=True)
 class Learner:
     settings: type[LearnerSettings]
     learn: Callable[[Run, Any], Policy]
-    demos: bool = False  # it needs demonstrations, and weights them by scores if there are any
-    reward: bool = False  # it simulates, and needs the task's reward
-    branches: bool = False  # it restores demonstration states
+    inputs: tuple[str, ...] = EVERY_INPUT  # what it can read; of these it needs the demonstrations
+    reward: bool = False  # it learns from the task's reward
+    check: Callable[[Task], object] = lambda task: None  # refuses a task that does not suit it
 
 
 LEARNERS = {
-    "bc": Learner(bc.BCSettings, bc.learn, demos=True),
-    "ppo": Learner(ppo.PPOSettings, ppo.learn, reward=True),
-    "graft": Learner(graft.GraftSettings, graft.learn, demos=True, reward=True, branches=True),
+    "bc": Learner(bc.BCSettings, bc.learn),
+    "ppo": Learner(ppo.PPOSettings, ppo.learn, inputs=(), reward=True),
+    "graft": Learner(graft.GraftSettings, graft.learn, reward=True, check=Task.require_robot),
+    "gail": Learner(gail.GAILSettings, gail.gail, inputs=("demos",)),
+    "2iwil": Learner(gail.GAILSettings, gail.two_step),
+    "ic_gail": Learner(gail.ICGAILSettings, gail.ic_gail),
+    "td3_bc": Learner(td3_bc.TD3BCSettings, td3_bc.learn, reward=True, check=td3_bc.require_box),
 }
 
 

@@ -1,6 +1,7 @@
 """One training run: its inputs, its random stream, its learning curve and its checkpoints."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from demograft.base.progress import log, progress
 from demograft.evaluation.episodes import run_episodes
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.learning.settings import LearnerSettings
+from demograft.learning.tensors import Actor
 from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import episode_totals
@@ -24,6 +26,8 @@ from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import concatenate
 
 SECONDS_BETWEEN_CHECKPOINTS = 2.0
+STEPS_PER_ROUND = 100  # gradient steps
+GIVEN = ("demonstrations", "labels", "task reward", "teacher")
 CURVE_SEED = 2**40  # far from the seeds that a final evaluation takes
 
 Memory = Mapping[str, np.ndarray | torch.Tensor]
@@ -42,7 +46,9 @@ class Run:
     threads: int
     draft: Draft
     demos: Table | None = None
+    augmentations: Table | None = None
     confidence: np.ndarray | None = None  # for each row of `demos`
+    given: set[str] = field(default_factory=set)  # of GIVEN; a learner adds what it comes to read
     simulator_steps: int = 0
     curve: list[dict[str, float]] = field(default_factory=list)
 
@@ -63,6 +69,25 @@ class Run:
                 if number + 1 == total or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
                     self._save(path, number + 1, memory())
                     saved = time.monotonic()
+
+    def gradient_steps(
+        self,
+        phase: str,
+        settings: LearnerSettings,
+        actor: Actor,
+        update: Callable[[int], torch.Tensor],
+        memory: Callable[[], Memory],
+    ) -> None:
+        """The loop of a learner that does not simulate. `update` takes a step and gives a loss."""
+        total = math.ceil(settings.steps / STEPS_PER_ROUND)
+        for number in self.rounds(phase, total, memory):
+            steps = range(settings.steps)[number * STEPS_PER_ROUND :][:STEPS_PER_ROUND]
+            for step in steps:
+                loss = update(step)
+            if is_curve_point(number, total, settings.curve_points):
+                actor.sync()
+                self.measure(actor.policy, steps.stop, loss=loss.item())
+        actor.sync()
 
     def measure(self, policy: Policy, steps: int, **values: float) -> None:
         """Add a point to the learning curve. Its episodes never reach the learner."""

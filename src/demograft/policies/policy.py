@@ -45,9 +45,14 @@ class Policy:
 
     @classmethod
     def new(
-        cls, task: TaskSpec, hidden: Sequence[int], log_std: float, rng: np.random.Generator
+        cls,
+        task: TaskSpec,
+        hidden: Sequence[int],
+        log_std: float,
+        rng: np.random.Generator,
+        **architecture: Any,
     ) -> Self:
-        policy = cls(task, Architecture(hidden=list(hidden)), {})
+        policy = cls(task, Architecture(hidden=list(hidden), **architecture), {})
         policy.weights = new_mlp(policy._sizes(), rng, output_gain=0.01)
         policy.weights[policy.last("weight")][:, policy.log_std_outputs()] = 0
         policy.set_log_std(log_std)

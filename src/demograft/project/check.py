@@ -25,8 +25,10 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     checked = Params.parse(read_params(project) if params is None else params, "params.yaml: ")
     learners = checked.learners()
     task = make_task(checked.env, checked.env_args)
-    if checked.stages.augment or any(each.branches for each in learners):
+    if checked.stages.augment:
         task.require_robot()
+    for learner in learners:
+        learner.check(task)
 
     if checked.stages.load:
         for path in checked.load.files:

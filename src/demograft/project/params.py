@@ -102,7 +102,7 @@ class Params(Settings):
             )
         learner = find_learner(str(settings.pop("algorithm", None)), f"{where}.algorithm")
         given = settings.pop("given", None)
-        usable = [each for each in self.available() if (each != "task") == learner.demos]
+        usable = [e for e in self.available() if e in (learner.inputs or ["task"])]
         if given not in usable:
             fix = (
                 f"Choose from {', '.join(usable)}."

@@ -56,9 +56,9 @@ class Pipeline:
         self.root = Path(root).resolve()
         with open_repo(self.root) as repo:
             self.stages = stage_graph(repo)
-            self._stale = {name.rsplit(":", 1)[-1] for name in repo.status()}
         self._cores = worker_count()
         self._slots, self._lock = threading.Semaphore(self._cores), threading.Lock()
+        self._stale: set[str] = set()  # stages that DVC found out of date at the start
         self._wanting: set[str] = set()  # stages that run or wait for a core
         self._touched: set[str] = set()  # stages whose outputs may have changed since the start
         self._processes = Processes()
@@ -71,6 +71,12 @@ class Pipeline:
             raise DemograftError(
                 f"{self.root}: another flow is running here. Wait for it."
             ) from None
+        try:
+            with open_repo(self.root) as repo:
+                self._stale = {name.rsplit(":", 1)[-1] for name in repo.status()}
+        except BaseException:
+            self._tree_lock.release()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import matplotlib.style
 import numpy as np
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from demograft.reporting.levels import Level
-from demograft.reporting.results import Branches, Experiment
+from demograft.reporting.results import Branches, Results
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
@@ -31,40 +31,63 @@ STYLE = {
 }
 WIDTH = 6.5  # inches: the text width of most papers
 MOST_POINTS = 20_000
+BARS = "return (bar: interquartile mean; line: its 95% interval; dots: seeds)"
 
 styled = matplotlib.style.context(["default", STYLE])
 
 
 @styled
-def comparison(env: str, experiments: Sequence[Experiment], levels: Sequence[Level]) -> bytes:
-    figure = Figure((WIDTH, 1.5 + 0.42 * len(experiments)))
+def comparison(results: Results) -> bytes:
+    figure = Figure((WIDTH, 1.5 + 0.42 * len(results.experiments)))
     axes = figure.subplots()
-    for place, each in enumerate(experiments):
-        axes.barh(place, each.iqm, 0.62, color=_colour(place), alpha=0.75)
-        spread = np.linspace(-0.16, 0.16, len(each.returns) + 2)[1:-1]
-        axes.scatter(
-            each.returns, place + spread, 14, "white", edgecolors="black", lw=0.7, zorder=3
-        )
-    for level, dashes in zip(levels, ("--", ":")):
-        axes.axvline(level.value, color="#333333", ls=dashes, lw=1.1, label=_level_label(level))
-    axes.set_yticks(range(len(experiments)), [each.name for each in experiments])
-    values = axes.secondary_yaxis("right")
-    values.set_ticks(range(len(experiments)), [f"{each.iqm:,.0f}" for each in experiments])
-    values.tick_params(length=0)
-    values.spines["right"].set_visible(False)
-    axes.invert_yaxis()
-    axes.grid(visible=False, axis="y")
-    axes.set(title=f"Final return on {env}", xlabel="return (bar: interquartile mean; dots: seeds)")
-    if levels:
+    _bars(axes, results, [each.name for each in results.experiments])
+    axes.set(title=f"Final return on {results.env}", xlabel=BARS)
+    if results.levels:
         figure.legend(loc="outside lower center", ncols=2)
     return _png(figure)
 
 
 @styled
-def learning_curves(env: str, experiments: Sequence[Experiment], levels: Sequence[Level]) -> bytes:
+def side_by_side(studies: Mapping[str, Results]) -> bytes:
+    names = list({each.name: 0 for study in studies.values() for each in study.experiments})
+    columns = min(2, len(studies))
+    rows = math.ceil(len(studies) / columns)
+    figure = Figure((WIDTH, 0.6 + rows * (0.7 + 0.24 * len(names))))
+    for place, (name, study) in enumerate(studies.items()):
+        axes = figure.add_subplot(rows, columns, place + 1)
+        _bars(axes, study, names)
+        axes.set_title(name)
+        axes.tick_params(labelleft=place % columns == 0)
+    note = "\ndashed: the best demonstrator; dotted: all demonstrations"
+    figure.supxlabel(BARS + note * any(each.levels for each in studies.values()), fontsize=9)
+    return _png(figure)
+
+
+def _bars(axes: Axes, results: Results, names: Sequence[str]) -> None:
+    """A row for each of `names`, which stays empty if these results lack it."""
+    places = [names.index(each.name) for each in results.experiments]
+    for place, each in zip(places, results.experiments):
+        axes.barh(place, each.iqm, 0.62, color=_colour(place), alpha=0.75)
+        if each.interval:
+            axes.plot(each.interval, [place, place], color="black", lw=1.2, zorder=2.5)
+        spread = place + np.linspace(-0.2, 0.2, len(each.returns) + 2)[1:-1]
+        axes.scatter(each.returns, spread, 12, "white", edgecolors="black", lw=0.7, zorder=3)
+    for level, dashes in zip(results.levels, ("--", ":")):
+        axes.axvline(level.value, color="#333333", ls=dashes, lw=1.1, label=_level_label(level))
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.grid(visible=False, axis="y")
+    values = axes.secondary_yaxis("right")
+    values.set_ticks(places, [f"{each.iqm:,.0f}" for each in results.experiments])
+    values.tick_params(length=0)
+    values.spines["right"].set_visible(False)
+
+
+@styled
+def learning_curves(results: Results) -> bytes:
     figure = Figure((WIDTH, 3.6))
     axes = figure.subplots()
-    for place, each in enumerate(experiments):
+    for place, each in enumerate(results.experiments):
         (steps, returns), colour = each.curves(), _colour(place)
         if len(steps):
             axes.plot(steps, returns.mean(0), "o-", color=colour, ms=2.5, label=each.name, zorder=3)
@@ -72,11 +95,11 @@ def learning_curves(env: str, experiments: Sequence[Experiment], levels: Sequenc
         else:
             axes.axhline(each.returns.mean(), color=colour, lw=1.1, label=f"{each.name} (final)")
             axes.axhspan(each.returns.min(), each.returns.max(), color=colour, alpha=0.1, lw=0)
-    for level, dashes in zip(levels, ("--", ":")):
+    for level, dashes in zip(results.levels, ("--", ":")):
         axes.axhline(level.value, color="#333333", ls=dashes, lw=1.1, label=_level_label(level))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.margins(x=0.01)
-    axes.set(title=f"Learning on {env}", xlabel="simulator steps of training")
+    axes.set(title=f"Learning on {results.env}", xlabel="simulator steps of training")
     axes.set_ylabel("return (mean and range of seeds)")
     figure.legend(loc="outside lower center", ncols=3)
     return _png(figure)

@@ -1,21 +1,30 @@
 """A project's finished stages, gathered for the report."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from demograft.base.errors import DemograftError, reading
 from demograft.base.params_file import read_params
 from demograft.base.spec import require_version
+from demograft.reporting import statistics
+from demograft.reporting.levels import Level, demonstrator_levels
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
 from demograft.trajectories.sidecars import AUDIT, STARTS, read_scores, read_sidecar
 
 RUN_FORMAT_VERSION = 1
+
+
+class Teacher(NamedTuple):
+    name: str
+    steps: int  # in the simulator, to train it
 
 
 @dataclass(frozen=True)
@@ -24,28 +33,44 @@ class Experiment:
     trainings: list[dict[str, Any]]  # each seed's training.json
     returns: np.ndarray  # each seed's mean return over the evaluation episodes
     episodes: int
+    teacher: Teacher | None = None
+
+    @cached_property
+    def iqm(self) -> float:
+        return float(statistics.iqm(self.returns))
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        return statistics.interval(self.returns)
 
     @property
-    def iqm(self) -> float:
-        """The mean over seeds, less the best and worst quarter (rounded down)."""
-        return float(stats.trim_mean(self.returns, 0.25))
+    def d4rl(self) -> float | None:
+        first = self.trainings[0]
+        return statistics.d4rl_score(first["env"], first["env_args"], self.iqm)
+
+    @property
+    def given(self) -> list[str]:
+        teacher = {"teacher": self.teacher.name} if self.teacher else {}
+        return [teacher.get(name, name) for name in self.trainings[0]["given"]]
 
     def metrics(self) -> dict[str, Any]:
-        first = self.trainings[0]
+        first, (low, high) = self.trainings[0], self.interval or (None, None)
+        returns = {
+            "iqm_return": self.iqm,
+            "iqm_low": low,
+            "iqm_high": high,
+            "min_return": self.returns.min(),
+            "max_return": self.returns.max(),
+            "d4rl_score": self.d4rl,
+        }
+        taught = self.teacher.steps if self.teacher and "teacher" in first["given"] else 0
         return {
-            "iqm_return": round(self.iqm, 2),
-            "min_return": round(float(self.returns.min()), 2),
-            "max_return": round(float(self.returns.max()), 2),
+            **{name: round(float(v), 2) for name, v in returns.items() if v is not None},
             "seeds": len(self.returns),
             "training_steps": first["simulator_steps"],
-            "augmentation_steps": first["augmentation_steps"],
+            "augmentation_steps": first["augmentation_steps"] + taught,
+            "given": ", ".join(self.given),
         }
-
-    def given(self) -> list[str]:
-        first = self.trainings[0]
-        names = {"demos": "demonstrations", "scores": "scores"}
-        inputs = [label for name, label in names.items() if name in first["inputs"]]
-        return inputs + ["task reward"] * first["uses_reward"]
 
     def curves(self) -> tuple[np.ndarray, np.ndarray]:
         """Simulator steps (points,) and returns (seeds, points). Empty if it never simulated."""
@@ -74,6 +99,20 @@ class Results:
     rollouts: Branches | None = None
     profile: Branches | None = None
 
+    @cached_property
+    def levels(self) -> list[Level]:
+        return demonstrator_levels(self.demos, self.confidence) if self.demos else []
+
+
+def improvements(studies: Sequence[Results]) -> dict[str, dict[str, float]]:
+    """The probability that each experiment improves on each other, in the studies with both."""
+    returns = [{each.name: each.returns for each in study.experiments} for study in studies]
+    chances: dict[str, dict[str, float]] = {name: {} for each in returns for name in each}
+    for a, b in permutations(chances, 2):
+        if pairs := [(each[a], each[b]) for each in returns if a in each and b in each]:
+            chances[a][b] = statistics.improvement(pairs)
+    return chances
+
 
 def gather(project: Path) -> Results:
     """The runs come from params.yaml, since a removed seed leaves its folder behind."""
@@ -83,7 +122,8 @@ def gather(project: Path) -> Results:
             name: [f"{name}-{seed}" for seed in params["seeds"]] for name in params["experiments"]
         }
         stages = {name: bool(params["stages"][name]) for name in ("load", "record", "augment")}
-    experiments = [_experiment(data, name, each) for name, each in runs.items()]
+    teacher = _teacher(data, params) if stages["augment"] else None
+    experiments = [_experiment(data, name, each, teacher) for name, each in runs.items()]
     found: dict[str, Any] = {}
     prepared = data / "prepared"
     if stages["load"] or stages["record"]:
@@ -98,11 +138,18 @@ def gather(project: Path) -> Results:
     return Results(experiments[0].trainings[0]["env"], experiments, **found)
 
 
-def _experiment(data: Path, name: str, runs: list[str]) -> Experiment:
+def _teacher(data: Path, params: dict[str, Any]) -> Teacher:
+    if (params.get("teacher") or {}).get("source") == "file":
+        return Teacher("imported teacher", 0)
+    steps = _json(data / "prepared/teacher/training.json")["simulator_steps"]
+    return Teacher("trained teacher" if steps else "cloned teacher", steps)
+
+
+def _experiment(data: Path, name: str, runs: list[str], teacher: Teacher | None) -> Experiment:
     trainings = [_json(data / "policies" / run / "training.json") for run in runs]
     metrics = [_json(data / "evaluations" / run / "_metrics.json") for run in runs]
     returns = np.array([each["mean_return"] for each in metrics])
-    return Experiment(name, trainings, returns, metrics[0]["episodes"])
+    return Experiment(name, trainings, returns, metrics[0]["episodes"], teacher)
 
 
 def _json(path: Path) -> dict[str, Any]:

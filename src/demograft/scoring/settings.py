@@ -4,9 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from demograft.base.settings import Settings
+from demograft.base.settings import Seed, Settings
 
 
 class ScoreSettings(Settings):
-    method: Literal["rollouts", "labels"] = "rollouts"  # only "labels" reads the labels
+    # The first two read no labels.
+    method: Literal["rollouts", "rewards", "labels", "classifier", "classifier_rollouts"] = (
+        "rollouts"
+    )
     gamma: Annotated[float, Field(ge=0, le=0.999)] = 0.99  # of later rows' returns; 0 ignores them
+    seed: Seed = 0  # of the classifier

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from demograft.base.errors import DemograftError, reading
+from demograft.base.hashing import hash_rows
 from demograft.base.outputs import write_bytes
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, decode_metadata, encode_metadata, to_numpy
@@ -27,6 +28,36 @@ def read_sidecar(path: Path, kind: str) -> Rows:
         if (decode_metadata(table.schema, path) or {}).get("kind") != kind:
             raise DemograftError(f"{path}: is not a file of {kind} made by demograft.")
         return {name: to_numpy(table[name]) for name in table.column_names}
+
+
+def read_starts(rollouts: Table, demos: Table) -> Rows:
+    """The start states of `rollouts`, which have to be rows of `demos`."""
+    starts, found = read_sidecar(rollouts.path / STARTS, "starts"), []
+    for batch in demos.batches(["observation", "action"], numbered=True):
+        chosen = np.isin(batch["row"], starts["row"])
+        found.append(hash_rows(batch["observation"][chosen], batch["action"][chosen]))
+    if not np.array_equal(np.concatenate(found), starts["row_hash"]):
+        raise DemograftError(
+            f"{rollouts.path}: branches from other demonstrations than {demos.path}. Augment those."
+        )
+    return starts
+
+
+def read_labels(demos: Table) -> np.ndarray:
+    """Each row's label, or NaN."""
+    labels = demos.read(["confidence"])["confidence"].astype(np.float64)
+    if np.isnan(labels).all():
+        raise DemograftError(
+            f"{demos.path}: has no labels. Load it with --confidence, or score it by rollouts."
+        )
+    return labels
+
+
+def scores_origin(path: Path) -> tuple[list[str], int]:
+    """What the scores were given, and the simulator steps behind them. A user's own are labels."""
+    with reading(path, "a Parquet file of scores"):
+        about = decode_metadata(pq.read_schema(path), path) or {}
+        return list(about.get("given", ["labels"])), int(about.get("augmentation_steps", 0))
 
 
 def read_scores(path: Path, demos: Table) -> np.ndarray:

@@ -1,0 +1,118 @@
+"""TD3+BC (Fujimoto and Gu, 2021): TD3 on stored transitions, held near their actions.
+
+It reads the demonstrations and augmentations, and never simulates.
+"""
+
+import math
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from demograft.base import spaces
+from demograft.base.errors import DemograftError
+from demograft.base.settings import Count, Positive, Share, Widths
+from demograft.learning.replay import Replay
+from demograft.learning.run import Memory, Run
+from demograft.learning.sampling import WeightedRows
+from demograft.learning.settings import BatchSize, LearnerSettings
+from demograft.learning.tensors import Actor
+from demograft.learning.twin_critic import SlowCopy, TwinCritic, action_values, bootstrap
+from demograft.learning.weights import WeightSettings, mix, rollout_weights, row_weights
+from demograft.policies.policy import Policy
+from demograft.simulation.tasks import Task
+
+TARGET_NOISE, TARGET_NOISE_CLIP, POLICY_DELAY = 0.2, 0.5, 2
+ACTING_NOISE = 0.1  # σ of the saved policy, where it is asked to sample
+
+
+class TD3BCSettings(WeightSettings, LearnerSettings):
+    steps: Count = 10_000
+    hidden: Widths = [128, 128]
+    critic_hidden: Widths = [128, 128]
+    batch_size: BatchSize = 256
+    learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
+    critic_learning_rate: Positive = 2e-3
+    gamma: Share = 0.99
+    target_rate: Share = 0.05  # τ
+    value_weight: Positive = 2.5  # α: higher trusts the critic more, and lower the stored actions
+    augmentation_share: Share = 0.5  # of each batch, where augmentations are given
+
+
+def actor_loss(value: Tensor, action: Tensor, stored: Tensor, value_weight: float) -> Tensor:
+    """‖π(s) − a‖² − α·Q / mean|Q|"""
+    scale = value_weight / value.detach().abs().mean().clamp(min=1e-8)
+    return (action - stored).square().mean() - scale * value.mean()
+
+
+def require_box(task: Task) -> None:
+    actions = task.spec.actions
+    if not all(isinstance(each, Box) and each.is_bounded() for each in spaces.leaves(actions)):
+        raise DemograftError(
+            f"td3_bc: needs continuous, bounded actions, and {task.spec.env} has {actions}. Use bc."
+        )
+
+
+def learn(run: Run, settings: TD3BCSettings) -> Policy:
+    task, rng = run.task.spec, run.rng
+    replay, sampler = _stored(run, settings)
+    seen = replay[sampler.draw(rng, 20_000)]
+    reward_scale = float(np.abs(seen.reward).mean()) * 10 or 1.0  # keeps Q of the order of 10
+    policy = Policy.new(
+        task, settings.hidden, math.log(ACTING_NOISE), rng, activation="relu", bounding="tanh_mean"
+    )
+    policy.set_statistics(seen.observation.mean(0), seen.observation.std(0))
+    actor = Actor(policy, settings.device)
+    inputs = task.observation_size + task.action_size
+    critic = TwinCritic(inputs, settings.critic_hidden, rng, settings.device)
+    slow_actor, slow_critic = SlowCopy(actor), SlowCopy(critic)
+    means = torch.as_tensor(np.flatnonzero(~policy.log_std_outputs()), device=settings.device)
+
+    def act(observation: Tensor, weights: dict[str, Tensor]) -> Tensor:
+        return policy.outputs(observation, weights, torch)[:, means].tanh()
+
+    def update(step: int) -> Tensor:
+        batch, decay = replay[sampler.draw(rng, settings.batch_size)], 1 - step / settings.steps
+        noise = rng.normal(0, TARGET_NOISE, batch.action.shape)
+        observation, following, stored, reward, terminated, smoothing = map(actor.tensor, (
+            policy.normalise(batch.observation), policy.normalise(batch.next_observation),
+            policy.to_samples(batch.action), batch.reward / reward_scale, batch.terminated,
+            noise.clip(-TARGET_NOISE_CLIP, TARGET_NOISE_CLIP),
+        ))  # fmt: skip
+        next_action = (act(following, slow_actor.weights) + smoothing).clamp(-1, 1)
+        next_values = action_values(slow_critic.weights, following, next_action)
+        target = bootstrap(reward, terminated, next_values, settings.gamma)
+        loss = (action_values(critic.weights, observation, stored) - target).square().mean()
+        critic.descend(loss, settings.critic_learning_rate * decay)
+        if step % POLICY_DELAY == 0:
+            action = act(observation, actor.weights)
+            value = action_values(critic.weights, observation, action)[0]
+            actor.descend(
+                actor_loss(value, action, stored, settings.value_weight),
+                settings.learning_rate * decay,
+            )
+            slow_actor.follow(settings.target_rate)
+            slow_critic.follow(settings.target_rate)
+        return loss
+
+    def memory() -> Memory:
+        slow = slow_actor.memory("slow_actor") | slow_critic.memory("slow_critic")
+        return actor.memory("actor") | critic.memory("critic") | slow
+
+    run.gradient_steps("TD3+BC", settings, actor, update, memory)
+    return policy
+
+
+def _stored(run: Run, settings: TD3BCSettings) -> tuple[Replay, WeightedRows]:
+    assert run.demos is not None
+    rollouts = run.augmentations if settings.augmentation_share else None
+    replay = Replay(run.task.spec, run.demos.rows + (rollouts.rows if rollouts else 0))
+    weights = row_weights(run, settings)
+    drawn = weights[replay.fill(run.demos)]
+    if rollouts:
+        run.given.add("teacher")
+        episode = rollouts.read(["episode_id"])["episode_id"][replay.fill(rollouts)]
+        branched = rollout_weights(run, weights).ravel()[episode]
+        drawn = mix(drawn, branched, settings.augmentation_share)
+    return replay, WeightedRows(drawn)

@@ -1,0 +1,81 @@
+"""`compare`: several projects' results in one table and one figure."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from demograft.base.errors import DemograftError
+from demograft.base.outputs import output_folder
+from demograft.base.paths import as_paths
+from demograft.reporting import plots
+from demograft.reporting.pages import number, render
+from demograft.reporting.results import Experiment, Results, gather, improvements
+
+
+def compare(
+    projects: Sequence[Path | str], *, out: Path | str = "comparison"
+) -> dict[str, dict[str, dict[str, Any]]]:
+    """Write a page, a figure and a table (Markdown and CSV) to the folder `out`.
+
+    Returns the metrics of each experiment of each project.
+    """
+    folders = as_paths(projects, "projects")
+    studies = _named(folders, [gather(each) for each in folders])
+    metrics = {
+        name: {each.name: each.metrics() for each in study.experiments}
+        for name, study in studies.items()
+    }
+    table = _table(studies)
+    figure = plots.side_by_side(studies)
+    chances = improvements(list(studies.values()))
+    page = render("compare.html", {"all": figure}, studies=studies, table=table, chances=chances)
+    records = [
+        {"project": name, "env": study.env, "experiment": each.name, **each.metrics()}
+        for name, study in studies.items()
+        for each in study.experiments
+    ]
+    # A spreadsheet would run a name that starts like a formula.
+    sheet = pd.DataFrame(records).replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    with output_folder(Path(out), "comparison") as draft:
+        (draft.folder / "index.html").write_bytes(page)
+        (draft.folder / "comparison.png").write_bytes(figure)
+        (draft.folder / "table.md").write_text(_markdown(table), "utf-8")
+        sheet.to_csv(draft.folder / "table.csv", index=False, lineterminator="\n")
+    return metrics
+
+
+def _named(folders: list[Path], studies: list[Results]) -> dict[str, Results]:
+    """By task, else by folder name, else by path: whichever tells them apart."""
+    whole = [each.resolve() for each in folders]
+    if twice := [given for given, each in zip(folders, whole) if whole.count(each) > 1]:
+        raise DemograftError(f"{twice[-1]}: is listed twice. Name each project once.")
+    choices = ([each.env for each in studies], [each.name for each in whole], map(str, folders))
+    names = next(each for each in map(list, choices) if len(set(each)) == len(studies))
+    return dict(zip(names, studies))
+
+
+def _table(studies: Mapping[str, Results]) -> list[list[str]]:
+    """A header and a row for each experiment. One that was given other things is another row."""
+    cells: dict[tuple[str, str], dict[str, str]] = {}
+    for name, study in studies.items():
+        for each in study.experiments:
+            cells.setdefault((each.name, ", ".join(each.given)), {})[name] = _cell(each)
+    best = {name: number(each.levels[0].value) for name, each in studies.items() if each.levels}
+    cells |= {("best demonstrator", ""): best} if best else {}
+    rows = [[*key, *(found.get(name, "") for name in studies)] for key, found in cells.items()]
+    return [["Experiment", "Given", *studies], *rows]
+
+
+def _cell(experiment: Experiment) -> str:
+    bounds = experiment.interval
+    return number(experiment.iqm) + (" [{}, {}]".format(*map(number, bounds)) if bounds else "")
+
+
+def _markdown(table: list[list[str]]) -> str:
+    plain = [[re.sub(r"([|<>&\\`*]|\](?=\())", r"\\\1", cell) for cell in row] for row in table]
+    widths = [max(3, *map(len, column)) for column in zip(*plain)]
+    plain.insert(1, ["-" * width for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in plain)
