@@ -19,6 +19,9 @@ FILES = {
 }
 
 
+BEST = {"Swimmer": 338, "Hopper": 3297, "HalfCheetah": 4020, "Walker2d": 4026}  # demonstrators
+
+
 class Cost(NamedTuple):
     seconds: float
     peak_mb: float

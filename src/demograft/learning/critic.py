@@ -22,6 +22,10 @@ class Critic(Trainable):
         self._last = len(hidden)
         self.statistics = np.array([0.0, 1.0, 0.0])  # mean, std, updates so far
 
+    def expect(self, value: float) -> None:
+        """Start a new critic near `value`, which bootstrapping would take many rounds to reach."""
+        self.statistics[0] = value
+
     def _standardised(self, observation: Tensor) -> Tensor:
         return mlp(self.weights, observation, "tanh", torch)[:, 0]
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from demograft.base.errors import DemograftError
-from demograft.base.settings import Positive, Share, Widths
+from demograft.base.settings import Count, Positive, Share, Widths
 from demograft.learning import graft, ppo
 from demograft.learning.classifier import classify, label_weights
 from demograft.learning.run import Run
@@ -27,7 +27,13 @@ from demograft.trajectories.schema import Rows
 from demograft.trajectories.sidecars import read_labels
 
 
-class GAILSettings(graft.GraftSettings):
+class GAILSettings(graft.BranchSettings):
+    steps: Count = 500_000
+    noise: Positive = 0.3
+    learning_rate: Positive = 1e-3
+    gamma: Share = 0.997
+    reset_share: Share = 0.5
+    reset_steps: Count = 200
     discriminator_hidden: Widths = [100, 100]
     discriminator_steps: Annotated[int, Field(ge=1, le=1000)] = 4  # in each round
     discriminator_batch_size: BatchSize = 512
@@ -98,7 +104,7 @@ def _imitate(
     assert run.demos is not None
     rows = run.demos.read(["observation", "action"])
     discriminator = Discriminator(rows, demos, poor, settings, run.rng)
-    return graft.grow(run, settings, weights, discriminator)
+    return graft.grow(run, settings, graft.clone(run, settings, weights), weights, discriminator)
 
 
 class Discriminator(Trainable):
@@ -115,13 +121,13 @@ class Discriminator(Trainable):
         pairs = np.hstack([rows["observation"], rows["action"]])
         sizes = [pairs.shape[1], *settings.discriminator_hidden, 1]
         super().__init__(new_mlp(sizes, rng, output_gain=0.1), settings.device)
-        self._mean, self._std = pairs.mean(0, np.float64), pairs.std(0, np.float64)
-        self._std[self._std < 1e-6] = 1
+        self._centre, self._scale = pairs.mean(0, np.float64), pairs.std(0, np.float64)
+        self._scale[self._scale < 1e-6] = 1
         self._pairs, self._demos, self._poor = self._standardised(pairs), demos, poor
         self._settings, self._rng = settings, rng
 
     def _standardised(self, pairs: np.ndarray) -> Tensor:
-        return self.tensor(((pairs - self._mean) / self._std).clip(-10, 10))
+        return self.tensor(((pairs - self._centre) / self._scale).clip(-10, 10))
 
     def _logits(self, pairs: Tensor) -> Tensor:
         return mlp(self.weights, pairs, "tanh", torch)[:, 0]

@@ -4,55 +4,66 @@ Branching puts the learner straight into the states that a good demonstrator rea
 ordinary resets keeps it able to get there. It needs the task's reward.
 """
 
+import math
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from demograft.base.progress import log
-from demograft.base.settings import Count, Positive, Share
-from demograft.learning import bc, ppo
+from demograft.base.settings import Positive
+from demograft.learning import bc, noise, ppo
 from demograft.learning.run import Run
 from demograft.learning.sampling import WeightedRows
+from demograft.learning.starts import Branches, Resets, StartSettings
 from demograft.learning.weights import WeightSettings, row_weights
 from demograft.policies.policy import Policy
-from demograft.simulation.simulator import RobotSimulator
+from demograft.trajectories.schema import take
 
 
-class GraftSettings(WeightSettings, ppo.PPOSettings):
+class BranchSettings(WeightSettings, StartSettings, ppo.PPOSettings):
     clone_steps: Annotated[int, Field(ge=0, le=10**12)] = 3000  # gradient steps, before PPO
-    branch_steps: Count = 200  # a branch is cut, and bootstrapped, after this many steps
-    reset_share: Share = 0.25  # of the branches, which start from an ordinary reset instead
     critic_rounds: Annotated[int, Field(ge=0)] = 8
-    learning_rate: Positive = 5e-4
-    noise: Positive = 0.3
+
+
+class GraftSettings(BranchSettings):
+    noise: Positive | None = None  # type: ignore[assignment]  # None: what the clone tolerates
 
 
 def learn(run: Run, settings: GraftSettings) -> Policy:
+    assert run.demos is not None
     if run.confidence is None:
         log.warning("With no --scores, graft takes every row to be as good as any.")
-    return grow(run, settings, row_weights(run, settings))
+    weights = row_weights(run, settings)
+    policy = clone(run, settings, weights)
+    if settings.noise is None:
+        # The trials take at most a tenth of the steps, which PPO does without.
+        count = min(noise.STATES, math.ceil(settings.steps / 10 / noise.STEPS_PER_STATE))
+        rows = WeightedRows(weights).draw(run.rng, count)
+        found = noise.tolerated_noise(run, policy, take(run.demos.read(["qpos", "qvel"]), rows))
+        policy.set_log_std(math.log(found))
+        left = settings.steps - count * noise.STEPS_PER_STATE
+        settings = settings.model_copy(update={"steps": left})
+    return grow(run, settings, policy, weights)
+
+
+def clone(run: Run, settings: BranchSettings, weights: np.ndarray) -> Policy:
+    assert run.demos is not None
+    cloning = bc.BCSettings(hidden=settings.hidden, device=settings.device, noise=settings.noise)
+    cloning = cloning.model_copy(update={"steps": settings.clone_steps, "curve_points": 0})
+    return bc.clone(run, cloning, run.demos.read(["observation", "action"]), weights)
 
 
 def grow(
-    run: Run, settings: GraftSettings, weights: np.ndarray, reward: ppo.Reward | None = None
+    run: Run,
+    settings: BranchSettings,
+    policy: Policy,
+    weights: np.ndarray,
+    reward: ppo.Reward | None = None,
 ) -> Policy:
-    """Clone and branch by the `weights` of the rows. `reward` takes the place of the task's."""
-    assert run.demos is not None
-    simulator = run.task.simulator(settings.simulations, run.threads)
-    cloning = bc.BCSettings(hidden=settings.hidden, device=settings.device, noise=settings.noise)
-    cloning = cloning.model_copy(update={"steps": settings.clone_steps, "curve_points": 0})
-    policy = bc.clone(run, cloning, run.demos.read(["observation", "action"]), weights)
-    if settings.reset_share == 1 or not isinstance(simulator, RobotSimulator):
-        return ppo.improve(run, settings, policy, simulator, reward=reward)
-
-    states, starts = run.demos.read(["qpos", "qvel"]), WeightedRows(weights)
-
-    def restart(ids: np.ndarray) -> None:
-        resets = run.rng.random(len(ids)) < settings.reset_share
-        ppo.reset(simulator, ids[resets], run.rng)
-        rows = starts.draw(run.rng, len(ids[~resets]))
-        simulator.restore(ids[~resets], states["qpos"][rows], states["qvel"][rows], simulator.limit)
-        simulator.steps_left[ids] = min(settings.branch_steps, simulator.limit)
-
-    return ppo.improve(run, settings, policy, simulator, restart, reward)
+    """PPO from rows drawn by their `weights`. `reward` takes the place of the task's."""
+    if settings.reset_share == 1 or run.task.robot is None:
+        starts = Resets(run.task.simulator(settings.simulations, run.threads), run.rng)
+    else:
+        starts = Branches(run, settings.simulations, weights, settings)
+    return ppo.improve(run, settings, policy, starts, reward)

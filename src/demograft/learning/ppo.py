@@ -1,6 +1,5 @@
 """Proximal policy optimisation (Schulman et al., 2017): the one on-policy loop."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Annotated, NamedTuple, Protocol, Self
@@ -14,26 +13,27 @@ from demograft.base.settings import Count, Positive, Share, Widths
 from demograft.learning.critic import Critic
 from demograft.learning.run import Memory, Run, is_curve_point
 from demograft.learning.settings import BatchSize, LearnerSettings
+from demograft.learning.starts import Resets
 from demograft.learning.tensors import Actor
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out
-from demograft.simulation.simulator import Simulator
 
 MAX_ROUND = 2**21  # steps, all of which are held in memory
 
 
 class PPOSettings(LearnerSettings):
-    steps: Count = 1_000_000  # rounded down to whole rounds, and at least one
+    steps: Count = 1_500_000  # rounded down to whole rounds, and at least one
     simulations: BatchSize = 64
     round_steps: BatchSize = 64  # of each simulation, between updates
     epochs: Annotated[int, Field(ge=1, le=1000)] = 4
     minibatches: Count = 8
-    gamma: Share = 0.995
-    gae_lambda: Share = 0.95
-    clip: Positive = 0.2
+    gamma: Share = 0.993
+    gae_lambda: Share = 0.97
+    clip: Positive = 0.3
+    max_kl: Positive = 0.1  # an update ends once the policy has moved this far
     entropy_weight: Annotated[float, Field(ge=0)] = 0.0
-    learning_rate: Positive = 1e-3  # this and the critic's fall linearly to 0
-    critic_learning_rate: Positive = 2e-3
+    learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
+    critic_learning_rate: Positive = 3e-3
     critic_hidden: Widths = [64, 64]
     critic_rounds: Annotated[int, Field(ge=0)] = 0  # first rounds, in which only the critic learns
     max_grad_norm: Positive = 1.0
@@ -82,32 +82,32 @@ def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
+def divergence(log_ratio: Tensor) -> float:
+    """An estimate of KL(old ‖ new) that is never negative."""
+    return (log_ratio.expm1() - log_ratio).mean().item()
+
+
 def learn(run: Run, settings: PPOSettings) -> Policy:
     policy = Policy.new(run.task.spec, settings.hidden, np.log(settings.noise), run.rng)
-    simulator = run.task.simulator(settings.simulations, run.threads)
-    return improve(run, settings, policy, simulator, learn_statistics=True)
-
-
-def reset(simulator: Simulator, ids: np.ndarray, rng: np.random.Generator) -> None:
-    simulator.reset(ids, rng.integers(2**62, size=len(ids)))
+    starts = Resets(run.task.simulator(settings.simulations, run.threads), run.rng)
+    return improve(run, settings, policy, starts, learn_statistics=True)
 
 
 def improve(
     run: Run,
     settings: PPOSettings,
     policy: Policy,
-    simulator: Simulator,
-    restart: Callable[[np.ndarray], None] | None = None,
+    starts: Resets,
     reward: Reward | None = None,
     learn_statistics: bool = False,
 ) -> Policy:
-    """Train `policy` by PPO. `restart` begins new episodes in the simulations that it is given."""
-    restart = restart or (lambda ids: reset(simulator, ids, run.rng))
+    """Train `policy` by PPO, on episodes that `starts` begins."""
+    simulator = starts.simulator
     size = policy.task.observation_size
     actor = Actor(policy, settings.device)
     critic = Critic(size, settings.critic_hidden, run.rng, settings.device)
     moments = np.zeros((2, size))  # the mean of the observations so far, and of their squares
-    restart(np.arange(simulator.size))
+    starts.restart(np.arange(simulator.size))
     # Cut the first episodes at random, or those of a task that never terminates stay in step.
     simulator.steps_left[:] = run.rng.integers(simulator.steps_left) + 1
 
@@ -121,20 +121,25 @@ def improve(
             **actor.memory("actor"),
             **critic.memory("critic"),
             **learned,
-            **simulator.memory(),
+            **starts.memory(),
             **own,
         }
 
     if settings.curve_points:
         run.measure(policy, 0)
-    total = max(1, settings.steps // (settings.simulations * settings.round_steps))
+    round_size = (settings.simulations + starts.scouts) * settings.round_steps
+    total = max(1, settings.steps // round_size)
     for number in run.rounds("PPO", total, memory):
         actor.sync()  # with a restored checkpoint
-        batch = _collect(simulator, policy, restart, settings.round_steps, run.rng)
-        run.simulator_steps += batch.reward.size
+        starts.scout(policy, settings.round_steps)
+        batch = _collect(starts, policy, settings.round_steps, run.rng)
+        run.simulator_steps += round_size
         if reward:
             batch = batch._replace(reward=reward.rewards(batch))
-        losses = _update(actor, critic, batch, settings, number, total, run.rng)
+        if number == 0:
+            ending = max(1 - settings.gamma + batch.terminated.mean(), 1 / simulator.limit)
+            critic.expect(batch.reward.mean() / ending)
+        losses = _update(actor, critic, batch, settings, number, total, run)
         if learn_statistics:
             seen = batch.observation.reshape(-1, size)
             moments += (np.stack([seen.mean(0), np.square(seen).mean(0)]) - moments) / (number + 1)
@@ -146,20 +151,14 @@ def improve(
     return policy
 
 
-def _collect(
-    simulator: Simulator,
-    policy: Policy,
-    restart: Callable[[np.ndarray], None],
-    steps: int,
-    rng: np.random.Generator,
-) -> Batch:
+def _collect(starts: Resets, policy: Policy, steps: int, rng: np.random.Generator) -> Batch:
     history = []
-    for step in islice(roll_out(simulator, policy, rng), steps):
+    for step in islice(roll_out(starts.simulator, policy, rng), steps):
         observation, reward, terminated, truncated, _ = step.outcome
         taken = (step.observation, step.sample, step.action)
         history.append((*taken, observation, reward, terminated, truncated))
         if (ended := step.ids[terminated | truncated]).size:
-            restart(ended)
+            starts.restart(ended)
     return Batch(*map(np.stack, zip(*history)))
 
 
@@ -170,7 +169,7 @@ def _update(
     settings: PPOSettings,
     number: int,
     total: int,
-    rng: np.random.Generator,
+    run: Run,
 ) -> dict[str, float]:
     shape, size = batch.reward.shape, batch.reward.size
     observation, next_observation = (
@@ -192,7 +191,7 @@ def _update(
         old_log_prob, entropy = actor.log_prob(outputs, sample).sum(1), actor.entropy(outputs)
 
     decay, max_norm = 1 - number / total, settings.max_grad_norm
-    epochs = (torch.as_tensor(rng.permutation(size)) for _ in range(settings.epochs))
+    epochs = (torch.as_tensor(run.rng.permutation(size)) for _ in range(settings.epochs))
     minibatches = [rows for order in epochs for rows in order.tensor_split(settings.minibatches)]
 
     def fit_critic() -> float:
@@ -201,14 +200,21 @@ def _update(
             critic.descend(loss, settings.critic_learning_rate * decay, max_norm)
         return loss.item()
 
-    # The two networks share nothing, so the critic learns on a second core.
-    with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        value_loss = pool.submit(fit_critic)
+    def fit_actor() -> float:
+        moved = 0.0
         for rows in minibatches if number >= settings.critic_rounds else ():
             outputs = actor.outputs(observation[rows])
             log_ratio = actor.log_prob(outputs, sample[rows]).sum(1) - old_log_prob[rows]
+            if (moved := divergence(log_ratio.detach())) > settings.max_kl:
+                break
             loss = clipped_loss(log_ratio, advantage[rows], settings.clip)
             if settings.entropy_weight:
                 loss = loss - settings.entropy_weight * actor.entropy(outputs).sum(1).mean()
             actor.descend(loss, settings.learning_rate * decay, max_norm)
-    return {"value_loss": value_loss.result(), "entropy": entropy.sum(1).mean().item()}
+        return moved
+
+    # The two networks share nothing, so they can learn on a core each.
+    threads = min(run.threads, 2)
+    with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        value_loss, kl = pool.map(lambda fit: fit(), (fit_critic, fit_actor))
+    return {"value_loss": value_loss, "kl": kl, "entropy": entropy.sum(1).mean().item()}

@@ -1,5 +1,6 @@
 """The torch side of a network: its weights as tensors, with their optimiser."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -26,45 +27,48 @@ def one_thread() -> Iterator[None]:
 
 
 class Trainable:
-    """Tensors for NumPy `arrays`, trained by Adam. On the CPU the two share their memory."""
+    """Tensors for NumPy `arrays`, trained by Adam. All are views of one vector, `flat`, since a
+    step on many small tensors costs more than their gradients do."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray], device: str) -> None:
-        self._arrays, self.device = arrays, device
-        self.weights = {name: self.tensor(array).requires_grad_() for name, array in arrays.items()}
-        self._tensors = list(self.weights.values())
+        self.device = device
+        self._shapes = {name: array.shape for name, array in arrays.items()}
+        self.flat = self.tensor(np.concatenate(list(arrays.values()), axis=None))
+        self.weights = {name: each.requires_grad_() for name, each in self.views(self.flat).items()}
         # torch.optim.Adam would import the compiler, which takes longer than many of our runs.
-        self._means = [torch.zeros_like(each) for each in self._tensors]
-        self._squares = [torch.zeros_like(each) for each in self._tensors]
-        self._counts = [torch.zeros((), device=device) for _ in self._tensors]
+        self._mean, self._square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
+        self._count = torch.zeros((), device=device)
+        self.learned = torch.ones_like(self.flat)  # 0 for a weight that stays as it is
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.device)
 
+    def views(self, flat: Tensor) -> dict[str, Tensor]:
+        parts = flat.split([math.prod(shape) for shape in self._shapes.values()])
+        return {
+            k: part.view(shape).detach() for (k, shape), part in zip(self._shapes.items(), parts)
+        }
+
     def descend(self, loss: Tensor, learning_rate: float, max_norm: float | None = None) -> None:
         """One Adam step on `loss`."""
-        gradients = list(torch.autograd.grad(loss, self._tensors))
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        if not torch.isfinite(norm + loss):
+        parts = torch.autograd.grad(loss, list(self.weights.values()))
+        gradient = torch.cat([part.reshape(-1) for part in parts]).mul_(self.learned)
+        norm = gradient.norm().item()
+        if not math.isfinite(norm + loss.item()):
             raise DemograftError(
                 "Training diverged: the loss is NaN or infinite. Lower learning_rate."
             )
-        shrink = None if max_norm is None else (norm / max_norm).clamp(min=1)
-        with torch.no_grad():
-            adam(
-                self._tensors, gradients, self._means, self._squares, [], self._counts,
-                fused=True, grad_scale=shrink, amsgrad=False, beta1=0.9, beta2=0.999,
-                lr=learning_rate, weight_decay=0.0, eps=1e-8, maximize=False,
-            )  # fmt: skip
-
-    def sync(self) -> None:
-        """Bring the NumPy arrays up to date with the tensors."""
-        if self.device != "cpu":
-            for name, array in self._arrays.items():
-                array[:] = self.weights[name].detach().cpu().numpy()
+        if max_norm is not None and norm > max_norm:
+            gradient.mul_(max_norm / norm)
+        adam(
+            [self.flat], [gradient], [self._mean], [self._square], [], [self._count], fused=True,
+            amsgrad=False, beta1=0.9, beta2=0.999, lr=learning_rate, weight_decay=0.0, eps=1e-8,
+            maximize=False,
+        )  # fmt: skip
 
     def memory(self, prefix: str) -> dict[str, Tensor]:
-        tensors = self._tensors + self._means + self._squares + self._counts
-        return {f"{prefix}.{place}": each.detach() for place, each in enumerate(tensors)}
+        tensors = (self.flat, self._mean, self._square, self._count)
+        return {f"{prefix}.{place}": each for place, each in enumerate(tensors)}
 
 
 class Actor(Trainable):
@@ -75,8 +79,12 @@ class Actor(Trainable):
         super().__init__(layers, device)
         self.policy = policy
         if not policy.architecture.state_dependent_std:
-            learned = self.tensor(~policy.log_std_outputs())
-            self.weights[policy.last("weight")].register_hook(lambda gradient: gradient * learned)
+            self.views(self.learned)[policy.last("weight")][:, policy.log_std_outputs()] = 0
+
+    def sync(self) -> None:
+        """Bring the policy's NumPy arrays up to date with the tensors."""
+        copies = self.views(self.flat.to("cpu", copy=True))
+        self.policy.weights |= {name: each.numpy() for name, each in copies.items()}
 
     def outputs(self, normalised: Tensor) -> Tensor:
         return self.policy.outputs(normalised, self.weights, torch)

@@ -36,12 +36,11 @@ class SlowCopy:
     """Weights that trail those of a network in training."""
 
     def __init__(self, network: Trainable) -> None:
-        self._leaders = {name: each.detach() for name, each in network.weights.items()}
-        self.weights = {name: each.clone() for name, each in self._leaders.items()}
+        self._leader, self._flat = network.flat, network.flat.clone()
+        self.weights = network.views(self._flat)
 
     def follow(self, rate: float) -> None:
-        for name, leader in self._leaders.items():
-            self.weights[name].lerp_(leader, rate)
+        self._flat.lerp_(self._leader, rate)
 
     def memory(self, prefix: str) -> dict[str, Tensor]:
-        return {f"{prefix}.{name}": each for name, each in self.weights.items()}
+        return {prefix: self._flat}

@@ -1,0 +1,167 @@
+"""Every learner and control on the public mixtures, as Markdown.
+
+Each finished run is a file in WORK/results, so the same command continues after an interruption.
+"""
+
+import json
+import logging
+from concurrent.futures import ProcessPoolExecutor
+from fnmatch import fnmatch
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from common import BEST, FILES, parser
+
+import demograft
+from demograft.base.outputs import write_json
+from demograft.reporting.statistics import d4rl_score, improvement, interval, iqm
+
+LABELLED = ("Swimmer", "Hopper", "Walker2d")
+LABELLED_SHARE = 0.2
+SHORT = {"steps": 200_000}
+ADVERSARIAL = ("Swimmer", "Hopper")
+
+
+class Method(NamedTuple):
+    algorithm: str
+    demos: str | None = "unlabelled"  # or "some" or "all" labels
+    scores: str | None = None  # the scoring method
+    settings: dict[str, Any] = {}
+    seeds: int = 3
+    tasks: tuple[str, ...] = tuple(FILES)
+    rollouts: bool = False
+
+
+# In the order in which they are run.
+METHODS = {
+    "graft": Method("graft", scores="rollouts", seeds=5),
+    "plain cloning": Method("bc"),
+    "the teacher, with its noise": Method("bc", settings={"noise": 0.3}),
+    "cloning distinct rows": Method("bc", settings={"distinct": True}),
+    "cloning with all labels": Method("bc", "all", "labels", tasks=LABELLED),
+    "weighted cloning": Method("bc", scores="rollouts"),
+    "filtered cloning with rollouts": Method(
+        "bc", scores="rollouts", settings={"filtered": True, "augmentation_share": 0.2}, rollouts=True
+    ),
+    "gail": Method("gail", tasks=ADVERSARIAL),
+    "2iwil": Method("2iwil", "some", tasks=ADVERSARIAL),
+    "ic_gail": Method("ic_gail", "some", tasks=ADVERSARIAL),
+    "cloning with the classifier": Method("bc", "some", "classifier", tasks=ADVERSARIAL),
+    "td3_bc": Method("td3_bc", scores="rollouts", rollouts=True),
+    "td3_bc without scores": Method("td3_bc", rollouts=True),
+    "short graft": Method("graft", scores="rollouts", settings=SHORT),
+    "short graft, scored by rewards": Method("graft", scores="rewards", settings=SHORT),
+    "short graft, no scores": Method("graft", settings=SHORT),
+    "cloning, then PPO from resets": Method("graft", scores="rollouts", settings={"reset_share": 1}),
+    "PPO from scratch": Method("ppo", None),
+}
+
+
+def prepare(data: Path, work: Path, task: str) -> None:
+    """The demonstrations with no, some and all labels, their rollouts, and their scores."""
+    folder, env, files = work / task, f"{task}-v5", sorted(data.glob(FILES[task]))
+    labels: dict[str, Path | None] = {"unlabelled": None}
+    if task in LABELLED:
+        labels["all"] = files[0].with_name(f"{files[0].stem}_conf.npy")
+        labels["some"] = _hide_labels(files[0], labels["all"], folder / "some.npy")
+    for name, confidence in labels.items():
+        if not (folder / name).exists():
+            demograft.load(files, env=env, confidence=confidence, out=folder / name, workers=1)
+    demos, teacher, rollouts = (folder / name for name in ("unlabelled", "teacher", "rollouts"))
+    if not rollouts.exists():
+        demograft.train("bc", env=env, demos=demos, out=teacher, noise=0.3, curve_points=0)
+        demograft.augment(demos, policy=teacher, out=rollouts, workers=1)
+    wanted = {(m.demos, m.scores) for m in METHODS.values() if m.scores and task in m.tasks}
+    for name, method in wanted | {("some", "classifier_rollouts")} if task in LABELLED else wanted:
+        if not (out := folder / f"{method}.parquet").exists():
+            demograft.score(folder / str(name), augmentations=rollouts, method=method, out=out)
+
+
+def _hide_labels(file: Path, labels: Path, out: Path) -> Path:
+    """Keep the labels of a share of the distinct rows, so that a repeat gives none away."""
+    group = np.unique(np.load(file), axis=0, return_inverse=True)[1]
+    shown = np.random.default_rng(0).permutation(group.max() + 1) < LABELLED_SHARE * group.max()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    np.save(out, np.where(shown[group], np.load(labels)[:, 0], np.nan))
+    return out
+
+
+def result_path(work: Path, task: str, name: str, seed: int) -> Path:
+    return work / "results" / f"{task}-{name.replace(',', '').replace(' ', '_')}-{seed}.json"
+
+
+def run(work: Path, task: str, name: str, seed: int) -> str:
+    method, folder, path = METHODS[name], work / task, result_path(work, task, name, seed)
+    env, out = f"{task}-v5", folder / "policies" / path.stem
+    training = demograft.train(
+        method.algorithm,
+        env=env,
+        out=out,
+        demos=method.demos and folder / method.demos,
+        scores=method.scores and folder / f"{method.scores}.parquet",
+        augmentations=folder / "rollouts" if method.rollouts else None,
+        seed=seed,
+        workers=1,
+        curve_points=0,
+        **method.settings,
+    )
+    metrics = demograft.evaluate(out, env=env, workers=1, stochastic="noise" in method.settings)
+    write_json(path, training | metrics)
+    return f"{path.stem}: {metrics['mean_return']:,.0f}"
+
+
+def show(work: Path) -> None:
+    for task in FILES:
+        print(f"\n### {task}-v5 (best demonstrator {BEST[task]:,})\n")
+        print("| Method | Given | Return | Interval | Each seed | D4RL | P(graft ahead) | Steps |")
+        print("|---" * 8 + "|")
+        returns = {}
+        for name, method in METHODS.items():
+            paths = (result_path(work, task, name, seed) for seed in range(method.seeds))
+            if runs := [json.loads(each.read_bytes()) for each in paths if each.exists()]:
+                returns[name] = np.array([each["mean_return"] for each in runs])
+                print(f"| {name} | {' | '.join(_cells(runs[0], returns, name))} |")
+
+
+def _cells(first: dict[str, Any], returns: dict[str, np.ndarray], name: str) -> list[str]:
+    own, bounds = returns[name], interval(returns[name])
+    score = d4rl_score(first["env"], {}, float(iqm(own)))
+    compared = name != "graft" and "graft" in returns
+    return [
+        "".join(word.split()[-1][0].upper() for word in first["given"]),
+        f"{iqm(own):,.0f}",
+        "{:,.0f} to {:,.0f}".format(*bounds) if bounds else "",
+        " · ".join(f"{each:,.0f}" for each in own),
+        "" if score is None else f"{score:.0f}",
+        f"{improvement([(returns['graft'], own)]):.2f}" if compared else "",
+        f"{(first['simulator_steps'] + first['augmentation_steps']) / 1e6:.1f}M",
+    ]
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("work", type=Path, help="a folder for the runs")
+    options.add_argument("--only", default="*", help="a pattern such as 'Hopper-graft-*'")
+    options.add_argument("--jobs", type=int, help="runs at once (default: one for each core)")
+    args = options.parse_args()
+    paths = {
+        (task, name, seed): result_path(args.work, task, name, seed)
+        for name, method in METHODS.items()
+        for seed in range(method.seeds)
+        for task in reversed(method.tasks)
+    }
+    jobs = [j for j, path in paths.items() if fnmatch(path.stem, args.only) and not path.exists()]
+    quiet = {"initializer": logging.disable, "mp_context": get_context("spawn")}
+    with ProcessPoolExecutor(args.jobs, **quiet) as pool:
+        tasks = dict.fromkeys(job[0] for job in jobs)
+        for each in [pool.submit(prepare, args.data, args.work, task) for task in tasks]:
+            each.result()
+        for each in [pool.submit(run, args.work, *job) for job in jobs]:
+            logging.warning(each.result())
+    show(args.work)
+
+
+if __name__ == "__main__":
+    main()
