@@ -11,7 +11,6 @@ import mujoco.rollout
 import numpy as np
 import pandas as pd
 from common import FILES, measure, parser, prepare
-from scipy.stats import mannwhitneyu
 
 import demograft
 from demograft.base.machine import core_count
@@ -69,10 +68,6 @@ def envpool_rate(env_id: str) -> float:
     return 64 * steps / (time.perf_counter() - start)
 
 
-def auc(values: pd.Series, good: np.ndarray) -> float:
-    return float(mannwhitneyu(values[good], values[~good]).statistic / good.sum() / (~good).sum())
-
-
 def benchmark(name: str, data: Path, folder: Path, every: int) -> dict[str, object]:
     env, files, out = f"{name}-v5", sorted(data.glob(FILES[name])), folder / "rollouts"
     cost = measure(*prepare(files, env, folder))
@@ -87,14 +82,6 @@ def benchmark(name: str, data: Path, folder: Path, every: int) -> dict[str, obje
     result = {"steps": steps, "seconds": round(cost.seconds), "steps/s": round(ours)}
     result |= {f"÷ {peer}": round(ours / rate, 2) for peer, rate in rates.items()}
     result["peak MB"] = round(cost.peak_mb)
-
-    if (labels := files[0].with_stem(f"{files[0].stem}_conf")).exists():
-        demos = pd.read_parquet(folder / "demos")
-        good = np.load(labels)[demos["source_row"], 0] > 0.5
-        for label, gamma in (("AUC", 0.99), ("AUC, gamma 0", 0.0)):
-            demograft.score(folder / "demos", augmentations=out, out=folder / "scores", gamma=gamma)
-            result[label] = round(auc(pd.read_parquet(folder / "scores")["confidence"], good), 3)
-        result["AUC, reward"] = round(auc(demos["reward"], good), 3)
     return result
 
 

@@ -1,4 +1,4 @@
-"""Wall time to 95% of the best demonstrator: the quick setting against Stable-Baselines3's PPO.
+"""Wall time to 95% of the best demonstrator: the quick recipe against Stable-Baselines3's PPO.
 
 Both clocks include the imports and leave out the evaluations, of 20 episodes.
 """
@@ -14,14 +14,14 @@ from common import BEST, FILES, parser
 
 STARTED = time.perf_counter()
 GOAL = 0.95
-# The quick setting of docs/settings.md.
-TEACHER = {"steps": 500, "noise": 0.3, "curve_points": 0}
-AUGMENT = {"rollouts": 1, "stride": 3}
-GRAFT = {"steps": 600_000, "clone_steps": 1500}
+QUICK = Path(__file__).parents[1] / "recipes/quick"
+PIPELINE_KEYS = ("algorithm", "given")
 SECONDS_BETWEEN_PEER_EVALUATIONS = 20
 
 # RL Zoo's hyperparams/ppo.yml. All normalise observations and rewards.
-TUNED = "batch_size gamma learning_rate ent_coef clip_range n_epochs gae_lambda max_grad_norm vf_coef"
+TUNED = (
+    "batch_size gamma learning_rate ent_coef clip_range n_epochs gae_lambda max_grad_norm vf_coef"
+)
 ZOO = {
     "HalfCheetah": (64, 0.98, 2.0633e-05, 0.000401762, 0.1, 20, 0.92, 0.8, 0.58096),
     "Hopper": (32, 0.999, 9.80828e-05, 0.00229519, 0.2, 5, 0.99, 0.7, 0.835671),
@@ -52,26 +52,34 @@ class Clock:
 
 def ours(args):
     import demograft
+    from demograft.base.params_file import read_params
     from demograft.learning.run import Run
     from demograft.policies.file import save_policy
 
     clock, env, folder = Clock(args.task), f"{args.task}-v5", Path(args.work)
     demos, teacher, rollouts, scores, policy = (folder / name for name in "abcde")
 
+    params = read_params(QUICK)
+    graft = {k: v for k, v in params["experiments"]["graft"].items() if k not in PIPELINE_KEYS}
+
     def look(run, learned, steps, **_):
         save_policy(learned, policy)
         clock.look(
             lambda: demograft.evaluate(policy, env=env)["mean_return"],
             steps,
-            last=steps > 0.98 * GRAFT["steps"],
+            last=steps > 0.96 * graft["steps"],
         )
 
     demograft.load(sorted(args.data.glob(FILES[args.task])), env=env, out=demos)
-    demograft.train("bc", env=env, demos=demos, out=teacher, seed=args.seed, **TEACHER)
-    demograft.augment(demos, policy=teacher, out=rollouts, seed=args.seed, **AUGMENT)
-    demograft.score(demos, augmentations=rollouts, out=scores)
+    demograft.train(
+        "bc", env=env, demos=demos, out=teacher, seed=args.seed, **params["teacher"]["bc"]
+    )
+    demograft.augment(
+        demos, policy=teacher, out=rollouts, **params["augment"] | {"seed": args.seed}
+    )
+    demograft.score(demos, augmentations=rollouts, out=scores, **params["score"])
     Run.measure = look  # in the place of the learning curve's episodes
-    options = {"demos": demos, "scores": scores, "seed": args.seed, "curve_points": 10, **GRAFT}
+    options = {"demos": demos, "scores": scores, "seed": args.seed, **graft}
     demograft.train("graft", env=env, out=folder / "graft", **options)
 
 

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from common import BEST, FILES, parser
+from scipy.stats import mannwhitneyu
 
 import demograft
 from demograft.base.outputs import write_json
@@ -20,7 +22,14 @@ from demograft.reporting.statistics import d4rl_score, improvement, interval, iq
 
 LABELLED = ("Swimmer", "Hopper", "Walker2d")
 LABELLED_SHARE = 0.2
-SHORT = {"steps": 200_000}
+SCORED = {  # each scoring method, and the labels that it sees
+    "labels": "all",
+    "classifier": "some",
+    "classifier_rollouts": "some",
+    "rewards": "unlabelled",
+    "rollouts": "unlabelled",
+}
+SHORT = {"steps": 150_000}
 ADVERSARIAL = ("Swimmer", "Hopper")
 
 
@@ -37,25 +46,23 @@ class Method(NamedTuple):
 # In the order in which they are run.
 METHODS = {
     "graft": Method("graft", scores="rollouts", seeds=5),
+    "cloning, then PPO from resets": Method(
+        "graft", scores="rollouts", settings={"reset_share": 1}
+    ),
+    "PPO from scratch": Method("ppo", None),
     "plain cloning": Method("bc"),
     "the teacher, with its noise": Method("bc", settings={"noise": 0.3}),
     "cloning distinct rows": Method("bc", settings={"distinct": True}),
     "cloning with all labels": Method("bc", "all", "labels", tasks=LABELLED),
-    "weighted cloning": Method("bc", scores="rollouts"),
-    "filtered cloning with rollouts": Method(
-        "bc", scores="rollouts", settings={"filtered": True, "augmentation_share": 0.2}, rollouts=True
-    ),
+    "cloning by rollouts": Method("bc", scores="rollouts"),
+    "cloning by rewards": Method("bc", scores="rewards"),
+    "td3_bc": Method("td3_bc", scores="rollouts", rollouts=True),
+    "short graft": Method("graft", scores="rollouts", settings=SHORT),
+    "short graft, no augmentation": Method("graft", settings=SHORT),
     "gail": Method("gail", tasks=ADVERSARIAL),
     "2iwil": Method("2iwil", "some", tasks=ADVERSARIAL),
     "ic_gail": Method("ic_gail", "some", tasks=ADVERSARIAL),
-    "cloning with the classifier": Method("bc", "some", "classifier", tasks=ADVERSARIAL),
-    "td3_bc": Method("td3_bc", scores="rollouts", rollouts=True),
-    "td3_bc without scores": Method("td3_bc", rollouts=True),
-    "short graft": Method("graft", scores="rollouts", settings=SHORT),
-    "short graft, scored by rewards": Method("graft", scores="rewards", settings=SHORT),
-    "short graft, no scores": Method("graft", settings=SHORT),
-    "cloning, then PPO from resets": Method("graft", scores="rollouts", settings={"reset_share": 1}),
-    "PPO from scratch": Method("ppo", None),
+    "cloning by the classifier": Method("bc", "some", "classifier", tasks=ADVERSARIAL),
 }
 
 
@@ -73,10 +80,9 @@ def prepare(data: Path, work: Path, task: str) -> None:
     if not rollouts.exists():
         demograft.train("bc", env=env, demos=demos, out=teacher, noise=0.3, curve_points=0)
         demograft.augment(demos, policy=teacher, out=rollouts, workers=1)
-    wanted = {(m.demos, m.scores) for m in METHODS.values() if m.scores and task in m.tasks}
-    for name, method in wanted | {("some", "classifier_rollouts")} if task in LABELLED else wanted:
-        if not (out := folder / f"{method}.parquet").exists():
-            demograft.score(folder / str(name), augmentations=rollouts, method=method, out=out)
+    for method, name in SCORED.items():
+        if name in labels and not (out := folder / f"{method}.parquet").exists():
+            demograft.score(folder / name, augmentations=rollouts, method=method, out=out)
 
 
 def _hide_labels(file: Path, labels: Path, out: Path) -> Path:
@@ -112,7 +118,24 @@ def run(work: Path, task: str, name: str, seed: int) -> str:
     return f"{path.stem}: {metrics['mean_return']:,.0f}"
 
 
+def show_scores(folder: Path) -> None:
+    """The AUC against the authors' labels, over distinct rows; for a classifier, the unlabelled."""
+    rows, some = (pd.read_parquet(folder / name) for name in ("all", "some"))
+    starts = pd.read_parquet(folder / "rollouts/_starts.parquet").set_index("row")
+    ranked = {"one-step reward": rows["reward"], "returns alone": starts["mean_return"]}
+    for method in ("rollouts", "rewards", "classifier", "classifier_rollouts"):
+        values = pd.read_parquet(folder / f"{method}.parquet")["confidence"]
+        ranked[method] = values[some["confidence"].isna()] if "classifier" in method else values
+    for name, values in ranked.items():
+        good = rows["confidence"][values.index] > 0.5
+        auc = mannwhitneyu(values[good], values[~good]).statistic / good.sum() / (~good).sum()
+        print(f"{folder.name}, {name}: AUC {auc:.3f}")
+
+
 def show(work: Path) -> None:
+    for task in LABELLED:
+        if (work / task / "rollouts.parquet").exists():
+            show_scores(work / task)
     for task in FILES:
         print(f"\n### {task}-v5 (best demonstrator {BEST[task]:,})\n")
         print("| Method | Given | Return | Interval | Each seed | D4RL | P(graft ahead) | Steps |")

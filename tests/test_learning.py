@@ -10,20 +10,28 @@ from helpers import contents, loaded, matrix
 
 import demograft
 from demograft import DemograftError
-from demograft.learning import ppo
+from demograft.learning import noise, ppo
 from demograft.learning import run as runs
 from demograft.learning.critic import Critic
 from demograft.learning.registry import LEARNERS
 from demograft.learning.sampling import WeightedRows
+from demograft.learning.starts import Branches, StartSettings
 from demograft.learning.tensors import Trainable
+from demograft.policies.policy import Policy
+from demograft.rollouts.loop import roll_out
 from demograft.simulation.simulator import RobotSimulator
+from demograft.simulation.tasks import make_task
+from demograft.trajectories.reader import Table
+from demograft.trajectories.schema import take
 
 ROUNDS = {"steps": 1280, "simulations": 8, "round_steps": 32, "curve_points": 2}
-GROWN = {**ROUNDS, "clone_steps": 200, "critic_rounds": 1}
+# Seven simulations and one scout.
+GROWN = {**ROUNDS, "simulations": 7, "clone_steps": 200, "critic_rounds": 1}
 QUICK = {
     "bc": {"steps": 500, "augmentation_share": 0.2},
     "ppo": ROUNDS,
-    **dict.fromkeys(("graft", "gail", "2iwil", "ic_gail"), GROWN),
+    "graft": {**GROWN, "steps": 1280 + noise.STEPS_PER_STATE},
+    **dict.fromkeys(("gail", "2iwil", "ic_gail"), GROWN),
     "td3_bc": {"steps": 150, "hidden": [16], "critic_hidden": [16], "curve_points": 2},
 }
 
@@ -74,11 +82,12 @@ def test_bytes_depend_on_the_seed_and_not_on_the_workers(algorithm, hopper, tmp_
     )
 
 
+@pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())
 @pytest.mark.parametrize("algorithm", LEARNERS)
 def test_a_run_stopped_after_every_checkpoint_ends_the_same(
-    algorithm, hopper, tmp_path, monkeypatch
+    algorithm, device, hopper, tmp_path, monkeypatch
 ):
-    trained(algorithm, hopper, tmp_path / "whole", checkpoints=True)
+    trained(algorithm, hopper, tmp_path / "whole", checkpoints=True, device=device)
     save, stops = runs.Run._save, 0
 
     def save_and_stop(*arguments):
@@ -89,7 +98,7 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(
     monkeypatch.setattr(runs.Run, "_save", save_and_stop)
     while not (tmp_path / "broken").exists() and stops < 20:
         try:
-            trained(algorithm, hopper, tmp_path / "broken", checkpoints=True)
+            trained(algorithm, hopper, tmp_path / "broken", checkpoints=True, device=device)
         except KeyboardInterrupt:
             stops += 1
     assert stops == {"bc": 5, "ppo": 5, "td3_bc": 2}.get(algorithm, 7)
@@ -100,7 +109,8 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(
 def test_the_saved_policy_is_the_one_last_measured(algorithm, hopper, tmp_path):
     training = trained(algorithm, hopper, tmp_path / "out")
     assert training == json.loads((tmp_path / "out/training.json").read_text())
-    assert training["simulator_steps"] == (0 if "bc" in algorithm else 1280)
+    least, most = (0, 0) if "bc" in algorithm else (1280, QUICK[algorithm]["steps"])
+    assert least <= training["simulator_steps"] <= most
     again = demograft.evaluate(tmp_path / "out", env="Hopper-v5", episodes=2, seed=runs.CURVE_SEED)
     assert again["mean_return"] == training["curve"][-1]["return"]
 
@@ -142,7 +152,8 @@ def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_pat
         restore(self, ids, qpos, qvel, steps)
 
     monkeypatch.setattr(RobotSimulator, "restore", watched)
-    settings = QUICK["graft"] | {"branch_steps": 1, "weight_floor": 0, "curve_points": 0}
+    settings = GROWN | {"branch_steps": 1, "reset_steps": 1, "reset_share": 0.25, "own_share": 0}
+    settings |= {"weight_floor": 0, "curve_points": 0, "noise": 0.3}
     demograft.train(
         "graft",
         env="Hopper-v5",
@@ -154,6 +165,47 @@ def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_pat
     steps = pd.Series(starts).map(dict(zip(map(tuple, matrix(demos["qpos"])), demos["step"])).get)
     assert set(steps.dropna()) == {5}
     assert steps.isna().mean() == pytest.approx(0.25, abs=0.04)
+
+
+def test_branches_start_where_the_noiseless_policy_has_been(hopper):
+    task, policy = make_task("Hopper-v5"), demograft.load_policy(hopper / "policy")
+    run = runs.Run(task, None, np.random.default_rng(0), 1, None, Table(hopper / "demos"))
+    settings = StartSettings(reset_share=0, own_share=1)
+    starts = Branches(run, 64, np.ones(run.demos.rows), settings)
+    alone = task.restorable(starts.scouts)
+    alone.restore(np.arange(4), *(starts.memory()[f"scouts.{k}"] for k in ("qpos", "qvel")), 9)
+    starts.scout(policy, 9)
+    visited = np.concatenate([step.observation for step in roll_out(alone, policy, None)])
+    np.testing.assert_array_equal(starts.memory()["own.qpos"][-36:, 1:], visited[:, :5])
+    starts.scout(policy, 256)
+    starts.restart(np.arange(64))
+    begun = set(map(tuple, starts.memory()["qpos"]))
+    assert begun <= set(map(tuple, starts.memory()["own.qpos"]))
+    assert not begun & set(map(tuple, run.demos.read(["qpos"])["qpos"]))
+
+
+@pytest.mark.parametrize(("cost", "expected"), [(0, 0.75), (1, 0.3), (1000, 0.11)])
+def test_noise_is_as_high_as_the_task_bears(hopper, cost, expected):
+    """Hopper earns 1 a step, less cost × 3σ², so a cost of 1 takes a quarter at σ ≈ 0.3."""
+    arguments = {"forward_reward_weight": 0, "ctrl_cost_weight": cost}
+    arguments |= {"healthy_z_range": [-9, 9], "healthy_angle_range": [-99, 99]}
+    task, rng = make_task("Hopper-v5", arguments), np.random.default_rng(0)
+    states = take(Table(hopper / "demos").read(["qpos", "qvel"]), slice(3))
+    run = runs.Run(task, None, rng, 1, None)
+    found = noise.tolerated_noise(run, Policy.new(task.spec, [], 0, rng), states)
+    assert found == pytest.approx(expected, rel=0.1)
+    assert run.simulator_steps == 3 * noise.STEPS_PER_STATE
+
+
+def test_an_update_ends_once_the_policy_has_moved_too_far(hopper, tmp_path):
+    fast = {"learning_rate": 0.02, "epochs": 10, "steps": 256, "curve_points": 1}
+    moved = []
+    for limit in (1e-9, 1e9):
+        trained("ppo", hopper, tmp_path / "out", max_kl=limit, **fast)
+        moved.append(np.abs(demograft.load_policy(tmp_path / "out").weights["bias.0"]).max())
+    assert moved[0] == pytest.approx(0.02, rel=0.01)  # one step of Adam
+    assert moved[1] > 0.05
+    assert ppo.divergence(torch.tensor([2.0, 0.5]).log()) == pytest.approx(0.25)
 
 
 def test_cloning_weights_rows_by_count_and_confidence(hopper_episodes, tmp_path):

@@ -38,7 +38,7 @@ profile:                  # the same settings, for the report's whole-episode pl
   stride: 100
 
 score:
-  method: rollouts        # label-free; or labels
+  method: rollouts        # or rewards; with labels: labels, classifier or classifier_rollouts
   gamma: 0.99             # the discount on the returns of the rows that follow
 
 # `given` is task, demos, or scores (the demonstrations with their scores). An experiment depends
@@ -53,11 +53,11 @@ experiments:
   graft:
     algorithm: graft
     given: scores
-    steps: 1000000        # simulator steps
+    steps: 1500000        # simulator steps
   ppo:
     algorithm: ppo
     given: task
-    steps: 1000000
+    steps: 1500000
 
 evaluate:
   episodes: 20

@@ -28,8 +28,8 @@ from demograft.trajectories.sidecars import read_labels
 
 
 class GAILSettings(graft.BranchSettings):
-    steps: Count = 500_000
-    noise: Positive = 0.3
+    steps: Count = 400_000
+    noise: Positive = 0.4
     learning_rate: Positive = 1e-3
     gamma: Share = 0.997
     reset_share: Share = 0.5

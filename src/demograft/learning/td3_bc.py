@@ -28,7 +28,7 @@ ACTING_NOISE = 0.1  # σ of the saved policy, where it is asked to sample
 
 
 class TD3BCSettings(WeightSettings, LearnerSettings):
-    steps: Count = 10_000
+    steps: Count = 5000
     hidden: Widths = [128, 128]
     critic_hidden: Widths = [128, 128]
     batch_size: BatchSize = 256
@@ -36,8 +36,8 @@ class TD3BCSettings(WeightSettings, LearnerSettings):
     critic_learning_rate: Positive = 2e-3
     gamma: Share = 0.99
     target_rate: Share = 0.05  # τ
-    value_weight: Positive = 2.5  # α: higher trusts the critic more, and lower the stored actions
-    augmentation_share: Share = 0.5  # of each batch, where augmentations are given
+    value_weight: Positive = 1.0  # α: higher trusts the critic more, and lower the stored actions
+    augmentation_share: Share = 0.3  # of each batch, where augmentations are given
 
 
 def actor_loss(value: Tensor, action: Tensor, stored: Tensor, value_weight: float) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 
 ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "tanh": lambda xp, x: xp.tanh(x),
-    "relu": lambda xp, x: x.clip(0),
+    "relu": lambda xp, x: x.clip(0) if xp is np else x.relu(),  # whose gradient is quicker
     "leaky_relu": lambda xp, x: xp.maximum(x, 0.01 * x),
     "elu": lambda xp, x: x.clip(0) + xp.expm1(x.clip(None, 0)),
     "silu": lambda xp, x: x * (1 + xp.tanh(x / 2)) / 2,

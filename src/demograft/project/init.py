@@ -125,7 +125,7 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
         for name in [k for k, each in params["experiments"].items() if each["given"] == "scores"]:
             del params["experiments"][name]
     elif rows > MOST_STARTS:
-        params["augment"]["stride"] = math.ceil(rows / MOST_STARTS)
+        params["augment"]["stride"] *= math.ceil(rows / MOST_STARTS)
         params["profile"]["stride"] = math.ceil(rows / MOST_PROFILE_STARTS)
         log.info("augment.stride is %d, to keep the job short.", params["augment"]["stride"])
 

@@ -1,0 +1,61 @@
+# The settings of the pipeline in dvc.yaml. docs/settings.md in demograft lists every key.
+# These are the quick settings for your own demonstrations: a first look, with one seed.
+format_version: 1
+
+env: Swimmer-v5
+env_args: {}              # Gymnasium's constructor arguments
+device: cpu               # or cuda, for the gradients; physics stays on the CPU
+seeds: [0]                # each experiment is trained with each
+
+stages:                   # [demos] switches a stage on, and [] off
+  load: [demos]           # demonstrations from files
+  record: []              # or from the policies of a `record` section
+  augment: [demos]        # teacher, augment, profile and score
+
+load:
+  files: []               # each within data/raw
+  confidence: null        # a file with a label for each row
+  shift_actions: null     # n: row i+n holds row i's action; null stops at a shifted file
+  keys: {}                # the files' own names, as in {action: torque}
+
+teacher:                  # the policy that augments
+  source: bc              # bc (cloned from all rows), ppo (trained afresh) or file
+  policy: null            # with `source: file`: ours, Stable-Baselines3's or Spinning Up's
+  seed: 0
+  bc: {steps: 500, noise: 0.3, curve_points: 0}  # noise: σ of its actions, where the bounds are ±1
+  ppo: {steps: 1000000}
+
+augment:
+  rollouts: 1             # from each distinct state
+  horizon: 50             # steps, or `episode`
+  stride: 3               # start from every nth row
+  first_action: demo      # or policy
+  seed: 0
+
+profile:                  # the same settings, for the report's whole-episode plot
+  rollouts: 1
+  horizon: episode
+  stride: 100
+
+score:
+  method: rollouts        # or rewards; with labels: labels, classifier or classifier_rollouts
+  gamma: 0.99             # the discount on the returns of the rows that follow
+
+# `given` is task, demos, or scores (the demonstrations with their scores). An experiment depends
+# on that alone. Its other keys are its algorithm's settings.
+experiments:
+  bc:
+    algorithm: bc
+    given: demos
+    steps: 1500           # gradient steps
+  graft:
+    algorithm: graft
+    given: scores
+    steps: 700000         # simulator steps
+    clone_steps: 1500
+    curve_points: 12
+
+evaluate:
+  episodes: 20
+  seed: 0                 # episode i starts as Gymnasium's reset(seed=seed + i)
+  stochastic: false
