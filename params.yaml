@@ -57,26 +57,14 @@ experiments:
   graft:
     algorithm: graft
     given: scores
-    steps: 400000         # simulator steps
+    steps: 300000         # simulator steps
     clone_steps: 1500
     curve_points: 5
-    epochs: 3
-    gamma: 0.998
-    gae_lambda: 0.98
-    learning_rate: 0.001
-    critic_learning_rate: 0.004
-    noise: 0.6            # enough to find a better stroke than the demonstrator's
   ppo:                    # the same PPO, from scratch
     algorithm: ppo
     given: task
-    steps: 400000
+    steps: 300000
     curve_points: 5
-    epochs: 3
-    gamma: 0.998
-    gae_lambda: 0.98
-    learning_rate: 0.001
-    critic_learning_rate: 0.004
-    noise: 0.6
 
 evaluate:
   episodes: 10

@@ -1,4 +1,4 @@
-"""Every learner and control on the public mixtures, as Markdown.
+"""Every learner and control on the public mixtures, as Markdown and as WORK/table.png.
 
 Each finished run is a file in WORK/results, so the same command continues after an interruption.
 """
@@ -17,8 +17,11 @@ from common import BEST, FILES, parser
 from scipy.stats import mannwhitneyu
 
 import demograft
-from demograft.base.outputs import write_json
-from demograft.reporting.statistics import d4rl_score, improvement, interval, iqm
+from demograft.base.outputs import write_bytes, write_json
+from demograft.reporting import plots
+from demograft.reporting.results import Experiment, Results
+from demograft.reporting.statistics import improvement
+from demograft.trajectories.reader import Table
 
 LABELLED = ("Swimmer", "Hopper", "Walker2d")
 LABELLED_SHARE = 0.2
@@ -64,6 +67,10 @@ METHODS = {
     "ic_gail": Method("ic_gail", "some", tasks=ADVERSARIAL),
     "cloning by the classifier": Method("bc", "some", "classifier", tasks=ADVERSARIAL),
 }
+PICTURED = (
+    "graft", "cloning, then PPO from resets", "PPO from scratch", "plain cloning",
+    "cloning with all labels", "cloning by rollouts", "td3_bc",
+)  # fmt: skip
 
 
 def prepare(data: Path, work: Path, task: str) -> None:
@@ -132,34 +139,46 @@ def show_scores(folder: Path) -> None:
         print(f"{folder.name}, {name}: AUC {auc:.3f}")
 
 
+def gather(work: Path, task: str) -> list[Experiment]:
+    found = []
+    for name, method in METHODS.items():
+        paths = (result_path(work, task, name, seed) for seed in range(method.seeds))
+        if runs := [json.loads(each.read_bytes()) for each in paths if each.exists()]:
+            returns = np.array([each["mean_return"] for each in runs])
+            found.append(Experiment(name, runs, returns, runs[0]["episodes"]))
+    return found
+
+
 def show(work: Path) -> None:
-    for task in LABELLED:
-        if (work / task / "rollouts.parquet").exists():
-            show_scores(work / task)
+    studies = {}
     for task in FILES:
-        print(f"\n### {task}-v5 (best demonstrator {BEST[task]:,})\n")
-        print("| Method | Given | Return | Interval | Each seed | D4RL | P(graft ahead) | Steps |")
+        if not (experiments := gather(work, task)):
+            continue
+        print(f"\n### {task}: best demonstrator {BEST[task]:,}\n")
+        print("| Method | Given | Steps | Return | Interval | Each seed | D4RL | graft ahead |")
         print("|---" * 8 + "|")
-        returns = {}
-        for name, method in METHODS.items():
-            paths = (result_path(work, task, name, seed) for seed in range(method.seeds))
-            if runs := [json.loads(each.read_bytes()) for each in paths if each.exists()]:
-                returns[name] = np.array([each["mean_return"] for each in runs])
-                print(f"| {name} | {' | '.join(_cells(runs[0], returns, name))} |")
+        for each in experiments:
+            print(f"| {' | '.join(_cells(each, experiments[0]))} |")
+        if task in LABELLED:
+            show_scores(work / task)
+        demos = Table(work / task / ("all" if task in LABELLED else "unlabelled"))
+        studies[task] = Results(task, [e for e in experiments if e.name in PICTURED], demos)
+    if studies:
+        write_bytes(work / "table.png", plots.side_by_side(studies))
 
 
-def _cells(first: dict[str, Any], returns: dict[str, np.ndarray], name: str) -> list[str]:
-    own, bounds = returns[name], interval(returns[name])
-    score = d4rl_score(first["env"], {}, float(iqm(own)))
-    compared = name != "graft" and "graft" in returns
+def _cells(each: Experiment, graft: Experiment) -> list[str]:
+    metrics, compared = each.metrics(), graft.name == "graft" and each is not graft
+    steps = metrics["training_steps"] + metrics["augmentation_steps"]
     return [
-        "".join(word.split()[-1][0].upper() for word in first["given"]),
-        f"{iqm(own):,.0f}",
-        "{:,.0f} to {:,.0f}".format(*bounds) if bounds else "",
-        " · ".join(f"{each:,.0f}" for each in own),
-        "" if score is None else f"{score:.0f}",
-        f"{improvement([(returns['graft'], own)]):.2f}" if compared else "",
-        f"{(first['simulator_steps'] + first['augmentation_steps']) / 1e6:.1f}M",
+        each.name,
+        " ".join(words.split()[-1][0].upper() for words in each.given),
+        f"{steps / 1e6:.2f}M" if steps else "0",
+        f"{each.iqm:,.0f}",
+        "{:,.0f} to {:,.0f}".format(*each.interval) if each.interval else "",
+        " · ".join(f"{value:,.0f}" for value in each.returns),
+        "" if each.d4rl is None else f"{each.d4rl:.0f}",
+        f"{improvement([(graft.returns, each.returns)]):.2f}" if compared else "",
     ]
 
 

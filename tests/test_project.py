@@ -50,6 +50,18 @@ def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_
     assert (tmp_path / "p/data/prepared/demos/_audit.json").exists()
 
 
+@pytest.mark.parametrize("recipe", ["own_data", "quick"])
+def test_recipes_for_own_files_are_valid(recipe, hopper, tmp_path):
+    demograft.init(tmp_path / "p", recipe=recipe, demos=hopper / "demos", env="Hopper-v5")
+    assert demograft.check(tmp_path / "p")["task"]["env"] == "Hopper-v5"
+    params = read_params(tmp_path / "p")
+    settings = params["experiments"]["graft"]
+    del settings["algorithm"], settings["given"]
+    stages = {"augment": demograft.AugmentSettings, "score": demograft.ScoreSettings}
+    found = [(demograft.GraftSettings, settings), *((m, params[k]) for k, m in stages.items())]
+    assert all(model(**given) == model() for model, given in found) == (recipe == "own_data")
+
+
 def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_path):
     path = writers.npz(tmp_path / "rows.npz", obs=np.eye(3), acts=np.ones(3))
     demograft.init(tmp_path / "p", demos=path, env="Pendulum-v1")
@@ -68,7 +80,7 @@ def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_
         ("env: Swimmer-v5", "env: Swimer-v5", "unknown environment"),
         ("device: cpu", "device: gpu", "device: input should be 'cpu' or 'cuda'"),
         ("[0, 1, 2]", "[0, 1, 1]", "seeds: a seed is listed twice"),
-        ("steps: 400000    ", "stepz: 400000    ", "experiments.graft.stepz: unknown setting"),
+        ("steps: 300000    ", "stepz: 300000    ", "experiments.graft.stepz: unknown setting"),
         ("algorithm: ppo", "algorithm: trpo", "experiments.ppo.algorithm: 'trpo' is unknown"),
         ("given: task", "given: demos", "experiments.ppo.given: .* Choose from task"),
         ("augment: [demos]", "augment: []", "experiments.weighted_bc.given: .* Choose from demos"),

@@ -83,6 +83,15 @@ def test_label_free_scores_read_no_labels(hopper, hopper_episodes, tmp_path):
     assert scores_origin(tmp_path / "scores")[0] == ["labels", "task reward", "teacher"]
 
 
+def test_scores_change_with_augmentations_that_they_do_not_read(hopper, tmp_path):
+    """Experiments that read the augmentations are retrained when the scores' bytes change."""
+    demos, out = hopper / "demos", tmp_path / "scores"
+    demograft.augment(demos, policy=hopper / "policy", out=tmp_path / "other", horizon=1)
+    first, content = scored(demos, hopper / "rollouts", out, method="rewards"), out.read_bytes()
+    assert scored(demos, tmp_path / "other", out, method="rewards").equals(first)
+    assert out.read_bytes() != content
+
+
 def test_rows_can_be_scored_by_their_own_rewards_without_rollouts(hopper_episodes, tmp_path):
     rows = flat(hopper_episodes)
     np.savez(tmp_path / "rows.npz", **rows | {"reward": rows["episode"] % 2 * 1.0})

@@ -27,9 +27,9 @@ LEARNERS = {
     "bc": Learner(bc.BCSettings, bc.learn),
     "ppo": Learner(ppo.PPOSettings, ppo.learn, inputs=(), reward=True),
     "graft": Learner(graft.GraftSettings, graft.learn, reward=True, check=Task.require_robot),
-    "gail": Learner(gail.GAILSettings, gail.gail, inputs=("demos",)),
-    "2iwil": Learner(gail.GAILSettings, gail.two_step),
-    "ic_gail": Learner(gail.ICGAILSettings, gail.ic_gail),
+    "gail": Learner(gail.GAILSettings, gail.gail, ("demos",), check=Task.require_installed),
+    "2iwil": Learner(gail.GAILSettings, gail.two_step, check=Task.require_installed),
+    "ic_gail": Learner(gail.ICGAILSettings, gail.ic_gail, check=Task.require_installed),
     "td3_bc": Learner(td3_bc.TD3BCSettings, td3_bc.learn, reward=True, check=td3_bc.require_box),
 }
 

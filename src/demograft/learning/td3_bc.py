@@ -36,8 +36,8 @@ class TD3BCSettings(WeightSettings, LearnerSettings):
     critic_learning_rate: Positive = 2e-3
     gamma: Share = 0.99
     target_rate: Share = 0.05  # τ
-    value_weight: Positive = 1.0  # α: higher trusts the critic more, and lower the stored actions
-    augmentation_share: Share = 0.3  # of each batch, where augmentations are given
+    value_weight: Positive = 0.3  # α: higher trusts the critic more, and lower the stored actions
+    augmentation_share: Share = 0.15  # of each batch, where augmentations are given
 
 
 def actor_loss(value: Tensor, action: Tensor, stored: Tensor, value_weight: float) -> Tensor:

@@ -81,14 +81,14 @@ def train(
         rng = np.random.default_rng(seed)
         run = Run(task, options, rng, threads, draft, table, rollouts, confidence)
         save_policy(learner.learn(run, options), draft.folder / POLICY_FILE)
-        used_rollouts = "teacher" in run.given
+        read_steps = rollouts.rows if rollouts and "teacher" in run.given else 0
         given = {*run.given, *scored_with}
         given |= {"demonstrations"} if table else set()
         given |= {"task reward"} if learner.reward else set()
         about |= {
             "given": [name for name in GIVEN if name in given],
             "simulator_steps": run.simulator_steps,
-            "augmentation_steps": rollouts.rows if rollouts and used_rollouts else scored_steps,
+            "augmentation_steps": max(read_steps, scored_steps),
             "curve": run.curve,
         }
         write_json(draft.folder / TRAINING_FILE, about)

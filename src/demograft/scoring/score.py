@@ -25,14 +25,16 @@ def score(
     options, out = ScoreSettings.parse(settings), Path(out)
     table, method = Table(demos, "demonstrations"), METHODS[options.method]
     rollouts = None if augmentations is None else Table(augmentations, "rollouts")
-    if "teacher" not in method.given:
-        rollouts = None
-    elif rollouts is None:
+    reads_rollouts = "teacher" in method.given
+    if reads_rollouts and rollouts is None:
         raise DemograftError(
             f"method: {options.method} needs rollouts. Give --augmentations, or another --method."
         )
     check_file(out, lambda path: read_sidecar(path, "scores"))
-    confidence = method.score(table, rollouts, options).astype(np.float32)
+    confidence = method.score(table, rollouts if reads_rollouts else None, options).astype(
+        np.float32
+    )
+    # Unread augmentations are hashed too: the pipeline knows of their changes by this file.
     read = {"demos": table, "augmentations": rollouts}
     write_sidecar(
         out,
@@ -41,6 +43,6 @@ def score(
         inputs={name: hash_path(each.path) for name, each in read.items() if each},
         settings=options.model_dump(),
         given=method.given,
-        augmentation_steps=rollouts.rows if rollouts else 0,
+        augmentation_steps=rollouts.rows if rollouts and reads_rollouts else 0,
     )
     return {"rows": table.rows, "confident_rows": int((confidence > 0.5).sum())}

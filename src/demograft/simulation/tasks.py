@@ -46,14 +46,17 @@ class Task:
     installed: bool = True  # False for a task known only from a dataset's description of it
 
     def simulator(self, size: int, threads: int = 1) -> Simulator:
-        if not self.installed:
-            raise _unknown(self.spec.env)
+        self.require_installed()
         if self.robot is None:
             return GymnasiumSimulator(self.spec, size)
         return self.restorable(size, threads)
 
     def restorable(self, size: int, threads: int = 1) -> RobotSimulator:
         return RobotSimulator(self.spec, self.require_robot(), size, threads)
+
+    def require_installed(self) -> None:
+        if not self.installed:
+            raise _unknown(self.spec.env)
 
     def require_robot(self) -> Robot:
         if self.robot is None:
