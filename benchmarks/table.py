@@ -1,11 +1,11 @@
 """Every learner and control on the public mixtures, as Markdown and as WORK/table.png.
 
-Each finished run is a file in WORK/results, so the same command continues after an interruption.
+Each finished run is a row of the results file, so the same command continues after an interruption.
 """
 
-import json
 import logging
-from concurrent.futures import ProcessPoolExecutor
+import sys
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from fnmatch import fnmatch
 from multiprocessing import get_context
 from pathlib import Path
@@ -17,11 +17,12 @@ from common import BEST, FILES, parser
 from scipy.stats import mannwhitneyu
 
 import demograft
-from demograft.base.outputs import write_bytes, write_json
+from demograft import EvaluateSettings
+from demograft.base.outputs import write_bytes
 from demograft.reporting import plots
+from demograft.reporting.levels import Level
 from demograft.reporting.results import Experiment, Results
 from demograft.reporting.statistics import improvement
-from demograft.trajectories.reader import Table
 
 LABELLED = ("Swimmer", "Hopper", "Walker2d")
 LABELLED_SHARE = 0.2
@@ -59,12 +60,12 @@ METHODS = {
     "cloning with all labels": Method("bc", "all", "labels", tasks=LABELLED),
     "cloning by rollouts": Method("bc", scores="rollouts"),
     "cloning by rewards": Method("bc", scores="rewards"),
-    "td3_bc": Method("td3_bc", scores="rollouts", rollouts=True),
+    "td3_bc": Method("td3_bc", scores="rollouts", seeds=5, rollouts=True),
     "short graft": Method("graft", scores="rollouts", settings=SHORT),
     "short graft, no augmentation": Method("graft", settings=SHORT),
-    "gail": Method("gail", tasks=ADVERSARIAL),
-    "2iwil": Method("2iwil", "some", tasks=ADVERSARIAL),
-    "ic_gail": Method("ic_gail", "some", tasks=ADVERSARIAL),
+    "gail": Method("gail", seeds=5, tasks=ADVERSARIAL),
+    "2iwil": Method("2iwil", "some", seeds=5, tasks=ADVERSARIAL),
+    "ic_gail": Method("ic_gail", "some", seeds=5, tasks=ADVERSARIAL),
     "cloning by the classifier": Method("bc", "some", "classifier", tasks=ADVERSARIAL),
 }
 PICTURED = (
@@ -101,13 +102,9 @@ def _hide_labels(file: Path, labels: Path, out: Path) -> Path:
     return out
 
 
-def result_path(work: Path, task: str, name: str, seed: int) -> Path:
-    return work / "results" / f"{task}-{name.replace(',', '').replace(' ', '_')}-{seed}.json"
-
-
-def run(work: Path, task: str, name: str, seed: int) -> str:
-    method, folder, path = METHODS[name], work / task, result_path(work, task, name, seed)
-    env, out = f"{task}-v5", folder / "policies" / path.stem
+def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
+    method, folder, env = METHODS[name], work / task, f"{task}-v5"
+    out = folder / "policies" / f"{name}-{seed}"
     training = demograft.train(
         method.algorithm,
         env=env,
@@ -121,8 +118,15 @@ def run(work: Path, task: str, name: str, seed: int) -> str:
         **method.settings,
     )
     metrics = demograft.evaluate(out, env=env, workers=1, stochastic="noise" in method.settings)
-    write_json(path, training | metrics)
-    return f"{path.stem}: {metrics['mean_return']:,.0f}"
+    return {
+        "task": task,
+        "method": name,
+        "seed": seed,
+        "return": round(metrics["mean_return"], 1),
+        "falls": metrics["terminated"],
+        "given": ", ".join(training["given"]),
+        **{key: training[key] for key in ("simulator_steps", "augmentation_steps")},
+    }
 
 
 def show_scores(folder: Path) -> None:
@@ -139,41 +143,38 @@ def show_scores(folder: Path) -> None:
         print(f"{folder.name}, {name}: AUC {auc:.3f}")
 
 
-def gather(work: Path, task: str) -> list[Experiment]:
-    found = []
-    for name, method in METHODS.items():
-        paths = (result_path(work, task, name, seed) for seed in range(method.seeds))
-        if runs := [json.loads(each.read_bytes()) for each in paths if each.exists()]:
-            returns = np.array([each["mean_return"] for each in runs])
-            found.append(Experiment(name, runs, returns, runs[0]["episodes"]))
-    return found
-
-
-def show(work: Path) -> None:
+def show(results: pd.DataFrame, work: Path) -> None:
     studies = {}
-    for task in FILES:
-        if not (experiments := gather(work, task)):
-            continue
+    for task, runs in results.groupby("task"):
+        experiments = [
+            _experiment(task, name, runs[runs["method"] == name].sort_values("seed"))
+            for name in METHODS
+            if name in set(runs["method"])
+        ]
         print(f"\n### {task}: best demonstrator {BEST[task]:,}\n")
         print("| Method | Given | Steps | Return | Interval | Each seed | D4RL | graft ahead |")
         print("|---" * 8 + "|")
         for each in experiments:
             print(f"| {' | '.join(_cells(each, experiments[0]))} |")
-        if task in LABELLED:
+        if task in LABELLED and (work / task / "rollouts.parquet").exists():
             show_scores(work / task)
-        demos = Table(work / task / ("all" if task in LABELLED else "unlabelled"))
-        studies[task] = Results(task, [e for e in experiments if e.name in PICTURED], demos)
-    if studies:
-        write_bytes(work / "table.png", plots.side_by_side(studies))
+        level = Level("best demonstrator", BEST[task], "")
+        studies[task] = Results(task, [e for e in experiments if e.name in PICTURED], [level])
+    write_bytes(work / "table.png", plots.side_by_side(studies))
+
+
+def _experiment(task: str, name: str, runs: pd.DataFrame) -> Experiment:
+    about = {"env": f"{task}-v5", "env_args": {}, "given": runs["given"].iloc[0].split(", ")}
+    trainings = [each | about for each in runs.to_dict("records")]
+    return Experiment(name, trainings, runs["return"].to_numpy(), EvaluateSettings().episodes)
 
 
 def _cells(each: Experiment, graft: Experiment) -> list[str]:
     metrics, compared = each.metrics(), graft.name == "graft" and each is not graft
-    steps = metrics["training_steps"] + metrics["augmentation_steps"]
     return [
         each.name,
-        " ".join(words.split()[-1][0].upper() for words in each.given),
-        f"{steps / 1e6:.2f}M" if steps else "0",
+        metrics["given"],
+        f"{metrics['training_steps'] + metrics['augmentation_steps']:,}",
         f"{each.iqm:,.0f}",
         "{:,.0f} to {:,.0f}".format(*each.interval) if each.interval else "",
         " · ".join(f"{value:,.0f}" for value in each.returns),
@@ -185,24 +186,32 @@ def _cells(each: Experiment, graft: Experiment) -> list[str]:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("work", type=Path, help="a folder for the runs")
-    options.add_argument("--only", default="*", help="a pattern such as 'Hopper-graft-*'")
+    options.add_argument("--results", type=Path, help="default: WORK/results.csv")
+    options.add_argument("--only", default="*", help="a pattern such as 'Hopper/graft/*'")
     options.add_argument("--jobs", type=int, help="runs at once (default: one for each core)")
     args = options.parse_args()
-    paths = {
-        (task, name, seed): result_path(args.work, task, name, seed)
+    path = args.results or args.work / "results.csv"
+    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
+    done = {(row["task"], row["method"], row["seed"]) for row in rows}
+    jobs = [
+        (task, name, seed)
         for name, method in METHODS.items()
         for seed in range(method.seeds)
         for task in reversed(method.tasks)
-    }
-    jobs = [j for j, path in paths.items() if fnmatch(path.stem, args.only) and not path.exists()]
-    quiet = {"initializer": logging.disable, "mp_context": get_context("spawn")}
-    with ProcessPoolExecutor(args.jobs, **quiet) as pool:
-        tasks = dict.fromkeys(job[0] for job in jobs)
+        if (task, name, seed) not in done and fnmatch(f"{task}/{name}/{seed}", args.only)
+    ]
+    with ProcessPoolExecutor(args.jobs, get_context("spawn"), logging.disable) as pool:
+        tasks = dict.fromkeys(task for task, name, _ in jobs if METHODS[name].demos)
         for each in [pool.submit(prepare, args.data, args.work, task) for task in tasks]:
             each.result()
-        for each in [pool.submit(run, args.work, *job) for job in jobs]:
-            logging.warning(each.result())
-    show(args.work)
+        for each in as_completed([pool.submit(run, args.work, *job) for job in jobs]):
+            rows.append(each.result())
+            print("{task}/{method}/{seed}: {return}".format(**rows[-1]), file=sys.stderr)
+            ordered = pd.DataFrame(rows).sort_values(["task", "method", "seed"])
+            write_bytes(path, ordered.to_csv(index=False).encode())
+    if not rows:
+        sys.exit(f"--only {args.only}: matches no run.")
+    show(pd.DataFrame(rows), args.work)
 
 
 if __name__ == "__main__":

@@ -58,8 +58,9 @@ def side_by_side(studies: Mapping[str, Results]) -> bytes:
         _bars(axes, study, names)
         axes.set_title(name)
         axes.tick_params(labelleft=place % columns == 0)
-    note = "\ndashed: the best demonstrator; dotted: all demonstrations"
-    figure.supxlabel(BARS + note * any(each.levels for each in studies.values()), fontsize=9)
+    notes = ["\ndashed: the best demonstrator", "; dotted: all demonstrations"]
+    drawn = max(len(each.levels) for each in studies.values())
+    figure.supxlabel("".join([BARS, *notes[:drawn]]), fontsize=9)
     return _png(figure)
 
 

@@ -93,15 +93,12 @@ class Branches:
 class Results:
     env: str
     experiments: list[Experiment]
+    levels: list[Level]
     demos: Table | None = None
     audit: dict[str, Any] | None = None
     confidence: np.ndarray | None = None
     rollouts: Branches | None = None
     profile: Branches | None = None
-
-    @cached_property
-    def levels(self) -> list[Level]:
-        return demonstrator_levels(self.demos, self.confidence) if self.demos else []
 
 
 def improvements(studies: Sequence[Results]) -> dict[str, dict[str, float]]:
@@ -135,7 +132,8 @@ def gather(project: Path) -> Results:
         for name, folder in (("rollouts", "augmentations"), ("profile", "profile")):
             settings = Table(prepared / folder, "rollouts").metadata.settings
             found[name] = Branches(read_sidecar(prepared / folder / STARTS, "starts"), settings)
-    return Results(experiments[0].trainings[0]["env"], experiments, **found)
+    levels = demonstrator_levels(found["demos"], found.get("confidence")) if found else []
+    return Results(experiments[0].trainings[0]["env"], experiments, levels, **found)
 
 
 def _teacher(data: Path, params: dict[str, Any]) -> Teacher:
