@@ -67,7 +67,7 @@ def ours(args):
         clock.look(
             lambda: demograft.evaluate(policy, env=env)["mean_return"],
             steps,
-            last=steps > 0.96 * graft["steps"],
+            last=steps > 0.98 * graft["steps"],
         )
 
     demograft.load(sorted(args.data.glob(FILES[args.task])), env=env, out=demos)

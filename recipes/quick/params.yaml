@@ -51,9 +51,9 @@ experiments:
   graft:
     algorithm: graft
     given: scores
-    steps: 700000         # simulator steps
+    steps: 1000000        # simulator steps
     clone_steps: 1500
-    curve_points: 12
+    curve_points: 20
 
 evaluate:
   episodes: 20

@@ -29,14 +29,13 @@ ACTING_NOISE = 0.1  # σ of the saved policy, where it is asked to sample
 
 class TD3BCSettings(WeightSettings, LearnerSettings):
     steps: Count = 5000
-    hidden: Widths = [128, 128]
     critic_hidden: Widths = [128, 128]
     batch_size: BatchSize = 256
     learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
     critic_learning_rate: Positive = 2e-3
-    gamma: Share = 0.99
-    target_rate: Share = 0.05  # τ
-    value_weight: Positive = 0.3  # α: higher trusts the critic more, and lower the stored actions
+    gamma: Share = 0.998
+    target_rate: Share = 0.15  # τ, high so that a short run still looks far ahead
+    value_weight: Positive = 1.0  # α: higher trusts the critic more, and lower the stored actions
     augmentation_share: Share = 0.15  # of each batch, where augmentations are given
 
 
@@ -59,9 +58,7 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
     replay, sampler = _stored(run, settings)
     seen = replay[sampler.draw(rng, 20_000)]
     reward_scale = float(np.abs(seen.reward).mean()) * 10 or 1.0  # keeps Q of the order of 10
-    policy = Policy.new(
-        task, settings.hidden, math.log(ACTING_NOISE), rng, activation="relu", bounding="tanh_mean"
-    )
+    policy = Policy.new(task, settings.hidden, math.log(ACTING_NOISE), rng, bounding="tanh_mean")
     policy.set_statistics(seen.observation.mean(0), seen.observation.std(0))
     actor = Actor(policy, settings.device)
     inputs = task.observation_size + task.action_size
