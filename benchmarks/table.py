@@ -145,7 +145,8 @@ def show_scores(folder: Path) -> None:
 
 def show(results: pd.DataFrame, work: Path) -> None:
     studies = {}
-    for task, runs in results.groupby("task"):
+    for task in [each for each in FILES if each in set(results["task"])]:
+        runs = results[results["task"] == task]
         experiments = [
             _experiment(task, name, runs[runs["method"] == name].sort_values("seed"))
             for name in METHODS

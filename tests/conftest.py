@@ -20,6 +20,12 @@ for variable in ("DEMOGRAFT_WORKERS", "DEMOGRAFT_SCHEDULER", "PREFECT_API_URL"):
     os.environ.pop(variable, None)
 
 
+def pytest_collection_modifyitems(items):
+    """The long files go first, so that no process is left to finish one alone."""
+    long = {"test_flows", "test_reproduce", "test_pipeline", "test_interruptions", "test_learning"}
+    items.sort(key=lambda item: item.path.stem not in long)
+
+
 @pytest.fixture(scope="session")
 def public():
     """The folder of public files, which is not part of the repository."""

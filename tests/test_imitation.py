@@ -9,7 +9,7 @@ from helpers import contents, loaded
 
 import demograft
 from demograft import DemograftError
-from demograft.learning import gail
+from demograft.learning import classifier, gail
 from demograft.learning.classifier import label_weights, risk
 
 
@@ -46,6 +46,11 @@ FROM_SCRATCH = {
     "discriminator_learning_rate": 1e-2,
     "curve_points": 0,
 }
+
+
+@pytest.fixture(autouse=True)
+def brief_classifier(monkeypatch):
+    monkeypatch.setattr(classifier, "STEPS", 400)
 
 
 def mixture(folder, good_share, labelled_share=0.2):

@@ -80,8 +80,8 @@ def test_td3_bc_pays_now_for_a_later_reward_and_cloning_does_not(tmp_path):
     small = {"steps": 600, "hidden": [32], "curve_points": 0, "out": tmp_path / "out"}
     actions = {}
     for name, algorithm, settings in (
-        ("far", "td3_bc", {}),
-        ("near", "td3_bc", {"gamma": 0}),
+        ("far", "td3_bc", {"value_weight": 2.5}),
+        ("near", "td3_bc", {"value_weight": 2.5, "gamma": 0}),
         ("clone", "bc", {}),
     ):
         demograft.train(algorithm, env="Detour-v0", demos=tmp_path / "demos", **small, **settings)

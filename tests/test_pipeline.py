@@ -187,9 +187,9 @@ def test_an_installed_wheel_runs_a_recipe_without_demonstrations(tmp_path):
         "Pendulum-v1",
     )
     quick = {"algorithm": "ppo", "given": "task", "steps": 1, "simulations": 2, "curve_points": 1}
-    edit_params(project, lambda params: params.update(seeds=[4, 7], experiments={"mine": quick}))
+    edit_params(project, lambda params: params.update(seeds=[4, 7], experiments={"2nd": quick}))
     done = run(python, "-m", "dvc", "repro", cwd=project, PATH=f"{python.parent}:/usr/bin:/bin")
-    runs = {f"{stage}@mine-{seed}" for stage in ("train", "evaluate") for seed in (4, 7)}
-    assert stages_run(done.stdout) == {"check", "plan@mine", "report", *runs}
-    metrics = json.loads((project / "data/report/metrics.json").read_text())["mine"]
+    runs = {f"{stage}@2nd-{seed}" for stage in ("train", "evaluate") for seed in (4, 7)}
+    assert stages_run(done.stdout) == {"check", "plan@2nd", "report", *runs}
+    metrics = json.loads((project / "data/report/metrics.json").read_text())["2nd"]
     assert metrics["min_return"] < metrics["iqm_return"] < metrics["max_return"] < 0

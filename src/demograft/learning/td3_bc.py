@@ -1,6 +1,7 @@
 """TD3+BC (Fujimoto and Gu, 2021): TD3 on stored transitions, held near their actions.
 
-It reads the demonstrations and augmentations, and never simulates.
+It never simulates. The augmentations show the critic what other actions lead to. The actor is held
+near the demonstrations alone, since the teacher's actions are not worth imitating.
 """
 
 import math
@@ -36,7 +37,7 @@ class TD3BCSettings(WeightSettings, LearnerSettings):
     gamma: Share = 0.998
     target_rate: Share = 0.15  # τ, high so that a short run still looks far ahead
     value_weight: Positive = 1.0  # α: higher trusts the critic more, and lower the stored actions
-    augmentation_share: Share = 0.15  # of each batch, where augmentations are given
+    augmentation_share: Share = 0.5  # of the critic's batch, where augmentations are given
 
 
 def actor_loss(value: Tensor, action: Tensor, stored: Tensor, value_weight: float) -> Tensor:
@@ -55,7 +56,7 @@ def require_box(task: Task) -> None:
 
 def learn(run: Run, settings: TD3BCSettings) -> Policy:
     task, rng = run.task.spec, run.rng
-    replay, sampler = _stored(run, settings)
+    replay, sampler, demos = _stored(run, settings)
     seen = replay[sampler.draw(rng, 20_000)]
     reward_scale = float(np.abs(seen.reward).mean()) * 10 or 1.0  # keeps Q of the order of 10
     policy = Policy.new(task, settings.hidden, math.log(ACTING_NOISE), rng, bounding="tanh_mean")
@@ -83,6 +84,9 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
         loss = (action_values(critic.weights, observation, stored) - target).square().mean()
         critic.descend(loss, settings.critic_learning_rate * decay)
         if step % POLICY_DELAY == 0:
+            shown = replay[demos.draw(rng, settings.batch_size)]
+            observation = actor.tensor(policy.normalise(shown.observation))
+            stored = actor.tensor(policy.to_samples(shown.action))
             action = act(observation, actor.weights)
             value = action_values(critic.weights, observation, action)[0]
             actor.descend(
@@ -101,15 +105,16 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
     return policy
 
 
-def _stored(run: Run, settings: TD3BCSettings) -> tuple[Replay, WeightedRows]:
+def _stored(run: Run, settings: TD3BCSettings) -> tuple[Replay, WeightedRows, WeightedRows]:
+    """The transitions, with a sampler of them all and one of the demonstrations'."""
     assert run.demos is not None
     rollouts = run.augmentations if settings.augmentation_share else None
     replay = Replay(run.task.spec, run.demos.rows + (rollouts.rows if rollouts else 0))
     weights = row_weights(run, settings)
-    drawn = weights[replay.fill(run.demos)]
+    drawn = demos = weights[replay.fill(run.demos)]
     if rollouts:
         run.given.add("teacher")
         episode = rollouts.read(["episode_id"])["episode_id"][replay.fill(rollouts)]
         branched = rollout_weights(run, weights).ravel()[episode]
         drawn = mix(drawn, branched, settings.augmentation_share)
-    return replay, WeightedRows(drawn)
+    return replay, WeightedRows(drawn), WeightedRows(demos)

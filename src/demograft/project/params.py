@@ -14,7 +14,7 @@ from demograft.evaluation.settings import EvaluateSettings
 from demograft.learning.registry import Learner, find_learner
 from demograft.scoring.settings import ScoreSettings
 
-NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths and commands
+NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths and commands
 
 Switch = Annotated[list[Literal["demos"]], Field(max_length=1)]
 StrictSeed = Annotated[int, Field(ge=0, lt=2**62, strict=True)]
@@ -98,7 +98,7 @@ class Params(Settings):
         where = f"params.yaml: experiments.{name}"
         if not re.fullmatch(NAME, name):
             raise DemograftError(
-                f"{where}: start the name with a letter, and use only letters, digits, _ and -."
+                f"{where}: start the name with a letter or digit, and use only those, _ and -."
             )
         learner = find_learner(str(settings.pop("algorithm", None)), f"{where}.algorithm")
         given = settings.pop("given", None)

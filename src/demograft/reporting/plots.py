@@ -53,11 +53,13 @@ def side_by_side(studies: Mapping[str, Results]) -> bytes:
     columns = min(2, len(studies))
     rows = math.ceil(len(studies) / columns)
     figure = Figure((WIDTH, 0.6 + rows * (0.7 + 0.24 * len(names))))
+    figure.set_layout_engine("constrained", wspace=0.08)
     for place, (name, study) in enumerate(studies.items()):
         axes = figure.add_subplot(rows, columns, place + 1)
         _bars(axes, study, names)
         axes.set_title(name)
-        axes.tick_params(labelleft=place % columns == 0)
+        axes.tick_params(left=place % columns == 0, labelleft=place % columns == 0)
+        axes.locator_params("x", nbins=4)
     notes = ["\ndashed: the best demonstrator", "; dotted: all demonstrations"]
     drawn = max(len(each.levels) for each in studies.values())
     figure.supxlabel("".join([BARS, *notes[:drawn]]), fontsize=9)

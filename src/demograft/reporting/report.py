@@ -37,7 +37,8 @@ def _draw(results: Results) -> dict[str, bytes]:
     for name, each in (("rollouts", results.rollouts), ("profile", results.profile)):
         if each is not None:
             count, horizon = each.settings["rollouts"], each.settings["horizon"]
-            what = "whole episodes" if horizon == "episode" else f"rollouts of {horizon} steps"
+            s = "s" * (count > 1)
+            what = f"whole episode{s}" if horizon == "episode" else f"rollout{s} of {horizon} steps"
             images[name] = plots.branches(each, f"The teacher's {count} {what} from each state")
     if results.demos and results.confidence is not None:
         labels = results.demos.read(["confidence"])["confidence"]
