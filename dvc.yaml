@@ -9,6 +9,7 @@ stages:
     deps:
       - stages/__init__.py
       - stages/check.py
+      - envs
       - data/raw
       - ${library}/base
       - ${library}/trajectories
@@ -40,6 +41,7 @@ stages:
       deps:
         - stages/__init__.py
         - stages/load.py
+        - envs
         - data/raw
         - data/prepared/task
         - ${library}/base
@@ -61,6 +63,7 @@ stages:
       deps:
         - stages/__init__.py
         - stages/record.py
+        - envs
         - data/raw
         - data/prepared/task
         - ${library}/base
@@ -82,6 +85,7 @@ stages:
       deps:
         - stages/__init__.py
         - stages/teacher.py
+        - envs
         - data/raw
         - data/prepared/task
         - data/prepared/demos
@@ -106,6 +110,8 @@ stages:
       deps: &augment_deps
         - stages/__init__.py
         - stages/augment.py
+        - envs
+        - data/prepared/task
         - data/prepared/demos
         - data/prepared/teacher
         - ${library}/base
@@ -162,6 +168,7 @@ stages:
       deps:
         - stages/__init__.py
         - stages/plan.py
+        - data/raw
         - data/prepared/task/task.json
         - data/prepared/${item.given}
       params:
@@ -179,6 +186,7 @@ stages:
     deps:
       - stages/__init__.py
       - stages/train.py
+      - envs
       - data/prepared/task
       - data/plans/${item.experiment}.json
       - ${library}/base
@@ -200,6 +208,7 @@ stages:
     deps:
       - stages/__init__.py
       - stages/evaluate.py
+      - envs
       - data/prepared/task
       - data/policies/${item.experiment}-${item.seed}/policy.safetensors
       - ${library}/base

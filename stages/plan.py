@@ -1,4 +1,4 @@
-"""Write an experiment's settings with the hash of its input. Argument: the experiment's name.
+"""Write an experiment's settings with the hash of its inputs. Argument: the experiment's name.
 
 The train stages depend on this file, so they rerun when either changes and at no other time.
 Scores carry the hashes of the demonstrations and augmentations that they came from.
@@ -14,7 +14,9 @@ from stages import params, write_json
 settings = {"device": params("device"), **params("experiments")[name]}
 given = settings.pop("given")
 digest = hashlib.sha256()
-for path in sorted(Path("data/prepared", given).glob("*.parquet")):
+start = Path(settings.get("policy") or "")
+inputs = [*Path("data/prepared", given).glob("*.parquet"), start, start / "policy.safetensors"]
+for path in sorted(filter(Path.is_file, inputs)):
     with path.open("rb") as file:
         digest.update(hashlib.file_digest(file, "sha256").digest())
 plan = {"given": given, "sha256": digest.hexdigest(), "settings": settings}

@@ -22,8 +22,14 @@ for variable in ("DEMOGRAFT_WORKERS", "DEMOGRAFT_SCHEDULER", "PREFECT_API_URL"):
 
 def pytest_collection_modifyitems(items):
     """The long files go first, so that no process is left to finish one alone."""
-    long = {"test_flows", "test_reproduce", "test_pipeline", "test_interruptions", "test_learning"}
+    long = {"test_flows", "test_reproduce", "test_pipeline", "test_interruptions", "test_guide"}
     items.sort(key=lambda item: item.path.stem not in long)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps the notes of named environments out of the home folder."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -52,4 +58,11 @@ def hopper(tmp_path_factory):
         folder / "demos", policy=policy, out=folder / "rollouts", rollouts=3, horizon=12
     )
     demograft.score(folder / "demos", augmentations=folder / "rollouts", out=folder / "scores")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def turret(tmp_path_factory):
+    """A project of the turret recipe, whose module is imported by now."""
+    demograft.init(folder := tmp_path_factory.mktemp("turret"), recipe="turret")
     return folder

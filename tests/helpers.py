@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 import demograft
+from demograft.base import spaces
 from demograft.base.params_file import editing_yaml
+from demograft.base.spec import TaskSpec
 from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
 from demograft.project.git import commit_all
@@ -28,6 +30,17 @@ def random_policy(env, path, seed=0, env_args=None):
     policy.weights["weight.1"] *= 20
     save_policy(policy, path)
     return path
+
+
+def policy_for(actions):
+    described = {
+        "observation_space": spaces.to_json(gymnasium.spaces.Box(-9, 9, (3,))),
+        "action_space": spaces.to_json(actions),
+    }
+    spec = TaskSpec(env="Toy-v0", env_args={}, max_episode_steps=5, **described)
+    policy = Policy.new(spec, [8], 0.5, np.random.default_rng(0))
+    policy.weights["weight.1"] *= 200
+    return policy
 
 
 def make_episodes(env_id, count, steps, seed=0, scale=1.0, **arguments):

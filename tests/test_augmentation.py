@@ -100,5 +100,5 @@ def test_a_repeated_state_is_augmented_once(hopper, hopper_episodes, tmp_path):
 def test_a_task_that_cannot_be_restored_is_refused_with_the_reason(tmp_path):
     policy = random_policy("Pendulum-v1", tmp_path / "policy")
     demograft.record(policy, env="Pendulum-v1", episodes=1, out=tmp_path / "demos")
-    with pytest.raises(DemograftError, match="Pendulum-v1: its simulator state cannot be restored"):
+    with pytest.raises(DemograftError, match="Pendulum-v1: its state cannot be restored"):
         augmented(tmp_path, tmp_path / "out")

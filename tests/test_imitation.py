@@ -100,7 +100,7 @@ def test_the_classifier_keeps_the_labels_and_finds_the_rest(good_share, tmp_path
 
 def test_the_discriminator_losses():
     agent, demos, poor = torch.tensor([[0.8], [0.3], [0.6]]).logit()
-    plain = gail.discriminator_loss(agent, demos)
+    plain = gail.discriminator_loss(agent, demos, poor, 0)
     assert plain.item() == pytest.approx(-np.log(0.8) - np.log(0.7))
     mixed = gail.discriminator_loss(agent, demos, poor, 0.25)
     assert mixed.item() == pytest.approx(-np.log(0.7) - 0.75 * np.log(0.8) - 0.25 * np.log(0.6))

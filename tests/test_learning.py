@@ -15,14 +15,13 @@ from demograft.learning import run as runs
 from demograft.learning.critic import Critic
 from demograft.learning.registry import LEARNERS
 from demograft.learning.sampling import WeightedRows
-from demograft.learning.starts import Branches, StartSettings
+from demograft.learning.starts import Branches, DemoStates, StartSettings
 from demograft.learning.tensors import Trainable
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out
-from demograft.simulation.simulator import RobotSimulator
+from demograft.simulation.simulator import Simulator
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import take
 
 ROUNDS = {"steps": 1280, "simulations": 8, "round_steps": 32, "curve_points": 2}
 # Seven simulations and one scout.
@@ -145,13 +144,13 @@ def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_pat
     demos[["episode_id", "step"]].assign(confidence=(demos["step"] == 5) * 1.0).to_parquet(
         tmp_path / "scores"
     )
-    starts, restore = [], RobotSimulator.restore
+    starts, step = [], Simulator.step
 
-    def watched(self, ids, qpos, qvel, steps):
-        starts.extend(map(tuple, qpos))
-        restore(self, ids, qpos, qvel, steps)
+    def watched(self, ids, action):
+        starts.extend(map(tuple, self.states(ids)["qpos"]))
+        return step(self, ids, action)
 
-    monkeypatch.setattr(RobotSimulator, "restore", watched)
+    monkeypatch.setattr(Simulator, "step", watched)
     settings = GROWN | {"branch_steps": 1, "reset_steps": 1, "reset_share": 0.25, "own_share": 0}
     settings |= {"weight_floor": 0, "curve_points": 0, "noise": 0.3}
     demograft.train(
@@ -171,9 +170,11 @@ def test_branches_start_where_the_noiseless_policy_has_been(hopper):
     task, policy = make_task("Hopper-v5"), demograft.load_policy(hopper / "policy")
     run = runs.Run(task, None, np.random.default_rng(0), 1, None, Table(hopper / "demos"))
     settings = StartSettings(reset_share=0, own_share=1)
-    starts = Branches(run, 64, np.ones(run.demos.rows), settings)
-    alone = task.restorable(starts.scouts)
-    alone.restore(np.arange(4), *(starts.memory()[f"scouts.{k}"] for k in ("qpos", "qvel")), 9)
+    starts = Branches(run, 64, DemoStates(run, np.ones(run.demos.rows)), settings)
+    alone = task.simulator(starts.scouts)
+    alone.restore(
+        np.arange(4), {k: starts.memory()[f"scouts.{k}"] for k in ("qpos", "qvel")}, 9, None
+    )
     starts.scout(policy, 9)
     visited = np.concatenate([step.observation for step in roll_out(alone, policy, None)])
     np.testing.assert_array_equal(starts.memory()["own.qpos"][-36:, 1:], visited[:, :5])
@@ -190,9 +191,9 @@ def test_noise_is_as_high_as_the_task_bears(hopper, cost, expected):
     arguments = {"forward_reward_weight": 0, "ctrl_cost_weight": cost}
     arguments |= {"healthy_z_range": [-9, 9], "healthy_angle_range": [-99, 99]}
     task, rng = make_task("Hopper-v5", arguments), np.random.default_rng(0)
-    states = take(Table(hopper / "demos").read(["qpos", "qvel"]), slice(3))
-    run = runs.Run(task, None, rng, 1, None)
-    found = noise.tolerated_noise(run, Policy.new(task.spec, [], 0, rng), states)
+    run = runs.Run(task, None, rng, 1, None, Table(hopper / "demos"))
+    states = DemoStates(run, np.arange(run.demos.rows) < 3)
+    found = noise.tolerated_noise(run, Policy.new(task.spec, [], 0, rng), states, 3)
     assert found == pytest.approx(expected, rel=0.1)
     assert run.simulator_steps == 3 * noise.STEPS_PER_STATE
 
@@ -233,30 +234,6 @@ def test_cloning_weights_rows_by_count_and_confidence(hopper_episodes, tmp_path)
         np.testing.assert_allclose(
             demograft.load_policy(tmp_path / "out").predict(state)[0], expected, atol=0.05
         )
-
-
-def test_advantages_bootstrap_through_time_outs_and_not_terminations():
-    column = np.array([[1.0], [2.0], [3.0], [4.0]])
-    terminated, truncated = (np.arange(4)[:, None] == row for row in (2, 1))
-    batch = ppo.Batch(None, None, None, None, column, terminated, truncated)
-    result = ppo.advantages(
-        batch, value=np.ones((4, 1)), next_value=10 * column, gamma=0.5, gae_lambda=0.5
-    )
-    np.testing.assert_allclose(result[:, 0], [5 + 0.25 * 11, 11, 2, 23])
-
-
-def test_the_surrogate_is_clipped_only_where_that_is_worse():
-    log_ratio = torch.tensor([1.5, 1.5, 0.5, 0.5]).log()
-    loss = ppo.clipped_loss(log_ratio, torch.tensor([1.0, -1.0, 1.0, -1.0]), 0.2)
-    assert loss.item() == pytest.approx(-(1.2 - 1.5 + 0.5 - 0.8) / 4)
-
-
-def test_an_entropy_bonus_raises_entropy(hopper, tmp_path):
-    plain, bonus = (
-        trained("ppo", hopper, tmp_path / "out", entropy_weight=w)["curve"][-1]["entropy"]
-        for w in (0, 1)
-    )
-    assert bonus > plain + 0.05
 
 
 def test_rescaling_the_critic_changes_no_value():

@@ -5,7 +5,7 @@ import safetensors.numpy
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from gymnasium.utils.env_checker import data_equivalence
-from helpers import random_policy, run
+from helpers import policy_for, random_policy, run
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -14,11 +14,9 @@ from stable_baselines3.common.monitor import Monitor
 import demograft
 from demograft import DemograftError
 from demograft.base import spaces
-from demograft.base.spec import TaskSpec
 from demograft.learning.tensors import Actor
 from demograft.policies.file import save_policy
 from demograft.policies.network import ACTIVATIONS
-from demograft.policies.policy import Policy
 
 SPACES = [
     Box(np.float32([-3, 0]), np.float32([1, 10])),
@@ -27,18 +25,10 @@ SPACES = [
     MultiDiscrete([2, 4]),
     Tuple([Discrete(3), Box(-2, 2, (2,)), Discrete(2)]),
     Dict(aim=Box(0, 1, (2,)), move=MultiDiscrete([3, 3])),
+    Tuple([Box(0, 1, ()), MultiDiscrete([[2, 3], [4, 5]], start=[[1, 1], [0, -2]])]),
 ]
-
-
-def policy_for(actions):
-    described = {
-        "observation_space": spaces.to_json(Box(-9, 9, (3,))),
-        "action_space": spaces.to_json(actions),
-    }
-    spec = TaskSpec(env="Toy-v0", env_args={}, max_episode_steps=5, **described)
-    policy = Policy.new(spec, [8], 0.5, np.random.default_rng(0))
-    policy.weights["weight.1"] *= 200
-    return policy
+LARGEST = np.finfo(np.float32).max
+ODD_BOUNDS = [Box(-0.1, 0.1, (2,), np.float64), Box(0, np.inf, (1,)), Box(-LARGEST, LARGEST, (1,))]
 
 
 @given(space=st.sampled_from(SPACES), seed=st.integers(0, 1000))
@@ -52,7 +42,7 @@ def test_spaces_and_their_values_round_trip(space, seed):
     assert data_equivalence(spaces.unflatten(space, row), value, exact=True)
 
 
-@pytest.mark.parametrize("space", SPACES)
+@pytest.mark.parametrize("space", SPACES + ODD_BOUNDS)
 def test_predictions_are_in_the_space_and_survive_the_file(space, tmp_path):
     policy, observations = policy_for(space), np.random.default_rng(1).normal(0, 3, (50, 3))
     save_policy(policy, tmp_path / "policy")
@@ -61,7 +51,9 @@ def test_predictions_are_in_the_space_and_survive_the_file(space, tmp_path):
         assert space.contains(opened.predict(observation, deterministic=False)[0])
     batch, state = opened.predict(observations)
     assert state is None
-    np.testing.assert_array_equal(spaces.flatten(space, batch), policy.act(observations, None)[1])
+    flat = np.float32(spaces.flatten(space, batch))
+    np.testing.assert_array_equal(flat, policy.act(observations, None)[1])
+    assert np.abs(flat).max() < 100
 
 
 def test_log_probabilities_and_entropies_are_those_of_torchs_distributions():

@@ -65,7 +65,7 @@ def test_recipes_for_own_files_are_valid(recipe, hopper, tmp_path):
 def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_path):
     path = writers.npz(tmp_path / "rows.npz", obs=np.eye(3), acts=np.ones(3))
     demograft.init(tmp_path / "p", demos=path, env="Pendulum-v1")
-    assert list(read_params(tmp_path / "p")["experiments"]) == ["bc", "ppo"]
+    assert list(read_params(tmp_path / "p")["experiments"]) == ["bc", "graft", "ppo"]
     assert demograft.check(tmp_path / "p")["task"]["env"] == "Pendulum-v1"
     assert not any("augment" in name for name in demograft.Pipeline(tmp_path / "p").stages)
 
@@ -105,6 +105,21 @@ def test_a_teacher_for_another_task_is_refused(project):
     edit_params(project, lambda p: p["teacher"].update(source="file", policy="data/raw/teacher"))
     with pytest.raises(DemograftError, match="made for Hopper-v5, not Swimmer-v5"):
         demograft.check(project)
+
+
+def test_a_policy_to_continue_from_is_checked_and_enters_the_plan(project):
+    def plan():
+        run("python", "-m", "stages.plan", "ppo", cwd=project)
+        return (project / "data/plans/ppo.json").read_text()
+
+    edit_params(project, lambda p: p["experiments"]["ppo"].update(policy="data/raw/start"))
+    random_policy("Hopper-v5", project / "data/raw/start")
+    with pytest.raises(DemograftError, match="made for Hopper-v5"):
+        demograft.check(project)
+    before = plan()
+    random_policy("Swimmer-v5", project / "data/raw/start")
+    demograft.check(project)
+    assert plan() != before
 
 
 def test_upgrade_renews_copies_and_keeps_edits(project, monkeypatch, caplog):

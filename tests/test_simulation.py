@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demograft import DemograftError
-from demograft.simulation.tasks import REFUSED_ARGUMENTS, ROBOTS, make_task
+from demograft.simulation.tasks import MODEL_ARGUMENTS, RENDERING_ARGUMENTS, ROBOTS, make_task
 
 ARGUMENTS = [
     ("Swimmer-v5", {"forward_reward_weight": 2.0, "ctrl_cost_weight": 0.3, "frame_skip": 2}),
@@ -59,17 +59,17 @@ def test_each_constructor_argument_has_gymnasiums_default_or_is_refused(env_id):
     parameters = dict(inspect.signature(constructor).parameters)
     del parameters["kwargs"]
     for name, parameter in parameters.items():
-        if name in REFUSED_ARGUMENTS:
+        if name in RENDERING_ARGUMENTS:
             with pytest.raises(DemograftError, match=f"{name}: is not supported"):
                 make_task(env_id, {name: parameter.default})
-        else:
+        elif name not in MODEL_ARGUMENTS:
             assert getattr(make_task(env_id).robot, name) == parameter.default
 
 
 @given(seed=st.integers(0, 2**32), env_id=st.sampled_from(["Swimmer-v5", "Walker2d-v5", "Ant-v5"]))
 def test_a_restored_state_forgets_what_ran_before(seed, env_id):
     task, ids, rng = make_task(env_id), np.arange(1), np.random.default_rng(seed)
-    used, fresh = task.restorable(1), task.restorable(1)
+    used, fresh = task.simulator(1), task.simulator(1)
     actions = rng.uniform(-1, 1, (16, 1, task.spec.action_size)).astype(np.float32)
     used.reset(ids, [seed])
     for action in actions[:15]:
@@ -80,7 +80,7 @@ def test_a_restored_state_forgets_what_ran_before(seed, env_id):
     env.set_state(state["qpos"][0], state["qvel"][0])
     expected = env.step(actions[15, 0])[0]
     for simulator in (used, fresh):
-        simulator.restore(ids, state["qpos"], state["qvel"], 5)
+        simulator.restore(ids, state, 5, rng)
         np.testing.assert_array_equal(simulator.step(ids, actions[15]).observation[0], expected)
 
 
@@ -93,15 +93,15 @@ def test_a_state_is_recovered_from_its_observation(env_id, hidden):
     np.testing.assert_array_equal(qvel, env.unwrapped.data.qvel)
 
 
-@pytest.mark.parametrize("env_id", ["HalfCheetah-v5", "Ant-v5"])
+@pytest.mark.parametrize("env_id", ["HalfCheetah-v5", "Ant-v5", "Reacher-v5"])
 def test_a_diverged_simulation_ends_and_is_counted(env_id, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     task, ids = make_task(env_id), np.arange(2)
-    simulator, action = task.restorable(2), np.zeros((2, task.spec.action_size), np.float32)
+    simulator, action = task.simulator(2), np.zeros((2, task.spec.action_size), np.float32)
     simulator.reset(ids, [0, 1])
-    state = simulator.states(ids)
+    state = simulator.states(ids) | {"observation": simulator.observation}
     state["qvel"][1, 3] = 1e12
-    simulator.restore(ids, state["qpos"], state["qvel"], 10)
+    simulator.restore(ids, state, 10, np.random.default_rng(0))
     outcome = simulator.step(ids, action)
     assert list(outcome.diverged) == list(outcome.truncated) == [False, True]
     assert outcome.reward[1] == 0
@@ -116,7 +116,6 @@ def test_a_diverged_simulation_ends_and_is_counted(env_id, tmp_path, monkeypatch
     [
         ("swimmer-v5", {}, "unknown environment. Did you mean Swimmer-v5"),
         ("Hopper-v2", {}, "Use Hopper-v4 or Hopper-v5"),
-        ("this:Env-v0", {}, "unknown environment"),
         (
             "Hopper-v5",
             {"helthy_reward": 1},

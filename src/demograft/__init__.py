@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "AugmentSettings": "augmentation.settings",
     "BCSettings": "learning.bc",
+    "BatchedTask": "simulation.batched",
     "DemograftError": "base.errors",
     "EvaluateSettings": "evaluation.settings",
     "GAILSettings": "learning.gail",
@@ -27,6 +28,7 @@ _MODULES = {
     "audit": "demonstrations.audit",
     "augment": "augmentation.augment",
     "check": "project.check",
+    "check_env": "evaluation.check_env",
     "compare": "reporting.compare",
     "evaluate": "evaluation.evaluate",
     "export": "formats.export",
@@ -35,6 +37,7 @@ _MODULES = {
     "load": "demonstrations.load",
     "load_policy": "policies.file",
     "record": "evaluation.record",
+    "register_task": "simulation.batched",
     "report": "reporting.report",
     "reproduce": "project.reproduce",
     "score": "scoring.score",

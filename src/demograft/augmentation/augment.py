@@ -1,6 +1,7 @@
 """`augment`: roll a policy out from every demonstration state."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,14 @@ from demograft.augmentation.shards import Shard, shard_size
 from demograft.augmentation.workers import open_runner
 from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_json, hash_path, hash_rows, software
+from demograft.base.machine import worker_count
 from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
-from demograft.simulation.tasks import task_of
+from demograft.simulation.restoring import is_known, require_restoring, stored_starts
+from demograft.simulation.simulator import UNLIMITED_EPISODE_STEPS
+from demograft.simulation.tasks import Task, make_task, task_of
+from demograft.simulation.user_code import code_hash
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.sidecars import STARTS, write_sidecar
@@ -28,6 +33,8 @@ def augment(
     *,
     policy: Path | str,
     out: Path | str,
+    env: str | None = None,
+    env_args: Mapping[str, Any] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     **settings: Any,
@@ -36,17 +43,20 @@ def augment(
 
     `settings` are those of `AugmentSettings`. `workers` and `scheduler` (a Dask address) change
     where the work runs and never its bytes. An interrupted job continues from its finished shards.
+    `env` and `env_args` default to those of the demonstrations.
     Returns the counts of `states`, `rollouts`, `steps` and `diverged` rollouts.
     """
     options, out = AugmentSettings.parse(settings), Path(out)
     table = Table(demos, "demonstrations")
-    task = task_of(table.task)
-    robot = task.require_robot()
+    task = _task(table, env, env_args)
     teacher = load_policy_for(policy, task.spec)
     check_folder(out, "rollouts")
+    require_restoring(task, table)
+    task.announce()
 
-    starts = _distinct_starts(table, options)
-    horizon = robot.max_episode_steps if options.horizon == "episode" else options.horizon
+    starts = _distinct_starts(task, table, options)
+    limit = task.spec.max_episode_steps or UNLIMITED_EPISODE_STEPS
+    horizon = limit if options.horizon == "episode" else options.horizon
     total, size = len(starts["row"]) * options.rollouts, shard_size(horizon)
     names = _part_names(out, math.ceil(total / size))
     inputs = {"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))}
@@ -62,11 +72,13 @@ def augment(
             index, index * size, rows, teacher, horizon, demo_first, options.seed, metadata
         )
 
-    key = hash_json([metadata.model_dump(), software()])
+    key = hash_json([metadata.model_dump(), software(), code_hash(task.spec.env, Path())])
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
     largest = total * ((horizon + 3) * row_bytes)
+    # An environment's Python holds the interpreter's lock, and need not be safe on threads.
+    threads = worker_count(workers)
     with (
-        open_runner(workers, scheduler) as run,
+        open_runner(threads if task.batched else 1, scheduler) as run,
         output_folder(out, "rollouts", key, largest) as draft,
     ):
         missing = [index for index, name in enumerate(names) if not (draft.folder / name).exists()]
@@ -86,6 +98,16 @@ def augment(
     return counts
 
 
+def _task(table: Table, env: str | None, env_args: Mapping[str, Any] | None) -> Task:
+    if env_args is not None and env is None:
+        raise DemograftError("env_args: these go with --env. Give it too.")
+    if env is None:
+        return task_of(table.task, table.path)
+    task = make_task(env, table.task.env_args if env_args is None else env_args)
+    table.task.require_fit(task.spec, table.path)
+    return task
+
+
 def _part_names(out: Path, shards: int) -> list[str]:
     if shards > MAX_SHARDS:
         raise DemograftError(
@@ -95,16 +117,20 @@ def _part_names(out: Path, shards: int) -> list[str]:
     return [part_name(index, shards) for index in range(shards)]
 
 
-def _distinct_starts(table: Table, options: AugmentSettings) -> Rows:
-    """Every `stride`th row, less those that would repeat an earlier row's rollouts."""
-    chosen = []
-    columns = ["episode_id", "step", "source_row", "qpos", "qvel", "observation", "action"]
-    for batch in table.batches(columns, numbered=True):
-        rows = take(batch, batch["row"] % options.stride == 0)
-        rows["row_hash"] = hash_rows(rows.pop("observation"), rows["action"])
+def _distinct_starts(task: Task, table: Table, options: AugmentSettings) -> Rows:
+    """Every `stride`th row with a state, less those that would repeat an earlier one's rollouts."""
+    chosen, before = [], 0
+    columns = ["episode_id", "step", "source_row", "observation", "action"]
+    for batch in stored_starts(task, table, columns):
+        known = np.flatnonzero(is_known(task, batch))
+        rows = take(batch, known[-before % options.stride :: options.stride])
+        rows["row_hash"] = hash_rows(rows["observation"], rows["action"])
+        if "observation" not in task.start_columns:
+            del rows["observation"]
         chosen.append(rows)
+        before += len(known)
     starts = concatenate(chosen)
-    start = ["qpos", "qvel", "action"] if options.first_action == "demo" else ["qpos", "qvel"]
+    start = [*task.state_widths] + ["action"] * (options.first_action == "demo")
     _, first = np.unique(hash_rows(*(starts[name] for name in start)), return_index=True)
     return take(starts, np.sort(first))
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out, to_rows
-from demograft.simulation.tasks import task_of
-from demograft.trajectories.schema import Metadata, Rows
+from demograft.simulation.tasks import make_task
+from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.writer import encode
 
 # The size of a shard fixes the random streams and the rounding of matrix products, so it depends
@@ -34,14 +34,19 @@ class Shard:
 
 def run_shard(shard: Shard) -> bytes:
     """The shard's rollouts, as a Parquet part."""
-    starts = shard.starts
-    size = len(starts["qpos"])
-    simulator = task_of(shard.metadata.task).restorable(size)
-    simulator.restore(np.arange(size), starts["qpos"], starts["qvel"], shard.horizon)
+    starts, size, spec = shard.starts, len(shard.starts["row"]), shard.metadata.task
+    task = make_task(spec.env, spec.env_args)  # which `augment` has accepted
+    simulator, batches = task.simulator(task.at_once(size)), []
     rng = np.random.default_rng([shard.seed, shard.index])
-    first_action = starts["action"] if shard.demo_first else None
-    rows = to_rows(roll_out(simulator, shard.policy, rng, first_action))
+    for first in range(0, size, simulator.size):
+        ids = np.arange(min(simulator.size, size - first))
+        some = take(starts, first + ids)
+        simulator.restore(ids, some, shard.horizon, rng)
+        first_action = some["action"] if shard.demo_first else None
+        batches.append(to_rows(roll_out(simulator, shard.policy, rng, first_action)))
+        batches[-1]["episode_id"] += first
 
+    rows = concatenate(batches)
     rollout = rows["episode_id"]
     rows["episode_id"] = rollout + shard.first_episode
     rows["source_episode_id"] = starts["episode_id"][rollout]

@@ -8,7 +8,6 @@ from itertools import islice
 
 from demograft.augmentation.cluster import open_cluster
 from demograft.augmentation.shards import Shard, run_shard
-from demograft.base.machine import worker_count
 from demograft.rollouts.loop import one_blas_thread
 
 Submit = Callable[[Shard], Future[bytes]]
@@ -18,9 +17,9 @@ SHARDS_PER_THREAD = 3  # in flight: enough that no thread waits for the next
 
 
 @contextmanager
-def open_runner(workers: int | None, scheduler: str | None) -> Iterator[Runner]:
+def open_runner(workers: int, scheduler: str | None) -> Iterator[Runner]:
     address = scheduler or os.environ.get("DEMOGRAFT_SCHEDULER")
-    place = open_cluster(address) if address else _open_threads(worker_count(workers))
+    place = open_cluster(address) if address else _open_threads(workers)
     with place as (submit, threads):
         yield lambda shards: _run(submit, shards, SHARDS_PER_THREAD * threads)
 

@@ -11,6 +11,10 @@ class DemograftError(Exception):
     """A problem that the user can fix. The message names the file or key, the cause and the fix."""
 
 
+class NotFinite(DemograftError):
+    """A policy, an environment or a loss gave NaN or infinity."""
+
+
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
     """Report any failure to parse `path` as a damaged file.

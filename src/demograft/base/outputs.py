@@ -104,8 +104,7 @@ def output_folder(
             names = [name for name in _files(draft.folder) if name != MANIFEST]
             for name in names:
                 _flush(draft.folder / name)
-            manifest = {"format_version": MANIFEST_VERSION, "kind": kind, "files": names}
-            write_json(draft.folder / MANIFEST, manifest)
+            _write_manifest(draft.folder, kind, names)
             check_folder(path, kind)
         except BaseException:
             if resume_key is None or not (_files(draft.folder) or _files(draft.scratch)):
@@ -115,6 +114,23 @@ def output_folder(
             target.rename(work / "replaced")
         draft.folder.rename(target)
         shutil.rmtree(work)
+
+
+def keep_unfinished(draft: Draft, path: Path, kind: str, name: str) -> None:
+    """End a draft that cannot be finished as the folder `name` within its output `path`, whose
+    other files stay as they are."""
+    check_folder(path, kind)
+    shutil.rmtree(path / name, ignore_errors=True)
+    kept = {*_files(path), *(f"{name}/{each}" for each in _files(draft.folder))}
+    _write_manifest(path, kind, sorted(kept - {MANIFEST}))
+    draft.folder.rename(path / name)
+    shutil.rmtree(draft.scratch)
+
+
+def _write_manifest(folder: Path, kind: str, names: list[str]) -> None:
+    write_json(
+        folder / MANIFEST, {"format_version": MANIFEST_VERSION, "kind": kind, "files": names}
+    )
 
 
 def _prepare(work: Path, draft: Draft, resume_key: str | None) -> None:

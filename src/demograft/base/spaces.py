@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from demograft.base.errors import DemograftError
+from demograft.base.limits import MAX_WIDTH
 
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete
 
@@ -25,6 +26,8 @@ def to_json(space: spaces.Space) -> dict[str, Any]:
             return {"type": "MultiDiscrete", "dtype": "int64", **lists}
         case spaces.Tuple():
             return {"type": "Tuple", "subspaces": [to_json(each) for each in space]}
+        case spaces.Dict() if not all(isinstance(key, str) for key in space):
+            raise DemograftError("a Dict with keys that are not text is not supported. Name them.")
         case spaces.Dict():
             return {"type": "Dict", "subspaces": {k: to_json(v) for k, v in space.items()}}
     raise _unsupported(type(space).__name__)
@@ -53,11 +56,18 @@ def leaves(space: spaces.Space) -> list[Leaf]:
     return [leaf for _, part in _parts(space) for leaf in leaves(part)]
 
 
+def leaf_names(space: spaces.Space, path: tuple[str, ...] = ()) -> list[str]:
+    """Each leaf's keys or places, joined by dots."""
+    if isinstance(space, Leaf):
+        return [".".join(path)]
+    return [name for key, part in _parts(space) for name in leaf_names(part, (*path, str(key)))]
+
+
 def width(space: spaces.Space) -> int:
     return sum(math.prod(leaf.shape or ()) for leaf in leaves(space))
 
 
-def bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+def bounds(space: spaces.Space, dtype: type = np.float32) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest value of each column."""
     pairs = [
         (leaf.low, leaf.high)
@@ -65,8 +75,9 @@ def bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
         else (0 * sizes(leaf), sizes(leaf) - 1)
         for leaf in leaves(space)
     ]
-    low, high = (np.concatenate(side, axis=None, dtype=np.float32) for side in zip(*pairs))
-    return low, high
+    with np.errstate(over="ignore"):  # a bound beyond float32 is as good as none
+        both: np.ndarray = np.array([np.concatenate(side, None) for side in zip(*pairs)], dtype)
+    return both[0], both[1]
 
 
 def discrete_columns(space: spaces.Space) -> np.ndarray:
@@ -107,6 +118,29 @@ def unflatten(space: spaces.Space, rows: np.ndarray) -> Any:
         values[key] = unflatten(part, rows[..., start : start + width(part)])
         start += width(part)
     return values if isinstance(space, spaces.Dict) else tuple(values.values())
+
+
+def to_action(space: spaces.Space, rows: np.ndarray) -> Any:
+    """`unflatten`, within the bounds of a float64 Box too, which float32 rounds outwards."""
+    return unflatten(space, rows.clip(*bounds(space, np.float64)))
+
+
+def require_supported(observations: spaces.Space, actions: spaces.Space) -> None:
+    for role, space in (("observation", observations), ("action", actions)):
+        try:
+            to_json(space)
+        except DemograftError as error:
+            raise DemograftError(f"in its {role} space, {error}") from None
+        if not 1 <= width(space) <= MAX_WIDTH:
+            raise DemograftError(
+                f"its {role} space, a {type(space).__name__}, has {width(space):,} values, and "
+                f"from 1 to {MAX_WIDTH:,} are supported. Use a state vector, not an image."
+            )
+    for leaf in leaves(actions):
+        if isinstance(leaf, spaces.Box) and not np.issubdtype(leaf.dtype, np.floating):
+            raise DemograftError(
+                f"in its action space, a Box of {leaf.dtype} is not supported. Use MultiDiscrete."
+            )
 
 
 def _parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:

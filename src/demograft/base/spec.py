@@ -10,6 +10,11 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 
 
+def family_of(env: str) -> str:
+    """The id without its module and version."""
+    return env.rpartition(":")[2].rsplit("-v", 1)[0]
+
+
 class TaskSpec(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -21,8 +26,7 @@ class TaskSpec(BaseModel):
 
     @property
     def family(self) -> str:
-        """The id without its version."""
-        return self.env.rsplit("-v", 1)[0]
+        return family_of(self.env)
 
     @cached_property
     def observations(self) -> Space:

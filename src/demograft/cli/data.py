@@ -89,6 +89,10 @@ def augment(
     demos: Demos,
     policy: Annotated[Path, Option(metavar="FILE", help="The policy to roll out.")],
     out: OutFolder,
+    env: Annotated[
+        str | None, Option(metavar="ID", help="Default: the demonstrations' own.")
+    ] = None,
+    env_arg: EnvArgs = None,
     rollouts: Annotated[int, Option(help="Rollouts from each state.")] = 10,
     horizon: Annotated[str, Option(metavar="N|episode", help="Steps in each rollout.")] = "50",
     stride: Annotated[int, Option(help="Start from every Nth row.")] = 1,
@@ -107,6 +111,8 @@ def augment(
         demos,
         policy=policy,
         out=out,
+        env=env,
+        env_args=values(env_arg, "--env-arg") or None,
         rollouts=rollouts,
         horizon=horizon,
         stride=stride,

@@ -10,7 +10,7 @@ from typer import Option
 from demograft.base.errors import DemograftError
 from demograft.base.params_file import parse_yaml
 
-Env = Annotated[str, Option(metavar="ID", help="A Gymnasium id, such as Swimmer-v5.")]
+Env = Annotated[str, Option(metavar="ID", help="A Gymnasium id, such as Swimmer-v5, or module:Id.")]
 EnvArgs = Annotated[
     list[str] | None,
     Option("--env-arg", metavar="KEY=VALUE", help="An argument of the environment. Repeatable."),

@@ -1,4 +1,4 @@
-"""Commands on policies: train, evaluate, record and import-policy."""
+"""Commands on policies: train, evaluate, record, import-policy and check-env."""
 
 from pathlib import Path
 from typing import Annotated
@@ -31,6 +31,9 @@ def train(
     demos: Annotated[Path | None, Option(metavar="DIR", help="From load or record.")] = None,
     augmentations: Annotated[Path | None, Option(metavar="DIR", help="From augment.")] = None,
     scores: Annotated[Path | None, Option(metavar="FILE", help="From score.")] = None,
+    policy: Annotated[
+        Path | None, Option(metavar="FILE", help="A policy to continue from.")
+    ] = None,
     steps: Annotated[
         int | None, Option(help="Simulator steps; for bc and td3_bc, gradient steps.")
     ] = None,
@@ -51,6 +54,7 @@ def train(
         "demos": demos,
         "augmentations": augmentations,
         "scores": scores,
+        "policy": policy,
         "seed": seed,
         "workers": workers,
     }
@@ -88,6 +92,7 @@ def evaluate(
     print(
         f"return {metrics['mean_return']:,.1f} ± {metrics['std_return']:,.1f} over {episodes} "
         f"episodes, of {metrics['mean_length']:,.0f} steps on average"
+        + (f"; {metrics['success_rate']:.0%} succeed" if "success_rate" in metrics else "")
     )
 
 
@@ -127,3 +132,30 @@ def import_policy(
     """Convert a Stable-Baselines3 or Spinning Up policy."""
     demograft.import_policy(path, env=env, out=out, env_args=values(env_arg, "--env-arg"))
     print(out)
+
+
+def check_env(
+    env: Env,
+    env_arg: EnvArgs = None,
+    policy: Annotated[
+        Path | None, Option(metavar="FILE", help="Its actions compare the twins. Default: random.")
+    ] = None,
+    steps: Annotated[int, Option(help="Steps to compare a batched task and its twin on.")] = 2000,
+    as_json: AsJson = False,
+) -> None:
+    """Try an environment: its spaces, its restoring, and a batched task against its twin."""
+    arguments = values(env_arg, "--env-arg")
+    found = demograft.check_env(env, env_args=arguments, policy=policy, steps=steps)
+    if as_json:
+        print_json(found)
+        return
+    state, twin = " and ".join(found["state_columns"]), found["twin"]
+    print(f"path: {found['path']}")
+    print(f"observations: {found['observation_space']}\nactions: {found['action_space']}")
+    print(f"restores: {f'from {state}' if state else 'no, so it cannot be augmented'}")
+    if twin:
+        print(
+            "twin: the same over {steps:,} steps and {terminations:,} terminations".format(**twin)
+        )
+    elif found["path"] == "batched":
+        print("twin: none is registered, so nothing was compared")

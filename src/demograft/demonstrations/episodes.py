@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from demograft.demonstrations.recording import Recording
-from demograft.demonstrations.replay import Replay, distance, state_std, step_once
+from demograft.demonstrations.replay import Replay, state_std
 from demograft.demonstrations.scan import Scan
 from demograft.formats.source import BLOCK_ROWS
+from demograft.simulation.restoring import distance, step_once
+from demograft.trajectories.schema import take
 
 SEARCHED_WHOLE = 100_000  # rows; in a longer file, ends are looked for only before a reset state
 JUMP = 0.25  # standard deviations of position that no single step is off by
@@ -51,7 +53,7 @@ def find_ends(recording: Recording, scan: Scan, replay: Replay, threads: int) ->
         rows = candidates[start : start + BLOCK_ROWS]
         states = recording.states(rows, recording.fetch("observation", rows))
         action = np.nan_to_num(recording.actions((rows + replay.shift).clip(0, recording.rows - 1)))
-        after = step_once(recording.task, states, action, threads).observation
+        after = step_once(recording.task, states.starts, action, threads).observation
         following = recording.fetch("observation", rows + 1)
         # Positions move little in one step even under a wrong action or a clipped velocity.
         jumps = distance(after, following, std[: robot.position_size]) > limit
@@ -110,7 +112,17 @@ def endings(
         # With no word on time-outs, a termination at the time limit is taken for one.
         tells_apart = "truncated" in recording.source.columns
         terminated = marked & (tells_apart | ~at_limit)
-        return Endings(final, unknown & False, terminated, cut | ~terminated, marked)
+        simulated = unknown & False
+        if recording.replays:
+            states = recording.states(rows, recording.fetch("observation", rows))
+            simulated = unknown & states.known
+        if simulated.any():
+            action = recording.actions(rows[simulated] + shift)
+            after = step_once(task, take(states.starts, simulated), action, threads)
+            final[simulated] = after.observation
+            if "terminated" not in recording.source.columns:
+                terminated[simulated] = after.terminated
+        return Endings(final, simulated, terminated, cut | ~terminated, marked)
 
     falls = robot.terminated(dict(zip(("qpos", "qvel"), robot.recover(final)))) & ~unknown
     falls_soon = np.zeros(len(rows), bool)
@@ -128,8 +140,8 @@ def _simulate_end(
     """The next observation, whether it terminates, and whether a `marked` row is about to."""
     states = recording.states(rows, recording.fetch("observation", rows))
     action, ids = recording.actions(rows + shift), np.arange(len(rows))
-    simulator = recording.task.restorable(len(rows), threads)
-    simulator.restore(ids, states.qpos, states.qvel, STEPS_TO_FALL)
+    simulator = recording.task.simulator(len(rows), threads)
+    simulator.restore(ids, states.starts, STEPS_TO_FALL, np.random.default_rng(0))
     first = simulator.step(ids, action)
     simulator.steps_left[~marked] = 0
     soon = np.zeros(len(rows), bool)

@@ -17,6 +17,7 @@ from demograft.demonstrations.replay import Replay, replay
 from demograft.demonstrations.scan import Scan, scan
 from demograft.formats.registry import read_source
 from demograft.formats.source import Request
+from demograft.simulation.restoring import POOR_REPLAY, restore_fault
 from demograft.simulation.tasks import make_task
 
 
@@ -36,19 +37,30 @@ def open_recordings(
     resources: ExitStack,
 ) -> list[Recording]:
     # An environment that is not installed has to wait for a file that describes it.
-    task = make_task(env, env_args) if env in gymnasium.registry else None
+    task = make_task(env, env_args) if env in gymnasium.registry or ":" in env else None
     sources = [read_source(Request(path, keys, resources)) for path in paths]
     described = next((each.task for each in sources if each.task), None)
     task = task or make_task(env, env_args, described)
     for path, source in zip(paths, sources):
         own = source.task
-        if own and own.env in gymnasium.registry and own.family != task.spec.family:
+        if (
+            own
+            and (own.env in gymnasium.registry or ":" in own.env)
+            and own.family != task.spec.family
+        ):
             raise DemograftError(f"{path}: was made for {own.env}, not {env}. Check --env.")
-    return [Recording(*each, task) for each in zip(paths, short_names(paths), sources)]
+    recordings = [Recording(*each, task) for each in zip(paths, short_names(paths), sources)]
+    with_states = [each for each in recordings if each.replays]
+    if with_states and (fault := restore_fault(task)):
+        for each in with_states:
+            each.replays, each.restore_fault = False, fault
+    return recordings
 
 
 def examine(recording: Recording, threads: int) -> Examined:
     scanned = scan(recording)
     replayed = replay(recording, scanned, threads)
+    if recording.task.robot is None and (replayed.error or 0) > POOR_REPLAY:
+        recording.replays = False  # so that nothing is filled in from such states
     ends = find_ends(recording, scanned, replayed, threads) if replayed.consecutive else None
     return Examined(recording, scanned, replayed, ends)

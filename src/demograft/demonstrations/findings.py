@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from demograft.demonstrations.examine import Examined
+from demograft.simulation.restoring import POOR_REPLAY
 
-POOR_REPLAY = 0.2  # standard deviations; another MuJoCo version costs about 0.01
 POOR_REWARD = 0.1  # of the mean size of a reward
 
 Figures = Mapping[str, Any]
@@ -74,10 +74,15 @@ def _rows(figures: Figures, examined: Examined) -> Iterator[Finding]:
 
 
 def _replay(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    env, error = examined.recording.task.spec.env, figures["replay_error"]
-    if examined.recording.task.robot is None:
+    recording, error = examined.recording, figures["replay_error"]
+    task, env = recording.task, recording.task.spec.env
+    if recording.restore_fault:
+        yield warning(f"Nothing was replayed. {recording.restore_fault}")
+        return
+    if error is None and not recording.replays:
+        lack = f" without its {' and '.join(task.needed_columns)}" if task.state_widths else ""
         yield note(
-            f"{env} cannot be restored from a row, so nothing was replayed. "
+            f"{env} cannot be restored from a row{lack}, so nothing was replayed. "
             "These rows can be cloned, but not augmented."
         )
         return
@@ -95,9 +100,12 @@ def _replay(figures: Figures, examined: Examined) -> Iterator[Finding]:
         f"{figures['replayed_rows']:,} rows."
     )
     if error > POOR_REPLAY:
-        yield warning(f"{text} That is too much for {env}: check the task and its arguments.")
+        doubts = "the task and" if task.robot else "the stored states, unless it is random, and"
+        yield warning(f"{text} That is too much for {env}: check {doubts} its arguments.")
     else:
         yield note(text)
+    if task.robot is None:
+        return
     better = figures["better_env"]
     if better is None:
         yield note("The physics of v4 and v5 fit equally well.")
@@ -120,14 +128,16 @@ def _states(figures: Figures, examined: Examined) -> Iterator[Finding]:
             f"{_share(count, rows)} have a stored state that disagrees with the observation. "
             "For those, the state is recovered from the observation instead."
         )
-    elif figures["stored_state_rows"]:
+    elif (count := figures["stored_state_rows"]) and examined.recording.task.robot:
         yield note("The stored states agree with the observations.")
+    elif count:
+        yield note(f"{_share(count, rows)} have a state to restore.")
 
 
 def _rewards(figures: Figures, examined: Examined) -> Iterator[Finding]:
     replay = examined.replay
     if count := figures["rows_without_reward"]:
-        filled = "the simulator fills it in" if examined.recording.task.robot else "it stays null"
+        filled = "the simulator fills it in" if examined.recording.replays else "it stays null"
         yield note(f"{_share(count, figures['rows'])} have no reward; {filled}.")
     if figures.get("mean_return") is not None:
         yield note(f"The mean recorded return is {figures['mean_return']:,.1f}.")

@@ -59,12 +59,12 @@ def load(
             figures["shift_applied"] = plan.shift
             figures["findings"] += _shift_findings(figures["action_shift"], plan.shift)
 
-        spec, robot = recordings[0].task.spec, recordings[0].task.robot
+        task = recordings[0].task
         about = Metadata(
-            kind="demonstrations", task=spec, inputs=inputs, settings=options.model_dump()
+            kind="demonstrations", task=task.spec, inputs=inputs, settings=options.model_dump()
         )
-        row_bytes = 4 * (spec.observation_size + spec.action_size)
-        row_bytes += 8 * (robot.model.nq + robot.model.nv) if robot else 0
+        row_bytes = 4 * (task.spec.observation_size + task.spec.action_size)
+        row_bytes += 8 * sum(task.state_widths.values())
         total = sum(len(plan.rows) for plan in plans)
         with output_folder(out, "demonstrations", size=total * row_bytes) as draft:
             write_table(draft.folder, _batches(recordings, plans, total, threads), about)
@@ -145,6 +145,8 @@ def _batches(
     recordings: list[Recording], plans: list[Plan], total: int, threads: int
 ) -> Iterator[dict[str, Any]]:
     schemas = [each.source.carried.schema for each in recordings if each.source.carried is not None]
+    if any(each.has("simulator_state") for each in recordings):
+        schemas.append(pa.schema({"simulator_state": COLUMNS["simulator_state"]}))
     try:
         further = pa.unify_schemas([pa.schema([]), *schemas])
     except pa.ArrowException as error:

@@ -11,15 +11,17 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError, reading
 from demograft.base.limits import MAX_ROWS, require_within
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Column, Source
+from demograft.simulation.restoring import is_known
 from demograft.simulation.tasks import ROBOTS, Task, make_task
+from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 STATE_TOLERANCE = 1e-3  # between a stored state and its observation, which may have been rounded
 GAP_ROWS = 256  # rows nearer than this are fetched in one read
 
 
 class States(NamedTuple):
-    qpos: np.ndarray
-    qvel: np.ndarray
+    starts: Rows  # the task's `start_columns`, NaN where unknown
+    known: np.ndarray
     exact: np.ndarray  # no velocity was lost to clipping
     stored: np.ndarray  # the file has a state for this row
     disagrees: np.ndarray  # and it is not the observation's, so it is not used
@@ -40,6 +42,9 @@ class Recording:
             self.terminated, self.truncated = self._flag("terminated"), self._flag("truncated")
             self.count = self._counts()
             self.ends = self._declared_ends()
+        stores_states = bool(task.state_widths) and all(map(self.has, task.needed_columns))
+        self.replays = task.robot is not None or stores_states  # until that is found to fail
+        self.restore_fault: str | None = None
         roles = source.columns.keys()
         # A file with only terminations may hide the ends that were time-outs.
         self.marks_every_end = bool(roles & {"truncated", "end", "mask", "start", "episode"})
@@ -76,7 +81,7 @@ class Recording:
         with reading(self.path, self.source.format):
             parts = [column[run[0] : run[-1] + 1][run - run[0]].reshape(-1, width) for run in runs]
         values = np.concatenate([np.empty((0, width)), *parts], dtype=np.float64)[:, columns]
-        if role in ("qpos", "qvel"):
+        if role in STATE_COLUMNS:
             return values
         spec = self.task.spec
         return values - spaces.first_choices(
@@ -88,9 +93,19 @@ class Recording:
         bounds = spaces.bounds(self.task.spec.actions)
         return self.fetch("action", rows).clip(*bounds).astype(np.float32)
 
+    def stored(self, role: str, rows: np.ndarray) -> np.ndarray:
+        """A state column, which is NaN if the file lacks it."""
+        if self.has(role):
+            return self.fetch(role, rows)
+        return np.full((len(rows), self.task.state_widths.get(role, 0)), np.nan)
+
     def states(self, rows: np.ndarray, observation: np.ndarray) -> States:
-        """The file's own state where it agrees with the observation, else the observation's."""
-        robot = self.task.require_robot()
+        """The file's own state. A robot's must agree with the observation, or is recovered."""
+        robot = self.task.robot
+        if robot is None:
+            starts = {name: self.stored(name, rows) for name in self.task.state_widths}
+            known = is_known(self.task, starts)
+            return States(starts | {"observation": observation}, known, known, known, known & False)
         qpos, qvel = robot.recover(observation)
         stored = disagrees = np.zeros(len(rows), bool)
         if self.has("qpos") and self.has("qvel"):
@@ -102,7 +117,9 @@ class Recording:
             qpos[agrees], qvel[agrees] = own_qpos[agrees], own_qvel[agrees]
             disagrees = stored & ~agrees
         exact = ~(np.abs(qvel) == robot.velocity_limit).any(axis=1)
-        return States(qpos, qvel, exact, stored, disagrees)
+        return States(
+            {"qpos": qpos, "qvel": qvel}, np.ones(len(rows), bool), exact, stored, disagrees
+        )
 
     def _fit_shapes(self) -> None:
         columns = self.source.columns
@@ -140,8 +157,7 @@ class Recording:
             matrix = columns["state_action"]
             self._wide = {"observation": (matrix, kept), "action": (matrix, slice(size, None))}
             return
-        due = {"next_observation": size}
-        due |= {"qpos": robot.model.nq, "qvel": robot.model.nv} if robot else {}
+        due = {"next_observation": size, **self.task.state_widths}
         for role, width in widths.items():
             if width != due.get(role, width):
                 raise self.refuse(

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from demograft.base.errors import DemograftError
-from demograft.demonstrations.recording import Recording, States
+from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.scan import Scan
 from demograft.demonstrations.settings import MAX_SHIFT
-from demograft.simulation.simulator import Outcome
+from demograft.simulation.restoring import ROUNDING, distance, step_once
 from demograft.simulation.tasks import Task, make_task
 
 WINDOWS, WINDOW_ROWS = 32, 64  # the sample: runs of rows, spread evenly over the file
+GYMNASIUM_WINDOWS = 6  # since each restore there takes a reset
 FEWEST_ROWS = 8  # to conclude anything from
 CLEARLY = 0.5  # one error is clearly below another when under this share of it
-ROUNDING = 1e-4  # errors below this, in standard deviations, are all as good as none
 
 
 @dataclass
@@ -28,21 +28,6 @@ class Replay:
     reward_error: float | None = None  # the median of |recorded − simulated|
     reward_scale: float | None = None  # the mean of |simulated|
     better_env: str | None = None  # of v4 and v5, where their physics tell them apart
-
-
-def step_once(task: Task, states: States, action: np.ndarray, threads: int) -> Outcome:
-    ids = np.arange(len(action))
-    simulator = task.restorable(len(ids), threads)
-    simulator.restore(ids, states.qpos, states.qvel, 1)
-    return simulator.step(ids, action)
-
-
-@np.errstate(over="ignore")
-def distance(first: np.ndarray, second: np.ndarray, std: np.ndarray) -> np.ndarray:
-    """The root mean square difference of each row, in `std`s, over the first `len(std)` columns."""
-    varies = np.flatnonzero(std > 1e-9)
-    difference = (first[:, varies] - second[:, varies]) / std[varies]
-    return np.sqrt(np.square(difference).sum(axis=1) / max(1, len(varies)))
 
 
 def state_std(recording: Recording, scan: Scan) -> np.ndarray:
@@ -79,7 +64,7 @@ class Sample:
 
 def replay(recording: Recording, scan: Scan, threads: int) -> Replay:
     sample, stated = _sample(recording, scan), _stated_order(recording, scan)
-    if recording.task.robot is not None and len(sample.rows) >= FEWEST_ROWS:
+    if recording.replays and len(sample.rows) >= FEWEST_ROWS:
         result = _replay_sample(recording, sample, stated, threads)
     else:
         result = Replay(recording.marks_ends or sample.is_smooth() if stated is None else stated)
@@ -101,7 +86,7 @@ def _replay_sample(
     trusted = states.exact | (states.exact.sum() < 4 * FEWEST_ROWS)
     shifts = [0] if stated is False else sorted(range(-MAX_SHIFT, MAX_SHIFT + 1), key=abs)
     actions = {shift: _actions(recording, sample.rows + shift) for shift in shifts}
-    after = {k: step_once(task, states, v, threads).observation for k, v in actions.items()}
+    after = {k: step_once(task, states.starts, v, threads).observation for k, v in actions.items()}
     errors = {k: float(np.median(sample.errors(v)[trusted])) for k, v in after.items()}
     best = min(errors, key=errors.__getitem__)
     follows = errors[best] < min(sample.gap(), CLEARLY * sample.baseline(after[best]))
@@ -109,21 +94,24 @@ def _replay_sample(
         best = 0
 
     # Rows from other physics do not replay, and are consecutive all the same if they are smooth.
-    consecutive = follows or sample.is_smooth() if stated is None else stated
+    # Only a robot is known to be neither random nor jumpy, so other tasks' marks are trusted.
+    marked = recording.marks_ends and task.robot is None
+    consecutive = follows or marked or sample.is_smooth() if stated is None else stated
     if not (consecutive or recording.has("next_observation")):
         return Replay(consecutive)
     result = Replay(consecutive, best, 0, len(sample.rows), errors[best], errors[0])
-    if other := _other_version(task):
-        theirs = step_once(other, states, actions[best], threads).observation
+    if task.robot and (other := _other_version(task)):
+        theirs = step_once(other, states.starts, actions[best], threads).observation
         versions = {task.spec.env: after[best], other.spec.env: theirs}
         result.better_env = _better({k: sample.errors(v)[trusted] for k, v in versions.items()})
     return result
 
 
 def _windows(recording: Recording, scan: Scan) -> np.ndarray:
-    starts = np.linspace(0, max(0, recording.rows - WINDOW_ROWS), WINDOWS).astype(int)
+    count = GYMNASIUM_WINDOWS if recording.replays and not recording.task.batched else WINDOWS
+    starts = np.linspace(0, max(0, recording.rows - WINDOW_ROWS), count).astype(int)
     rows = np.unique(starts[:, None] + np.arange(min(WINDOW_ROWS, recording.rows)))
-    return rows[scan.usable[rows]]
+    return rows[(scan.restorable if recording.replays else scan.usable)[rows]]
 
 
 def _sample(recording: Recording, scan: Scan) -> Sample:
@@ -145,11 +133,11 @@ def _actions(recording: Recording, rows: np.ndarray) -> np.ndarray:
 def _with_rewards(result: Replay, recording: Recording, scan: Scan, threads: int) -> Replay:
     rows = _windows(recording, scan)
     rows = rows[np.isfinite(recording.reward[rows])]
-    if recording.task.robot is None or not len(rows):
+    if not (recording.replays and len(rows)):
         return result
     states = recording.states(rows, recording.fetch("observation", rows))
     action = _actions(recording, rows + result.shift)
-    simulated = step_once(recording.task, states, action, threads).reward
+    simulated = step_once(recording.task, states.starts, action, threads).reward
     recorded = {k: recording.reward[(rows + k) % recording.rows] for k in (0, result.shift)}
     errors = {k: float(np.nanmedian(np.abs(v - simulated))) for k, v in recorded.items()}
     result.reward_shift = min(errors, key=errors.__getitem__)

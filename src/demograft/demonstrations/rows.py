@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from demograft.demonstrations.episodes import Plan, endings
-from demograft.demonstrations.recording import Recording, States
-from demograft.demonstrations.replay import step_once
+from demograft.demonstrations.recording import Recording
 from demograft.formats.source import BLOCK_ROWS
+from demograft.simulation.restoring import step_once
+from demograft.trajectories.schema import take
 
 MARKS = ("reward_simulated", "final_observation_simulated")
 
@@ -42,23 +43,19 @@ def table_rows(recording: Recording, plan: Plan, threads: int) -> Iterator[dict[
 def _add_states(
     batch: dict[str, Any], recording: Recording, rows: np.ndarray, threads: int
 ) -> None:
-    if recording.task.robot is None:
-        for name in ("qpos", "qvel"):
-            batch[name] = (
-                recording.fetch(name, rows) if recording.has(name) else np.empty((len(rows), 0))
-            )
-        batch["state_exact"] = batch["reward_simulated"] = np.zeros(len(rows), bool)
+    batch |= {name: recording.stored(name, rows) for name in ("qpos", "qvel")}
+    if recording.has("simulator_state"):
+        batch["simulator_state"] = recording.fetch("simulator_state", rows)
+    batch["state_exact"] = batch["reward_simulated"] = np.zeros(len(rows), bool)
+    if not recording.replays:
         return
     states = recording.states(rows, batch["observation"])
-    missing = np.isnan(batch["reward"])
+    missing = np.isnan(batch["reward"]) & states.known
     if missing.any():
-        chosen = States(*(each[missing] for each in states))
         batch["reward"][missing] = step_once(
-            recording.task, chosen, batch["action"][missing], threads
+            recording.task, take(states.starts, missing), batch["action"][missing], threads
         ).reward
-    batch.update(
-        qpos=states.qpos, qvel=states.qvel, state_exact=states.exact, reward_simulated=missing
-    )
+    batch |= {**states.starts, "state_exact": states.exact, "reward_simulated": missing}
 
 
 def _add_endings(

@@ -17,6 +17,7 @@ LARGEST = float(np.finfo(np.float32).max)
 class Scan:
     hashes: np.ndarray  # of each row's observation and action
     usable: np.ndarray  # finite, and with whole numbers where there is a choice
+    restorable: np.ndarray  # usable, and with a state
     looks_initial: np.ndarray
     links: np.ndarray  # 1 where the stored next observation is the next row's, 0 if not, -1 if none
     counts: Counter[str]  # of source rows, repeats included
@@ -27,7 +28,7 @@ class Scan:
 def scan(recording: Recording) -> Scan:
     size, spec, robot = recording.rows, recording.task.spec, recording.task.robot
     result = Scan(
-        np.zeros(size, np.uint64), np.zeros(size, bool), np.zeros(size, bool),
+        np.zeros(size, np.uint64), np.zeros(size, bool), np.zeros(size, bool), np.zeros(size, bool),
         np.full(size, -1, np.int8), Counter(), np.zeros(spec.observation_size),
     )  # fmt: skip
     low, high = spaces.bounds(spec.actions)
@@ -46,15 +47,14 @@ def scan(recording: Recording) -> Scan:
                 "unusable": ~usable,
                 "out_of_bounds": ((rounded < low) | (rounded > high)).any(axis=1),
             }
-            if robot is not None:
+            if recording.replays:
                 states = recording.states(rows, observation)
+                result.restorable[rows] = usable & states.known
+                found |= {"stored": states.stored, "disagreeing": states.disagrees}
+            if robot is not None:
                 velocity = observation[:, robot.position_size : robot.state_size]
                 found["clipped"] = (np.abs(velocity) >= robot.velocity_limit).any(axis=1)
-                found |= {
-                    "inexact": ~states.exact,
-                    "stored": states.stored,
-                    "disagreeing": states.disagrees,
-                }
+                found["inexact"] = ~states.exact
                 result.looks_initial[rows] = robot.looks_initial(observation)
             for name, mask in found.items():
                 result.counts[name] += int(recording.count[rows][mask].sum())

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from demograft.base.hashing import hash_path
 from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder, write_json
@@ -36,6 +38,7 @@ def evaluate(
     options, threads = EvaluateSettings.parse(settings), worker_count(workers)
     task = make_task(env, env_args)
     actor = load_policy_for(policy, task.spec)
+    task.announce()
     totals: list[Rows] = []
 
     def episodes() -> Iterator[Rows]:
@@ -48,19 +51,22 @@ def evaluate(
     if out is None:
         for _ in episodes():
             pass
-        return _metrics(concatenate(totals))
+        return _metrics(concatenate(totals), task.path)
     inputs = {"policy": hash_path(policy_path(policy))}
     about = Metadata(kind="episodes", task=task.spec, inputs=inputs, settings=options.model_dump())
     with output_folder(Path(out), "episodes") as draft:
         write_table(draft.folder, episodes(), about)
-        metrics = _metrics(concatenate(totals))
+        metrics = _metrics(concatenate(totals), task.path)
         write_json(draft.folder / METRICS_FILE, metrics)
     return metrics
 
 
-def _metrics(totals: Rows) -> dict[str, Any]:
+def _metrics(totals: Rows, path: str) -> dict[str, Any]:
+    success = totals["success"]
     return {
         "format_version": FORMAT_VERSION,
+        "path": path,
+        **({} if np.isnan(success).all() else {"success_rate": float((success > 0).mean())}),
         "mean_return": float(totals["return"].mean()),
         "std_return": float(totals["return"].std()),
         "mean_length": float(totals["length"].mean()),

@@ -39,6 +39,7 @@ def record(
     given = [policy_path(path) for path in as_paths(policies, "policies")]
     paths = dict(zip(short_names(given), given))
     actors = {name: load_policy_for(path, task.spec) for name, path in paths.items()}
+    task.announce()
     returns: dict[str, list[float]] = {name: [] for name in actors}
 
     def demonstrations() -> Iterator[Rows]:
@@ -74,5 +75,5 @@ def _as_demonstrations(rows: Rows, name: str, first_episode: int, first_row: int
         "source_row": first_row + np.arange(size),
         "reward_simulated": np.zeros(size, bool),
         "final_observation_simulated": np.zeros(size, bool),
-        "state_exact": np.full(size, rows["qpos"].shape[1] > 0),
+        "state_exact": np.full(size, rows["qpos"].shape[1] > 0 or "simulator_state" in rows),
     }

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,11 +16,11 @@ from demograft.base.outputs import atomic, check_file, output_folder
 from demograft.base.progress import log, progress
 from demograft.formats import hdf5, minari, text
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Rows, concatenate, take
+from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take
 from demograft.trajectories.sidecars import STARTS, read_sidecar
 
 ALWAYS = ["episode_id", "step", "observation", "action", "terminated", "truncated"]
-WHERE_KNOWN = ["reward", "final_observation", "qpos", "qvel", "confidence", "count"]
+WHERE_KNOWN = ["reward", "final_observation", *STATE_COLUMNS, "confidence", "count"]
 
 
 def export(table: Path | str, *, format: str, out: Path | str) -> None:
@@ -40,7 +41,7 @@ def _columns(table: Table) -> tuple[list[str], bool]:
         ends = batch["terminated"] | batch["truncated"]
         complete &= not np.isnan(batch["final_observation"][ends]).any()
     if table.metadata.kind != "demonstrations":  # their states are kept on row 0 only
-        used -= {"qpos", "qvel"}
+        used -= set(STATE_COLUMNS)
     if "count" in used:
         log.info("Repeated rows are written once, with their count.")
     return ALWAYS + [name for name in optional if name in used], complete
@@ -115,10 +116,11 @@ def _minari(table: Table, out: Path) -> None:
                 yield episode | {"observation": observation}
 
     task, env_spec = table.task, None
-    if spec := gymnasium.registry.get(task.env):
+    if spec := gymnasium.registry.get(task.env.rpartition(":")[2]):
         kwargs = {k: v for k, v in task.env_args.items() if k != "max_episode_steps"}
         own = {"kwargs": spec.kwargs | kwargs, "max_episode_steps": task.max_episode_steps}
-        env_spec = dataclasses.replace(spec, **own).to_json()  # type: ignore[arg-type]
+        with suppress(ValueError):  # an entry point that is a class has no JSON
+            env_spec = dataclasses.replace(spec, **own).to_json()  # type: ignore[arg-type]
     name = re.sub(r"[^\w-]", "-", out.resolve().name)
     name = name if re.search(r"-v\d+$", name) else f"{name}-v0"
     with output_folder(out, "minari") as draft:
@@ -134,7 +136,7 @@ def _npz_per_state(table: Table, out: Path) -> None:
         numbers = starts["row"]
     horizon = settings["horizon"]
     if horizon == "episode":
-        horizon = table.task.max_episode_steps
+        horizon = table.task.max_episode_steps or 1 + int(table.read(["step"])["step"].max())
     episodes = _episodes(table, ["step", "observation", "action"])
     row_bytes = 4 * (table.task.observation_size + table.task.action_size)
     size = len(numbers) * settings["rollouts"] * horizon * row_bytes

@@ -59,6 +59,7 @@ D4RL_NAMES = {
     "next_observation": "next_observations",
     "qpos": "infos/qpos",
     "qvel": "infos/qvel",
+    "simulator_state": "infos/simulator_state",
     "confidence": "infos/confidence",
     "count": "infos/count",
 }

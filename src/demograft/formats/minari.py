@@ -16,7 +16,7 @@ from demograft.base.spec import TaskSpec
 from demograft.formats import hdf5
 from demograft.formats.names import match_keys
 from demograft.formats.source import Request, Source, join_episodes
-from demograft.trajectories.schema import Rows, to_numpy
+from demograft.trajectories.schema import STATE_COLUMNS, Rows, to_numpy
 
 MAIN_DATA, METADATA = "main_data.hdf5", "metadata.json"
 WRITTEN_VERSION = "0.5.0"
@@ -69,7 +69,7 @@ def read(request: Request) -> Source:
 def _aligned(episode: Rows) -> Rows:
     """Infos have an entry for each observation, or one for each step, taken after it."""
     steps = len(episode["observation"]) - 1
-    for role in episode.keys() & ("qpos", "qvel"):
+    for role in episode.keys() & STATE_COLUMNS:
         if len(episode[role]) == steps:
             episode[role] = np.vstack([np.full_like(episode[role][:1], np.nan), episode[role]])
     # Arrow pads every column to the observations' length.
@@ -140,7 +140,7 @@ def write(
                 episode["truncated"],
             )
             infos = group.create_group("infos")
-            for role in sorted(episode.keys() & ("qpos", "qvel", "confidence", "count")):
+            for role in sorted(episode.keys() & (*STATE_COLUMNS, "confidence", "count")):
                 # The last entry belongs to the final observation, for which we keep none.
                 infos[role] = np.concatenate(
                     [

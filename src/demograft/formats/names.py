@@ -20,6 +20,7 @@ NAMES = {
     "next_observation": "next_observation next_obs next_state final_observation final_obs",
     "qpos": "qpos infos/qpos",
     "qvel": "qvel infos/qvel",
+    "simulator_state": "simulator_state infos/simulator_state",
     "confidence": "confidence conf infos/confidence",
     "count": "count infos/count",
 }

@@ -14,12 +14,12 @@ import pyarrow as pa
 from demograft.base.errors import DemograftError
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MAX_WIDTH, require_within
 from demograft.base.spec import TaskSpec
-from demograft.trajectories.schema import Rows, concatenate
+from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate
 
 # An array, or an HDF5 dataset. Only slices of it are ever taken.
 Column = Any
 
-WIDE_ROLES = ("observation", "action", "next_observation", "qpos", "qvel", "state_action")
+WIDE_ROLES = ("observation", "action", "next_observation", *STATE_COLUMNS, "state_action")
 BLOCK_ROWS = 16_384
 
 
@@ -98,7 +98,7 @@ def join_episodes(request: Request, episodes: Iterable[Rows]) -> dict[str, Colum
         size = len(episode["action"])
         if len(episode["observation"]) == size + 1:
             episode.setdefault("next_observation", episode["observation"][1:])
-            for role in episode.keys() & ("observation", "qpos", "qvel"):
+            for role in episode.keys() & ("observation", *STATE_COLUMNS):
                 episode[role] = episode[role][:size]
         for role, values in episode.items():
             if values.ndim == 0:  # one value for the episode: an ending is its last row's

@@ -16,6 +16,7 @@ from demograft.learning.sampling import WeightedRows
 from demograft.learning.settings import BatchSize, CurvePoints, LearnerSettings
 from demograft.learning.tensors import Actor
 from demograft.learning.weights import WeightSettings, merits, mix, rollout_weights, row_weights
+from demograft.policies.heads import CategoricalHead
 from demograft.policies.policy import Policy
 from demograft.trajectories.schema import Rows, concatenate
 
@@ -26,6 +27,7 @@ class BCSettings(WeightSettings, LearnerSettings):
     learning_rate: Positive = 3e-3  # falls linearly to 0
     augmentation_share: Share = 0.0  # of each batch, which is drawn from the rollouts
     noise: Positive | None = None  # σ of sampled actions, where the bounds are ±1; None: as fitted
+    choice_noise: Share = 0.0  # of a discrete choice's probability, which is spread over all
     curve_points: CurvePoints = 1
 
 
@@ -45,6 +47,17 @@ def learn(run: Run, settings: BCSettings) -> Policy:
     return clone(run, settings, rows, weights)
 
 
+def cloning_loss(actor: Actor, observation: Tensor, sample: Tensor, choice_noise: float) -> Tensor:
+    """−log π(sample), where that share of each discrete choice is any choice alike."""
+    outputs = actor.outputs(observation)
+    log_probs = list(actor.log_prob(outputs, sample).unbind(1))
+    for place, slot in enumerate(actor.policy.slots):
+        if isinstance(slot.head, CategoricalHead):
+            any_choice = outputs[:, slot.outputs].log_softmax(1).mean(1)
+            log_probs[place] = log_probs[place].lerp(any_choice, choice_noise)
+    return -torch.stack(log_probs).sum(0).mean()
+
+
 def clone(run: Run, settings: BCSettings, rows: Rows, weights: np.ndarray) -> Policy:
     policy = Policy.new(run.task.spec, settings.hidden, log_std=-0.5, rng=run.rng)
     observation = rows["observation"]
@@ -55,7 +68,7 @@ def clone(run: Run, settings: BCSettings, rows: Rows, weights: np.ndarray) -> Po
 
     def update(step: int) -> Tensor:
         batch = torch.as_tensor(sampler.draw(run.rng, settings.batch_size))
-        loss = -actor.log_prob(actor.outputs(inputs[batch]), targets[batch]).sum(1).mean()
+        loss = cloning_loss(actor, inputs[batch], targets[batch], settings.choice_noise)
         actor.descend(loss, settings.learning_rate * (1 - step / settings.steps))
         return loss
 

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from demograft.base.scaling import divisor
 from demograft.learning.sampling import WeightedRows
 from demograft.learning.tensors import Trainable, one_thread
 from demograft.policies.network import mlp, new_mlp
@@ -41,7 +42,7 @@ def classify(demos: Table, rng: np.random.Generator, hints: np.ndarray | None = 
     columns = [rows["observation"], rows["action"]] + ([] if hints is None else [hints])
     features = np.hstack(columns, dtype=np.float32)
     features -= features.mean(0, np.float64)
-    features /= np.where(features.std(0) > 1e-6, features.std(0), 1)
+    features /= divisor(features.std(0))
 
     weights, known = label_weights(labels, rows["count"]), np.nan_to_num(labels)
     swapped = np.average(known, weights=weights) > 0.5  # the clamp suits the commoner class

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from demograft.base.errors import DemograftError
+from demograft.base.scaling import divisor
 from demograft.base.settings import Count, Positive, Share, Widths
 from demograft.learning import graft, ppo
 from demograft.learning.classifier import classify, label_weights
@@ -29,7 +30,7 @@ from demograft.trajectories.sidecars import read_labels
 
 class GAILSettings(graft.BranchSettings):
     steps: Count = 400_000
-    noise: Positive = 0.4
+    noise: Positive | None = 0.4
     learning_rate: Positive = 1e-3
     gamma: Share = 0.997
     reset_share: Share = 0.5
@@ -51,12 +52,10 @@ class Stand(NamedTuple):
     share: float
 
 
-def discriminator_loss(
-    agent: Tensor, demos: Tensor, poor: Tensor | None = None, poor_share: float = 0.0
-) -> Tensor:
+def discriminator_loss(agent: Tensor, demos: Tensor, poor: Tensor, poor_share: float) -> Tensor:
     """−E_demos log(1 − D) − λ·E_agent log D − (1 − λ)·E_poor log D, from logits."""
     loss = softplus(demos).mean() + (1 - poor_share) * softplus(-agent).mean()
-    return loss if poor is None else loss + poor_share * softplus(-poor).mean()
+    return loss + poor_share * softplus(-poor).mean() if poor_share else loss
 
 
 def gail(run: Run, settings: GAILSettings) -> Policy:
@@ -73,14 +72,18 @@ def two_step(run: Run, settings: GAILSettings) -> Policy:
 def ic_gail(run: Run, settings: ICGAILSettings) -> Policy:
     """The agent, topped up with the poor rows, has to look like all rows."""
     assert run.demos is not None
-    count = run.demos.read(["count"])["count"]
-    labels = read_labels(run.demos) if run.confidence is None else run.confidence
-    weights, labels = label_weights(labels, count), np.nan_to_num(labels)
+    repeats = run.demos.read(["count"])["count"]
+    count = np.ones_like(repeats) if settings.distinct else repeats
+    if (labels := run.confidence) is None:
+        labels = read_labels(run.demos)
+        run.given.add("labels")
+    if settings.filtered:
+        labels = np.where(np.isnan(labels), np.nan, labels > 0.5)
+    weights, labels = label_weights(labels, repeats) * (count / repeats), np.nan_to_num(labels)
     share = 1 - max(float(np.average(labels, weights=weights)), settings.least_agent_share)
     poor = Stand(WeightedRows(weights * (1 - labels)), share) if share > 0 else None
     if settings.clone_steps or settings.reset_share < 1:
         _ensure_confidence(run)  # for the clone and the starts only
-    run.given |= {"labels"} if run.confidence is None else set()
     return _imitate(run, settings, row_weights(run, settings), WeightedRows(count), poor)
 
 
@@ -104,7 +107,9 @@ def _imitate(
     assert run.demos is not None
     rows = run.demos.read(["observation", "action"])
     discriminator = Discriminator(rows, demos, poor, settings, run.rng)
-    return graft.grow(run, settings, graft.clone(run, settings, weights), weights, discriminator)
+    states = graft.demo_states(run, settings, weights)
+    policy = graft.clone(run, settings, rows, weights)
+    return graft.grow(run, settings, policy, states, discriminator)
 
 
 class Discriminator(Trainable):
@@ -121,8 +126,7 @@ class Discriminator(Trainable):
         pairs = np.hstack([rows["observation"], rows["action"]])
         sizes = [pairs.shape[1], *settings.discriminator_hidden, 1]
         super().__init__(new_mlp(sizes, rng, output_gain=0.1), settings.device)
-        self._centre, self._scale = pairs.mean(0, np.float64), pairs.std(0, np.float64)
-        self._scale[self._scale < 1e-6] = 1
+        self._centre, self._scale = pairs.mean(0, np.float64), divisor(pairs.std(0, np.float64))
         self._pairs, self._demos, self._poor = self._standardised(pairs), demos, poor
         self._settings, self._rng = settings, rng
 
@@ -144,7 +148,7 @@ class Discriminator(Trainable):
             shown += [self._pairs[self._demos.draw(rng, size)]]
             shown += [self._pairs[poor.rows.draw(rng, size)]] if poor else []
             logits = self._logits(torch.cat(shown)).split(size)
-            loss = discriminator_loss(*logits[:2], *((logits[2], poor.share) if poor else ()))
+            loss = discriminator_loss(logits[0], logits[1], logits[-1], poor.share if poor else 0)
             self.descend(loss, settings.discriminator_learning_rate)
         with torch.no_grad():
             return softplus(-self._logits(agent)).cpu().numpy().reshape(batch.reward.shape)

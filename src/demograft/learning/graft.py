@@ -11,23 +11,24 @@ import numpy as np
 from pydantic import Field
 
 from demograft.base.progress import log
-from demograft.base.settings import Positive
+from demograft.base.settings import Positive, Share
 from demograft.learning import bc, noise, ppo
 from demograft.learning.run import Run
-from demograft.learning.sampling import WeightedRows
-from demograft.learning.starts import Branches, Resets, StartSettings
+from demograft.learning.starts import Branches, DemoStates, Resets, StartSettings
 from demograft.learning.weights import WeightSettings, row_weights
 from demograft.policies.policy import Policy
-from demograft.trajectories.schema import take
+from demograft.simulation.restoring import missing_states, require_restoring
+from demograft.trajectories.schema import Rows
 
 
 class BranchSettings(WeightSettings, StartSettings, ppo.PPOSettings):
     clone_steps: Annotated[int, Field(ge=0, le=10**12)] = 3000  # gradient steps, before PPO
-    critic_rounds: Annotated[int, Field(ge=0)] = 8
+    critic_rounds: Annotated[int, Field(ge=0)] = ppo.CRITIC_ROUNDS
+    choice_noise: Share = 0.1  # or the clone of a sure demonstrator would try nothing else
 
 
 class GraftSettings(BranchSettings):
-    noise: Positive | None = None  # type: ignore[assignment]  # None: what the clone tolerates
+    noise: Positive | None = None  # None: what the clone tolerates
 
 
 def learn(run: Run, settings: GraftSettings) -> Policy:
@@ -35,35 +36,46 @@ def learn(run: Run, settings: GraftSettings) -> Policy:
     if run.confidence is None:
         log.warning("With no --scores, graft takes every row to be as good as any.")
     weights = row_weights(run, settings)
-    policy = clone(run, settings, weights)
-    if settings.noise is None:
+    states = demo_states(run, settings, weights)
+    policy = clone(run, settings, run.demos.read(["observation", "action"]), weights)
+    if settings.noise is None and run.start is None and policy.log_std_outputs().any():
         # The trials take at most a tenth of the steps, which PPO does without.
         count = min(noise.STATES, math.ceil(settings.steps / 10 / noise.STEPS_PER_STATE))
-        rows = WeightedRows(weights).draw(run.rng, count)
-        found = noise.tolerated_noise(run, policy, take(run.demos.read(["qpos", "qvel"]), rows))
-        policy.set_log_std(math.log(found))
+        policy.set_log_std(math.log(noise.tolerated_noise(run, policy, states, count)))
         left = settings.steps - count * noise.STEPS_PER_STATE
         settings = settings.model_copy(update={"steps": left})
-    return grow(run, settings, policy, weights)
+    return grow(run, settings, policy, states)
 
 
-def clone(run: Run, settings: BranchSettings, weights: np.ndarray) -> Policy:
-    assert run.demos is not None
-    cloning = bc.BCSettings(hidden=settings.hidden, device=settings.device, noise=settings.noise)
-    cloning = cloning.model_copy(update={"steps": settings.clone_steps, "curve_points": 0})
-    return bc.clone(run, cloning, run.demos.read(["observation", "action"]), weights)
+def demo_states(run: Run, settings: BranchSettings, weights: np.ndarray) -> DemoStates | None:
+    """The states to start from, once restoring them is verified. None if there are none."""
+    if not run.task.robot and settings.reset_share == 1:
+        return None
+    if lack := missing_states(run.task, run.demos):
+        log.warning("Nothing can branch, so every episode starts from a reset. %s", lack)
+        return None
+    require_restoring(run.task, run.demos)
+    return DemoStates(run, weights)
+
+
+def clone(run: Run, settings: BranchSettings, rows: Rows, weights: np.ndarray) -> Policy:
+    """A policy to continue from takes the clone's place."""
+    shared = settings.model_dump(include={"hidden", "device", "noise", "choice_noise"})
+    cloning = bc.BCSettings(**shared, curve_points=0)
+    cloning = cloning.model_copy(update={"steps": settings.clone_steps})
+    return run.start or bc.clone(run, cloning, rows, weights)
 
 
 def grow(
     run: Run,
     settings: BranchSettings,
     policy: Policy,
-    weights: np.ndarray,
+    states: DemoStates | None,
     reward: ppo.Reward | None = None,
 ) -> Policy:
-    """PPO from rows drawn by their `weights`. `reward` takes the place of the task's."""
-    if settings.reset_share == 1 or run.task.robot is None:
+    """PPO, branching from `states`. `reward` takes the place of the task's."""
+    if states is None or settings.reset_share == 1:
         starts = Resets(run.task.simulator(settings.simulations, run.threads), run.rng)
     else:
-        starts = Branches(run, settings.simulations, weights, settings)
+        starts = Branches(run, settings.simulations, states, settings)
     return ppo.improve(run, settings, policy, starts, reward)

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from demograft.learning.run import Run
+from demograft.learning.run import CURVE_SEED, Run
+from demograft.learning.starts import DemoStates
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out
-from demograft.trajectories.schema import Rows
 
 LEAST, MOST = 0.1, 0.8  # σ, where the bounds are ±1
 TOLERATED_LOSS = 0.25  # of the return with the least noise
@@ -19,14 +19,19 @@ STATES, STEPS, HALVINGS = 32, 100, 4
 STEPS_PER_STATE = STEPS * (HALVINGS + 1)
 
 
-def tolerated_noise(run: Run, policy: Policy, states: Rows) -> float:
-    """The σ at which short rollouts of `policy` from `states` lose `TOLERATED_LOSS`."""
-    ids = np.arange(len(states["qpos"]))
-    simulator = run.task.restorable(len(ids), run.threads)
+def tolerated_noise(run: Run, policy: Policy, states: DemoStates | None, count: int) -> float:
+    """The σ at which `count` rollouts, from `states` or else resets, lose `TOLERATED_LOSS`."""
+    ids = np.arange(count)
+    simulator = run.task.simulator(count, run.threads)
+    starts = states.draw(run.rng, count) if states else None
 
     def earned(noise: float) -> float:
         policy.set_log_std(math.log(noise))
-        simulator.restore(ids, states["qpos"], states["qvel"], STEPS)
+        if starts:
+            simulator.restore(ids, starts, STEPS, run.rng)
+        else:
+            simulator.reset(ids, CURVE_SEED - 1 - ids)
+            simulator.steps_left[:] = min(STEPS, simulator.limit)
         rewards = np.concatenate([s.outcome.reward for s in roll_out(simulator, policy, run.rng)])
         run.simulator_steps += len(rewards)
         return float(rewards.sum())

@@ -1,14 +1,16 @@
 """Proximal policy optimisation (Schulman et al., 2017): the one on-policy loop."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import Annotated, NamedTuple, Protocol, Self
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from demograft.base.errors import NotFinite
+from demograft.base.progress import log
 from demograft.base.settings import Count, Positive, Share, Widths
 from demograft.learning.critic import Critic
 from demograft.learning.run import Memory, Run, is_curve_point
@@ -16,9 +18,9 @@ from demograft.learning.settings import BatchSize, LearnerSettings
 from demograft.learning.starts import Resets
 from demograft.learning.tensors import Actor
 from demograft.policies.policy import Policy
-from demograft.rollouts.loop import roll_out
 
 MAX_ROUND = 2**21  # steps, all of which are held in memory
+NOISE, CRITIC_ROUNDS = 0.5, 8
 
 
 class PPOSettings(LearnerSettings):
@@ -30,6 +32,7 @@ class PPOSettings(LearnerSettings):
     gamma: Share = 0.993
     gae_lambda: Share = 0.97
     clip: Positive = 0.3
+    clipping: Literal["joint", "per_head"] = "joint"  # whose probability ratio is clipped
     max_kl: Positive = 0.1  # an update ends once the policy has moved this far
     entropy_weight: Annotated[float, Field(ge=0)] = 0.0
     learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
@@ -37,7 +40,13 @@ class PPOSettings(LearnerSettings):
     critic_hidden: Widths = [64, 64]
     critic_rounds: Annotated[int, Field(ge=0)] = 0  # first rounds, in which only the critic learns
     max_grad_norm: Positive = 1.0
-    noise: Positive = 0.5  # σ at the start, where the bounds are ±1
+    noise: Positive | None = NOISE  # σ at the start, where the bounds are ±1
+    state_dependent_noise: bool = False  # σ is learned as a function of the observation
+
+    @staticmethod
+    def continuing(policy: Policy) -> dict[str, Any]:
+        """The defaults for a run that starts from `policy`, which comes with no critic."""
+        return {"hidden": policy.architecture.hidden, "noise": None, "critic_rounds": CRITIC_ROUNDS}
 
     @model_validator(mode="after")
     def _round_fits(self) -> Self:
@@ -77,9 +86,14 @@ def advantages(
     return advantage
 
 
-def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    ratio = log_ratio.exp()
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
+def actor_loss(
+    log_ratio: Tensor, advantage: Tensor, entropy: Tensor | None, settings: PPOSettings
+) -> Tensor:
+    """The clipped surrogate, less the entropy bonus. `log_ratio` and `entropy` are (n, heads)."""
+    ratio = (log_ratio.sum(1, keepdim=True) if settings.clipping == "joint" else log_ratio).exp()
+    clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+    loss = -torch.minimum(ratio * advantage[:, None], clipped * advantage[:, None]).mean()
+    return loss if entropy is None else loss - settings.entropy_weight * entropy.sum(1).mean()
 
 
 def divergence(log_ratio: Tensor) -> float:
@@ -88,9 +102,11 @@ def divergence(log_ratio: Tensor) -> float:
 
 
 def learn(run: Run, settings: PPOSettings) -> Policy:
-    policy = Policy.new(run.task.spec, settings.hidden, np.log(settings.noise), run.rng)
+    policy = run.start or Policy.new(
+        run.task.spec, settings.hidden, np.log(settings.noise or NOISE), run.rng
+    )
     starts = Resets(run.task.simulator(settings.simulations, run.threads), run.rng)
-    return improve(run, settings, policy, starts, learn_statistics=True)
+    return improve(run, settings, policy, starts, learn_statistics=run.start is None)
 
 
 def improve(
@@ -104,8 +120,10 @@ def improve(
     """Train `policy` by PPO, on episodes that `starts` begins."""
     simulator = starts.simulator
     size = policy.task.observation_size
+    if settings.state_dependent_noise:
+        policy.architecture = policy.architecture.model_copy(update={"state_dependent_std": True})
     actor = Actor(policy, settings.device)
-    critic = Critic(size, settings.critic_hidden, run.rng, settings.device)
+    critic = Critic(policy.input_size, settings.critic_hidden, run.rng, settings.device)
     moments = np.zeros((2, size))  # the mean of the observations so far, and of their squares
     starts.restart(np.arange(simulator.size))
     # Cut the first episodes at random, or those of a task that never terminates stay in step.
@@ -129,6 +147,9 @@ def improve(
         run.measure(policy, 0)
     round_size = (settings.simulations + starts.scouts) * settings.round_steps
     total = max(1, settings.steps // round_size)
+    if total <= settings.critic_rounds:
+        log.warning("All %d rounds are critic_rounds, so PPO changes nothing. Raise steps.", total)
+    run.last_good = run.last_good or policy.copy()
     for number in run.rounds("PPO", total, memory):
         actor.sync()  # with a restored checkpoint
         starts.scout(policy, settings.round_steps)
@@ -140,6 +161,7 @@ def improve(
             ending = max(1 - settings.gamma + batch.terminated.mean(), 1 / simulator.limit)
             critic.expect(batch.reward.mean() / ending)
         losses = _update(actor, critic, batch, settings, number, total, run)
+        run.last_good = policy.copy()  # as it was before this update
         if learn_statistics:
             seen = batch.observation.reshape(-1, size)
             moments += (np.stack([seen.mean(0), np.square(seen).mean(0)]) - moments) / (number + 1)
@@ -153,12 +175,10 @@ def improve(
 
 def _collect(starts: Resets, policy: Policy, steps: int, rng: np.random.Generator) -> Batch:
     history = []
-    for step in islice(roll_out(starts.simulator, policy, rng), steps):
-        observation, reward, terminated, truncated, _ = step.outcome
+    for step in starts.play(policy, steps, rng):
+        observation, reward, terminated, truncated, *_ = step.outcome
         taken = (step.observation, step.sample, step.action)
         history.append((*taken, observation, reward, terminated, truncated))
-        if (ended := step.ids[terminated | truncated]).size:
-            starts.restart(ended)
     return Batch(*map(np.stack, zip(*history)))
 
 
@@ -188,7 +208,7 @@ def _update(
     sample = actor.tensor(batch.sample.reshape(size, -1))
     with torch.no_grad():
         outputs = actor.outputs(observation)
-        old_log_prob, entropy = actor.log_prob(outputs, sample).sum(1), actor.entropy(outputs)
+        old_log_prob, entropy = actor.log_prob(outputs, sample), actor.entropy(outputs).mean(0)
 
     decay, max_norm = 1 - number / total, settings.max_grad_norm
     epochs = (torch.as_tensor(run.rng.permutation(size)) for _ in range(settings.epochs))
@@ -204,12 +224,11 @@ def _update(
         moved = 0.0
         for rows in minibatches if number >= settings.critic_rounds else ():
             outputs = actor.outputs(observation[rows])
-            log_ratio = actor.log_prob(outputs, sample[rows]).sum(1) - old_log_prob[rows]
-            if (moved := divergence(log_ratio.detach())) > settings.max_kl:
+            log_ratio = actor.log_prob(outputs, sample[rows]) - old_log_prob[rows]
+            if (moved := divergence(log_ratio.detach().sum(1))) > settings.max_kl:
                 break
-            loss = clipped_loss(log_ratio, advantage[rows], settings.clip)
-            if settings.entropy_weight:
-                loss = loss - settings.entropy_weight * actor.entropy(outputs).sum(1).mean()
+            bonus = actor.entropy(outputs) if settings.entropy_weight else None
+            loss = actor_loss(log_ratio, advantage[rows], bonus, settings)
             actor.descend(loss, settings.learning_rate * decay, max_norm)
         return moved
 
@@ -217,4 +236,7 @@ def _update(
     threads = min(run.threads, 2)
     with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
         value_loss, kl = pool.map(lambda fit: fit(), (fit_critic, fit_actor))
-    return {"value_loss": value_loss, "kl": kl, "entropy": entropy.sum(1).mean().item()}
+    if not math.isfinite(kl):
+        raise NotFinite("Training diverged: the policy is NaN or infinite. Lower learning_rate.")
+    heads = {f"entropy.{slot.name}": h for slot, h in zip(actor.policy.slots, entropy.tolist())}
+    return {"value_loss": value_loss, "kl": kl, "entropy": sum(heads.values()), **heads}

@@ -1,6 +1,6 @@
 """The learners, by name. A new one is a module and a line here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +22,30 @@ class Learner:
     reward: bool = False  # it learns from the task's reward
     check: Callable[[Task], object] = lambda task: None  # refuses a task that does not suit it
 
+    def parse(
+        self, settings: Mapping[str, Any], start: Policy | None, where: str = ""
+    ) -> LearnerSettings:
+        """Its settings, for a run that continues from `start` if there is one."""
+        if start is None:
+            return self.settings.parse(settings, where)
+        if not issubclass(self.settings, ppo.PPOSettings):
+            raise DemograftError(
+                f"{where}policy: this algorithm cannot continue from one. Use ppo, or leave it out."
+            )
+        options = self.settings.parse(self.settings.continuing(start) | dict(settings), where)
+        if options.hidden != start.architecture.hidden:
+            raise DemograftError(
+                f"{where}hidden: the policy has {start.architecture.hidden}. Leave it out."
+            )
+        return options
+
 
 LEARNERS = {
     "bc": Learner(bc.BCSettings, bc.learn),
-    "ppo": Learner(ppo.PPOSettings, ppo.learn, inputs=(), reward=True),
-    "graft": Learner(graft.GraftSettings, graft.learn, reward=True, check=Task.require_robot),
+    "ppo": Learner(
+        ppo.PPOSettings, ppo.learn, inputs=(), reward=True, check=Task.require_installed
+    ),
+    "graft": Learner(graft.GraftSettings, graft.learn, reward=True, check=Task.require_installed),
     "gail": Learner(gail.GAILSettings, gail.gail, ("demos",), check=Task.require_installed),
     "2iwil": Learner(gail.GAILSettings, gail.two_step, check=Task.require_installed),
     "ic_gail": Learner(gail.ICGAILSettings, gail.ic_gail, check=Task.require_installed),

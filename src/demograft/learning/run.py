@@ -27,7 +27,8 @@ from demograft.trajectories.schema import concatenate
 
 SECONDS_BETWEEN_CHECKPOINTS = 2.0
 STEPS_PER_ROUND = 100  # gradient steps
-GIVEN = ("demonstrations", "labels", "task reward", "teacher")
+GIVEN = ("demonstrations", "labels", "task reward", "teacher", "starting policy")
+BEST_FILE = "best.safetensors"
 CURVE_SEED = 2**40  # far from the seeds that a final evaluation takes
 
 Memory = Mapping[str, np.ndarray | torch.Tensor]
@@ -48,6 +49,8 @@ class Run:
     demos: Table | None = None
     augmentations: Table | None = None
     confidence: np.ndarray | None = None  # for each row of `demos`
+    start: Policy | None = None  # to continue from
+    last_good: Policy | None = None  # the latest that got through a whole round with no NaN
     given: set[str] = field(default_factory=set)  # of GIVEN; a learner adds what it comes to read
     simulator_steps: int = 0
     curve: list[dict[str, float]] = field(default_factory=list)
@@ -61,14 +64,15 @@ class Run:
         done = self._restore(path, memory()) if path.exists() else 0
         if 0 < done < total:
             log.info("Resuming: %d of %d rounds of %s are finished.", done, total, phase)
-        saved = time.monotonic()
+        saved, points = time.monotonic(), len(self.curve)
         with progress(f"Training, {phase} (rounds)", total, done) as advance:
             for number in range(done, total):
                 yield number
                 advance(1)
-                if number + 1 == total or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
+                due = time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS
+                if due or number + 1 == total or len(self.curve) > points:
                     self._save(path, number + 1, memory())
-                    saved = time.monotonic()
+                    saved, points = time.monotonic(), len(self.curve)
 
     def gradient_steps(
         self,
@@ -82,8 +86,10 @@ class Run:
         total = math.ceil(settings.steps / STEPS_PER_ROUND)
         for number in self.rounds(phase, total, memory):
             steps = range(settings.steps)[number * STEPS_PER_ROUND :][:STEPS_PER_ROUND]
+            actor.sync()
             for step in steps:
                 loss = update(step)
+            self.last_good = actor.policy.copy()
             if is_curve_point(number, total, settings.curve_points):
                 actor.sync()
                 self.measure(actor.policy, steps.stop, loss=loss.item())
@@ -97,6 +103,8 @@ class Run:
             episodes = run_episodes(self.task, policy, options, self.threads)
             returns = concatenate([episode_totals(rows) for rows in episodes])["return"]
             values = {"return": float(returns.mean()), **values}
+            if all(values["return"] >= each["return"] for each in self.curve):
+                save_policy(policy, self.draft.folder / BEST_FILE)
         self.curve.append({**point, **values})
         if self.settings.checkpoints:
             save_policy(policy, self.draft.folder / "checkpoints" / f"step-{steps}.safetensors")

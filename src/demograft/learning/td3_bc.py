@@ -1,4 +1,4 @@
-"""TD3+BC (Fujimoto and Gu, 2021): TD3 on stored transitions, held near their actions.
+"""TD3+BC (Fujimoto and Gu, 2021): TD3 on stored transitions, held near the demonstrations.
 
 It never simulates. The augmentations show the critic what other actions lead to. The actor is held
 near the demonstrations alone, since the teacher's actions are not worth imitating.
@@ -62,7 +62,7 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
     policy = Policy.new(task, settings.hidden, math.log(ACTING_NOISE), rng, bounding="tanh_mean")
     policy.set_statistics(seen.observation.mean(0), seen.observation.std(0))
     actor = Actor(policy, settings.device)
-    inputs = task.observation_size + task.action_size
+    inputs = policy.input_size + task.action_size
     critic = TwinCritic(inputs, settings.critic_hidden, rng, settings.device)
     slow_actor, slow_critic = SlowCopy(actor), SlowCopy(critic)
     means = torch.as_tensor(np.flatnonzero(~policy.log_std_outputs()), device=settings.device)

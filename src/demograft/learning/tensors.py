@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from demograft.base.errors import DemograftError
+from demograft.base.errors import NotFinite
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import one_blas_thread
 
@@ -55,9 +55,7 @@ class Trainable:
         gradient = torch.cat([part.reshape(-1) for part in parts]).mul_(self.learned)
         norm = gradient.norm().item()
         if not math.isfinite(norm + loss.item()):
-            raise DemograftError(
-                "Training diverged: the loss is NaN or infinite. Lower learning_rate."
-            )
+            raise NotFinite("Training diverged: the loss is NaN or infinite. Lower learning_rate.")
         if max_norm is not None and norm > max_norm:
             gradient.mul_(max_norm / norm)
         adam(

@@ -1,26 +1,30 @@
 """`train`: check a learner's inputs, run it, and write what it made."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from demograft.base.errors import DemograftError
+from demograft.base.errors import DemograftError, NotFinite
 from demograft.base.hashing import hash_json, hash_path, software
 from demograft.base.machine import worker_count
-from demograft.base.outputs import output_folder, write_json
+from demograft.base.outputs import keep_unfinished, output_folder, write_json
 from demograft.base.progress import log
 from demograft.base.settings import Seed, Settings
 from demograft.learning.registry import find_learner
 from demograft.learning.run import GIVEN, Run
 from demograft.learning.tensors import one_thread
-from demograft.policies.file import POLICY_FILE, save_policy
+from demograft.policies.file import POLICY_FILE, load_policy, policy_path, save_policy
+from demograft.policies.policy import Policy
 from demograft.simulation.tasks import make_task
+from demograft.simulation.user_code import code_hash
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_scores, scores_origin
 
 TRAINING_FILE = "training.json"
+STOPPED = "stopped"  # the folder, within the output, of a run that met a NaN
 FORMAT_VERSION = 1
 OUTPUT_BYTES = 10**7  # room for a policy and its checkpoints
 
@@ -38,18 +42,20 @@ def train(
     demos: Path | str | None = None,
     augmentations: Path | str | None = None,
     scores: Path | str | None = None,
+    policy: Path | str | None = None,
     seed: int = 0,
     workers: int | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train a policy and write `policy.safetensors` and `training.json` to the folder `out`.
+    """Train a policy, or continue from `policy`, and write the folder `out`: the last policy as
+    `policy.safetensors`, the learning curve's best as `best.safetensors`, and `training.json`.
 
     `settings` are the algorithm's, such as `GraftSettings`. An interrupted run continues from its
     last checkpoint. Returns the contents of `training.json`.
     """
-    learner = find_learner(algorithm)
-    options, threads = learner.settings.parse(settings), worker_count(workers)
-    seed = _Seeded.parse({"seed": seed}).seed
+    learner, start = find_learner(algorithm), None if policy is None else load_policy(policy)
+    options, threads = learner.parse(settings, start), worker_count(workers)
+    seed, out = _Seeded.parse({"seed": seed}).seed, Path(out)
     named = {"demos": demos, "augmentations": augmentations, "scores": scores}
     paths = {name: Path(path) for name, path in named.items() if path is not None}
     if learner.inputs and demos is None:
@@ -63,33 +69,57 @@ def train(
     task = make_task(env, env_args, table.task if table else None)
     for each in filter(None, (table, rollouts)):
         each.task.require_fit(task.spec, each.path)
+    if policy is not None and start is not None:
+        paths["policy"] = policy_path(policy)
+        start.task.require_fit(task.spec, policy)
+        start = Policy(task.spec, start.architecture, start.weights)
+        if noise := options.model_dump()["noise"]:
+            start.weights[start.last("weight")][:, start.log_std_outputs()] = 0
+            start.set_log_std(math.log(noise))
     learner.check(task)
     confidence = read_scores(paths["scores"], table) if table and "scores" in paths else None
-    scored_with, scored_steps = scores_origin(paths["scores"]) if "scores" in paths else ([], 0)
+    origin = scores_origin(paths["scores"]) if "scores" in paths else ([], 0)
+    given = {"demonstrations": table, "task reward": learner.reward, "starting policy": start}
 
     about = {
         "format_version": FORMAT_VERSION,
         "algorithm": algorithm,
         "env": env,
         "env_args": task.spec.env_args,
+        "path": task.path if task.installed else None,
         "seed": seed,
         "settings": options.model_dump(),
         "inputs": {name: hash_path(path) for name, path in paths.items()},
     }
-    key = hash_json([about, software("torch")])
-    with output_folder(Path(out), "policy", key, OUTPUT_BYTES) as draft, one_thread():
+    key = hash_json([about, software("torch"), code_hash(env, Path())])
+    with output_folder(out, "policy", key, OUTPUT_BYTES) as draft, one_thread():
+        task.announce()
         rng = np.random.default_rng(seed)
-        run = Run(task, options, rng, threads, draft, table, rollouts, confidence)
-        save_policy(learner.learn(run, options), draft.folder / POLICY_FILE)
-        read_steps = rollouts.rows if rollouts and "teacher" in run.given else 0
-        given = {*run.given, *scored_with}
-        given |= {"demonstrations"} if table else set()
-        given |= {"task reward"} if learner.reward else set()
-        about |= {
-            "given": [name for name in GIVEN if name in given],
-            "simulator_steps": run.simulator_steps,
-            "augmentation_steps": max(read_steps, scored_steps),
-            "curve": run.curve,
-        }
-        write_json(draft.folder / TRAINING_FILE, about)
-    return about
+        run = Run(task, options, rng, threads, draft, table, rollouts, confidence, start)
+        run.given = {name for name in given if given[name]}
+        try:
+            learned = learner.learn(run, options)
+        except NotFinite as error:
+            if run.last_good is None:
+                raise
+            _write(run, run.last_good, about, *origin)
+            keep_unfinished(draft, out, "policy", STOPPED)
+            raise DemograftError(
+                f"{error} The last good policy is {out / STOPPED / POLICY_FILE}."
+            ) from error
+        return _write(run, learned, about, *origin)
+
+
+def _write(
+    run: Run, policy: Policy, about: dict[str, Any], scored_with: list[str], scored_steps: int
+) -> dict[str, Any]:
+    save_policy(policy, run.draft.folder / POLICY_FILE)
+    read_steps = run.augmentations.rows if run.augmentations and "teacher" in run.given else 0
+    training = about | {
+        "given": [name for name in GIVEN if name in {*run.given, *scored_with}],
+        "simulator_steps": run.simulator_steps,
+        "augmentation_steps": max(read_steps, scored_steps),
+        "curve": run.curve,
+    }
+    write_json(run.draft.folder / TRAINING_FILE, training)
+    return training

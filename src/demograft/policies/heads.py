@@ -20,6 +20,7 @@ from demograft.base import spaces
 # squashed, and noise is added and clipped afterwards (TD3).
 Bounding = Literal["clip", "tanh", "tanh_mean"]
 LOG_STD_RANGE = (-20.0, 2.0)
+NO_BOUND = 1e9  # some environments write the largest float for a bound that they lack
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class GaussianHead:
     @cached_property
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and half-width of each dimension; 0 and 1 where it is unbounded."""
-        bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.low < self.high)
+        bounded = (self.low > -NO_BOUND) & (self.low < self.high) & (self.high < NO_BOUND)
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
         return (low + high) / 2, (high - low) / 2
 
@@ -104,6 +105,7 @@ class CategoricalHead:
 class Slot:
     """A head, with its place among the network's outputs and among the action's columns."""
 
+    name: str
     head: GaussianHead | CategoricalHead
     outputs: slice
     columns: slice
@@ -111,16 +113,17 @@ class Slot:
 
 def lay_out(action_space: Space, bounding: Bounding) -> list[Slot]:
     """One Gaussian head for each Box in the space, and one categorical head for each choice."""
-    heads: list[GaussianHead | CategoricalHead] = []
-    for leaf in spaces.leaves(action_space):
+    heads: list[tuple[str, GaussianHead | CategoricalHead]] = []
+    for path, leaf in zip(spaces.leaf_names(action_space), spaces.leaves(action_space)):
+        name = path or "action"
         if isinstance(leaf, Box):
-            heads.append(GaussianHead(*spaces.bounds(leaf), bounding))
-        else:
-            heads += [CategoricalHead(int(choices)) for choices in spaces.sizes(leaf)]
+            heads.append((name, GaussianHead(*spaces.bounds(leaf), bounding)))
+            continue
+        for place, choices in enumerate(spaces.sizes(leaf)):
+            heads.append((f"{name}.{place}" if leaf.shape else name, CategoricalHead(int(choices))))
     slots, output, column = [], 0, 0
-    for head in heads:
-        slots.append(
-            Slot(head, slice(output, output + head.outputs), slice(column, column + head.size))
-        )
-        output, column = output + head.outputs, column + head.size
+    for name, head in heads:
+        outputs, columns = slice(output, output + head.outputs), slice(column, column + head.size)
+        slots.append(Slot(name, head, outputs, columns))
+        output, column = outputs.stop, columns.stop
     return slots

@@ -7,13 +7,18 @@ from demograft.base.environment import environment
 from demograft.base.errors import DemograftError
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
+from demograft.evaluation.check_env import require_steps
 from demograft.policies.file import load_policy_for
 from demograft.policies.importers.importing import read_any_policy
 from demograft.project.params import Params
 from demograft.project.template import stale_stamps
-from demograft.simulation.tasks import make_task
+from demograft.simulation.restoring import require_restoring
+from demograft.simulation.tasks import Task, make_task
+from demograft.simulation.twin import compare_with_twin
+from demograft.simulation.user_code import ENVS, is_installed, locate
 
 RAW = Path("data/raw")
+TWIN_STEPS = 1000
 
 
 def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -23,12 +28,20 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     """
     project = Path(project)
     checked = Params.parse(read_params(project) if params is None else params, "params.yaml: ")
-    learners = checked.learners()
-    task = make_task(checked.env, checked.env_args)
-    if checked.stages.augment:
-        task.require_robot()
+    task = make_task(checked.env, checked.env_args, home=project)
+    learners = checked.learners(
+        lambda *named: load_policy_for(_tracked(project, *named), task.spec)
+    )
     for learner in learners:
         learner.check(task)
+    _require_tracked_code(project, task)
+    if not task.robot:
+        require_steps(task)
+        if task.batched and task.source:
+            compare_with_twin(task, TWIN_STEPS)
+    if checked.stages.augment:
+        require_restoring(task)
+    task.announce()
 
     if checked.stages.load:
         for path in checked.load.files:
@@ -55,6 +68,21 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         "task": {"env": checked.env, "env_args": checked.env_args},
         "environment": environment("torch", "safetensors", "scipy", "matplotlib"),
     }
+
+
+def _require_tracked_code(project: Path, task: Task) -> None:
+    """The stages depend on `envs`, so the module and any file among its arguments belong there."""
+    module = locate(task.spec.env, project)
+    files = {"env": module} if module and not is_installed(module) else {}
+    for name, value in task.spec.env_args.items():
+        if isinstance(value, str) and len(value) < 256 and (project / value).is_file():
+            files[f"env_args.{name}"] = project / value
+    for key, path in files.items():
+        if not path.resolve().is_relative_to((project / ENVS).resolve()):
+            raise DemograftError(
+                f"params.yaml: {key}: {path} is outside {ENVS}, where DVC would miss its changes. "
+                "Move it there."
+            )
 
 
 def _tracked(project: Path, path: Path, key: str) -> Path:

@@ -17,6 +17,7 @@ from demograft.project.git import commit_all, git
 from demograft.project.pipeline import open_repo
 from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.tasks import Task, make_task
+from demograft.simulation.user_code import ENVS, own_files
 
 DEFAULT_RECIPE, OWN_DATA_RECIPE = "swimmer", "own_data"
 COPIED = (
@@ -47,11 +48,13 @@ def init(
         raise DemograftError(f"{folder}: exists and is not an empty folder. Choose another.")
     recipe = recipe or (OWN_DATA_RECIPE if files else DEFAULT_RECIPE)
     yaml = editing_yaml()
-    params = yaml.load(_recipe_file(recipe))
+    source = _recipe_folder(recipe)
+    params = yaml.load(source / PARAMS_FILE)
     _require_fit(recipe, params, files, env, bool(confidence or keys))
+    home = source if env in (None, params["env"]) else Path()  # of the environment's module
     params["env"] = env or params["env"]
     params["env_args"].update(env_args or {})
-    task = make_task(params["env"], params["env_args"])
+    task = make_task(params["env"], params["env_args"], home=home)
 
     raw: dict[str, Path] = {}
     if files:
@@ -64,14 +67,19 @@ def init(
         params["load"]["confidence"] = list(raw)[-1] if confidence else None
         params["load"]["keys"].update(keys or {})
     elif params["stages"]["load"]:
-        raw = {name: TEMPLATE / name for name in params["load"]["files"]}
+        raw = {name: source / name for name in params["load"]["files"]}
+
+    code = {f"{ENVS}/{name}": path for name, path in own_files(params["env"], home).items()}
+    if code and home != source:
+        log.info("Copied to the project, where you edit it from now on: %s", ", ".join(code)[:500])
+    code |= {each.name: each for each in source.glob("*.py")}
 
     # An empty folder may be somebody's working directory, so it is filled and not replaced.
     target = folder / "new" if folder.exists() else folder
     with output_folder(target, "project") as draft:
         git(draft.folder, "init", "--quiet")
         yaml.dump(params, draft.folder / PARAMS_FILE)
-        _write(draft.folder, raw)
+        _write(draft.folder, raw, code)
         commit_all(draft.folder, "Start a demograft project")
     (target / MANIFEST).unlink()
     if target != folder:
@@ -80,9 +88,9 @@ def init(
         target.rmdir()
 
 
-def _recipe_file(name: str) -> Path:
-    recipes = {each.parent.name: each for each in sorted(TEMPLATE.glob(f"recipes/*/{PARAMS_FILE}"))}
-    recipes[DEFAULT_RECIPE] = TEMPLATE / PARAMS_FILE
+def _recipe_folder(name: str) -> Path:
+    folders = sorted(each.parent for each in TEMPLATE.glob(f"recipes/*/{PARAMS_FILE}"))
+    recipes = {each.name: each for each in folders} | {DEFAULT_RECIPE: TEMPLATE}
     if name not in recipes:
         raise DemograftError(f"recipe: {name!r} is unknown. Choose from {', '.join(recipes)}.")
     return recipes[name]
@@ -117,13 +125,17 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
                 "is set in params.yaml; %d fits best.", figures["file"], figures["action_shift"],
             )  # fmt: skip
     rows = report["distinct_rows"]
-    if task.robot is None:
+    if not (task.robot or any(each["stored_state_rows"] for each in report["files"])):
         log.warning(
-            "%s cannot be restored, so this project clones and does not augment.", task.spec.env
-        )
+            "%s cannot be restored from these rows, so this project neither augments nor branches. "
+            "`demograft audit` says why.", task.spec.env,
+        )  # fmt: skip
         params["stages"]["augment"].clear()
-        for name in [k for k, each in params["experiments"].items() if each["given"] == "scores"]:
-            del params["experiments"][name]
+        for name, each in list(params["experiments"].items()):
+            if each["algorithm"] == "graft":
+                each.update(given="demos", reset_share=1)
+            elif each["given"] == "scores":
+                del params["experiments"][name]
     elif rows > MOST_STARTS:
         params["augment"]["stride"] *= math.ceil(rows / MOST_STARTS)
         params["profile"]["stride"] = math.ceil(rows / MOST_PROFILE_STARTS)
@@ -138,9 +150,9 @@ def _whole(path: Path) -> Path:
     return (data.parent if data.name == "data" else data).resolve()
 
 
-def _write(project: Path, raw: dict[str, Path]) -> None:
+def _write(project: Path, raw: dict[str, Path], code: dict[str, Path]) -> None:
     write_managed(project)
-    for name, source in ({name: TEMPLATE / name for name in COPIED} | raw).items():
+    for name, source in ({name: TEMPLATE / name for name in COPIED} | raw | code).items():
         (project / name).parent.mkdir(parents=True, exist_ok=True)
         for each in sorted(source.rglob("*")) if source.is_dir() else [source]:
             if each.is_file():  # contents only: a read-only source makes no read-only project

@@ -1,6 +1,7 @@
 """The whole of params.yaml, validated before any stage does long work."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +13,7 @@ from demograft.base.settings import Settings
 from demograft.demonstrations.settings import LoadSettings
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.learning.registry import Learner, find_learner
+from demograft.policies.policy import Policy
 from demograft.scoring.settings import ScoreSettings
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths and commands
@@ -85,16 +87,23 @@ class Params(Settings):
         demos = bool(self.stages.load or self.stages.record)
         return ["task"] + ["demos"] * demos + ["scores"] * bool(self.stages.augment)
 
-    def learners(self) -> list[Learner]:
-        """Each experiment's learner, after validating its settings and the teacher's."""
+    def learners(self, open_policy: Callable[[Path, str], Policy]) -> list[Learner]:
+        """Each experiment's learner, after validating its settings and the teacher's.
+
+        `open_policy` takes the path of a policy to continue from, and the key that names it.
+        """
         find_learner("bc").settings.parse({"device": self.device}, "params.yaml: ")
         for source in ("bc", "ppo"):
             find_learner(source).settings.parse(
                 getattr(self.teacher, source), f"params.yaml: teacher.{source}."
             )
-        return [self._learner(name, dict(each)) for name, each in self.experiments.items()]
+        return [
+            self._learner(name, dict(each), open_policy) for name, each in self.experiments.items()
+        ]
 
-    def _learner(self, name: str, settings: dict[str, Any]) -> Learner:
+    def _learner(
+        self, name: str, settings: dict[str, Any], open_policy: Callable[[Path, str], Policy]
+    ) -> Learner:
         where = f"params.yaml: experiments.{name}"
         if not re.fullmatch(NAME, name):
             raise DemograftError(
@@ -112,5 +121,7 @@ class Params(Settings):
             raise DemograftError(
                 f"{where}.given: {given!r} does not suit this algorithm and these stages. {fix}"
             )
-        learner.settings.parse(settings, f"{where}.")
+        path = settings.pop("policy", None)
+        start = open_policy(Path(str(path)), f"experiments.{name}.policy") if path else None
+        learner.parse(settings, start, f"{where}.")
         return learner

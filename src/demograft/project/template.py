@@ -29,6 +29,7 @@ def managed_files() -> dict[str, bytes]:
     scripts = [
         *sorted(TEMPLATE.glob("stages/*.py")),
         TEMPLATE / "stages/curves.json",
+        TEMPLATE / "envs/README.md",
         *sorted(TEMPLATE.glob("flows/*.py")),
     ]
     files = {each.relative_to(TEMPLATE).as_posix(): each.read_bytes() for each in scripts}

@@ -63,8 +63,9 @@ def _table(studies: Mapping[str, Results]) -> list[list[str]]:
     for name, study in studies.items():
         for each in study.experiments:
             cells.setdefault((each.name, ", ".join(each.given)), {})[name] = _cell(each)
-    best = {name: number(each.levels[0].value) for name, each in studies.items() if each.levels}
-    cells |= {("best demonstrator", ""): best} if best else {}
+    for name, study in studies.items():
+        for level in study.levels[:1]:
+            cells.setdefault((level.name, ""), {})[name] = number(level.value)
     rows = [[*key, *(found.get(name, "") for name in studies)] for key, found in cells.items()]
     return [["Experiment", "Given", *studies], *rows]
 

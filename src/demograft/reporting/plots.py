@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from demograft.reporting.levels import Level
+from demograft.reporting.pages import number
 from demograft.reporting.results import Branches, Results
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
@@ -60,9 +62,10 @@ def side_by_side(studies: Mapping[str, Results]) -> bytes:
         axes.set_title(name)
         axes.tick_params(left=place % columns == 0, labelleft=place % columns == 0)
         axes.locator_params("x", nbins=4)
-    notes = ["\ndashed: the best demonstrator", "; dotted: all demonstrations"]
-    drawn = max(len(each.levels) for each in studies.values())
-    figure.supxlabel("".join([BARS, *notes[:drawn]]), fontsize=9)
+    drawn = {_dashes(level): level for each in studies.values() for level in each.levels}
+    notes = {"--": "dashed: the best demonstrator", ":": "dotted: all demonstrations"}
+    legend = "; ".join(note for dashes, note in notes.items() if dashes in drawn)
+    figure.supxlabel(f"{BARS}\n{legend}".strip(), fontsize=9)
     return _png(figure)
 
 
@@ -75,13 +78,13 @@ def _bars(axes: Axes, results: Results, names: Sequence[str]) -> None:
             axes.plot(each.interval, [place, place], color="black", lw=1.2, zorder=2.5)
         spread = place + np.linspace(-0.2, 0.2, len(each.returns) + 2)[1:-1]
         axes.scatter(each.returns, spread, 12, "white", edgecolors="black", lw=0.7, zorder=3)
-    for level, dashes in zip(results.levels, ("--", ":")):
-        axes.axvline(level.value, color="#333333", ls=dashes, lw=1.1, label=_level_label(level))
+    for level in results.levels:
+        axes.axvline(level.value, **_level_line(level))
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(visible=False, axis="y")
     values = axes.secondary_yaxis("right")
-    values.set_ticks(places, [f"{each.iqm:,.0f}" for each in results.experiments])
+    values.set_ticks(places, [number(each.iqm) for each in results.experiments])
     values.tick_params(length=0)
     values.spines["right"].set_visible(False)
 
@@ -98,13 +101,33 @@ def learning_curves(results: Results) -> bytes:
         else:
             axes.axhline(each.returns.mean(), color=colour, lw=1.1, label=f"{each.name} (final)")
             axes.axhspan(each.returns.min(), each.returns.max(), color=colour, alpha=0.1, lw=0)
-    for level, dashes in zip(results.levels, ("--", ":")):
-        axes.axhline(level.value, color="#333333", ls=dashes, lw=1.1, label=_level_label(level))
+    for level in results.levels:
+        axes.axhline(level.value, **_level_line(level))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.margins(x=0.01)
     axes.set(title=f"Learning on {results.env}", xlabel="simulator steps of training")
     axes.set_ylabel("return (mean and range of seeds)")
     figure.legend(loc="outside lower center", ncols=3)
+    return _png(figure)
+
+
+@styled
+def entropies(results: Results, heads: Sequence[str]) -> bytes:
+    columns = min(3, len(heads))
+    rows = math.ceil(len(heads) / columns)
+    figure = Figure((WIDTH, 0.9 + 1.7 * rows))
+    for panel, head in enumerate(heads):
+        axes = figure.add_subplot(rows, columns, panel + 1, title=head)
+        for place, each in enumerate(results.experiments):
+            (steps, values), colour = each.curves(f"entropy.{head}"), _colour(place)
+            if len(steps):
+                axes.plot(steps, values.mean(0), "o-", color=colour, ms=2.5, label=each.name)
+                axes.fill_between(
+                    steps, values.min(0), values.max(0), color=colour, alpha=0.2, lw=0
+                )
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set(xlabel="simulator steps", ylabel="" if panel % columns else "entropy (nats)")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return _png(figure)
 
 
@@ -172,8 +195,13 @@ def _colour(place: int) -> str:
     return COLOURS[place % len(COLOURS)]
 
 
-def _level_label(level: Level) -> str:
-    return f"{level.name} ({level.value:,.0f})"
+def _dashes(level: Level) -> str:
+    return "--" if level.name.startswith("best") else ":"
+
+
+def _level_line(level: Level) -> dict[str, Any]:
+    label = f"{level.name} ({number(level.value)})"
+    return {"color": "#333333", "ls": _dashes(level), "lw": 1.1, "label": label}
 
 
 def _png(figure: Figure) -> bytes:

@@ -10,6 +10,8 @@ from demograft.reporting import plots
 from demograft.reporting.pages import render
 from demograft.reporting.results import Results, gather, improvements
 
+MOST_HEADS = 12  # in the figure of entropies
+
 
 def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
     """Write `data/report` from the project's finished stages. Returns each experiment's metrics."""
@@ -34,6 +36,9 @@ def _draw(results: Results) -> dict[str, bytes]:
     images = {"comparison": plots.comparison(results)}
     if any(len(each.curves()[0]) for each in results.experiments):
         images["learning_curves"] = plots.learning_curves(results)
+    heads = max((each.heads for each in results.experiments), key=len)
+    if len(heads) > 1:
+        images["entropy"] = plots.entropies(results, heads[:MOST_HEADS])
     for name, each in (("rollouts", results.rollouts), ("profile", results.profile)):
         if each is not None:
             count, horizon = each.settings["rollouts"], each.settings["horizon"]

@@ -34,6 +34,7 @@ class Experiment:
     returns: np.ndarray  # each seed's mean return over the evaluation episodes
     episodes: int
     teacher: Teacher | None = None
+    success: float | None = None  # the share of all seeds' episodes, where the task defines it
 
     @cached_property
     def iqm(self) -> float:
@@ -66,19 +67,27 @@ class Experiment:
         taught = self.teacher.steps if self.teacher and "teacher" in first["given"] else 0
         return {
             **{name: round(float(v), 2) for name, v in returns.items() if v is not None},
+            **({} if self.success is None else {"success_rate": round(self.success, 4)}),
             "seeds": len(self.returns),
             "training_steps": first["simulator_steps"],
             "augmentation_steps": first["augmentation_steps"] + taught,
             "given": ", ".join(self.given),
         }
 
-    def curves(self) -> tuple[np.ndarray, np.ndarray]:
-        """Simulator steps (points,) and returns (seeds, points). Empty if it never simulated."""
-        curves: list[Any] = [
-            each["curve"] if each["simulator_steps"] else [] for each in self.trainings
+    def curves(self, key: str = "return") -> tuple[np.ndarray, np.ndarray]:
+        """Simulator steps (points,) and values (seeds, points). Empty if it never simulated."""
+        curves = [
+            [point for point in each["curve"] if key in point and each["simulator_steps"]]
+            for each in self.trainings
         ]
         steps = np.array([point["simulator_steps"] for point in curves[0]])
-        return steps, np.array([[point["return"] for point in curve] for curve in curves])
+        return steps, np.array([[point[key] for point in curve] for curve in curves])
+
+    @property
+    def heads(self) -> list[str]:
+        """The action heads whose entropy the curve holds."""
+        keys = (key for point in self.trainings[0]["curve"][-1:] for key in point)
+        return [key.removeprefix("entropy.") for key in keys if key.startswith("entropy.")]
 
 
 @dataclass(frozen=True)
@@ -147,7 +156,9 @@ def _experiment(data: Path, name: str, runs: list[str], teacher: Teacher | None)
     trainings = [_json(data / "policies" / run / "training.json") for run in runs]
     metrics = [_json(data / "evaluations" / run / "_metrics.json") for run in runs]
     returns = np.array([each["mean_return"] for each in metrics])
-    return Experiment(name, trainings, returns, metrics[0]["episodes"], teacher)
+    rates = [each.get("success_rate") for each in metrics]
+    success = None if set(rates) == {None} else float(np.mean([each or 0 for each in rates]))
+    return Experiment(name, trainings, returns, metrics[0]["episodes"], teacher, success)
 
 
 def _json(path: Path) -> dict[str, Any]:

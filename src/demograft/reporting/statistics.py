@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
+from demograft.base.spec import family_of
+
 RESAMPLES = 10_000
 # The returns of D4RL's random and expert policies, which score 0 and 100.
 D4RL = {
@@ -37,7 +39,7 @@ def improvement(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
 
 def d4rl_score(env: str, env_args: object, value: float) -> float | None:
     """None for a task that D4RL has no reference for, as any with changed arguments."""
-    family = env.rsplit("-v", 1)[0]
+    family = family_of(env)
     if env_args or family not in D4RL:
         return None
     random, expert = D4RL[family]

@@ -68,6 +68,7 @@ def to_rows(steps: Iterable[Step]) -> Rows:
             "truncated": outcome.truncated,
             "final_observation": final.astype(np.float32),
             "diverged": outcome.diverged,
+            **({} if outcome.success is None else {"success": outcome.success}),
         }
         batches.append(batch | unknown | state)
     rows = concatenate(batches)
@@ -83,4 +84,5 @@ def episode_totals(rows: Rows) -> Rows:
         "length": ends - starts + 1,
         "terminated": rows["terminated"][ends],
         "diverged": rows["diverged"][ends],
+        "success": rows["success"][ends] if "success" in rows else np.full(len(ends), np.nan),
     }

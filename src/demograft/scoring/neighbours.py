@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from demograft.base.progress import progress
+from demograft.base.scaling import divisor
 from demograft.trajectories.reader import Table
 
 NEIGHBOURS = 4
@@ -19,7 +20,7 @@ class Neighbours:
     def __init__(self, demos: Table, columns: Sequence[str], rows: np.ndarray) -> None:
         self._rows = rows[:: math.ceil(len(rows) / MOST_REFERENCES)]
         references = np.concatenate([x[np.isin(r, self._rows)] for r, x in points(demos, columns)])
-        self._scale = np.where(references.std(axis=0) > 1e-6, references.std(axis=0), 1)
+        self._scale = divisor(references.std(axis=0))
         self._tree = KDTree(references / self._scale)
 
     def near(self, queries: np.ndarray, own_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -44,9 +44,11 @@ def _continuations(demos: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each episode's last row, the rows that continue it, and their weights."""
     neighbours = Neighbours(demos, ["observation"], np.arange(demos.rows))
     found = []
-    for batch in demos.batches(["final_observation", "terminated", "truncated"], numbered=True):
-        ends = batch["terminated"] | batch["truncated"]
-        near, weights = neighbours.near(batch["final_observation"][ends], batch["row"][ends])
+    columns = ["observation", "final_observation", "terminated", "truncated"]
+    for batch in demos.batches(columns, numbered=True):
+        ends, final = batch["terminated"] | batch["truncated"], batch["final_observation"]
+        final = np.where(np.isnan(final), batch["observation"], final)  # the nearest that is known
+        near, weights = neighbours.near(final[ends], batch["row"][ends])
         found.append((batch["row"][ends], near, weights * ~batch["terminated"][ends, None]))
     last, near, weights = map(np.concatenate, zip(*found))
     return last, near, weights

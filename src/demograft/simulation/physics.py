@@ -10,7 +10,12 @@ import mjbatch
 import mujoco
 import numpy as np
 
+from demograft.simulation.batched import Fields
+
 STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+# The state beyond qpos and qvel, in the order in which the `simulator_state` column holds it.
+EXTRAS = ("act", "mocap_pos", "mocap_quat", "userdata")
+FORCES = {"cacc", "cfrc_int", "cfrc_ext"}
 # On these warnings MuJoCo resets the simulation and carries on.
 DIVERGENCE = [
     int(mujoco.mjtWarning.mjWARN_BADQPOS),
@@ -23,26 +28,50 @@ if mujoco.get_mju_user_warning() is None:
     mujoco.set_mju_user_warning(lambda message: None)
 
 
+def state_fields(data: mujoco.MjData) -> list[str]:
+    return ["qpos", "qvel", *(name for name in EXTRAS if getattr(data, name).size)]
+
+
+def state_of(data: mujoco.MjData) -> dict[str, np.ndarray]:
+    """The table columns that restore `data`."""
+    extras = np.concatenate([getattr(data, name) for name in EXTRAS], axis=None)
+    state = {"qpos": data.qpos.copy(), "qvel": data.qvel.copy()}
+    return state | ({"simulator_state": extras} if extras.size else {})
+
+
 class Physics:
     """What both back ends share: views of the state rows, and restoring them."""
 
     def __init__(self, model: mujoco.MjModel, state: np.ndarray) -> None:
         self.model, self.state = model, state
-        self.fields = {name: self._view(name) for name in ("qpos", "qvel")}
-        self._ctrl = self._view("ctrl")
+        data = mujoco.MjData(model)
+        self.fields = {
+            name: state[:, self._place(name)].reshape(len(state), *getattr(data, name).shape)
+            for name in state_fields(data)
+        }
+        self.extras = np.r_[tuple(map(self._place, EXTRAS))]  # their columns in `state`
+        self._ctrl = state[:, self._place("ctrl")]
         self._blank = np.empty(state.shape[1])
-        mujoco.mj_getState(model, mujoco.MjData(model), self._blank, STATE)
+        mujoco.mj_getState(model, data, self._blank, STATE)
         state[:] = self._blank
 
-    def _view(self, name: str) -> np.ndarray:
+    def _place(self, name: str) -> slice:
         part = int(getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}"))
         start = mujoco.mj_stateSize(self.model, part - 1)
-        return self.state[:, start : start + mujoco.mj_stateSize(self.model, part)]
+        return slice(start, start + mujoco.mj_stateSize(self.model, part))
 
-    def restore(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
-        """Equal to `mj_resetData` and then Gymnasium's `set_state`."""
+    def restore(self, ids: np.ndarray, fields: Fields, extras: np.ndarray | None = None) -> None:
+        """Equal to `mj_resetData`, setting these, and `mj_forward`. NaN `extras` are not set."""
         self.state[ids] = self._blank
-        self.fields["qpos"][ids], self.fields["qvel"][ids] = qpos, qvel
+        for name, values in fields.items():
+            self.fields[name][ids] = values
+        if extras is not None:
+            known = np.where(np.isnan(extras), self._blank[self.extras], extras)
+            self.state[np.ix_(ids, self.extras)] = known
+        self._derive(ids)
+
+    def _derive(self, ids: np.ndarray) -> None:
+        raise NotImplementedError
 
     def step(self, ids: np.ndarray, ctrl: np.ndarray, substeps: int) -> np.ndarray:
         """Step the simulations `ids` (sorted), and say which of them diverged."""
@@ -50,12 +79,20 @@ class Physics:
 
 
 class BatchedPhysics(Physics):
-    """The fast path, for tasks that need only `qpos` and `qvel`."""
+    """The fast path."""
 
-    def __init__(self, model: mujoco.MjModel, size: int, threads: int) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, size: int, threads: int, derived: tuple[str, ...]
+    ) -> None:
         self._batch = mjbatch.Batch(model, size, threads)
         self._warning_counts = self._batch.bind("warning")[:, :, 1]
         super().__init__(model, self._batch.bind("state"))
+        self._derived = {name: self._batch.bind(name) for name in derived}
+        self.fields |= self._derived
+
+    def _derive(self, ids: np.ndarray) -> None:
+        if self._derived and len(ids):
+            self._batch.forward(ids)
 
     def step(self, ids: np.ndarray, ctrl: np.ndarray, substeps: int) -> np.ndarray:
         self._ctrl[ids] = ctrl
@@ -65,8 +102,8 @@ class BatchedPhysics(Physics):
         return diverged
 
 
-class DerivedPhysics(Physics):
-    """For tasks that read derived fields. Gymnasium fills `cfrc_ext` by calling
+class ForcePhysics(Physics):
+    """For tasks that read `FORCES`. Gymnasium fills those by calling
     `mj_rnePostConstraint` after the step, which mjbatch cannot do, so this loops in Python."""
 
     def __init__(
@@ -79,8 +116,7 @@ class DerivedPhysics(Physics):
         for name in derived:
             self.fields[name] = np.zeros((size, *getattr(self._data[0], name).shape))
 
-    def restore(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
-        super().restore(ids, qpos, qvel)
+    def _derive(self, ids: np.ndarray) -> None:
         data = self._data[0]
         mujoco.mj_resetData(self.model, data)
         for i in ids:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from demograft.simulation.robot import FallingRobot, Fields, Range, Robot, Scale, Substeps, within
+from demograft.simulation.batched import Fields, Substeps
+from demograft.simulation.robot import FallingRobot, Range, Robot, Scale, within
 
 
 class Swimmer(Robot):

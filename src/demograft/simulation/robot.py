@@ -1,6 +1,5 @@
-"""A MuJoCo task as functions of arrays, each with one row per simulation."""
+"""What Gymnasium's locomotion tasks share. Their state can be recovered from an observation."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from importlib.resources import files
 from typing import Annotated, ClassVar
@@ -9,26 +8,21 @@ import mujoco
 import numpy as np
 from pydantic import Field
 
-from demograft.base.settings import Count, Settings
+from demograft.simulation.batched import BatchedTask, Fields, Substeps
 
-Fields = Mapping[str, np.ndarray]  # mjData field → (simulations, ...)
 Bound = Annotated[float, Field(allow_inf_nan=True)]
 Range = tuple[Bound, Bound]
 Scale = Annotated[float, Field(ge=0)]
-Substeps = Annotated[int, Field(ge=1, le=1000)]
 
 
-class Robot(Settings):
-    """Gymnasium's locomotion tasks. The fields are its constructor arguments."""
+class Robot(BatchedTask):
+    """The fields are Gymnasium's constructor arguments, and `xml` is among its assets."""
 
-    xml: ClassVar[str]
     version: ClassVar[int] = 5
     root_size: ClassVar[int] = 1  # leading positions that the observation leaves out
     velocity_limit: ClassVar[float] = np.inf  # observed velocities are clipped to this
     normal_reset_velocity: ClassVar[bool] = False
-    derived: ClassVar[tuple[str, ...]] = ()  # mjData fields read beside qpos and qvel
 
-    max_episode_steps: Count = 1000
     frame_skip: Substeps = 4
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float
@@ -37,7 +31,7 @@ class Robot(Settings):
 
     @cached_property
     def model(self) -> mujoco.MjModel:
-        path = files("gymnasium") / "envs/mujoco/assets" / self.xml
+        path = files("gymnasium") / "envs/mujoco/assets" / str(self.xml)
         model = mujoco.MjModel.from_xml_path(str(path))
         if not (model.geom_contype.any() or model.npair):  # nothing can collide, so do not look
             model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
@@ -61,13 +55,13 @@ class Robot(Settings):
         """The trailing observation columns that are contact forces."""
         return 0
 
-    def initial_state(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def reset(self, rng: np.random.Generator) -> Fields:
         """Draws the same numbers in the same order as Gymnasium's `reset`."""
         scale, model = self.reset_noise_scale, self.model
         qpos = model.qpos0 + rng.uniform(-scale, scale, model.nq)
         if self.normal_reset_velocity:
-            return qpos, scale * rng.standard_normal(model.nv)
-        return qpos, rng.uniform(-scale, scale, model.nv)
+            return {"qpos": qpos, "qvel": scale * rng.standard_normal(model.nv)}
+        return {"qpos": qpos, "qvel": rng.uniform(-scale, scale, model.nv)}
 
     def looks_initial(self, observation: np.ndarray) -> np.ndarray:
         """Which rows could be the result of a reset."""
@@ -96,20 +90,16 @@ class Robot(Settings):
     def forward_position(self, now: Fields) -> np.ndarray:
         return now["qpos"][:, 0]
 
-    def reward(self, before: np.ndarray, action: np.ndarray, now: Fields) -> np.ndarray:
-        """`before` is the `forward_position` at the start of the step."""
+    def reward(self, before: Fields, action: np.ndarray, now: Fields) -> np.ndarray:
         dt = self.model.opt.timestep * self.frame_skip
-        forward = self.forward_reward_weight * ((self.forward_position(now) - before) / dt)
-        return forward + self.alive_bonus(now) - self.cost(action, now)
+        speed = (self.forward_position(now) - self.forward_position(before)) / dt
+        return self.forward_reward_weight * speed + self.alive_bonus(now) - self.cost(action, now)
 
     def alive_bonus(self, now: Fields) -> np.ndarray | float:
         return 0.0
 
     def cost(self, action: np.ndarray, now: Fields) -> np.ndarray:
         return self.ctrl_cost_weight * np.square(action).sum(axis=1)
-
-    def terminated(self, now: Fields) -> np.ndarray:
-        return np.zeros(len(now["qpos"]), bool)
 
     @property
     def can_terminate(self) -> bool:

@@ -1,17 +1,21 @@
 """A batch of simulations of one task, each somewhere in its own episode."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from demograft.base import spaces
+from demograft.base.errors import NotFinite
 from demograft.base.spec import TaskSpec
-from demograft.simulation.physics import BatchedPhysics, DerivedPhysics, Physics
-from demograft.simulation.robot import Fields, Robot
+from demograft.simulation.batched import BatchedTask, Fields
+from demograft.simulation.physics import FORCES, BatchedPhysics, ForcePhysics
+from demograft.simulation.user_code import blaming
+from demograft.trajectories.schema import Rows
 
 UNLIMITED_EPISODE_STEPS = 10_000  # where an environment sets no limit of its own
+
+Seeds = Sequence[int] | np.ndarray
 
 
 class Outcome(NamedTuple):
@@ -20,10 +24,14 @@ class Outcome(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     diverged: np.ndarray
+    success: np.ndarray | None  # 1, 0, or NaN where the task does not say
 
 
 class Simulator:
-    """Nothing resets by itself: a simulation whose episode ended waits to be started again."""
+    """Nothing resets by itself: a simulation whose episode ended waits to be started again.
+
+    Every `ids` is sorted.
+    """
 
     def __init__(self, spec: TaskSpec, size: int) -> None:
         self.spec, self.size = spec, size
@@ -34,89 +42,121 @@ class Simulator:
     def running(self) -> np.ndarray:
         return np.flatnonzero(self.steps_left)
 
-    def reset(self, ids: np.ndarray, seeds: Sequence[int] | np.ndarray) -> None:
+    def reset(self, ids: np.ndarray, seeds: Seeds) -> None:
         """Start the episodes that Gymnasium's `reset(seed=...)` would."""
-        raise NotImplementedError
+        if len(ids):
+            with blaming(self.spec.env):
+                self.observation[ids] = self._reset(ids, seeds)
+            self._require_finite(self.observation[ids], "first observation")
+        self.steps_left[ids] = self.limit
+
+    def restore(self, ids: np.ndarray, starts: Rows, steps: int, rng: np.random.Generator) -> None:
+        """Start episodes of at most `steps` steps from rows with the task's `start_columns`."""
+        if len(ids):
+            with blaming(self.spec.env):
+                self.observation[ids] = self._restore(ids, starts, rng)
+        self.steps_left[ids] = steps
 
     def step(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
-        """Step the simulations `ids` (sorted) with actions (n, action size) that are in bounds."""
-        outcome = self._advance(ids, action)
-        truncated = outcome.truncated | ((self.steps_left[ids] == 1) & ~outcome.terminated)
-        self.steps_left[ids] = np.where(outcome.terminated | truncated, 0, self.steps_left[ids] - 1)
+        """Step the simulations `ids` with actions (n, action size) that are in bounds."""
+        if not np.isfinite(action).all():
+            raise NotFinite("The policy's action is NaN or infinite. Lower learning_rate.")
+        with blaming(self.spec.env):
+            outcome = self._advance(ids, action)
+        # What follows a divergence is MuJoCo's silent reset, which is no part of the episode.
+        diverged = outcome.diverged
+        outcome.observation[diverged], outcome.reward[diverged] = self.observation[ids[diverged]], 0
+        self._require_finite(outcome.observation, "observation")
+        self._require_finite(outcome.reward, "reward")
+        terminated = outcome.terminated & ~diverged
+        truncated = outcome.truncated | diverged | ((self.steps_left[ids] == 1) & ~terminated)
+        self.steps_left[ids] = np.where(terminated | truncated, 0, self.steps_left[ids] - 1)
         self.observation[ids] = outcome.observation
-        return outcome._replace(truncated=truncated)
+        return outcome._replace(terminated=terminated, truncated=truncated)
 
-    def _advance(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
+    def states(self, ids: np.ndarray) -> Rows:
+        """The state columns of these simulations; none if the task cannot be restored."""
         raise NotImplementedError
-
-    def states(self, ids: np.ndarray) -> dict[str, np.ndarray]:
-        """The table columns that would restore these simulations, if any would."""
-        return {}
 
     def memory(self) -> dict[str, np.ndarray]:
         """Live arrays that, copied back, continue every episode exactly. Empty if none can."""
         return {}
 
+    def _reset(self, ids: np.ndarray, seeds: Seeds) -> np.ndarray:
+        raise NotImplementedError
 
-class RobotSimulator(Simulator):
-    def __init__(self, spec: TaskSpec, robot: Robot, size: int, threads: int) -> None:
-        super().__init__(spec, size)
-        self.robot = robot
-        self.physics: Physics = (
-            DerivedPhysics(robot.model, size, threads, robot.derived)
-            if robot.derived
-            else BatchedPhysics(robot.model, size, threads)
-        )
-
-    def reset(self, ids: np.ndarray, seeds: Sequence[int] | np.ndarray) -> None:
-        states = [self.robot.initial_state(np.random.default_rng(seed)) for seed in seeds]
-        if states:
-            qpos, qvel = map(np.array, zip(*states))
-            self.restore(ids, qpos, qvel, self.limit)
-
-    def restore(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, steps: int) -> None:
-        """Start episodes of at most `steps` steps from these states."""
-        self.physics.restore(ids, qpos, qvel)
-        self.observation[ids] = self.robot.observe(self._fields(ids))
-        self.steps_left[ids] = steps
+    def _restore(self, ids: np.ndarray, starts: Rows, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
 
     def _advance(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
-        robot = self.robot
-        before = robot.forward_position(self._fields(ids))
-        diverged = self.physics.step(ids, action, robot.frame_skip)
-        now = self._fields(ids)
-        observation, reward = robot.observe(now), robot.reward(before, action, now)
-        # What follows a divergence is MuJoCo's silent reset, which is no part of the episode.
-        observation[diverged], reward[diverged] = self.observation[ids[diverged]], 0
-        return Outcome(observation, reward, robot.terminated(now) & ~diverged, diverged, diverged)
+        raise NotImplementedError
 
-    def _fields(self, ids: np.ndarray) -> Fields:
+    def _require_finite(self, values: np.ndarray, what: str) -> None:
+        if not np.isfinite(values).all():
+            raise NotFinite(
+                f"{self.spec.env}: its {what} is NaN or infinite. Mend the environment."
+            )
+
+
+class BatchedSimulator(Simulator):
+    def __init__(self, spec: TaskSpec, task: BatchedTask, size: int, threads: int) -> None:
+        super().__init__(spec, size)
+        self.task = task
+        physics = ForcePhysics if FORCES.intersection(task.derived) else BatchedPhysics
+        self.physics = physics(task.model, size, threads, task.derived)
+
+    def _reset(self, ids: np.ndarray, seeds: Seeds) -> np.ndarray:
+        drawn = [self.task.reset(np.random.default_rng(seed)) for seed in seeds]
+        self.physics.restore(ids, {k: np.array([each[k] for each in drawn]) for k in drawn[0]})
+        return self._observe(self._fields(ids))
+
+    def _restore(self, ids: np.ndarray, starts: Rows, rng: np.random.Generator) -> np.ndarray:
+        fields = {name: starts[name] for name in ("qpos", "qvel")}
+        self.physics.restore(ids, fields, starts.get("simulator_state"))
+        return self._observe(self._fields(ids))
+
+    def _advance(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
+        task, before, size = self.task, self._fields(ids), len(ids)
+        chosen = (
+            action if task.action_space is None else spaces.to_action(task.action_space, action)
+        )
+        ctrl = _shaped("control", task.control(chosen, before), (size, task.model.nu))
+        diverged = self.physics.step(ids, ctrl, task.frame_skip)
+        now = self._fields(ids)
+        for name, values in task.update(chosen, now).items():
+            now[name] = self.physics.fields[name][ids] = _shaped("update", values, now[name].shape)
+        success = task.success(now)
+        return Outcome(
+            self._observe(now),
+            _shaped("reward", task.reward(before, chosen, now), (size,)),
+            _shaped("terminated", task.terminated(now), (size,)) != 0,
+            np.zeros(size, bool),
+            diverged,
+            None if success is None else _shaped("success", success, (size,)),
+        )
+
+    def _observe(self, now: Fields) -> np.ndarray:
+        flat = spaces.flatten(self.spec.observations, self.task.observe(now))
+        return _shaped("observe", flat, (len(now["qpos"]), self.spec.observation_size))
+
+    def _fields(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[ids] for name, values in self.physics.fields.items()}
 
-    def states(self, ids: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: self.physics.fields[name][ids] for name in ("qpos", "qvel")}
+    def states(self, ids: np.ndarray) -> Rows:
+        physics = self.physics
+        states = {name: physics.fields[name][ids] for name in ("qpos", "qvel")}
+        if len(physics.extras):
+            states["simulator_state"] = physics.state[np.ix_(ids, physics.extras)]
+        return states
 
     def memory(self) -> dict[str, np.ndarray]:
         own = {"observation": self.observation, "steps_left": self.steps_left}
         return {**own, "state": self.physics.state, **self.physics.fields}
 
 
-class GymnasiumSimulator(Simulator):
-    """Any other registered environment, stepped one copy at a time. It cannot be restored."""
-
-    def __init__(self, spec: TaskSpec, size: int) -> None:
-        super().__init__(spec, size)
-        self.envs = [gymnasium.make(spec.env, **spec.env_args) for _ in range(size)]
-
-    def reset(self, ids: np.ndarray, seeds: Sequence[int] | np.ndarray) -> None:
-        for i, seed in zip(ids, seeds, strict=True):
-            observation, _ = self.envs[i].reset(seed=int(seed))
-            self.observation[i] = spaces.flatten(self.spec.observations, observation)
-        self.steps_left[ids] = self.limit
-
-    def _advance(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
-        actions = (spaces.unflatten(self.spec.actions, row) for row in action)
-        observations, *rest, _ = zip(*(self.envs[i].step(a) for i, a in zip(ids, actions)))
-        flat = np.array([spaces.flatten(self.spec.observations, each) for each in observations])
-        reward, terminated, truncated = map(np.array, rest, (float, bool, bool))
-        return Outcome(flat, reward, terminated, truncated, np.zeros(len(ids), bool))
+def _shaped(method: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Broadcasting would hide a method that treats the batch as one simulation."""
+    array = np.array(values, np.float64)
+    if array.shape != shape:
+        raise ValueError(f"`{method}` gave shape {array.shape}, where {shape} is due")
+    return array

@@ -3,7 +3,8 @@
 import numpy as np
 from pydantic import field_validator
 
-from demograft.simulation.robot import FallingRobot, Fields, Range, Scale, Substeps, within
+from demograft.simulation.batched import Fields, Substeps
+from demograft.simulation.robot import FallingRobot, Range, Scale, within
 
 
 class SpatialRobot(FallingRobot):

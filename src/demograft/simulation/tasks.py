@@ -2,21 +2,27 @@
 
 import difflib
 import json
-import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import mujoco
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.base.spec import TaskSpec
-from demograft.simulation import planar, spatial
+from demograft.base.progress import log
+from demograft.base.spec import TaskSpec, family_of
+from demograft.simulation import env_state, planar, spatial, user_code
+from demograft.simulation.batched import BATCHED, BatchedTask, register_task
+from demograft.simulation.physics import state_fields, state_of
 from demograft.simulation.robot import Robot
-from demograft.simulation.simulator import GymnasiumSimulator, RobotSimulator, Simulator
+from demograft.simulation.simulator import BatchedSimulator, Simulator
+from demograft.simulation.vector import GymnasiumSimulator, make_env
 
 ROBOTS: dict[str, type[Robot]] = {
     "Swimmer-v4": planar.Swimmer,
@@ -32,91 +38,158 @@ ROBOTS: dict[str, type[Robot]] = {
     "Humanoid-v4": spatial.HumanoidV4,
     "Humanoid-v5": spatial.Humanoid,
 }
-# Gymnasium takes these. A model file would be an input that no hash covers; the rest is rendering.
-REFUSED_ARGUMENTS = (
-    "xml_file", "main_body", "render_mode", "width", "height", "camera_id", "camera_name",
-    "default_camera_config", "max_geom", "visual_options",
+for _id, _robot in ROBOTS.items():
+    register_task(_id, _robot)
+
+MODEL_ARGUMENTS = {"xml_file", "main_body"}  # with these, a robot is left to Gymnasium
+RENDERING_ARGUMENTS = (
+    "render_mode", "width", "height", "camera_id", "camera_name", "default_camera_config",
+    "max_geom", "visual_options",
 )  # fmt: skip
+COPIES_AT_ONCE = 16  # of a Gymnasium environment, each of which may be slow to make
 
 
 @dataclass(frozen=True)
 class Task:
+    """With neither `batched` nor `source`, it is known only from a dataset's description."""
+
     spec: TaskSpec
-    robot: Robot | None = None  # set on the batched path, where states can be restored
-    installed: bool = True  # False for a task known only from a dataset's description of it
+    batched: BatchedTask | None = None
+    source: EnvSpec | None = None  # the Gymnasium environment; of a batched task, its twin
+    state_widths: dict[str, int] = field(default_factory=dict)  # of the columns that restore it
+
+    @property
+    def installed(self) -> bool:
+        return bool(self.batched or self.source)
+
+    @property
+    def robot(self) -> Robot | None:
+        """Set for the built-in tasks, whose states can be recovered from observations."""
+        return self.batched if isinstance(self.batched, Robot) else None
+
+    @property
+    def path(self) -> str:
+        return "batched" if self.batched else "gymnasium"
+
+    @property
+    def start_columns(self) -> list[str]:
+        """What `Simulator.restore` reads. Gymnasium has no way to ask for an observation."""
+        return [*self.state_widths] + ([] if self.batched else ["observation"])
+
+    @property
+    def needed_columns(self) -> list[str]:
+        """The state columns that a row cannot be restored without."""
+        return ["qpos", "qvel"] if "qpos" in self.state_widths else [*self.state_widths]
 
     def simulator(self, size: int, threads: int = 1) -> Simulator:
         self.require_installed()
-        if self.robot is None:
-            return GymnasiumSimulator(self.spec, size)
-        return self.restorable(size, threads)
+        if self.batched:
+            return BatchedSimulator(self.spec, self.batched, size, threads)
+        assert self.source is not None
+        return GymnasiumSimulator(self.spec, self.source, size)
 
-    def restorable(self, size: int, threads: int = 1) -> RobotSimulator:
-        return RobotSimulator(self.spec, self.require_robot(), size, threads)
+    def at_once(self, episodes: int) -> int:
+        """How many of these short episodes to simulate together."""
+        return episodes if self.batched else min(episodes, COPIES_AT_ONCE)
+
+    def announce(self) -> None:
+        if self.installed:
+            where = "the batched path" if self.batched else "Gymnasium's vector environment"
+            log.info("%s runs on %s.", self.spec.env, where)
 
     def require_installed(self) -> None:
         if not self.installed:
             raise _unknown(self.spec.env)
 
-    def require_robot(self) -> Robot:
-        if self.robot is None:
-            names = ", ".join(dict.fromkeys(name[:-3] for name in ROBOTS))
-            raise DemograftError(
-                f"{self.spec.env}: its simulator state cannot be restored from a demonstration "
-                f"row, so nothing can branch from one. That works for {names}. These "
-                "demonstrations can still be cloned, with `demograft train bc`."
-            )
-        return self.robot
-
 
 def make_task(
-    env: str, env_args: Mapping[str, Any] | None = None, described: TaskSpec | None = None
+    env: str,
+    env_args: Mapping[str, Any] | None = None,
+    described: TaskSpec | None = None,
+    home: Path = Path(),
 ) -> Task:
-    """`described` is a dataset's account of its task, which stands in if `env` is not installed."""
+    """The task that the user named. Its module, if any, is imported from near `home`.
+
+    `described` is a dataset's account of its task, which stands in if `env` is not installed.
+    """
     args = json.loads(json.dumps(dict(env_args or {}), sort_keys=True, default=str))
-    if env in ROBOTS:
-        return _robot_task(env, args)
-    if f"{env.rsplit('-v', 1)[0]}-v5" in ROBOTS:
-        name = env.rsplit("-v", 1)[0]
+    module, _, name = env.rpartition(":")
+    imported = user_code.import_module(env, home) if module else None
+    if _reads_users_files(env, args):
+        user_code.remember(env, args, home)
+    source, member = gymnasium.registry.get(name), getattr(imported, name, None)
+    if name in BATCHED and not (name in ROBOTS and MODEL_ARGUMENTS & args.keys()):
+        return _batched_task(env, args, BATCHED[name], source)
+    if isinstance(member, type) and issubclass(member, BatchedTask):
+        return _batched_task(env, args, member, None)
+    if source is None and isinstance(member, type) and issubclass(member, gymnasium.Env):
+        source = EnvSpec(name, getattr(imported, name))
+    if not module and name not in ROBOTS and f"{family_of(env)}-v5" in ROBOTS:
         raise DemograftError(
-            f"{env}: this version cannot be simulated. Use {name}-v4 or {name}-v5; for files from "
-            "older versions, `demograft audit` says which fits better."
+            f"{env}: this version cannot be simulated. Use {family_of(env)}-v4 or "
+            f"{family_of(env)}-v5; for files from older versions, `demograft audit` says which "
+            "fits better."
         )
-    # Only registered ids: Gymnasium would import the module of a "module:Id" read from a file.
-    if env in gymnasium.registry:
-        return _gymnasium_task(env, args)
+    if source is not None:
+        return gymnasium_task(env, args, source)
     if described is not None and described.env == env:
-        return Task(described, installed=False)
+        return Task(described)
     raise _unknown(env)
 
 
-def task_of(spec: TaskSpec) -> Task:
-    return make_task(spec.env, spec.env_args, spec)
+def task_of(spec: TaskSpec, file: Path) -> Task:
+    """The task that `file` names. A file must not choose what code runs, so its module is imported
+    only if the user has named the same before."""
+    env, args = spec.env, spec.env_args
+    if _reads_users_files(env, args) and not user_code.was_named(env, args, Path()):
+        raise DemograftError(
+            f"{file}: was made for {env!r} with arguments {args}, and a file may not choose what "
+            "code runs. If you trust those, name the environment with --env."
+        )
+    return make_task(env, args, spec)
 
 
-def _robot_task(env: str, args: dict[str, Any]) -> Task:
-    for name in args:
-        if name in REFUSED_ARGUMENTS or (name == "frame_skip" and env.endswith("-v4")):
-            raise DemograftError(f"{env} argument {name}: is not supported. Leave it out.")
-    robot = ROBOTS[env].parse(args, f"{env} argument ")
-    data = mujoco.MjData(robot.model)
-    blank = {name: getattr(data, name)[None] for name in ("qpos", "qvel", *robot.derived)}
-    observations = gymnasium.spaces.Box(-np.inf, np.inf, robot.observe(blank)[0].shape, np.float64)
-    actions = gymnasium.spaces.Box(*robot.model.actuator_ctrlrange.astype(np.float32).T)
-    return Task(_spec(env, args, robot.max_episode_steps, observations, actions), robot)
+def _reads_users_files(env: str, args: dict[str, Any]) -> bool:
+    return ":" in env or "xml_file" in args
 
 
-def _gymnasium_task(env: str, args: dict[str, Any]) -> Task:
-    if refused := [name for name in args if name in REFUSED_ARGUMENTS]:
+def _batched_task(
+    env: str, args: dict[str, Any], kind: type[BatchedTask], twin: EnvSpec | None
+) -> Task:
+    if issubclass(kind, Robot):
+        _refuse(env, args, *RENDERING_ARGUMENTS, *["frame_skip"] * env.endswith("-v4"))
+    with user_code.blaming(env):
+        task = kind.parse(args, f"{env} argument ")
+        data = mujoco.MjData(task.model)
+        mujoco.mj_forward(task.model, data)
+        observations, actions = task.observation_space, task.action_space
+        if observations is None:
+            blank = {k: getattr(data, k)[None] for k in (*state_fields(data), *task.derived)}
+            shape = np.shape(task.observe(blank))[1:]
+            observations = gymnasium.spaces.Box(-np.inf, np.inf, shape, np.float64)
+        if actions is None:
+            if not np.ptp(task.model.actuator_ctrlrange, axis=1).all():
+                raise DemograftError("an actuator has no ctrlrange. Add it, or set action_space.")
+            actions = gymnasium.spaces.Box(*task.model.actuator_ctrlrange.astype(np.float32).T)
+        spec = _spec(env, args, task.max_episode_steps, observations, actions)
+    return Task(spec, task, twin, {name: len(each) for name, each in state_of(data).items()})
+
+
+def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
+    _refuse(env, args, "render_mode")
+    limit = args.get("max_episode_steps", source.max_episode_steps)
+    if limit is not None and not (type(limit) is int and limit > 0):
+        raise DemograftError(f"{env} argument max_episode_steps: should be a whole number from 1.")
+    with user_code.blaming(env), closing(make_env(source, args)) as made:
+        spec = _spec(env, args, limit, made.observation_space, made.action_space)
+        made.reset(seed=0)
+        widths = {name: len(each) for name, each in env_state.save(made).items()}
+    return Task(spec, None, source, widths)
+
+
+def _refuse(env: str, args: dict[str, Any], *names: str) -> None:
+    if refused := [name for name in args if name in names]:
         raise DemograftError(f"{env} argument {refused[0]}: is not supported. Leave it out.")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            made = gymnasium.make(env, **args)
-        made.close()
-        limit = made.spec.max_episode_steps if made.spec else None
-        return Task(_spec(env, args, limit, made.observation_space, made.action_space))
-    except Exception as error:  # an environment's constructor may raise anything
-        raise DemograftError(f"{env}: cannot be used with arguments {args}: {error}") from error
 
 
 def _spec(
@@ -126,6 +199,7 @@ def _spec(
     observations: gymnasium.Space,
     actions: gymnasium.Space,
 ) -> TaskSpec:
+    spaces.require_supported(observations, actions)
     return TaskSpec(
         env=env,
         env_args=args,
@@ -136,7 +210,14 @@ def _spec(
 
 
 def _unknown(env: str) -> DemograftError:
-    known = {name.lower(): name for name in gymnasium.registry}
-    close = difflib.get_close_matches(env.lower(), known, n=1, cutoff=0.75)
-    hint = f"Did you mean {known[close[0]]}?" if close else "Use an id that Gymnasium knows."
+    module, colon, name = env.rpartition(":")
+    known = {each.lower(): each for each in (*gymnasium.registry, *BATCHED)}
+    close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75)
+    hint = (
+        f"Did you mean {module}{colon}{known[close[0]]}?"
+        if close
+        else f"Register that id in {module}."
+        if module
+        else "Use an id that Gymnasium knows, or module:Id for your own."
+    )
     return DemograftError(f"{env}: unknown environment. {hint}")

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 METADATA_KEY = b"demograft"
 
 Rows = dict[str, np.ndarray]
+STATE_COLUMNS = ("qpos", "qvel", "simulator_state")
 
 COLUMNS: dict[str, pa.DataType] = {
     "episode_id": pa.int64(),
@@ -30,6 +31,7 @@ COLUMNS: dict[str, pa.DataType] = {
     "final_observation": pa.list_(pa.float32()),
     "qpos": pa.list_(pa.float64()),
     "qvel": pa.list_(pa.float64()),
+    "simulator_state": pa.list_(pa.float64()),
     "confidence": pa.float32(),
     "count": pa.int32(),
     "source_file": pa.string(),
@@ -40,6 +42,7 @@ COLUMNS: dict[str, pa.DataType] = {
     "final_observation_simulated": pa.bool_(),
     "state_exact": pa.bool_(),
     "diverged": pa.bool_(),
+    "success": pa.bool_(),
 }
 
 

@@ -1,0 +1,57 @@
+"""`check_env`: what demograft can do with an environment, tried before any long job."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demograft.base.errors import DemograftError
+from demograft.base.settings import Count, Settings
+from demograft.policies.file import load_policy_for
+from demograft.simulation.restoring import random_actions, restore_fault
+from demograft.simulation.tasks import Task, make_task
+from demograft.simulation.twin import compare_with_twin
+
+STEPS = 2000
+
+
+class _Options(Settings):
+    steps: Count
+
+
+def check_env(
+    env: str,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    policy: Path | str | None = None,
+    steps: int = STEPS,
+) -> dict[str, Any]:
+    """Step `env`, verify that it restores if it can, and compare a batched task with its twin.
+
+    The comparison takes `steps` steps, with the sampled actions of `policy` or else random ones.
+    Returns the `path`, the spaces, the `state_columns`, and what was compared with the `twin`.
+    """
+    steps, task = _Options.parse({"steps": steps}).steps, make_task(env, env_args)
+    actor, rng = policy and load_policy_for(policy, task.spec), np.random.default_rng(0)
+    require_steps(task)
+    if task.state_widths and (fault := restore_fault(task)):
+        raise DemograftError(fault)
+    twin = None
+    if task.batched and task.source:
+        twin = compare_with_twin(task, steps, (lambda x: actor.act(x, rng)[1]) if actor else None)
+    return {
+        "path": task.path,
+        "observation_space": str(task.spec.observations),
+        "action_space": str(task.spec.actions),
+        "max_episode_steps": task.spec.max_episode_steps,
+        "state_columns": list(task.state_widths),
+        "twin": twin,
+    }
+
+
+def require_steps(task: Task) -> None:
+    """Take one step, so that a broken environment is refused before any work."""
+    simulator, ids, drawn = task.simulator(2), np.arange(2), random_actions(task.spec)
+    simulator.reset(ids, ids)
+    simulator.step(ids, np.vstack([next(drawn) for _ in ids]))
