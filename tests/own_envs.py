@@ -65,7 +65,7 @@ class Match(gymnasium.Env):
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
-        self.restore_state([self.np_random.integers(2**31)])
+        self.restore_state([self.np_random.integers(2**24)])
         return self.shown, {}
 
     def step(self, action):

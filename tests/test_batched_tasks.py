@@ -57,7 +57,7 @@ def test_the_turrets_demonstrations_are_its_scripts_and_replay_exactly(turret, t
     report = demograft.load(turret / "data/raw/hasty.npz", env=TURRET, out=tmp_path / "demos")
     assert report["replay_error"] < 1e-4
     rows = pd.read_parquet(tmp_path / "demos")
-    np.testing.assert_array_equal(matrix(rows["action"])[:, 3], shipped["action"][:, 3] + 1)
+    np.testing.assert_array_equal(matrix(rows["action"])[:, 3], shipped["action/move"] + 1)
 
     task, ids = make_task(TURRET), np.arange(len(rows))
     simulator = task.simulator(len(rows))

@@ -1,8 +1,10 @@
 """Users' environments on the Gymnasium path: naming, stepping and restoring them."""
 
+import pickle
 import shutil
 
 import gymnasium
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -158,6 +160,44 @@ def test_states_and_hybrid_actions_survive_an_export(format, match, tmp_path):
     again = loaded(tmp_path / "exported", tmp_path / "again", env)
     for name in ("observation", "action", "simulator_state"):
         np.testing.assert_array_equal(*(np.float32(matrix(x[name])) for x in (rows, again)))
+
+
+@pytest.mark.parametrize("form", ["npz", "hdf5", "steps", "arrays", "rows"])
+def test_the_parts_of_an_action_are_read_by_name(form, match, tmp_path):
+    env, path = match(HYBRID, spaces.Box(0, 9, (1,))), tmp_path / "file"
+    aim, turn, gears = np.array([[1, -4], [2, -5.0]]), np.array([1, -1]), np.array([[0, 2], [1, 0]])
+    named = {"actions/more/1": gears, "actions/more/0": turn, "actions/aim": aim, "obs": [[1], [2]]}
+    pickled = {
+        "steps": [{"more": (turn[i], gears[i]), "aim": aim[i]} for i in range(2)],
+        "arrays": {"more": (turn, gears), "aim": aim},
+        "rows": np.column_stack([aim, turn, gears]).tolist(),
+    }
+    if form == "npz":
+        np.savez(path := tmp_path / "file.npz", **named)
+    elif form == "hdf5":
+        with h5py.File(path, "w") as file:
+            file.update(named)
+    else:
+        path.write_bytes(pickle.dumps([{"obs": named["obs"], "actions": pickled[form]}]))
+    actions = matrix(loaded(path, tmp_path / "demos", env)["action"])
+    assert actions.tolist() == [[1, -4, 2, 0, 2], [2, -5, 0, 1, 0]]
+
+
+def test_parts_that_are_missing_misshapen_or_reordered_are_never_misread(match, tmp_path):
+    first, second = ("b", spaces.Discrete(5)), ("a", spaces.Discrete(5))
+    rows = recorded(tmp_path, match(spaces.Dict([first, second])))
+    demograft.export(tmp_path / "demos", format="minari", out=tmp_path / "minari")
+    env = match(spaces.Dict([second, first]))
+    again = loaded(tmp_path / "minari", tmp_path / "again", env)
+    np.testing.assert_array_equal(matrix(again["action"]), matrix(rows["action"])[:, ::-1])
+    with pytest.raises(DemograftError, match="in the order"):
+        demograft.evaluate(tmp_path / "policy", env=env)
+    with pytest.raises(DemograftError, match="in the order"):
+        demograft.audit(tmp_path / "demos", env=env)
+    for parts, message in (({}, "has no 'action/b'"), ({"action/b": [[1, 1]]}, "has shape")):
+        np.savez(tmp_path / "file.npz", obs=[[0, 0]], **{"action/a": [1]}, **parts)
+        with pytest.raises(DemograftError, match=message):
+            demograft.audit(tmp_path / "file.npz", env=env)
 
 
 @pytest.mark.parametrize(

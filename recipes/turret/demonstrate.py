@@ -30,7 +30,7 @@ def demonstrate(name: str, seed: int) -> None:
             action = act(seen, *GUNNERS[name], rng)
             row = {
                 "observation": seen.astype(np.float32),
-                "action": np.hstack([action[key] for key in env.action_space]),
+                **{f"action/{part}": value for part, value in action.items()},
                 # The state before the action. The model's userdata is part of it.
                 "qpos": data.qpos.copy(),
                 "qvel": data.qvel.copy(),

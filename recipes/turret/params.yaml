@@ -34,6 +34,7 @@ profile:                  # the same settings, for the report's whole-episode pl
 
 score:
   method: rollouts
+  gamma: 0                # the rollouts reach the end of these short episodes
 
 # `given` is task, demos, or scores (the demonstrations with their scores). An experiment depends
 # on that alone. Its other keys are its algorithm's settings.
@@ -46,13 +47,22 @@ experiments:
   graft:
     algorithm: graft
     given: scores
-    steps: 200000         # simulator steps
+    steps: 120000         # simulator steps
     clone_steps: 1500
+    simulations: 128      # short rounds, for short episodes
+    round_steps: 16
+    minibatches: 4
+    gae_lambda: 0.9
+    noise: 0.3
     curve_episodes: 50
   ppo:                    # the same PPO, from scratch
     algorithm: ppo
     given: task
-    steps: 200000
+    steps: 120000
+    simulations: 128
+    round_steps: 16
+    minibatches: 4
+    gae_lambda: 0.9
     curve_episodes: 50
 
 evaluate:

@@ -53,14 +53,15 @@ def leaves(space: spaces.Space) -> list[Leaf]:
     """The simple spaces inside `space`, in the order of a flat row."""
     if isinstance(space, Leaf):
         return [space]
-    return [leaf for _, part in _parts(space) for leaf in leaves(part)]
+    return [leaf for _, part in parts(space) for leaf in leaves(part)]
 
 
-def leaf_names(space: spaces.Space, path: tuple[str, ...] = ()) -> list[str]:
-    """Each leaf's keys or places, joined by dots."""
+def leaf_names(space: spaces.Space, separator: str = ".") -> list[str]:
+    """Each leaf's keys or places, joined; "" for a space that is its own leaf."""
     if isinstance(space, Leaf):
-        return [".".join(path)]
-    return [name for key, part in _parts(space) for name in leaf_names(part, (*path, str(key)))]
+        return [""]
+    inner = ((key, name) for key, part in parts(space) for name in leaf_names(part, separator))
+    return [f"{key}{separator}{name}" if name else str(key) for key, name in inner]
 
 
 def width(space: spaces.Space) -> int:
@@ -98,7 +99,7 @@ def sizes(leaf: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
 def flatten(space: spaces.Space, value: Any) -> np.ndarray:
     """One value as (width,), or a batch as (n, width)."""
     if not isinstance(space, Leaf):
-        return np.concatenate([flatten(part, value[key]) for key, part in _parts(space)], axis=-1)
+        return np.concatenate([flatten(part, value[key]) for key, part in parts(space)], axis=-1)
     array = np.asarray(value, np.float64)
     batch = array.shape[: array.ndim - len(space.shape or ())]
     if array.shape != batch + (space.shape or ()):
@@ -114,7 +115,7 @@ def unflatten(space: spaces.Space, rows: np.ndarray) -> Any:
         value = rows.reshape(rows.shape[:-1] + (space.shape or ())).astype(space.dtype)
         return value if isinstance(space, spaces.Box) else value + space.start
     values, start = {}, 0
-    for key, part in _parts(space):
+    for key, part in parts(space):
         values[key] = unflatten(part, rows[..., start : start + width(part)])
         start += width(part)
     return values if isinstance(space, spaces.Dict) else tuple(values.values())
@@ -143,7 +144,7 @@ def require_supported(observations: spaces.Space, actions: spaces.Space) -> None
             )
 
 
-def _parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
+def parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
     if isinstance(space, spaces.Dict):
         return list(space.items())
     if isinstance(space, spaces.Tuple):

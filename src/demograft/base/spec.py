@@ -56,6 +56,17 @@ class TaskSpec(BaseModel):
                 f"but {task.env} with these arguments has {task.observation_size} and "
                 f"{task.actions}. It was made for {self.env} with arguments {self.env_args}."
             )
+        self.require_order(task, name)
+
+    def require_order(self, task: "TaskSpec", name: object) -> None:
+        """Dict spaces are equal in any order of their keys, and their flat rows are not."""
+        for pair in ((self.observations, task.observations), (self.actions, task.actions)):
+            own, due = map(spaces.leaf_names, pair)
+            if own != due and sorted(own) == sorted(due):
+                raise DemograftError(
+                    f"{name}: has its parts in the order {own}, and {task.env} now has {due}. "
+                    "Restore that order in the environment."
+                )
 
 
 def require_version(found: object, supported: int, name: object) -> None:

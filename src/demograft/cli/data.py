@@ -18,6 +18,7 @@ from demograft.cli.options import (
     Workers,
     pairs,
     print_json,
+    quietly,
     values,
 )
 
@@ -35,9 +36,10 @@ def audit(
 ) -> None:
     """Check demonstration files against the simulator."""
     arguments = values(env_arg, "--env-arg")
-    report = demograft.audit(
-        files, env=env, env_args=arguments, keys=pairs(key, "--key"), workers=workers
-    )
+    with quietly():
+        report = demograft.audit(
+            files, env=env, env_args=arguments, keys=pairs(key, "--key"), workers=workers
+        )
     if as_json:
         print_json(report)
         return

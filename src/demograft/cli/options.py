@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,6 +47,11 @@ def values(items: list[str] | None, flag: str) -> dict[str, Any]:
         key: parse_yaml(re.sub(r"^\((.*)\)$", r"[\1]", value), f"{flag} {key}")
         for key, value in pairs(items, flag).items()
     }
+
+
+def quietly() -> AbstractContextManager[Any]:
+    """Standard output is for the result, whatever an environment's own code prints."""
+    return redirect_stdout(sys.stderr)
 
 
 def print_json(value: Any) -> None:

@@ -16,6 +16,7 @@ from demograft.cli.options import (
     Seed,
     Workers,
     print_json,
+    quietly,
     values,
 )
 
@@ -76,16 +77,17 @@ def evaluate(
     workers: Workers = None,
 ) -> None:
     """Measure a policy's return."""
-    metrics = demograft.evaluate(
-        policy,
-        env=env,
-        env_args=values(env_arg, "--env-arg"),
-        episodes=episodes,
-        seed=seed,
-        stochastic=stochastic,
-        out=out,
-        workers=workers,
-    )
+    with quietly():
+        metrics = demograft.evaluate(
+            policy,
+            env=env,
+            env_args=values(env_arg, "--env-arg"),
+            episodes=episodes,
+            seed=seed,
+            stochastic=stochastic,
+            out=out,
+            workers=workers,
+        )
     if as_json:
         print_json(metrics)
         return
@@ -145,7 +147,8 @@ def check_env(
 ) -> None:
     """Try an environment: its spaces, its restoring, and a batched task against its twin."""
     arguments = values(env_arg, "--env-arg")
-    found = demograft.check_env(env, env_args=arguments, policy=policy, steps=steps)
+    with quietly():
+        found = demograft.check_env(env, env_args=arguments, policy=policy, steps=steps)
     if as_json:
         print_json(found)
         return

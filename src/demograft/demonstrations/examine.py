@@ -38,7 +38,8 @@ def open_recordings(
 ) -> list[Recording]:
     # An environment that is not installed has to wait for a file that describes it.
     task = make_task(env, env_args) if env in gymnasium.registry or ":" in env else None
-    sources = [read_source(Request(path, keys, resources)) for path in paths]
+    spec = task.spec if task else None
+    sources = [read_source(Request(path, keys, resources, spec)) for path in paths]
     described = next((each.task for each in sources if each.task), None)
     task = task or make_task(env, env_args, described)
     for path, source in zip(paths, sources):
@@ -49,6 +50,8 @@ def open_recordings(
             and own.family != task.spec.family
         ):
             raise DemograftError(f"{path}: was made for {own.env}, not {env}. Check --env.")
+        if own:
+            own.require_order(task.spec, path)
     recordings = [Recording(*each, task) for each in zip(paths, short_names(paths), sources)]
     with_states = [each for each in recordings if each.replays]
     if with_states and (fault := restore_fault(task)):

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
-from demograft.formats.names import match_keys
+from demograft.formats.parts import named_columns
 from demograft.formats.source import Request, Source, from_arrays
 from demograft.trajectories.schema import Rows
 
@@ -44,8 +44,8 @@ def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
 
 def read(request: Request) -> Source:
     arrays = datasets(open_file(request, request.path))
-    found, ignored = match_keys(request, (name for name, item in arrays.items() if item.shape))
-    columns = {role: checked(request, arrays[name]) for role, name in found.items()}
+    names = (name for name, item in arrays.items() if item.shape)
+    columns, ignored = named_columns(request, names, lambda name: checked(request, arrays[name]))
     ignored = [name for name in ignored if not name.startswith("metadata/")]
     return Source("flat HDF5", from_arrays(request, columns), ignored)
 

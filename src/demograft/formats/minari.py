@@ -44,6 +44,10 @@ def read(request: Request) -> Source:
     else:
         stored = _arrow_episodes(main.parent, about.get("data_format", "arrow"))
     layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
+    for name, layout in layouts.items():  # the same parts are read in the task's own order
+        due = getattr(request.task, NESTED[name], layout)
+        if "subspaces" in due and set(_leaf_names(name, due)) == set(_leaf_names(name, layout)):
+            layouts[name] = due
     ignored: dict[str, None] = {}
 
     def episodes() -> Iterator[Rows]:

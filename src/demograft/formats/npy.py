@@ -10,7 +10,7 @@ import numpy as np
 
 from demograft.base.limits import check_archive
 from demograft.formats import pickled
-from demograft.formats.names import match_keys
+from demograft.formats.parts import named_columns
 from demograft.formats.source import Column, FlatFile, Request, Source, from_arrays, join_episodes
 from demograft.trajectories.schema import Rows
 
@@ -61,8 +61,7 @@ def read_npz(request: Request) -> Source:
 
         if members.keys() == {"arr_0"}:
             return Source("npz", {"state_action": array("arr_0")})
-        found, ignored = match_keys(request, members)
-        columns = {role: array(name) for role, name in found.items()}
+        columns, ignored = named_columns(request, members, array)
         if "indices" not in members:
             return Source("npz", from_arrays(request, columns), ignored)
         episodes = _imitation_episodes(columns, array("indices"))

@@ -28,6 +28,7 @@ class Request:
     path: Path
     keys: Mapping[str, str]  # role → the file's name for it
     resources: ExitStack  # closes what the source needs open
+    task: TaskSpec | None = None  # the one that the user named, if it is installed
 
     def refuse(self, cause: str) -> DemograftError:
         return DemograftError(f"{self.path}: {cause}")

@@ -149,9 +149,10 @@ def improve(
     total = max(1, settings.steps // round_size)
     if total <= settings.critic_rounds:
         log.warning("All %d rounds are critic_rounds, so PPO changes nothing. Raise steps.", total)
-    run.last_good = run.last_good or policy.copy()
+    run.last_good = None
     for number in run.rounds("PPO", total, memory):
         actor.sync()  # with a restored checkpoint
+        run.last_good = run.last_good or policy.copy()
         starts.scout(policy, settings.round_steps)
         batch = _collect(starts, policy, settings.round_steps, run.rng)
         run.simulator_steps += round_size

@@ -117,7 +117,11 @@ def restore_fault(task: Task) -> str | None:
                 break
     if wrong.any(axis=1).mean() <= MUJOCO_WRONG_SHARE * physical:
         return None
-    names = [*(f"observation {i}" for i in range(task.spec.observation_size)), "the reward", "terminated"]
+    names = [
+        *(f"observation {i}" for i in range(task.spec.observation_size)),
+        "the reward",
+        "terminated",
+    ]
     fix = "Make save_state cover" if has_pair(first.copies[0]) else f"{ADD_THE_PAIR} that cover"
     return (
         f"{task.spec.env}: a restored copy does not continue as the original does: "
