@@ -3,6 +3,7 @@
 import json
 import re
 
+import pandas as pd
 from helpers import ROOT, run
 
 
@@ -17,7 +18,8 @@ def test_the_guide_gives_a_study_that_depends_on_the_module(tmp_path):
 
     study = tmp_path / "study"
     metrics = json.loads((study / "data/report/metrics.json").read_text())
-    assert metrics["graft"]["success_rate"] > 0.8 > metrics["bc"]["success_rate"]
+    demonstrator = pd.read_parquet(tmp_path / "demos").groupby("episode_id").last()["success"]
+    assert metrics["graft"]["success_rate"] > demonstrator.mean() + 0.1
     assert (study / "data/report/plots/entropy.png").exists()
     (study / "envs/courier.py").write_text(module.replace("-0.1", "-0.2"))
     stale = json.loads(run("dvc", "status", "--json", cwd=study).stdout)

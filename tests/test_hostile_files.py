@@ -71,12 +71,17 @@ def test_an_environment_named_by_a_file_imports_nothing(hopper_episodes, tmp_pat
     (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     monkeypatch.syspath_prepend(tmp_path)
     about = writers.minari(hopper_episodes, tmp_path / "set") / "data/metadata.json"
-    metadata, env = json.loads(about.read_text()), "planted:Env-v0"
-    about.write_text(
-        json.dumps(metadata | {"env_spec": json.dumps({"id": env, "entry_point": "planted:Env"})})
-    )
-    loaded(tmp_path / "set", tmp_path / "out", env)
+    metadata = json.loads(about.read_text())
+
+    def name(env):
+        spec = json.dumps({"id": env, "entry_point": "planted:Env"})
+        about.write_text(json.dumps(metadata | {"env_spec": spec}))
+        return env
+
+    loaded(tmp_path / "set", tmp_path / "out", env := name("Env-v0"))
     demograft.train("bc", env=env, demos=tmp_path / "out", out=tmp_path / "bc", steps=5)
+    with pytest.raises(DemograftError, match=f"was made for {name('planted:Env-v0')}"):
+        loaded(tmp_path / "set", tmp_path / "out")
     assert not (tmp_path / "ran").exists()
 
 

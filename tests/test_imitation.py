@@ -98,6 +98,28 @@ def test_the_classifier_keeps_the_labels_and_finds_the_rest(good_share, tmp_path
     assert ((found > 0.5) == good)[labels.isna()].mean() > 0.88
 
 
+def test_ic_gail_shows_its_discriminator_the_rows_that_its_settings_ask_for(
+    hopper_episodes, tmp_path, monkeypatch
+):
+    state = hopper_episodes[0]["observation"][0]
+    np.save(tmp_path / "rows.npy", [[*state, *[action] * 3] for action in (1, 1, 1, -1)])
+    np.save(tmp_path / "labels.npy", [0.6, 0.6, 0.6, 0.2])
+    loaded(tmp_path / "rows.npy", tmp_path / "demos", confidence=tmp_path / "labels.npy")
+    shown, rng = [], np.random.default_rng(0)
+
+    def watch(run, settings, weights, demos, poor):
+        shown.append([each.draw(rng, 10_000).mean() for each in (demos, poor.rows)])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(gail, "_imitate", watch)
+    for settings in ({}, {"distinct": True}, {"filtered": True}):
+        with pytest.raises(KeyboardInterrupt):
+            demograft.train(
+                "ic_gail", env="Hopper-v5", demos=tmp_path / "demos", out=tmp_path / "o", **settings
+            )
+    np.testing.assert_allclose(shown, [[1 / 4, 0.8 / 2], [1 / 2, 0.8 / 1.2], [1 / 4, 1]], atol=0.02)
+
+
 def test_the_discriminator_losses():
     agent, demos, poor = torch.tensor([[0.8], [0.3], [0.6]]).logit()
     plain = gail.discriminator_loss(agent, demos, poor, 0)

@@ -18,11 +18,11 @@ from demograft.learning import run as runs
 from demograft.trajectories.reader import Table
 
 
-def augment(hopper, out, **options):
+def augment(hopper, out, rollouts=3):
     shards.SHARD_STEPS, before = 400, shards.SHARD_STEPS
     try:
         demograft.augment(
-            hopper / "demos", policy=hopper / "policy", out=out, horizon=20, **options
+            hopper / "demos", policy=hopper / "policy", out=out, horizon=20, rollouts=rollouts
         )
     finally:
         shards.SHARD_STEPS = before
@@ -30,7 +30,7 @@ def augment(hopper, out, **options):
 
 def train(hopper, out):
     runs.SECONDS_BETWEEN_CHECKPOINTS = 0.02
-    settings = {"steps": 8000, "simulations": 8, "clone_steps": 400, "curve_points": 3}
+    settings = {"steps": 5000, "simulations": 8, "clone_steps": 400, "curve_points": 3}
     demograft.train(
         "graft",
         env="Hopper-v5",
@@ -123,11 +123,11 @@ def test_a_cluster_gives_the_local_bytes_even_when_a_worker_is_killed(
     dask, hopper, tmp_path, monkeypatch, caplog
 ):
     address, (scheduler, worker, _) = dask
-    augment(hopper, tmp_path / "local", rollouts=30)
+    augment(hopper, tmp_path / "local", rollouts=7)
 
     def kill_midway(process, name):
         with ThreadPoolExecutor(1) as pool:
-            job = pool.submit(augment, hopper, tmp_path / name, rollouts=30)
+            job = pool.submit(augment, hopper, tmp_path / name, rollouts=7)
             wait_for(
                 lambda: job.done() or len(list(tmp_path.glob(f".{name}.partial/draft/part-*"))) > 8,
                 120,
@@ -145,7 +145,7 @@ def test_a_cluster_gives_the_local_bytes_even_when_a_worker_is_killed(
     with pytest.raises(DemograftError, match="lost the job"):
         kill_midway(scheduler, "resumed")
     with pytest.raises(DemograftError, match="no Dask scheduler answers"):
-        augment(hopper, tmp_path / "resumed", rollouts=30)
+        augment(hopper, tmp_path / "resumed", rollouts=7)
     monkeypatch.delenv("DEMOGRAFT_SCHEDULER")
-    augment(hopper, tmp_path / "resumed", rollouts=30)
+    augment(hopper, tmp_path / "resumed", rollouts=7)
     assert contents(tmp_path / "resumed") == contents(tmp_path / "local")

@@ -262,6 +262,14 @@ def test_mistakes_are_named(env, arguments, message):
         demograft.check_env(env, env_args=arguments)
 
 
+def test_an_environment_that_ignores_its_seed_is_warned_of(monkeypatch, caplog):
+    demograft.check_env("Pendulum-v1")
+    assert not caplog.text
+    monkeypatch.setattr(gymnasium.Env, "reset", lambda *_, **__: None)
+    demograft.check_env("Pendulum-v1")
+    assert "two resets with one seed differ" in caplog.text
+
+
 def test_a_file_cannot_choose_the_module_that_is_imported(tmp_path, monkeypatch):
     recorded(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))

@@ -26,54 +26,27 @@ def checkout(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def copy(checkout, tmp_path):
-    return shutil.copytree(checkout, tmp_path / "copy")
-
-
-def plant_randomness(folder):
-    text = (folder / SHARDS).read_text()
-    (folder / SHARDS).write_text(
-        text.replace("default_rng([shard.seed, shard.index])", "default_rng()")
-    )
-    assert (folder / SHARDS).read_text() != text
-
-
-def reproduce(folder, status):
-    """As under an editable install: the working tree's library is the one on the path."""
-    done = run(
-        "demograft",
-        "reproduce",
-        "HEAD",
-        "--json",
-        cwd=folder,
-        status=status,
-        PYTHONPATH=str(folder / "src"),
-    )
-    return json.loads(done.stdout)
-
-
-def test_a_commit_gives_the_same_bytes_whatever_the_working_tree_holds(copy):
-    plant_randomness(copy)
-    before = contents(copy / "data"), (copy / "dvc.lock").read_bytes()
-    result = reproduce(copy, 0)
-    assert [each["verdict"] for each in result["outputs"]] == ["same bytes"] * 13
-    assert result["notes"] == []
-    assert (contents(copy / "data"), (copy / "dvc.lock").read_bytes()) == before
-    assert len(run("git", "worktree", "list", cwd=copy).stdout.splitlines()) == 1
-
-
-def test_planted_randomness_is_caught_and_its_stage_named(copy):
-    plant_randomness(copy)
-    pins = copy / "constraints.txt"
+def test_a_commits_randomness_is_caught_whatever_the_working_tree_holds(checkout, tmp_path):
+    """test_flows.py reproduces a sound commit."""
+    copy = shutil.copytree(checkout, tmp_path / "copy")
+    sound, pins = (copy / SHARDS).read_text(), copy / "constraints.txt"
+    (copy / SHARDS).write_text(sound.replace("rng([shard.seed, shard.index])", "rng()"))
     pins.write_text(pins.read_text().replace("\nnumpy==", "\nnumpy==0."))
     commit_all(copy, "Forget a seed")
-    result = reproduce(copy, 1)
+    (copy / SHARDS).write_text(sound)
+    before = contents(copy / "data"), (copy / "dvc.lock").read_bytes()
+
+    # As under an editable install: the working tree's library is the one on the path.
+    command = ("demograft", "reproduce", "HEAD", "--json")
+    result = json.loads(run(*command, cwd=copy, status=1, PYTHONPATH=str(copy / "src")).stdout)
     assert sorted(result["origins"]) == ["augment@demos", "profile@demos"]
     verdicts = {each["stage"]: each["verdict"] for each in result["outputs"]}
     assert (verdicts["teacher@demos"], verdicts["augment@demos"]) == ("same bytes", "different")
     assert "older than this commit's src/demograft/augmentation" in result["notes"][0]
     assert "(pinned: 0." in result["notes"][1]
+    assert len(result["notes"]) == 2
+    assert (contents(copy / "data"), (copy / "dvc.lock").read_bytes()) == before
+    assert len(run("git", "worktree", "list", cwd=copy).stdout.splitlines()) == 1
 
 
 def test_revisions_that_cannot_be_reproduced_are_refused(checkout):

@@ -16,10 +16,11 @@ from demograft.base.machine import worker_count
 from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
-from demograft.simulation.restoring import is_known, require_restoring, stored_starts
+from demograft.simulation.restoring import is_known, stored_starts
 from demograft.simulation.simulator import UNLIMITED_EPISODE_STEPS
 from demograft.simulation.tasks import Task, make_task, task_of
 from demograft.simulation.user_code import code_hash
+from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.sidecars import STARTS, write_sidecar

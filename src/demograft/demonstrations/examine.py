@@ -17,8 +17,9 @@ from demograft.demonstrations.replay import Replay, replay
 from demograft.demonstrations.scan import Scan, scan
 from demograft.formats.registry import read_source
 from demograft.formats.source import Request
-from demograft.simulation.restoring import POOR_REPLAY, restore_fault
+from demograft.simulation.restoring import POOR_REPLAY
 from demograft.simulation.tasks import make_task
+from demograft.simulation.verification import restore_fault
 
 
 @dataclass

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from demograft.base.errors import DemograftError
+from demograft.base.progress import log
 from demograft.base.settings import Count, Settings
 from demograft.policies.file import load_policy_for
-from demograft.simulation.restoring import random_actions, restore_fault
 from demograft.simulation.tasks import Task, make_task
 from demograft.simulation.twin import compare_with_twin
+from demograft.simulation.verification import random_actions, restore_fault
 
 STEPS = 2000
 
@@ -53,5 +54,10 @@ def check_env(
 def require_steps(task: Task) -> None:
     """Take one step, so that a broken environment is refused before any work."""
     simulator, ids, drawn = task.simulator(2), np.arange(2), random_actions(task.spec)
-    simulator.reset(ids, ids)
+    simulator.reset(ids, [0, 0])
+    if not np.array_equal(*simulator.observation):
+        log.warning(
+            "%s: two resets with one seed differ, so no result can be reproduced. Call "
+            "super().reset(seed=seed), and draw from self.np_random.", task.spec.env,
+        )  # fmt: skip
     simulator.step(ids, np.vstack([next(drawn) for _ in ids]))

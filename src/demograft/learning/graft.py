@@ -17,7 +17,7 @@ from demograft.learning.run import Run
 from demograft.learning.starts import Branches, DemoStates, Resets, StartSettings
 from demograft.learning.weights import WeightSettings, row_weights
 from demograft.policies.policy import Policy
-from demograft.simulation.restoring import missing_states, require_restoring
+from demograft.simulation.verification import missing_states, require_restoring
 from demograft.trajectories.schema import Rows
 
 

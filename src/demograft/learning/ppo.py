@@ -143,8 +143,6 @@ def improve(
             **own,
         }
 
-    if settings.curve_points:
-        run.measure(policy, 0)
     round_size = (settings.simulations + starts.scouts) * settings.round_steps
     total = max(1, settings.steps // round_size)
     if total <= settings.critic_rounds:
@@ -153,6 +151,8 @@ def improve(
     for number in run.rounds("PPO", total, memory):
         actor.sync()  # with a restored checkpoint
         run.last_good = run.last_good or policy.copy()
+        if number == 0 and settings.curve_points:
+            run.measure(policy, 0)
         starts.scout(policy, settings.round_steps)
         batch = _collect(starts, policy, settings.round_steps, run.rng)
         run.simulator_steps += round_size

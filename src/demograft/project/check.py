@@ -12,10 +12,10 @@ from demograft.policies.file import load_policy_for
 from demograft.policies.importers.importing import read_any_policy
 from demograft.project.params import Params
 from demograft.project.template import stale_stamps
-from demograft.simulation.restoring import require_restoring
 from demograft.simulation.tasks import Task, make_task
 from demograft.simulation.twin import compare_with_twin
 from demograft.simulation.user_code import ENVS, is_installed, locate
+from demograft.simulation.verification import require_restoring
 
 RAW = Path("data/raw")
 TWIN_STEPS = 1000
