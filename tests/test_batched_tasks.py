@@ -1,6 +1,7 @@
 """Users' own models on the batched path, and the turret."""
 
 import shutil
+import sys
 
 import gymnasium
 import numpy as np
@@ -73,6 +74,24 @@ def test_a_clone_hits_targets_in_both_twins(turret, tmp_path):
     demograft.train("bc", env=TURRET, demos=tmp_path / "demos", out=tmp_path / "bc", steps=500)
     assert demograft.evaluate(tmp_path / "bc", env=TURRET, episodes=50)["success_rate"] > 0.1
     assert demograft.check_env(TURRET, policy=tmp_path / "bc")["twin"]["terminations"]
+
+
+def test_a_mujoco_environment_restores_its_userdata_and_not_its_attributes(turret, monkeypatch):
+    found = demograft.check_env("turret:TurretEnv")
+    assert (found["path"], found["state_columns"][2:]) == ("gymnasium", ["simulator_state"])
+    module = sys.modules["turret"]
+
+    class Secretive(module.TurretEnv):
+        def reset_model(self):
+            self.bonus = self.np_random.uniform()
+            return super().reset_model()
+
+        def _observe(self):
+            return super()._observe() + np.eye(13)[4] * self.bonus
+
+    monkeypatch.setattr(module, "Secretive", Secretive, raising=False)
+    with pytest.raises(DemograftError, match=r"observation 4 differs .* save_state and restore"):
+        demograft.check_env("turret:Secretive")
 
 
 def test_a_project_refuses_code_that_dvc_would_miss(turret, tmp_path):

@@ -249,7 +249,7 @@ def test_an_unsupported_space_is_refused_by_name(actions, observations, message,
     ("env", "arguments", "message"),
     [
         ("absent:Drift-v0", {}, "there is no module 'absent'"),
-        ("tests/own_envs.py:Drift-v0", {}, "without folders or .py"),
+        ("own_envs.py:Drift-v0", {}, "without folders or .py"),
         ("own_envs:Drift-v1", {}, "Did you mean own_envs:Drift-v0"),
         (DRIFT, {"colour": 1}, "unexpected keyword argument 'colour'"),
         (DRIFT, {"max_episode_steps": 0}, "max_episode_steps: should be a whole number"),

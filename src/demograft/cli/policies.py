@@ -152,7 +152,7 @@ def check_env(
     if as_json:
         print_json(found)
         return
-    state, twin = " and ".join(found["state_columns"]), found["twin"]
+    state, twin = ", ".join(found["state_columns"]), found["twin"]
     print(f"path: {found['path']}")
     print(f"observations: {found['observation_space']}\nactions: {found['action_space']}")
     print(f"restores: {f'from {state}' if state else 'no, so it cannot be augmented'}")

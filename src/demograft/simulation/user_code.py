@@ -56,7 +56,7 @@ def locate(env: str, home: Path) -> Path | None:
     """The file or top package of `env`'s module, found without running it: in the `envs` of
     `home`, on Python's path, or in `home`."""
     module = env.rpartition(":")[0]
-    if not all(part.isidentifier() for part in module.split(".")):
+    if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
         return None
     top = module.partition(".")[0]
     importlib.invalidate_caches()
