@@ -49,7 +49,7 @@ def learn(run: Run, settings: GraftSettings) -> Policy:
 
 def demo_states(run: Run, settings: BranchSettings, weights: np.ndarray) -> DemoStates | None:
     """The states to start from, once restoring them is verified. None if there are none."""
-    if not run.task.robot and settings.reset_share == 1:
+    if settings.reset_share == 1 and not run.task.robot:  # a robot's serve the noise trials
         return None
     if lack := missing_states(run.task, run.demos):
         log.warning("Nothing can branch, so every episode starts from a reset. %s", lack)

@@ -99,7 +99,10 @@ class Task:
 
     def require_installed(self) -> None:
         if not self.installed:
-            raise _unknown(self.spec.env)
+            raise DemograftError(
+                f"{self.spec.env}: is not installed, so it cannot be simulated. Name it as "
+                "module:Id, or only clone its demonstrations, with `demograft train bc`."
+            )
 
 
 def make_task(

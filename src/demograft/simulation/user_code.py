@@ -66,7 +66,7 @@ def locate(env: str, home: Path) -> Path | None:
     found = found or PathFinder.find_spec(top, [str(home.resolve())])
     if found is None:
         return None
-    return Path(next(iter(found.submodule_search_locations or [found.origin or ""]))).resolve()
+    return Path(next(iter(found.submodule_search_locations or [found.origin or ""]))).absolute()
 
 
 def import_module(env: str, home: Path) -> ModuleType:
