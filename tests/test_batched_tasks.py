@@ -69,6 +69,16 @@ def test_the_turrets_demonstrations_are_its_scripts_and_replay_exactly(turret, t
     assert 0 < outcome.success.sum() < outcome.terminated.sum()
 
 
+def test_files_with_and_without_states_load_together(turret, tmp_path):
+    shipped, files = np.load(turret / "data/raw/hasty.npz"), []
+    for place, left_out in enumerate([{"simulator_state"}, {"simulator_state", "qpos", "qvel"}]):
+        files.append(tmp_path / f"{place}.npz")
+        np.savez(files[-1], **{name: shipped[name] for name in set(shipped) - left_out})
+    rows = loaded(files, tmp_path / "demos", TURRET)
+    assert list(rows["qpos"].notna()) == list(rows["source_file"] == "0.npz")
+    assert rows["simulator_state"].isna().all()
+
+
 def test_a_clone_hits_targets_in_both_twins(turret, tmp_path):
     loaded(turret / "data/raw/steady.npz", tmp_path / "demos", TURRET)
     demograft.train("bc", env=TURRET, demos=tmp_path / "demos", out=tmp_path / "bc", steps=500)

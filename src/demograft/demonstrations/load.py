@@ -145,7 +145,8 @@ def _batches(
     recordings: list[Recording], plans: list[Plan], total: int, threads: int
 ) -> Iterator[dict[str, Any]]:
     schemas = [each.source.carried.schema for each in recordings if each.source.carried is not None]
-    if any(each.has("simulator_state") for each in recordings):
+    restored_from = "simulator_state" in recordings[0].task.state_widths
+    if restored_from or any(each.has("simulator_state") for each in recordings):
         schemas.append(pa.schema({"simulator_state": COLUMNS["simulator_state"]}))
     try:
         further = pa.unify_schemas([pa.schema([]), *schemas])
