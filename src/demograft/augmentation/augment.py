@@ -17,7 +17,6 @@ from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
 from demograft.simulation.restoring import is_known, stored_starts
-from demograft.simulation.simulator import UNLIMITED_EPISODE_STEPS
 from demograft.simulation.tasks import Task, make_task, task_of
 from demograft.simulation.user_code import code_hash
 from demograft.simulation.verification import require_restoring
@@ -56,8 +55,7 @@ def augment(
     task.announce()
 
     starts = _distinct_starts(task, table, options)
-    limit = task.spec.max_episode_steps or UNLIMITED_EPISODE_STEPS
-    horizon = limit if options.horizon == "episode" else options.horizon
+    horizon = task.spec.step_limit if options.horizon == "episode" else options.horizon
     total, size = len(starts["row"]) * options.rollouts, shard_size(horizon)
     names = _part_names(out, math.ceil(total / size))
     inputs = {"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))}

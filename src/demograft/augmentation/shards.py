@@ -38,8 +38,7 @@ def run_shard(shard: Shard) -> bytes:
     task = make_task(spec.env, spec.env_args)  # which `augment` has accepted
     simulator, batches = task.simulator(task.at_once(size)), []
     rng = np.random.default_rng([shard.seed, shard.index])
-    for first in range(0, size, simulator.size):
-        ids = np.arange(min(simulator.size, size - first))
+    for first, ids in simulator.turns(size):
         some = take(starts, first + ids)
         simulator.restore(ids, some, shard.horizon, rng)
         first_action = some["action"] if shard.demo_first else None

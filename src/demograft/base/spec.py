@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 
+UNLIMITED_EPISODE_STEPS = 10_000  # where an environment sets no limit of its own
+
 
 def family_of(env: str) -> str:
     """The id without its module and version."""
@@ -27,6 +29,10 @@ class TaskSpec(BaseModel):
     @property
     def family(self) -> str:
         return family_of(self.env)
+
+    @property
+    def step_limit(self) -> int:
+        return self.max_episode_steps or UNLIMITED_EPISODE_STEPS
 
     @cached_property
     def observations(self) -> Space:

@@ -20,8 +20,7 @@ def run_episodes(
     # A stream apart from the resets', which take the plain seeds.
     rng = np.random.default_rng([options.seed, 1]) if options.stochastic else None
     simulator = task.simulator(min(options.episodes, EPISODES_AT_ONCE), threads)
-    for first in range(0, options.episodes, simulator.size):
-        ids = np.arange(min(simulator.size, options.episodes - first))
+    for first, ids in simulator.turns(options.episodes):
         simulator.reset(ids, options.seed + first + ids)
         rows = to_rows(roll_out(simulator, policy, rng, every_state=every_state))
         yield rows | {"episode_id": rows["episode_id"] + first}

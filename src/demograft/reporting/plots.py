@@ -62,7 +62,7 @@ def side_by_side(studies: Mapping[str, Results]) -> bytes:
         axes.set_title(name)
         axes.tick_params(left=place % columns == 0, labelleft=place % columns == 0)
         axes.locator_params("x", nbins=4)
-    drawn = {_dashes(level): level for each in studies.values() for level in each.levels}
+    drawn = {_dashes(level) for each in studies.values() for level in each.levels}
     notes = {"--": "dashed: the best demonstrator", ":": "dotted: all demonstrations"}
     legend = "; ".join(note for dashes, note in notes.items() if dashes in drawn)
     figure.supxlabel(f"{BARS}\n{legend}".strip(), fontsize=9)
@@ -96,8 +96,7 @@ def learning_curves(results: Results) -> bytes:
     for place, each in enumerate(results.experiments):
         (steps, returns), colour = each.curves(), _colour(place)
         if len(steps):
-            axes.plot(steps, returns.mean(0), "o-", color=colour, ms=2.5, label=each.name, zorder=3)
-            axes.fill_between(steps, returns.min(0), returns.max(0), color=colour, alpha=0.2, lw=0)
+            _curve(axes, steps, returns, colour, each.name)
         else:
             axes.axhline(each.returns.mean(), color=colour, lw=1.1, label=f"{each.name} (final)")
             axes.axhspan(each.returns.min(), each.returns.max(), color=colour, alpha=0.1, lw=0)
@@ -121,10 +120,7 @@ def entropies(results: Results, heads: Sequence[str]) -> bytes:
         for place, each in enumerate(results.experiments):
             (steps, values), colour = each.curves(f"entropy.{head}"), _colour(place)
             if len(steps):
-                axes.plot(steps, values.mean(0), "o-", color=colour, ms=2.5, label=each.name)
-                axes.fill_between(
-                    steps, values.min(0), values.max(0), color=colour, alpha=0.2, lw=0
-                )
+                _curve(axes, steps, values, colour, each.name)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set(xlabel="simulator steps", ylabel="" if panel % columns else "entropy (nats)")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
@@ -180,6 +176,12 @@ def confidence(scores: np.ndarray, labels: np.ndarray) -> bytes:
     if list(shown) != ["no label"]:
         figure.legend(loc="outside lower center", ncols=3, markerscale=2.5)
     return _png(figure)
+
+
+def _curve(axes: Axes, steps: np.ndarray, values: np.ndarray, colour: str, label: str) -> None:
+    """The mean and range of `values` (seeds, points)."""
+    axes.plot(steps, values.mean(0), "o-", color=colour, ms=2.5, label=label, zorder=3)
+    axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.2, lw=0)
 
 
 def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str | None = None) -> None:

@@ -18,8 +18,7 @@ ROUNDING = 1e-4  # errors below this are all as good as none
 def step_once(task: Task, starts: Rows, action: np.ndarray, threads: int, seed: int = 0) -> Outcome:
     simulator, rng = task.simulator(task.at_once(len(action)), threads), np.random.default_rng(seed)
     outcomes = []
-    for first in range(0, len(action), simulator.size):
-        ids = np.arange(min(simulator.size, len(action) - first))
+    for first, ids in simulator.turns(len(action)):
         simulator.restore(ids, take(starts, first + ids), 1, rng)
         outcomes.append(simulator.step(ids, action[first + ids])[:-1])
     return Outcome._make([*map(np.concatenate, zip(*outcomes)), None])

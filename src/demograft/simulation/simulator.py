@@ -1,6 +1,6 @@
 """A batch of simulations of one task, each somewhere in its own episode."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,6 @@ from demograft.simulation.batched import BatchedTask, Fields
 from demograft.simulation.physics import FORCES, BatchedPhysics, ForcePhysics
 from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import Rows
-
-UNLIMITED_EPISODE_STEPS = 10_000  # where an environment sets no limit of its own
 
 Seeds = Sequence[int] | np.ndarray
 
@@ -35,12 +33,17 @@ class Simulator:
 
     def __init__(self, spec: TaskSpec, size: int) -> None:
         self.spec, self.size = spec, size
-        self.limit = spec.max_episode_steps or UNLIMITED_EPISODE_STEPS
+        self.limit = spec.step_limit
         self.observation = np.zeros((size, spec.observation_size))
         self.steps_left = np.zeros(size, np.int64)
 
     def running(self) -> np.ndarray:
         return np.flatnonzero(self.steps_left)
+
+    def turns(self, episodes: int) -> Iterator[tuple[int, np.ndarray]]:
+        """For more episodes than simulations: each turn's first episode, and its `ids`."""
+        for first in range(0, episodes, self.size):
+            yield first, np.arange(min(self.size, episodes - first))
 
     def reset(self, ids: np.ndarray, seeds: Seeds) -> None:
         """Start the episodes that Gymnasium's `reset(seed=...)` would."""
