@@ -19,6 +19,7 @@ stages:
       - ${library}/rollouts
       - ${library}/demonstrations
       - ${library}/augmentation
+      - ${library}/gait
       - ${library}/evaluation
       - ${library}/learning
       - ${library}/scoring
@@ -28,6 +29,8 @@ stages:
     outs:
       # `persist` keeps DVC from deleting an output before a run that may be refused.
       - data/prepared/task:
+          persist: true
+      - data/plans/_evaluate.json:
           persist: true
       - data/environment.json:
           persist: true
@@ -68,9 +71,11 @@ stages:
         - data/prepared/task
         - ${library}/base
         - ${library}/trajectories
+        - ${library}/formats
         - ${library}/simulation
         - ${library}/policies
         - ${library}/rollouts
+        - ${library}/gait
         - ${library}/evaluation
       params:
         - record
@@ -91,9 +96,12 @@ stages:
         - data/prepared/demos
         - ${library}/base
         - ${library}/trajectories
+        - ${library}/formats
         - ${library}/simulation
         - ${library}/policies
         - ${library}/rollouts
+        - ${library}/gait
+        - ${library}/figures
         - ${library}/evaluation
         - ${library}/learning
       params:
@@ -191,9 +199,12 @@ stages:
       - data/plans/${item.experiment}.json
       - ${library}/base
       - ${library}/trajectories
+      - ${library}/formats
       - ${library}/simulation
       - ${library}/policies
       - ${library}/rollouts
+      - ${library}/gait
+      - ${library}/figures
       - ${library}/evaluation
       - ${library}/learning
     outs:
@@ -211,11 +222,15 @@ stages:
       - envs
       - data/prepared/task
       - data/policies/${item.experiment}-${item.seed}/policy.safetensors
+      - data/plans/_evaluate.json
       - ${library}/base
       - ${library}/trajectories
+      - ${library}/formats
       - ${library}/simulation
       - ${library}/policies
       - ${library}/rollouts
+      - ${library}/gait
+      - ${library}/figures
       - ${library}/evaluation
     params:
       - evaluate
@@ -233,6 +248,7 @@ stages:
       - data/evaluations
       - ${library}/base
       - ${library}/trajectories
+      - ${library}/figures
       - ${library}/reporting
     params:
       - stages

@@ -3,17 +3,14 @@
 Each finished run is a row of the results file, so the same command continues after an interruption.
 """
 
-import logging
-import sys
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from fnmatch import fnmatch
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from common import BEST, FILES, parser
+from runs import add_options, complete
 from scipy.stats import mannwhitneyu
 
 import demograft
@@ -119,9 +116,6 @@ def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
     )
     metrics = demograft.evaluate(out, env=env, workers=1, stochastic="noise" in method.settings)
     return {
-        "task": task,
-        "method": name,
-        "seed": seed,
         "return": round(metrics["mean_return"], 1),
         "falls": metrics["terminated"],
         "given": ", ".join(training["given"]),
@@ -185,34 +179,14 @@ def _cells(each: Experiment, graft: Experiment) -> list[str]:
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("work", type=Path, help="a folder for the runs")
-    options.add_argument("--results", type=Path, help="default: WORK/results.csv")
-    options.add_argument("--only", default="*", help="a pattern such as 'Hopper/graft/*'")
-    options.add_argument("--jobs", type=int, help="runs at once (default: one for each core)")
-    args = options.parse_args()
-    path = args.results or args.work / "results.csv"
-    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
-    done = {(row["task"], row["method"], row["seed"]) for row in rows}
+    args = add_options(parser(__doc__)).parse_args()
     jobs = [
         (task, name, seed)
         for name, method in METHODS.items()
         for seed in range(method.seeds)
         for task in reversed(method.tasks)
-        if (task, name, seed) not in done and fnmatch(f"{task}/{name}/{seed}", args.only)
     ]
-    with ProcessPoolExecutor(args.jobs, get_context("spawn"), logging.disable) as pool:
-        tasks = dict.fromkeys(task for task, name, _ in jobs if METHODS[name].demos)
-        for each in [pool.submit(prepare, args.data, args.work, task) for task in tasks]:
-            each.result()
-        for each in as_completed([pool.submit(run, args.work, *job) for job in jobs]):
-            rows.append(each.result())
-            print("{task}/{method}/{seed}: {return}".format(**rows[-1]), file=sys.stderr)
-            ordered = pd.DataFrame(rows).sort_values(["task", "method", "seed"])
-            write_bytes(path, ordered.to_csv(index=False).encode())
-    if not rows:
-        sys.exit(f"--only {args.only}: matches no run.")
-    show(pd.DataFrame(rows), args.work)
+    show(complete(args, "results", jobs, run, partial(prepare, args.data, args.work)), args.work)
 
 
 if __name__ == "__main__":

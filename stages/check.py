@@ -8,4 +8,5 @@ from stages import TASK, stage, write_json
 with stage():
     checked = demograft.check()
     write_json(TASK, checked["task"])
+    write_json(Path("data/plans/_evaluate.json"), checked["evaluate"])
     write_json(Path("data/environment.json"), checked["environment"])

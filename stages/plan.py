@@ -16,6 +16,7 @@ given = settings.pop("given")
 digest = hashlib.sha256()
 start = Path(settings.get("policy") or "")
 inputs = [*Path("data/prepared", given).glob("*.parquet"), start, start / "policy.safetensors"]
+inputs.append(Path(settings.get("gait_reference") or ""))
 for path in sorted(filter(Path.is_file, inputs)):
     with path.open("rb") as file:
         digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -16,7 +16,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-for variable in ("DEMOGRAFT_WORKERS", "DEMOGRAFT_SCHEDULER", "PREFECT_API_URL"):
+for variable in (
+    "DEMOGRAFT_WORKERS",
+    "DEMOGRAFT_SCHEDULER",
+    "DEMOGRAFT_TENSORBOARD",
+    "PREFECT_API_URL",
+):
     os.environ.pop(variable, None)
 
 

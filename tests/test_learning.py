@@ -26,12 +26,15 @@ from demograft.trajectories.reader import Table
 ROUNDS = {"steps": 1280, "simulations": 8, "round_steps": 32, "curve_points": 2}
 # Seven simulations and one scout.
 GROWN = {**ROUNDS, "simulations": 7, "clone_steps": 200, "critic_rounds": 1}
+REPLAYED = {"steps": 1280, "update_ratio": 0.02, "warmup_steps": 400, "fill_steps": 200}
+REPLAYED |= {"hidden": [16], "critic_hidden": [16], "batch_size": 32, "curve_points": 2}
 QUICK = {
     "bc": {"steps": 500, "augmentation_share": 0.2},
     "ppo": ROUNDS,
     "graft": {**GROWN, "steps": 1280 + noise.STEPS_PER_STATE},
     **dict.fromkeys(("gail", "2iwil", "ic_gail"), GROWN),
     "td3_bc": {"steps": 150, "hidden": [16], "critic_hidden": [16], "curve_points": 2},
+    **dict.fromkeys(("td3", "atd3", "sac"), REPLAYED),
 }
 
 
@@ -100,7 +103,7 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(
             trained(algorithm, hopper, tmp_path / "broken", checkpoints=True, device=device)
         except KeyboardInterrupt:
             stops += 1
-    assert stops == {"bc": 5, "ppo": 5, "td3_bc": 2}.get(algorithm, 7)
+    assert stops == (7 if "clone_steps" in QUICK[algorithm] else 2 if algorithm == "td3_bc" else 5)
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
 
 

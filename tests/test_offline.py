@@ -33,7 +33,7 @@ gymnasium.register("Detour-v0", Detour, max_episode_steps=5, disable_env_checker
 
 @given(st.integers(1, 9), st.lists(st.integers(0, 12), max_size=6))
 def test_the_ring_keeps_the_latest(capacity, sizes):
-    replay, total = Replay(HOPPER, capacity), 0
+    replay, total = Replay(11, 3, capacity), 0
     for size in sizes:
         numbers = total + np.arange(size)
         wide = numbers[:, None]
@@ -48,7 +48,7 @@ def test_the_ring_keeps_the_latest(capacity, sizes):
 def test_no_stored_transition_crosses_an_episode(hopper, batch_rows, monkeypatch):
     monkeypatch.setattr(reader, "BATCH_ROWS", batch_rows)
     rows = pd.read_parquet(hopper / "demos")
-    replay = Replay(HOPPER, len(rows))
+    replay = Replay(11, 3, len(rows))
     assert replay.fill(reader.Table(hopper / "demos")).all()
     following = rows.groupby("episode_id")["observation"].shift(-1)
     expected = matrix(following.fillna(rows["final_observation"]))

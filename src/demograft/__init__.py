@@ -10,6 +10,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _MODULES = {
+    "ATD3Settings": "learning.off_policy.td3",
     "AugmentSettings": "augmentation.settings",
     "BCSettings": "learning.bc",
     "BatchedTask": "simulation.batched",
@@ -22,8 +23,10 @@ _MODULES = {
     "PPOSettings": "learning.ppo",
     "Pipeline": "project.pipeline",
     "Policy": "policies.policy",
+    "SACSettings": "learning.off_policy.sac",
     "ScoreSettings": "scoring.settings",
     "TD3BCSettings": "learning.td3_bc",
+    "TD3Settings": "learning.off_policy.td3",
     "Worktree": "project.worktree",
     "audit": "demonstrations.audit",
     "augment": "augmentation.augment",

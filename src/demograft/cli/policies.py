@@ -1,7 +1,7 @@
 """Commands on policies: train, evaluate, record, import-policy and check-env."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -25,7 +25,9 @@ EpisodeSeed = Annotated[int, Option(help="Episode i starts as Gymnasium's reset(
 
 
 def train(
-    algorithm: Annotated[str, Argument(help="bc, ppo, graft, gail, 2iwil, ic_gail or td3_bc.")],
+    algorithm: Annotated[
+        str, Argument(help="bc, td3_bc, ppo, graft, gail, 2iwil, ic_gail, td3, atd3 or sac.")
+    ],
     env: Env,
     out: OutFolder,
     env_arg: EnvArgs = None,
@@ -44,6 +46,9 @@ def train(
         Option("--set", metavar="KEY=VALUE", help="A setting of the algorithm. Repeatable."),
     ] = None,
     workers: Workers = None,
+    tensorboard: Annotated[
+        Path | None, Option(metavar="DIR", help="Log to TensorBoard there.")
+    ] = None,
 ) -> None:
     """Train a policy, and write it to DIR/policy.safetensors."""
     chosen = values((settings or []) + ([] if steps is None else [f"steps={steps}"]), "--set")
@@ -58,6 +63,7 @@ def train(
         "policy": policy,
         "seed": seed,
         "workers": workers,
+        "tensorboard": tensorboard,
     }
     if both := sorted(chosen.keys() & flags.keys()):
         raise DemograftError(f"--set {both[0]}: is no setting of the algorithm. Use its own flag.")
@@ -72,6 +78,12 @@ def evaluate(
     episodes: Annotated[int, Option(help="How many episodes.")] = 20,
     seed: EpisodeSeed = 0,
     stochastic: Stochastic = False,
+    observation_noise: Annotated[
+        list[float] | None, Option(metavar="SIGMA", help="Also run with this noise. Repeatable.")
+    ] = None,
+    gait_reference: Annotated[
+        Path | None, Option(metavar="CSV", help="Human joint angles, for Walker2d.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep the episodes here.")] = None,
     as_json: AsJson = False,
     workers: Workers = None,
@@ -85,6 +97,8 @@ def evaluate(
             episodes=episodes,
             seed=seed,
             stochastic=stochastic,
+            observation_noise=observation_noise or [],
+            gait_reference=gait_reference,
             out=out,
             workers=workers,
         )
@@ -96,6 +110,23 @@ def evaluate(
         f"episodes, of {metrics['mean_length']:,.0f} steps on average"
         + (f"; {metrics['success_rate']:.0%} succeed" if "success_rate" in metrics else "")
     )
+    for each in metrics.get("observation_noise", ()):
+        print(
+            f"with noise {each['level']:g}: {each['mean_return']:,.1f} ± {each['std_return']:,.1f}"
+        )
+    if "gait" in metrics:
+        print(_gait_line(metrics["gait"]))
+
+
+def _gait_line(gait: dict[str, Any]) -> str:
+    formats = {
+        "cadence": "{:.0f} steps a minute",
+        "symmetry": "symmetry {:.2f}",
+        "human_likeness": "human likeness {:.2f}",
+    }
+    measures = [text.format(gait[key]) for key, text in formats.items() if gait[key] is not None]
+    counts = f"gait: {gait['cycles']:,} cycles, and {gait['short_cycles']:,} too short to score"
+    return f"{counts}; {', '.join(measures)} (against {gait['reference']})" if measures else counts
 
 
 def record(

@@ -1,6 +1,7 @@
 """`check_env`: what demograft can do with an environment, tried before any long job."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Count, Settings
 from demograft.policies.file import load_policy_for
+from demograft.policies.policy import Policy
 from demograft.simulation.tasks import Task, make_task
 from demograft.simulation.twin import compare_with_twin
 from demograft.simulation.verification import random_actions, restore_fault
@@ -40,7 +42,7 @@ def check_env(
         raise DemograftError(fault)
     twin = None
     if task.batched and task.source:
-        twin = compare_with_twin(task, steps, (lambda x: actor.act(x, rng)[1]) if actor else None)
+        twin = compare_with_twin(task, steps, partial(_act, actor, rng) if actor else None)
     return {
         "path": task.path,
         "observation_space": str(task.spec.observations),
@@ -61,3 +63,8 @@ def require_steps(task: Task) -> None:
             "super().reset(seed=seed), and draw from self.np_random.", task.spec.env,
         )  # fmt: skip
     simulator.step(ids, np.vstack([next(drawn) for _ in ids]))
+
+
+def _act(policy: Policy, rng: np.random.Generator, observation: np.ndarray) -> np.ndarray:
+    """Any plausible actions will do, so each observation fills the whole of a window."""
+    return policy.act(np.tile(observation, policy.architecture.encoder.seq_len), rng).action

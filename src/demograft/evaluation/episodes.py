@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from demograft.evaluation.settings import EvaluateSettings
+from demograft.evaluation.settings import EpisodeSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out, to_rows
+from demograft.rollouts.windows import Disturbance, Windows
 from demograft.simulation.tasks import Task
 from demograft.trajectories.schema import Rows
 
@@ -14,7 +15,12 @@ EPISODES_AT_ONCE = 64
 
 
 def run_episodes(
-    task: Task, policy: Policy, options: EvaluateSettings, threads: int, every_state: bool = False
+    task: Task,
+    policy: Policy,
+    options: EpisodeSettings,
+    threads: int,
+    every_state: bool = False,
+    disturb: Disturbance | None = None,
 ) -> Iterator[Rows]:
     """Batches of whole episodes, numbered from 0."""
     # A stream apart from the resets', which take the plain seeds.
@@ -22,5 +28,7 @@ def run_episodes(
     simulator = task.simulator(min(options.episodes, EPISODES_AT_ONCE), threads)
     for first, ids in simulator.turns(options.episodes):
         simulator.reset(ids, options.seed + first + ids)
-        rows = to_rows(roll_out(simulator, policy, rng, every_state=every_state))
+        windows = Windows(simulator, policy, disturb)
+        steps = roll_out(simulator, policy, rng, every_state=every_state, windows=windows)
+        rows = to_rows(steps, noisy=disturb is not None)
         yield rows | {"episode_id": rows["episode_id"] + first}

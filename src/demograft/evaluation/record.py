@@ -12,7 +12,7 @@ from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, short_names
 from demograft.base.progress import progress
 from demograft.evaluation.episodes import run_episodes
-from demograft.evaluation.settings import EvaluateSettings
+from demograft.evaluation.settings import EpisodeSettings
 from demograft.policies.file import load_policy_for, policy_path
 from demograft.rollouts.loop import episode_totals, one_blas_thread
 from demograft.simulation.tasks import make_task
@@ -31,10 +31,10 @@ def record(
 ) -> dict[str, list[float]]:
     """Write `episodes` episodes of each policy to the folder `out`, as demonstrations.
 
-    `settings` are those of `EvaluateSettings`; each policy takes up the seeds where the one before
-    left off. Returns each policy's returns, by its name in the `source_file` column.
+    `settings` are `episodes`, `seed` and `stochastic`; each policy takes up the seeds where the one
+    before left off. Returns each policy's returns, by its name in the `source_file` column.
     """
-    options, threads = EvaluateSettings.parse(settings), worker_count(workers)
+    options, threads = EpisodeSettings.parse(settings), worker_count(workers)
     task = make_task(env, env_args)
     given = [policy_path(path) for path in as_paths(policies, "policies")]
     paths = dict(zip(short_names(given), given))

@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from demograft.base.limits import require_within
 from demograft.formats.cells import NUMBER, Cells
 from demograft.formats.names import column_role, match_columns, tidy
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
@@ -66,6 +67,29 @@ def read_labels(request: Request, count: int) -> np.ndarray:
     return values
 
 
+def read_columns(request: Request, role_of: Callable[[str], str | None], most_rows: int) -> Rows:
+    """A small table of numbers without gaps: the columns whose names have a role, by that role."""
+    lines = _lines(request)
+    top = list(islice(lines, HEADER_LINES))
+    if (layout := _find_header(top, role_of, None)) is None or layout.header is None:
+        return {}
+    rows = list(islice(_rows(layout, chain(top, lines)), most_rows + 1))
+    require_within(request.path, len(rows), most_rows, "rows")
+    header, cells, columns = _trimmed(layout.header), Cells(request), dict[str, np.ndarray]()
+    numbers = [line for line, _ in rows]
+    _pad(request, rows, len(header), 0)
+    for place, name in enumerate(header):
+        if (role := role_of(name)) is None:
+            continue
+        if role in columns:
+            raise request.refuse(f"has two columns for the {role}. Remove one.")
+        columns[role] = cells.numbers([row[place] for _, row in rows], numbers, name)
+        if (gaps := np.flatnonzero(~np.isfinite(columns[role]))).size:
+            raise request.refuse(f"line {numbers[gaps[0]]} has no {name!r}. Mend or remove it.")
+    cells.finish()
+    return columns
+
+
 def _lines(request: Request) -> Iterator[str]:
     file = request.resources.enter_context(request.path.open(encoding="utf-8-sig"))
     try:
@@ -99,18 +123,23 @@ def _is_number(cell: str) -> bool:
     return bool(re.match(NUMBER, cell.strip().lower().replace(",", ".").replace("−", "-")))
 
 
-def _find_layout(request: Request, top: list[str], role: str) -> Layout:
-    """The header is the first line that names most columns, `role` among them."""
-    places = [(number, delimiter) for number in range(len(top)) for delimiter in DELIMITERS]
-    most, best = 0, None
-    for number, delimiter in places:
+def _find_header(
+    top: list[str], role_of: Callable[[str], str | None], needed: str | None
+) -> Layout | None:
+    """The line that names most columns, `needed` among them; of two, the one with fewer others."""
+    most, best = (0, 0), None
+    for number, delimiter in product(range(len(top)), DELIMITERS):
         row = _split(COMMENT.sub("", top[number]), delimiter)
-        roles = [match[0] for cell in row if (match := column_role(cell, request.keys))]
-        if role in roles and len(roles) > most:
-            most, best = len(roles), Layout(delimiter, row, number + 1)
-    if best is not None:
+        roles = [role for cell in row if (role := role_of(cell))]
+        if roles and needed in (None, *roles) and (len(roles), -len(_trimmed(row))) > most:
+            most, best = (len(roles), -len(_trimmed(row))), Layout(delimiter, row, number + 1)
+    return best
+
+
+def _find_layout(request: Request, top: list[str], role: str) -> Layout:
+    if best := _find_header(top, lambda cell: (column_role(cell, request.keys) or [None])[0], role):
         return best
-    for number, delimiter in places:
+    for number, delimiter in product(range(len(top)), DELIMITERS):
         row = _trimmed(_split(top[number], delimiter))
         # Most cells and not all, or a first row with a gap would pass for a title.
         if sum(map(_is_number, row)) > max(len(row) / 2, role == "observation"):
@@ -149,6 +178,15 @@ def _rows(layout: Layout, lines: Iterable[str]) -> Iterator[tuple[int, list[str]
         yield layout.skipped + reader.line_num, row
 
 
+def _pad(request: Request, rows: list[tuple[int, list[str]]], width: int, fewest: int) -> None:
+    for line, row in rows:
+        if len(row) < fewest or any(map(str.strip, row[width:])):
+            raise request.refuse(
+                f"line {line} has {len(row)} cells where {width} are due. Mend or remove it."
+            )
+        row += [""] * (width - len(row))
+
+
 def _blocks(
     request: Request,
     rows: Iterator[tuple[int, list[str]]],
@@ -159,12 +197,7 @@ def _blocks(
     # Some programs leave out empty cells at the end of a row; of ours, only a label may be empty.
     fewest = 1 + max(max(each) for role, each in places.items() if role != "confidence")
     while block := list(islice(rows, max(1, 20 * BLOCK_ROWS // width))):
-        for line, row in block:
-            if len(row) < fewest or any(map(str.strip, row[width:])):
-                raise request.refuse(
-                    f"line {line} has {len(row)} cells where {width} are due. Mend or remove it."
-                )
-            row += [""] * (width - len(row))
+        _pad(request, block, width, fewest)
         lines = [line for line, _ in block]
         columns = list(zip(*(row for _, row in block)))
         values: Rows = {}

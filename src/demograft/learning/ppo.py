@@ -125,15 +125,10 @@ def improve(
     actor = Actor(policy, settings.device)
     critic = Critic(policy.input_size, settings.critic_hidden, run.rng, settings.device)
     moments = np.zeros((2, size))  # the mean of the observations so far, and of their squares
-    starts.restart(np.arange(simulator.size))
-    # Cut the first episodes at random, or those of a task that never terminates stay in step.
-    simulator.steps_left[:] = run.rng.integers(simulator.steps_left) + 1
+    starts.begin()
 
     def memory() -> Memory:
-        statistics = {
-            name: policy.weights[name] for name in ("observation_mean", "observation_std")
-        }
-        own = {"moments": moments, "values": critic.statistics, **statistics}
+        own = {"moments": moments, "values": critic.statistics, **policy.statistics()}
         learned = reward.memory("reward") if reward else {}
         return {
             **actor.memory("actor"),
@@ -167,6 +162,7 @@ def improve(
             seen = batch.observation.reshape(-1, size)
             moments += (np.stack([seen.mean(0), np.square(seen).mean(0)]) - moments) / (number + 1)
             policy.set_statistics(moments[0], np.sqrt((moments[1] - moments[0] ** 2).clip(0)))
+        run.note(run.simulator_steps, losses)
         if is_curve_point(number, total, settings.curve_points):
             actor.sync()
             run.measure(policy, run.simulator_steps, **losses)
@@ -178,7 +174,7 @@ def _collect(starts: Resets, policy: Policy, steps: int, rng: np.random.Generato
     history = []
     for step in starts.play(policy, steps, rng):
         observation, reward, terminated, truncated, *_ = step.outcome
-        taken = (step.observation, step.sample, step.action)
+        taken = (step.observation, step.choice.sample, step.choice.action)
         history.append((*taken, observation, reward, terminated, truncated))
     return Batch(*map(np.stack, zip(*history)))
 

@@ -15,7 +15,8 @@ from safetensors import safe_open
 from demograft.base.outputs import Draft, write_bytes
 from demograft.base.progress import log, progress
 from demograft.evaluation.episodes import run_episodes
-from demograft.evaluation.settings import EvaluateSettings
+from demograft.evaluation.settings import EpisodeSettings
+from demograft.learning.board import Board
 from demograft.learning.settings import LearnerSettings
 from demograft.learning.tensors import Actor
 from demograft.policies.file import save_policy
@@ -29,6 +30,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 2.0
 STEPS_PER_ROUND = 100  # gradient steps
 GIVEN = ("demonstrations", "labels", "task reward", "teacher", "starting policy")
 BEST_FILE = "best.safetensors"
+WORK_PER_CHECKPOINT = 50  # and at least this many times as long as the last one took to write
 CURVE_SEED = 2**40  # far from the seeds that a final evaluation takes
 
 Memory = Mapping[str, np.ndarray | torch.Tensor]
@@ -54,6 +56,7 @@ class Run:
     given: set[str] = field(default_factory=set)  # of GIVEN; a learner adds what it comes to read
     simulator_steps: int = 0
     curve: list[dict[str, float]] = field(default_factory=list)
+    board: Board | None = None
 
     def rounds(self, phase: str, total: int, memory: Callable[[], Memory]) -> Iterator[int]:
         """The round numbers of a phase that are still to do, with checkpoints between them.
@@ -64,15 +67,16 @@ class Run:
         done = self._restore(path, memory()) if path.exists() else 0
         if 0 < done < total:
             log.info("Resuming: %d of %d rounds of %s are finished.", done, total, phase)
-        saved, points = time.monotonic(), len(self.curve)
+        saved, cost, points = time.monotonic(), 0.0, len(self.curve)
         with progress(f"Training, {phase} (rounds)", total, done) as advance:
             for number in range(done, total):
                 yield number
                 advance(1)
-                due = time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS
+                now = time.monotonic()
+                due = now - saved > max(SECONDS_BETWEEN_CHECKPOINTS, WORK_PER_CHECKPOINT * cost)
                 if due or number + 1 == total or len(self.curve) > points:
                     self._save(path, number + 1, memory())
-                    saved, points = time.monotonic(), len(self.curve)
+                    saved, cost, points = time.monotonic(), time.monotonic() - now, len(self.curve)
 
     def gradient_steps(
         self,
@@ -90,22 +94,29 @@ class Run:
             for step in steps:
                 loss = update(step)
             self.last_good = actor.policy.copy()
+            self.note(steps.stop, {f"{phase}/loss": loss.item()})
             if is_curve_point(number, total, settings.curve_points):
                 actor.sync()
                 self.measure(actor.policy, steps.stop, loss=loss.item())
         actor.sync()
 
+    def note(self, steps: int, values: Mapping[str, float], group: str = "train") -> None:
+        """Show these in TensorBoard, if that was asked for."""
+        if self.board:
+            self.board.add(group, steps, values)
+
     def measure(self, policy: Policy, steps: int, **values: float) -> None:
         """Add a point to the learning curve. Its episodes never reach the learner."""
         point = {"steps": steps, "simulator_steps": self.simulator_steps}
         if self.task.installed:
-            options = EvaluateSettings(episodes=self.settings.curve_episodes, seed=CURVE_SEED)
+            options = EpisodeSettings(episodes=self.settings.curve_episodes, seed=CURVE_SEED)
             episodes = run_episodes(self.task, policy, options, self.threads)
             returns = concatenate([episode_totals(rows) for rows in episodes])["return"]
             values = {"return": float(returns.mean()), **values}
             if all(values["return"] >= each["return"] for each in self.curve):
                 save_policy(policy, self.draft.folder / BEST_FILE)
         self.curve.append({**point, **values})
+        self.note(steps, values, "curve")
         if self.settings.checkpoints:
             save_policy(policy, self.draft.folder / "checkpoints" / f"step-{steps}.safetensors")
 

@@ -1,4 +1,4 @@
-"""Where PPO's episodes start: ordinary resets, demonstration states and the policy's own."""
+"""Where training's episodes start: ordinary resets, demonstration states and the policy's own."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -48,6 +48,12 @@ class Resets:
     def __init__(self, simulator: Simulator, rng: np.random.Generator) -> None:
         self.simulator, self._rng = simulator, rng
         self.scouts = 0  # further simulations that `scout` steps
+
+    def begin(self) -> None:
+        """Start every simulation. The first episodes are cut at random, or those of a task that
+        never terminates would stay in step."""
+        self.restart(np.arange(self.simulator.size))
+        self.simulator.steps_left[:] = self._rng.integers(self.simulator.steps_left) + 1
 
     def restart(self, ids: np.ndarray) -> None:
         self.simulator.reset(ids, self._rng.integers(2**62, size=len(ids)))

@@ -7,22 +7,17 @@ near the demonstrations alone, since the teacher's actions are not worth imitati
 import math
 
 import numpy as np
-import torch
-from gymnasium.spaces import Box
 from torch import Tensor
 
-from demograft.base import spaces
-from demograft.base.errors import DemograftError
 from demograft.base.settings import Count, Positive, Share, Widths
 from demograft.learning.replay import Replay
 from demograft.learning.run import Memory, Run
 from demograft.learning.sampling import WeightedRows
 from demograft.learning.settings import BatchSize, LearnerSettings
 from demograft.learning.tensors import Actor
-from demograft.learning.twin_critic import SlowCopy, TwinCritic, action_values, bootstrap
+from demograft.learning.twin_critic import SlowCopy, TwinCritic, bootstrap
 from demograft.learning.weights import WeightSettings, mix, rollout_weights, row_weights
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
 
 TARGET_NOISE, TARGET_NOISE_CLIP, POLICY_DELAY = 0.2, 0.5, 2
 ACTING_NOISE = 0.1  # σ of the saved policy, where it is asked to sample
@@ -46,14 +41,6 @@ def actor_loss(value: Tensor, action: Tensor, stored: Tensor, value_weight: floa
     return (action - stored).square().mean() - scale * value.mean()
 
 
-def require_box(task: Task) -> None:
-    actions = task.spec.actions
-    if not all(isinstance(each, Box) and each.is_bounded() for each in spaces.leaves(actions)):
-        raise DemograftError(
-            f"td3_bc: needs continuous, bounded actions, and {task.spec.env} has {actions}. Use bc."
-        )
-
-
 def learn(run: Run, settings: TD3BCSettings) -> Policy:
     task, rng = run.task.spec, run.rng
     replay, sampler, demos = _stored(run, settings)
@@ -62,13 +49,11 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
     policy = Policy.new(task, settings.hidden, math.log(ACTING_NOISE), rng, bounding="tanh_mean")
     policy.set_statistics(seen.observation.mean(0), seen.observation.std(0))
     actor = Actor(policy, settings.device)
-    inputs = policy.input_size + task.action_size
-    critic = TwinCritic(inputs, settings.critic_hidden, rng, settings.device)
+    critic = TwinCritic(policy, settings.critic_hidden, rng, settings.device)
     slow_actor, slow_critic = SlowCopy(actor), SlowCopy(critic)
-    means = torch.as_tensor(np.flatnonzero(~policy.log_std_outputs()), device=settings.device)
 
     def act(observation: Tensor, weights: dict[str, Tensor]) -> Tensor:
-        return policy.outputs(observation, weights, torch)[:, means].tanh()
+        return actor.gaussian(observation, weights)[0].tanh()
 
     def update(step: int) -> Tensor:
         batch, decay = replay[sampler.draw(rng, settings.batch_size)], 1 - step / settings.steps
@@ -79,16 +64,16 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
             noise.clip(-TARGET_NOISE_CLIP, TARGET_NOISE_CLIP),
         ))  # fmt: skip
         next_action = (act(following, slow_actor.weights) + smoothing).clamp(-1, 1)
-        next_values = action_values(slow_critic.weights, following, next_action)
+        next_values = critic.values(following, next_action, slow_critic.weights)
         target = bootstrap(reward, terminated, next_values, settings.gamma)
-        loss = (action_values(critic.weights, observation, stored) - target).square().mean()
+        loss = (critic.values(observation, stored) - target).square().mean()
         critic.descend(loss, settings.critic_learning_rate * decay)
         if step % POLICY_DELAY == 0:
             shown = replay[demos.draw(rng, settings.batch_size)]
             observation = actor.tensor(policy.normalise(shown.observation))
             stored = actor.tensor(policy.to_samples(shown.action))
             action = act(observation, actor.weights)
-            value = action_values(critic.weights, observation, action)[0]
+            value = critic.values(observation, action, critic.first)[0]
             actor.descend(
                 actor_loss(value, action, stored, settings.value_weight),
                 settings.learning_rate * decay,
@@ -108,8 +93,11 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
 def _stored(run: Run, settings: TD3BCSettings) -> tuple[Replay, WeightedRows, WeightedRows]:
     """The transitions, with a sampler of them all and one of the demonstrations'."""
     assert run.demos is not None
+    task = run.task.spec
     rollouts = run.augmentations if settings.augmentation_share else None
-    replay = Replay(run.task.spec, run.demos.rows + (rollouts.rows if rollouts else 0))
+    replay = Replay(
+        task.observation_size, task.action_size, run.demos.rows + (rollouts.rows if rollouts else 0)
+    )
     weights = row_weights(run, settings)
     drawn = demos = weights[replay.fill(run.demos)]
     if rollouts:

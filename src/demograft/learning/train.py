@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from demograft.base.errors import DemograftError, NotFinite
+from demograft.base.errors import DemograftError, NotFinite, reading
 from demograft.base.hashing import hash_json, hash_path, software
 from demograft.base.machine import worker_count
-from demograft.base.outputs import keep_unfinished, output_folder, write_json
+from demograft.base.outputs import keep_unfinished, output_folder, write_bytes, write_json
 from demograft.base.progress import log
 from demograft.base.settings import Seed, Settings
+from demograft.learning.board import open_board
 from demograft.learning.registry import find_learner
 from demograft.learning.run import GIVEN, Run
 from demograft.learning.tensors import one_thread
@@ -23,7 +24,7 @@ from demograft.simulation.user_code import code_hash
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_scores, scores_origin
 
-TRAINING_FILE = "training.json"
+TRAINING_FILE, BIAS_FILE = "training.json", "value_bias.png"
 STOPPED = "stopped"  # the folder, within the output, of a run that met a NaN
 FORMAT_VERSION = 1
 OUTPUT_BYTES = 10**7  # room for a policy and its checkpoints
@@ -45,21 +46,24 @@ def train(
     policy: Path | str | None = None,
     seed: int = 0,
     workers: int | None = None,
+    tensorboard: Path | str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train a policy, or continue from `policy`, and write the folder `out`: the last policy as
     `policy.safetensors`, the learning curve's best as `best.safetensors`, and `training.json`.
 
     `settings` are the algorithm's, such as `GraftSettings`. An interrupted run continues from its
-    last checkpoint. Returns the contents of `training.json`.
+    last checkpoint. `tensorboard` is a folder to log to. Returns the contents of `training.json`.
     """
     learner, start = find_learner(algorithm), None if policy is None else load_policy(policy)
     options, threads = learner.parse(settings, start), worker_count(workers)
     seed, out = _Seeded.parse({"seed": seed}).seed, Path(out)
     named = {"demos": demos, "augmentations": augmentations, "scores": scores}
     paths = {name: Path(path) for name, path in named.items() if path is not None}
-    if learner.inputs and demos is None:
-        raise DemograftError(f"{algorithm}: needs demonstrations. Give --demos.")
+    if demos is None and (not learner.alone or (scores and learner.inputs)):
+        raise DemograftError(
+            f"{'--scores' if learner.alone else algorithm}: needs demonstrations. Give --demos."
+        )
     if unused := [name for name in paths if name not in learner.inputs]:
         log.warning("%s does not read %s: left unused.", algorithm, " or ".join(unused))
         paths = {name: path for name, path in paths.items() if name not in unused}
@@ -77,6 +81,10 @@ def train(
             start.weights[start.last("weight")][:, start.log_std_outputs()] = 0
             start.set_log_std(math.log(noise))
     learner.check(task)
+    options.require_suited(task)
+    for key, path in options.files().items():
+        with reading(path, key):
+            paths[key] = path
     confidence = read_scores(paths["scores"], table) if table and "scores" in paths else None
     origin = scores_origin(paths["scores"]) if "scores" in paths else ([], 0)
     given = {"demonstrations": table, "task reward": learner.reward, "starting policy": start}
@@ -92,11 +100,15 @@ def train(
         "inputs": {name: hash_path(path) for name, path in paths.items()},
     }
     key = hash_json([about, software("torch"), code_hash(env, Path())])
-    with output_folder(out, "policy", key, OUTPUT_BYTES) as draft, one_thread():
+    with (
+        output_folder(out, "policy", key, OUTPUT_BYTES) as draft,
+        open_board(tensorboard, out, key) as board,
+        one_thread(),
+    ):
         task.announce()
         rng = np.random.default_rng(seed)
         run = Run(task, options, rng, threads, draft, table, rollouts, confidence, start)
-        run.given = {name for name in given if given[name]}
+        run.given, run.board = {name for name in given if given[name]}, board
         try:
             learned = learner.learn(run, options)
         except NotFinite as error:
@@ -122,4 +134,8 @@ def _write(
         "curve": run.curve,
     }
     write_json(run.draft.folder / TRAINING_FILE, training)
+    if any("value_true" in point for point in run.curve):
+        from demograft.figures.diagnostics import value_bias  # matplotlib is slow to import
+
+        write_bytes(run.draft.folder / BIAS_FILE, value_bias({about["algorithm"]: [run.curve]}))
     return training

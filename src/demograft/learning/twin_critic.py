@@ -4,32 +4,69 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor
 
+from demograft.base import spaces
+from demograft.base.errors import DemograftError
 from demograft.learning.tensors import Trainable
+from demograft.policies.encoders import join
 from demograft.policies.network import mlp, new_mlp
+from demograft.policies.policy import Policy
+from demograft.simulation.tasks import Task
 
 
 class TwinCritic(Trainable):
-    """Q₁ and Q₂, whose weights are stacked so that each layer is one batched product."""
+    """Q₁ and Q₂, whose weights are stacked so that each layer is one batched product.
+
+    Each has an encoder of its own, of the same kind as the `policy`'s.
+    """
 
     def __init__(
-        self, inputs: int, hidden: Sequence[int], rng: np.random.Generator, device: str
+        self,
+        policy: Policy,
+        hidden: Sequence[int],
+        rng: np.random.Generator,
+        device: str,
+        precision: str = "float32",
     ) -> None:
-        twins = [new_mlp([inputs, *hidden, 1], rng, output_gain=0.1) for _ in range(2)]
+        self._encoder, width = policy.architecture.encoder, policy.input_size
+        sizes = [self._encoder.outputs(width) + spaces.width(policy.output_space), *hidden, 1]
+        twins = [new_mlp(sizes, rng, 0.1) | self._encoder.new(width, rng) for _ in range(2)]
         stacked = {name: np.stack([np.atleast_2d(t[name]) for t in twins]) for name in twins[0]}
-        super().__init__(stacked, device)
+        super().__init__(stacked, device, precision)
+        # For an actor's loss, which changes no critic: both, and Q₁ alone.
+        self.both = {name: each.detach() for name, each in self.weights.items()}
+        self.first = {name: each[:1] for name, each in self.both.items()}
+
+    def values(
+        self, window: Tensor, action: Tensor, weights: Mapping[str, Tensor] | None = None
+    ) -> Tensor:
+        """(critics, n), for normalised windows and actions whose bounds are ±1."""
+        weights = weights or self.weights
+        inputs = join([self._encoder(weights, window, torch), action], torch)
+        return mlp(weights, inputs, "relu", torch).squeeze(-1)
 
 
-def action_values(weights: Mapping[str, Tensor], observation: Tensor, action: Tensor) -> Tensor:
-    """(2, n), from a `TwinCritic`'s weights or their slow copy."""
-    inputs = torch.cat([observation, action], dim=1)
-    return mlp(weights, inputs.expand(2, -1, -1), "relu", torch)[..., 0]
+def require_box(task: Task) -> None:
+    actions = task.spec.actions
+    if not all(isinstance(each, Box) and each.is_bounded() for each in spaces.leaves(actions)):
+        raise DemograftError(
+            f"{task.spec.env}: has the actions {actions}, and this algorithm needs continuous, "
+            "bounded ones. Use bc, ppo or graft."
+        )
 
 
-def bootstrap(reward: Tensor, terminated: Tensor, next_values: Tensor, gamma: float) -> Tensor:
+def bootstrap(
+    reward: Tensor, terminated: Tensor, next_values: Tensor, gamma: float | Tensor
+) -> Tensor:
     """y = r + γ(1 − terminated)·min(Q₁′, Q₂′)"""
     return reward + gamma * (1 - terminated) * next_values.amin(0)
+
+
+def squared_error(values: Tensor, target: Tensor) -> Tensor:
+    """The mean of (Q₁ − y)² + (Q₂ − y)²"""
+    return (values - target).square().sum() / len(target)
 
 
 class SlowCopy:
@@ -37,10 +74,11 @@ class SlowCopy:
 
     def __init__(self, network: Trainable) -> None:
         self._leader, self._flat = network.flat, network.flat.clone()
-        self.weights = network.views(self._flat)
+        self._rounded = self._flat.to(network.rounded.dtype)
+        self.weights = network.mixed(self._flat, self._rounded)
 
     def follow(self, rate: float) -> None:
-        self._flat.lerp_(self._leader, rate)
+        self._rounded.copy_(self._flat.lerp_(self._leader, rate))
 
     def memory(self, prefix: str) -> dict[str, Tensor]:
-        return {prefix: self._flat}
+        return {prefix: self._flat, f"{prefix}.rounded": self._rounded}

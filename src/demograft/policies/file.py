@@ -58,3 +58,5 @@ def check_weights(policy: Policy) -> None:
         raise ValueError("its tensors do not fit its architecture")
     if not all(np.isfinite(array).all() for array in policy.weights.values()):
         raise ValueError("its weights hold NaN or infinity")
+    if policy.architecture.impedance:
+        policy.architecture.impedance.require_fit(policy.task)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -11,9 +11,12 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.scaling import divisor
 from demograft.base.spec import TaskSpec
+from demograft.policies.encoders import Encoder, slide
 from demograft.policies.heads import Bounding, GaussianHead, lay_out
+from demograft.policies.impedance import Impedance
 from demograft.policies.network import ACTIVATIONS, mlp, mlp_shapes, new_mlp
 
+STATISTICS = ("observation_mean", "observation_std")
 MOST_ONE_HOT = 2048  # inputs; with more choices than this, a discrete observation is a number
 
 
@@ -26,6 +29,8 @@ class Architecture(BaseModel):
     state_dependent_std: bool = False  # if not, log σ is the last layer's bias alone
     observation_clip: float = 10.0
     one_hot: bool = False  # discrete observations enter so, after the other columns
+    encoder: Encoder = Encoder()
+    impedance: Impedance | None = None
 
     @field_validator("activation")
     @classmethod
@@ -35,6 +40,14 @@ class Architecture(BaseModel):
         return name
 
 
+class Choice(NamedTuple):
+    """Each is (n, size)."""
+
+    sample: np.ndarray  # what the heads drew
+    output: np.ndarray  # that within its bounds: the action, or the impedance that gives it
+    action: np.ndarray
+
+
 class Policy:
     """Maps observations to actions. Get one from `demograft.load_policy`."""
 
@@ -42,7 +55,9 @@ class Policy:
         self, task: TaskSpec, architecture: Architecture, weights: dict[str, np.ndarray]
     ) -> None:
         self.task, self.architecture, self.weights = task, architecture, weights
-        self.slots = lay_out(task.actions, architecture.bounding)
+        impedance = architecture.impedance
+        self.output_space = impedance.space if impedance else task.actions
+        self.slots = lay_out(self.output_space, architecture.bounding)
         self.observation_space, self.action_space = task.observations, task.actions
         self._rng = np.random.default_rng(0)
 
@@ -58,6 +73,7 @@ class Policy:
         one_hot = 0 < _choices(task).sum() <= MOST_ONE_HOT
         policy = cls(task, Architecture(hidden=list(hidden), one_hot=one_hot, **architecture), {})
         policy.weights = new_mlp(policy._sizes(), rng, output_gain=0.01)
+        policy.weights |= policy.architecture.encoder.new(policy.input_size, rng)
         policy.weights[policy.last("weight")][:, policy.log_std_outputs()] = 0
         policy.set_log_std(log_std)
         policy.set_statistics(np.zeros(task.observation_size), np.ones(task.observation_size))
@@ -68,17 +84,22 @@ class Policy:
 
     @property
     def input_size(self) -> int:
-        """The width of what `normalise` gives."""
+        """The width that `normalise` gives each observation."""
         choices = _choices(self.task)
         return self.task.observation_size + self.architecture.one_hot * int((choices - 1).sum())
 
+    @property
+    def window_size(self) -> int:
+        return self.architecture.encoder.seq_len * self.task.observation_size
+
     def _sizes(self) -> list[int]:
-        return [self.input_size, *self.architecture.hidden, self.slots[-1].outputs.stop]
+        encoded = self.architecture.encoder.outputs(self.input_size)
+        return [encoded, *self.architecture.hidden, self.slots[-1].outputs.stop]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The name and shape of every array that this architecture needs."""
-        statistics = ("observation_mean", "observation_std")
-        return mlp_shapes(self._sizes()) | dict.fromkeys(statistics, (self.task.observation_size,))
+        layers = mlp_shapes(self._sizes()) | self.architecture.encoder.shapes(self.input_size)
+        return layers | dict.fromkeys(STATISTICS, (self.task.observation_size,))
 
     def last(self, kind: str) -> str:
         """The name of the last layer's "weight" or "bias"."""
@@ -95,18 +116,22 @@ class Policy:
     def set_log_std(self, log_std: float | np.ndarray) -> None:
         self.weights[self.last("bias")][self.log_std_outputs()] = log_std
 
+    def statistics(self) -> dict[str, np.ndarray]:
+        return {name: self.weights[name] for name in STATISTICS}
+
     def set_statistics(self, mean: np.ndarray, std: np.ndarray) -> None:
         self.weights["observation_mean"] = mean.astype(np.float32)
         self.weights["observation_std"] = divisor(std).astype(np.float32)
 
-    def normalise(self, observation: np.ndarray) -> np.ndarray:
+    def normalise(self, window: np.ndarray) -> np.ndarray:
+        observation = window.reshape(-1, self.task.observation_size)
         centred = observation.astype(np.float32) - self.weights["observation_mean"]
         limit = self.architecture.observation_clip
         standardised = (centred / self.weights["observation_std"]).clip(-limit, limit)
-        if not self.architecture.one_hot:
-            return standardised
-        plain, columns, values = self._one_hot
-        return np.hstack([standardised[:, plain], observation[:, columns] == values])
+        if self.architecture.one_hot:
+            plain, columns, values = self._one_hot
+            standardised = np.hstack([standardised[:, plain], observation[:, columns] == values])
+        return standardised.reshape(-1, self.architecture.encoder.seq_len * standardised.shape[1])
 
     @cached_property
     def _one_hot(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -116,16 +141,22 @@ class Policy:
         return ~discrete, np.repeat(np.flatnonzero(discrete), choices), values
 
     def outputs(self, normalised: Any, weights: Mapping[str, Any], xp: Any = np) -> Any:
-        return mlp(weights, normalised, self.architecture.activation, xp)
+        encoded = self.architecture.encoder(weights, normalised, xp)
+        return mlp(weights, encoded, self.architecture.activation, xp)
 
-    def act(
-        self, observation: np.ndarray, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Flat observations (n, size) → samples and actions (n, size). No `rng`, no noise."""
-        outputs = self.outputs(self.normalise(observation), self.weights)
+    def act(self, window: np.ndarray, rng: np.random.Generator | None) -> Choice:
+        """`window` is (n, window_size). No `rng`, no noise."""
+        outputs = self.outputs(self.normalise(window), self.weights)
         samples = [slot.head.sample(outputs[:, slot.outputs], rng) for slot in self.slots]
-        actions = [slot.head.to_action(sample) for slot, sample in zip(self.slots, samples)]
-        return np.concatenate(samples, axis=1), np.concatenate(actions, axis=1, dtype=np.float32)
+        bounded = [slot.head.to_action(sample) for slot, sample in zip(self.slots, samples)]
+        output = np.concatenate(bounded, axis=1, dtype=np.float32)
+        return Choice(np.concatenate(samples, axis=1), output, self.to_actions(output, window))
+
+    def to_actions(self, output: np.ndarray, window: np.ndarray) -> np.ndarray:
+        if (impedance := self.architecture.impedance) is None:
+            return output
+        torque = impedance.torque(output, window[:, -self.task.observation_size :])
+        return torque.astype(np.float32).clip(*spaces.bounds(self.action_space))
 
     def to_samples(self, action: np.ndarray) -> np.ndarray:
         samples = [slot.head.to_sample(action[:, slot.columns]) for slot in self.slots]
@@ -140,15 +171,31 @@ class Policy:
     ) -> tuple[Any, Any]:
         """One raw observation or a batch → an action of the environment's space, and `state`.
 
-        This follows Stable-Baselines3. Sampled actions come from a stream that starts at seed 0
-        when the policy is loaded.
+        This follows Stable-Baselines3. A policy that reads several observations keeps them in
+        `state`, and forgets them where `episode_start` is true. Sampled actions come from a stream
+        that starts at seed 0 when the policy is loaded.
         """
         flat = spaces.flatten(self.observation_space, observation)
         if not np.isfinite(flat).all():
             raise DemograftError("The observation holds NaN or infinity.")
-        rng = None if deterministic else self._rng
-        _, action = self.act(flat.reshape(-1, flat.shape[-1]), rng)
+        window = flat.reshape(-1, flat.shape[-1])
+        if self.architecture.encoder.seq_len > 1:
+            window = self._remember(window, state, episode_start)
+            state = (window,)
+        action = self.act(window, None if deterministic else self._rng).action
         return spaces.to_action(self.action_space, action.reshape(*flat.shape[:-1], -1)), state
+
+    def _remember(self, observation: np.ndarray, state: Any, episode_start: Any) -> np.ndarray:
+        count = len(observation)
+        if state is None:
+            return np.tile(observation, self.architecture.encoder.seq_len)
+        first = np.asarray(False if episode_start is None else episode_start, bool).ravel()
+        if np.shape(state) != (1, count, self.window_size) or len(first) not in (1, count):
+            raise DemograftError(
+                f"state and episode_start must be those of these {count} observations. Pass the "
+                "state that the last call gave, or None."
+            )
+        return slide(np.asarray(state[0]), observation, np.broadcast_to(first, count))
 
 
 def _choices(task: TaskSpec) -> np.ndarray:

@@ -5,9 +5,11 @@ from typing import Any
 
 from demograft.base.environment import environment
 from demograft.base.errors import DemograftError
+from demograft.base.hashing import hash_path
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.evaluation.check_env import require_steps
+from demograft.gait.reference import load_reference
 from demograft.policies.file import load_policy_for
 from demograft.policies.importers.importing import read_any_policy
 from demograft.project.params import Params
@@ -24,7 +26,8 @@ TWIN_STEPS = 1000
 def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> dict[str, Any]:
     """Validate a project's params.yaml, or `params` in its place, and the files that it names.
 
-    Returns the `task`, and the `environment`: this machine's CPU and packages.
+    Returns the `task`, the hashes of the files that `evaluate` reads, and the `environment`: this
+    machine's CPU and packages.
     """
     project = Path(project)
     checked = Params.parse(read_params(project) if params is None else params, "params.yaml: ")
@@ -32,8 +35,15 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     learners = checked.learners(
         lambda *named: load_policy_for(_tracked(project, *named), task.spec)
     )
-    for learner in learners:
+    references = {"evaluate": checked.evaluate.gait_reference}
+    checked.evaluate.require_suited(task, "params.yaml: evaluate.")
+    for name, (learner, settings) in learners.items():
         learner.check(task)
+        settings.require_suited(task, f"params.yaml: experiments.{name}.")
+        references[f"experiments.{name}"] = settings.files().get("gait_reference")
+    for section, reference in references.items():
+        if reference:
+            load_reference(_tracked(project, reference, f"{section}.gait_reference"))
     _require_tracked_code(project, task)
     if not task.robot:
         require_steps(task)
@@ -64,7 +74,9 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
             "The installed demograft is not the one that this project records, so DVC may keep "
             "results of the old one. Run `demograft upgrade`."
         )
+    reference = references["evaluate"]
     return {
+        "evaluate": {"gait_reference": hash_path(project / reference)} if reference else {},
         "task": {"env": checked.env, "env_args": checked.env_args},
         "environment": environment("torch", "safetensors", "scipy", "matplotlib"),
     }

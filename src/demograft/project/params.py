@@ -11,8 +11,9 @@ from demograft.augmentation.settings import AugmentSettings
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Settings
 from demograft.demonstrations.settings import LoadSettings
-from demograft.evaluation.settings import EvaluateSettings
+from demograft.evaluation.settings import EpisodeSettings, EvaluateSettings
 from demograft.learning.registry import Learner, find_learner
+from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
 from demograft.scoring.settings import ScoreSettings
 
@@ -33,7 +34,7 @@ class Load(LoadSettings):
     confidence: Path | None = None
 
 
-class Record(EvaluateSettings):
+class Record(EpisodeSettings):
     policies: Annotated[list[Path], Field(min_length=1)]
 
 
@@ -87,8 +88,10 @@ class Params(Settings):
         demos = bool(self.stages.load or self.stages.record)
         return ["task"] + ["demos"] * demos + ["scores"] * bool(self.stages.augment)
 
-    def learners(self, open_policy: Callable[[Path, str], Policy]) -> list[Learner]:
-        """Each experiment's learner, after validating its settings and the teacher's.
+    def learners(
+        self, open_policy: Callable[[Path, str], Policy]
+    ) -> dict[str, tuple[Learner, LearnerSettings]]:
+        """Each experiment's learner and settings, after validating those and the teacher's.
 
         `open_policy` takes the path of a policy to continue from, and the key that names it.
         """
@@ -97,13 +100,14 @@ class Params(Settings):
             find_learner(source).settings.parse(
                 getattr(self.teacher, source), f"params.yaml: teacher.{source}."
             )
-        return [
-            self._learner(name, dict(each), open_policy) for name, each in self.experiments.items()
-        ]
+        return {
+            name: self._learner(name, dict(each), open_policy)
+            for name, each in self.experiments.items()
+        }
 
     def _learner(
         self, name: str, settings: dict[str, Any], open_policy: Callable[[Path, str], Policy]
-    ) -> Learner:
+    ) -> tuple[Learner, LearnerSettings]:
         where = f"params.yaml: experiments.{name}"
         if not re.fullmatch(NAME, name):
             raise DemograftError(
@@ -111,7 +115,7 @@ class Params(Settings):
             )
         learner = find_learner(str(settings.pop("algorithm", None)), f"{where}.algorithm")
         given = settings.pop("given", None)
-        usable = [e for e in self.available() if e in (learner.inputs or ["task"])]
+        usable = [e for e in self.available() if e in (*learner.inputs, *["task"] * learner.alone)]
         if given not in usable:
             fix = (
                 f"Choose from {', '.join(usable)}."
@@ -123,5 +127,4 @@ class Params(Settings):
             )
         path = settings.pop("policy", None)
         start = open_policy(Path(str(path)), f"experiments.{name}.policy") if path else None
-        learner.parse(settings, start, f"{where}.")
-        return learner
+        return learner, learner.parse(settings, start, f"{where}.")

@@ -1,41 +1,21 @@
 """The report's figures, as PNG bytes."""
 
-import io
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from demograft.figures.style import COLOURS, WIDTH, colour, curve, png, styled
 from demograft.reporting.levels import Level
 from demograft.reporting.pages import number
 from demograft.reporting.results import Branches, Results
 
-# Okabe and Ito's colours, which readers with colour blindness can tell apart.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
-STYLE = {
-    "figure.constrained_layout.use": True,
-    "savefig.dpi": 200,
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#ececec",
-    "legend.frameon": False,
-    "text.parse_math": False,  # users' names stay text
-}
-WIDTH = 6.5  # inches: the text width of most papers
 MOST_POINTS = 20_000
 BARS = "return (bar: interquartile mean; line: its 95% interval; dots: seeds)"
-
-styled = matplotlib.style.context(["default", STYLE])
 
 
 @styled
@@ -46,7 +26,7 @@ def comparison(results: Results) -> bytes:
     axes.set(title=f"Final return on {results.env}", xlabel=BARS)
     if results.levels:
         figure.legend(loc="outside lower center", ncols=2)
-    return _png(figure)
+    return png(figure)
 
 
 @styled
@@ -66,14 +46,14 @@ def side_by_side(studies: Mapping[str, Results]) -> bytes:
     notes = {"--": "dashed: the best demonstrator", ":": "dotted: all demonstrations"}
     legend = "; ".join(note for dashes, note in notes.items() if dashes in drawn)
     figure.supxlabel(f"{BARS}\n{legend}".strip(), fontsize=9)
-    return _png(figure)
+    return png(figure)
 
 
 def _bars(axes: Axes, results: Results, names: Sequence[str]) -> None:
     """A row for each of `names`, which stays empty if these results lack it."""
     places = [names.index(each.name) for each in results.experiments]
     for place, each in zip(places, results.experiments):
-        axes.barh(place, each.iqm, 0.62, color=_colour(place), alpha=0.75)
+        axes.barh(place, each.iqm, 0.62, color=colour(place), alpha=0.75)
         if each.interval:
             axes.plot(each.interval, [place, place], color="black", lw=1.2, zorder=2.5)
         spread = place + np.linspace(-0.2, 0.2, len(each.returns) + 2)[1:-1]
@@ -94,12 +74,12 @@ def learning_curves(results: Results) -> bytes:
     figure = Figure((WIDTH, 3.6))
     axes = figure.subplots()
     for place, each in enumerate(results.experiments):
-        (steps, returns), colour = each.curves(), _colour(place)
+        (steps, returns), shade = each.curves(), colour(place)
         if len(steps):
-            _curve(axes, steps, returns, colour, each.name)
+            curve(axes, steps, returns, place, each.name)
         else:
-            axes.axhline(each.returns.mean(), color=colour, lw=1.1, label=f"{each.name} (final)")
-            axes.axhspan(each.returns.min(), each.returns.max(), color=colour, alpha=0.1, lw=0)
+            axes.axhline(each.returns.mean(), color=shade, lw=1.1, label=f"{each.name} (final)")
+            axes.axhspan(each.returns.min(), each.returns.max(), color=shade, alpha=0.1, lw=0)
     for level in results.levels:
         axes.axhline(level.value, **_level_line(level))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -107,7 +87,7 @@ def learning_curves(results: Results) -> bytes:
     axes.set(title=f"Learning on {results.env}", xlabel="simulator steps of training")
     axes.set_ylabel("return (mean and range of seeds)")
     figure.legend(loc="outside lower center", ncols=3)
-    return _png(figure)
+    return png(figure)
 
 
 @styled
@@ -118,13 +98,13 @@ def entropies(results: Results, heads: Sequence[str]) -> bytes:
     for panel, head in enumerate(heads):
         axes = figure.add_subplot(rows, columns, panel + 1, title=head)
         for place, each in enumerate(results.experiments):
-            (steps, values), colour = each.curves(f"entropy.{head}"), _colour(place)
+            steps, values = each.curves(f"entropy.{head}")
             if len(steps):
-                _curve(axes, steps, values, colour, each.name)
+                curve(axes, steps, values, place, each.name)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set(xlabel="simulator steps", ylabel="" if panel % columns else "entropy (nats)")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    return _png(figure)
+    return png(figure)
 
 
 @styled
@@ -152,7 +132,7 @@ def branches(result: Branches, title: str) -> bytes:
         ylim=(0, 1.12 * starts["mean_length"].max()),
     )
     figure.align_ylabels()
-    return _png(figure)
+    return png(figure)
 
 
 @styled
@@ -165,36 +145,26 @@ def confidence(scores: np.ndarray, labels: np.ndarray) -> bytes:
         "label up to 0.5": (labels <= 0.5, COLOURS[4]),
     }
     shown = {name: group for name, group in groups.items() if group[0].any()}
-    for name, (chosen, colour) in shown.items():
+    for name, (chosen, shade) in shown.items():
         rows = _thinned(np.flatnonzero(chosen))
-        _dots(left, rows, scores[rows], colour, name)
-    values, colours = zip(*((scores[chosen], colour) for chosen, colour in shown.values()))
+        _dots(left, rows, scores[rows], shade, name)
+    values, colours = zip(*((scores[chosen], shade) for chosen, shade in shown.values()))
     right.hist(values, 25, range=(0, 1), color=colours, stacked=True, orientation="horizontal")
     left.set(title="Confidence of each row", xlabel="demonstration row", ylabel="confidence")
     right.set(xlabel="rows")
     right.xaxis.set_major_formatter(EngFormatter(sep=""))
     if list(shown) != ["no label"]:
         figure.legend(loc="outside lower center", ncols=3, markerscale=2.5)
-    return _png(figure)
+    return png(figure)
 
 
-def _curve(axes: Axes, steps: np.ndarray, values: np.ndarray, colour: str, label: str) -> None:
-    """The mean and range of `values` (seeds, points)."""
-    axes.plot(steps, values.mean(0), "o-", color=colour, ms=2.5, label=label, zorder=3)
-    axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.2, lw=0)
-
-
-def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str | None = None) -> None:
+def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, shade: str, label: str | None = None) -> None:
     size, alpha = (12, 1.0) if len(x) <= 300 else (4, 0.5)
-    axes.scatter(x, y, size, colour, alpha=alpha, lw=0, label=label)
+    axes.scatter(x, y, size, shade, alpha=alpha, lw=0, label=label)
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
     return values[:: math.ceil(len(values) / MOST_POINTS)]
-
-
-def _colour(place: int) -> str:
-    return COLOURS[place % len(COLOURS)]
 
 
 def _dashes(level: Level) -> str:
@@ -204,9 +174,3 @@ def _dashes(level: Level) -> str:
 def _level_line(level: Level) -> dict[str, Any]:
     label = f"{level.name} ({number(level.value)})"
     return {"color": "#333333", "ls": _dashes(level), "lw": 1.1, "label": label}
-
-
-def _png(figure: Figure) -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", metadata={"Software": None})
-    return content.getvalue()

@@ -2,10 +2,12 @@
 
 import csv
 import io
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from demograft.base.outputs import output_folder, write_bytes, write_json
+from demograft.figures import diagnostics
 from demograft.reporting import plots
 from demograft.reporting.pages import render
 from demograft.reporting.results import Results, gather, improvements
@@ -39,6 +41,10 @@ def _draw(results: Results) -> dict[str, bytes]:
     heads = max((each.heads for each in results.experiments), key=len)
     if len(heads) > 1:
         images["entropy"] = plots.entropies(results, heads[:MOST_HEADS])
+    curves = {each.name: [t["curve"] for t in each.trainings] for each in results.experiments}
+    if any("value_true" in point for each in curves.values() for point in chain(*each)):
+        images["value_bias"] = diagnostics.value_bias(curves)
+    images |= diagnostics.of_evaluations({e.name: e.evaluations for e in results.experiments})
     for name, each in (("rollouts", results.rollouts), ("profile", results.profile)):
         if each is not None:
             count, horizon = each.settings["rollouts"], each.settings["horizon"]

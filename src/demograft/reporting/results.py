@@ -20,6 +20,7 @@ from demograft.trajectories.schema import Rows
 from demograft.trajectories.sidecars import AUDIT, STARTS, read_scores, read_sidecar
 
 RUN_FORMAT_VERSION = 1
+GAIT_MEASURES = ("cycles", "short_cycles", "cadence", "symmetry", "human_likeness")
 
 
 class Teacher(NamedTuple):
@@ -35,6 +36,7 @@ class Experiment:
     episodes: int
     teacher: Teacher | None = None
     success: float | None = None  # the share of all seeds' episodes, where the task defines it
+    evaluations: Sequence[dict[str, Any]] = ()  # each seed's _metrics.json
 
     @cached_property
     def iqm(self) -> float:
@@ -54,6 +56,16 @@ class Experiment:
         teacher = {"teacher": self.teacher.name} if self.teacher else {}
         return [teacher.get(name, name) for name in self.trainings[0]["given"]]
 
+    @cached_property
+    def diagnostics(self) -> dict[str, float]:
+        """The last value error's size and the gait's measures, over the seeds that have each."""
+        gaits = [each.get("gait", {}) for each in self.evaluations]
+        found = {key: [each.get(key) for each in gaits] for key in GAIT_MEASURES}
+        last = [point for each in self.trainings for point in each.get("curve", [])[-1:]]
+        found["value_error"] = [abs(each["value_error"]) for each in last if "value_error" in each]
+        known = {key: [v for v in values if v is not None] for key, values in found.items()}
+        return {key: float(np.mean(values)) for key, values in known.items() if values}
+
     def metrics(self) -> dict[str, Any]:
         first, (low, high) = self.trainings[0], self.interval or (None, None)
         returns = {
@@ -68,6 +80,7 @@ class Experiment:
         return {
             **{name: round(float(v), 2) for name, v in returns.items() if v is not None},
             **({} if self.success is None else {"success_rate": round(self.success, 4)}),
+            **{name: round(value, 4) for name, value in self.diagnostics.items()},
             "seeds": len(self.returns),
             "training_steps": first["simulator_steps"],
             "augmentation_steps": first["augmentation_steps"] + taught,
@@ -158,7 +171,7 @@ def _experiment(data: Path, name: str, runs: list[str], teacher: Teacher | None)
     returns = np.array([each["mean_return"] for each in metrics])
     rates = [each.get("success_rate") for each in metrics]
     success = None if set(rates) == {None} else float(np.mean([each or 0 for each in rates]))
-    return Experiment(name, trainings, returns, metrics[0]["episodes"], teacher, success)
+    return Experiment(name, trainings, returns, metrics[0]["episodes"], teacher, success, metrics)
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from demograft.policies.policy import Policy
+from demograft.policies.policy import Choice, Policy
+from demograft.rollouts.windows import Windows
 from demograft.simulation.simulator import Outcome, Simulator
 from demograft.trajectories.schema import Rows, concatenate, take
 
@@ -15,10 +16,11 @@ class Step(NamedTuple):
     """One step of the simulations `ids`."""
 
     ids: np.ndarray
+    age: np.ndarray  # the steps that each episode had before this one
     observation: np.ndarray
+    window: np.ndarray  # what the policy saw
     state: Rows  # before the action, where asked for
-    sample: np.ndarray
-    action: np.ndarray
+    choice: Choice
     outcome: Outcome
 
 
@@ -33,34 +35,37 @@ def roll_out(
     rng: np.random.Generator | None,
     first_action: np.ndarray | None = None,
     every_state: bool = False,
+    windows: Windows | None = None,
 ) -> Iterator[Step]:
     """Step every running simulation until none is left. The caller may restart some in between.
 
     Without `rng` the policy is deterministic. States are kept for the first step or for all.
+    Episodes that are under way need the `windows` that have followed them.
     """
-    first = True
+    first, windows = True, windows or Windows(simulator, policy)
     while (ids := simulator.running()).size:
-        observation = simulator.observation[ids]
+        before = simulator.age[ids], simulator.observation[ids], windows.look(ids)
         state = simulator.states(ids) if first or every_state else {}
         if first and first_action is not None:
-            sample, action = policy.to_samples(first_action), first_action
+            unknown = np.full((len(ids), policy.slots[-1].columns.stop), np.nan)
+            choice = Choice(unknown, unknown, first_action)
         else:
-            sample, action = policy.act(observation, rng)
-        yield Step(ids, observation, state, sample, action, simulator.step(ids, action))
+            choice = policy.act(before[-1], rng)
+        yield Step(ids, *before, state, choice, simulator.step(ids, choice.action))
         first = False
 
 
-def to_rows(steps: Iterable[Step]) -> Rows:
+def to_rows(steps: Iterable[Step], noisy: bool = False) -> Rows:
     """One episode per simulation, in episode order. `episode_id` is the simulation's index."""
     batches, widths = [], {"qpos": 0, "qvel": 0}
-    for number, (ids, observation, state, _, action, outcome) in enumerate(steps):
+    for ids, age, observation, window, state, (_, output, action), outcome in steps:
         ended = outcome.terminated | outcome.truncated
         widths |= {name: values.shape[1] for name, values in state.items()}
         unknown = {name: np.full((len(ids), size), np.nan) for name, size in widths.items()}
         final = np.where(ended[:, None], outcome.observation, np.nan)
         batch = {
             "episode_id": ids,
-            "step": np.full(len(ids), number),
+            "step": age,
             "observation": observation.astype(np.float32),
             "action": action,
             "reward": outcome.reward,
@@ -70,6 +75,10 @@ def to_rows(steps: Iterable[Step]) -> Rows:
             "diverged": outcome.diverged,
             **({} if outcome.success is None else {"success": outcome.success}),
         }
+        if output.shape != action.shape:
+            batch["policy_output"] = output
+        if noisy:
+            batch["noisy_observation"] = window[:, -observation.shape[1] :]
         batches.append(batch | unknown | state)
     rows = concatenate(batches)
     return take(rows, np.argsort(rows["episode_id"], kind="stable"))

@@ -83,6 +83,12 @@ class Robot(BatchedTask):
         qpos[:, self.hidden_size :] = observation[:, : self.position_size]
         return qpos, observation[:, self.position_size : self.state_size].astype(np.float64)
 
+    def joint_columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The observation's columns of each actuator's joint angle, and of its velocity."""
+        model, joints = self.model, self.model.actuator_trnid[:, 0]
+        positions = model.jnt_qposadr[joints] - self.hidden_size
+        return positions, self.position_size + model.jnt_dofadr[joints]
+
     def columns_from(self, width: int) -> np.ndarray | None:
         """Where our observation's columns are in another version's rows of this `width`."""
         return None

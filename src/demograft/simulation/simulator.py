@@ -36,6 +36,7 @@ class Simulator:
         self.limit = spec.step_limit
         self.observation = np.zeros((size, spec.observation_size))
         self.steps_left = np.zeros(size, np.int64)
+        self.age = np.zeros(size, np.int64)  # the steps that each episode has had
 
     def running(self) -> np.ndarray:
         return np.flatnonzero(self.steps_left)
@@ -51,14 +52,14 @@ class Simulator:
             with blaming(self.spec.env):
                 self.observation[ids] = self._reset(ids, seeds)
             self._require_finite(self.observation[ids], "first observation")
-        self.steps_left[ids] = self.limit
+        self.steps_left[ids], self.age[ids] = self.limit, 0
 
     def restore(self, ids: np.ndarray, starts: Rows, steps: int, rng: np.random.Generator) -> None:
         """Start episodes of at most `steps` steps from rows with the task's `start_columns`."""
         if len(ids):
             with blaming(self.spec.env):
                 self.observation[ids] = self._restore(ids, starts, rng)
-        self.steps_left[ids] = steps
+        self.steps_left[ids], self.age[ids] = steps, 0
 
     def step(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
         """Step the simulations `ids` with actions (n, action size) that are in bounds."""
@@ -75,6 +76,7 @@ class Simulator:
         truncated = outcome.truncated | diverged | ((self.steps_left[ids] == 1) & ~terminated)
         self.steps_left[ids] = np.where(terminated | truncated, 0, self.steps_left[ids] - 1)
         self.observation[ids] = outcome.observation
+        self.age[ids] += 1
         return outcome._replace(terminated=terminated, truncated=truncated)
 
     def states(self, ids: np.ndarray) -> Rows:
@@ -153,7 +155,7 @@ class BatchedSimulator(Simulator):
         return states
 
     def memory(self) -> dict[str, np.ndarray]:
-        own = {"observation": self.observation, "steps_left": self.steps_left}
+        own = {"observation": self.observation, "steps_left": self.steps_left, "age": self.age}
         return {**own, "state": self.physics.state, **self.physics.fields}
 
 

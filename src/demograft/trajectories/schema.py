@@ -43,6 +43,9 @@ COLUMNS: dict[str, pa.DataType] = {
     "state_exact": pa.bool_(),
     "diverged": pa.bool_(),
     "success": pa.bool_(),
+    "policy_output": pa.list_(pa.float32()),
+    "observation_noise": pa.float64(),
+    "noisy_observation": pa.list_(pa.float32()),
 }
 
 

@@ -1,0 +1,1 @@
+"""How every figure looks, and those that a single run draws of itself."""

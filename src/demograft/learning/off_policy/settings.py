@@ -1,0 +1,89 @@
+"""The settings that `td3`, `atd3` and `sac` share."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from demograft.base.errors import DemograftError
+from demograft.base.settings import Count, Positive, Share, Widths
+from demograft.gait.reference import ReferenceFile
+from demograft.gait.rewards import DEFAULT, RewardNames
+from demograft.gait.walker import has_gait
+from demograft.learning.settings import BatchSize, LearnerSettings
+from demograft.learning.weights import WeightSettings
+from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLen
+from demograft.simulation.tasks import Task
+
+Steps = Annotated[int, Field(ge=0, le=10**12)]
+
+
+class OffPolicySettings(WeightSettings, LearnerSettings):
+    steps: Count = 400_000  # rounded down to a multiple of `simulations`
+    simulations: BatchSize = 16
+    update_ratio: Annotated[float, Field(gt=0, le=1000)] = 0.25  # updates for each simulator step
+    warmup_steps: Steps = 10_000  # of random actions and no updates; filled rows count
+    buffer_size: Count = 1_000_000
+    fill_steps: Steps = 100_000  # the most rows taken from demonstrations and augmentations
+    batch_size: BatchSize = 256
+    hidden: Widths = [128, 128]
+    critic_hidden: Widths = [128, 128]
+    learning_rate: Positive = 1e-3  # this and the critic's fall linearly to 0
+    critic_learning_rate: Positive = 1e-3
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"  # of the hidden layers, in updates
+    gamma: Share = 0.99
+    n_step: Annotated[int, Field(ge=1, le=100)] = 3  # rewards in a target, before it bootstraps
+    target_rate: Share = 0.01  # τ
+    policy_delay: Count = 2  # critic updates for each of the actor and the targets
+
+    rewards: RewardNames = [DEFAULT]
+    reward_offset: float = 0.0  # added to each training reward
+    reward_scale: Positive = 0.1  # of the rewards as the critics learn them
+    gait_reference: ReferenceFile = None
+
+    encoder: EncoderKind = "mlp"
+    seq_len: SeqLen | None = None  # observations in a window; None: 1 for mlp, and otherwise 2
+    encoder_size: EncoderSize = 32
+    impedance: bool = False
+    max_stiffness: Positive = 2.0  # for a radian, where the torque's bounds are ±1
+    max_damping: Positive = 0.1  # for a radian a second
+
+    value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0  # tried at each curve point
+
+    @property
+    def window(self) -> Encoder:
+        seq_len = self.seq_len or (1 if self.encoder == "mlp" else 2)
+        return Encoder(kind=self.encoder, seq_len=seq_len, size=self.encoder_size)
+
+    @property
+    def gait_terms(self) -> list[str]:
+        return [name for name in self.rewards if name != DEFAULT]
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.encoder == "cnn" and self.seq_len == 1:
+            raise ValueError("seq_len: cnn reads pairs of observations, so give at least 2")
+        if self.buffer_size < self.simulations:
+            raise ValueError("buffer_size: must be at least simulations")
+        if self.gait_reference and "human_likeness" not in self.rewards:
+            raise ValueError("gait_reference: only human_likeness reads it, so add that to rewards")
+        if self.value_bias_states and not self.curve_points:
+            raise ValueError("value_bias_states: is measured at curve points, so set curve_points")
+        return self
+
+    def require_suited(self, task: Task, where: str = "") -> None:
+        env = task.spec.env
+        if self.gait_terms and not has_gait(task):
+            raise DemograftError(
+                f"{where}rewards: {self.gait_terms[0]} needs Walker2d's own model, and this is "
+                f"{env}. Leave it out."
+            )
+        if self.impedance and not task.robot:
+            raise DemograftError(
+                f"{where}impedance: needs a built-in robot, whose joint readings are known, and "
+                f"{env} is none. Leave it out."
+            )
+        if self.value_bias_states and not task.state_widths:
+            raise DemograftError(
+                f"{where}value_bias_states: {env} cannot restore a state. Leave it out, or give "
+                "the environment the two methods for that."
+            )
