@@ -30,6 +30,7 @@ def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
     """The settings are those of the gait recipe."""
     learner, _, gait = name.partition(", ")
     settings = {**RECIPE, **LEARNERS[learner], **({} if gait else {"rewards": ["default"]})}
+    settings |= {"curve_points": 1, "value_bias_states": 128}  # which change no training
     del settings["given"]
     out, env, start = work / task / f"{name}-{seed}", f"{task}-v5", time.perf_counter()
     last = demograft.train(env=env, out=out, seed=seed, workers=1, **settings)["curve"][-1]

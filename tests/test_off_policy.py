@@ -365,6 +365,7 @@ def test_tensorboard_gets_the_losses_and_the_curve(
         ("Pendulum-v1", {"impedance": True}, "impedance: needs a built-in robot"),
         ("Pendulum-v1", {"value_bias_states": 5}, "value_bias_states: .* cannot restore"),
         ("Hopper-v5", {"encoder": "cnn", "seq_len": 1}, "seq_len: cnn"),
+        ("Hopper-v5", {"encoder": "gru", "seq_len": 1}, "seq_len: gru"),
         ("Hopper-v5", {"disagreement_weight": 0.5}, "disagreement_weight: .*less than 0.5"),
         ("Hopper-v5", {"steps": 10**11, "buffer_size": 10**11}, "buffer_size: this replay needs"),
         ("Hopper-v5", {"scores": "scores"}, "--scores: needs demonstrations"),

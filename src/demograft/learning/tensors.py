@@ -13,6 +13,8 @@ from demograft.base.errors import NotFinite
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import one_blas_thread
 
+WIDE = 128
+
 
 @contextmanager
 def one_thread() -> Iterator[None]:
@@ -26,11 +28,12 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def precision_type(precision: str, device: str) -> torch.dtype:
-    """`auto` is bfloat16 on a CPU that multiplies it natively, some four times as fast."""
+def precision_type(precision: str, device: str, width: int) -> torch.dtype:
+    """`auto` is bfloat16 on a CPU that multiplies it natively, for a network whose widest layer,
+    of `width` outputs, repays the greater cost of each call."""
     if precision == "auto":
         native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-        precision = "bfloat16" if native and device == "cpu" else "float32"
+        precision = "bfloat16" if native and device == "cpu" and width >= WIDE else "float32"
     return getattr(torch, precision)
 
 
@@ -47,7 +50,8 @@ class Trainable:
         self.device = device
         self._shapes = {name: array.shape for name, array in arrays.items()}
         self.flat = self.tensor(np.concatenate(list(arrays.values()), axis=None))
-        self.rounded = self.flat.to(precision_type(precision, device))
+        width = max(shape[-1] for shape in self._shapes.values())
+        self.rounded = self.flat.to(precision_type(precision, device, width))
         self.weights = self.mixed(self.flat, self.rounded)
         for each in self.weights.values():
             each.requires_grad_()

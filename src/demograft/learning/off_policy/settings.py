@@ -18,21 +18,20 @@ Steps = Annotated[int, Field(ge=0, le=10**12)]
 
 
 class OffPolicySettings(WeightSettings, LearnerSettings):
-    steps: Count = 400_000  # rounded down to a multiple of `simulations`
-    simulations: BatchSize = 16
-    update_ratio: Annotated[float, Field(gt=0, le=1000)] = 0.25  # updates for each simulator step
+    steps: Count = 800_000  # rounded down to a multiple of `simulations`
+    simulations: BatchSize = 32
+    update_ratio: Annotated[float, Field(gt=0, le=1000)] = 0.125  # updates for each simulator step
     warmup_steps: Steps = 10_000  # of random actions and no updates; filled rows count
     buffer_size: Count = 1_000_000
     fill_steps: Steps = 100_000  # the most rows taken from demonstrations and augmentations
-    batch_size: BatchSize = 256
-    hidden: Widths = [128, 128]
+    batch_size: BatchSize = 128
     critic_hidden: Widths = [128, 128]
-    learning_rate: Positive = 1e-3  # this and the critic's fall linearly to 0
-    critic_learning_rate: Positive = 1e-3
+    learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
+    critic_learning_rate: Positive = 2e-3
     precision: Literal["auto", "bfloat16", "float32"] = "auto"  # of the hidden layers, in updates
     gamma: Share = 0.99
-    n_step: Annotated[int, Field(ge=1, le=100)] = 3  # rewards in a target, before it bootstraps
-    target_rate: Share = 0.01  # τ
+    n_step: Annotated[int, Field(ge=1, le=100)] = 1  # rewards in a target, before it bootstraps
+    target_rate: Share = 0.03  # τ
     policy_delay: Count = 2  # critic updates for each of the actor and the targets
 
     rewards: RewardNames = [DEFAULT]
@@ -60,8 +59,8 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if self.encoder == "cnn" and self.seq_len == 1:
-            raise ValueError("seq_len: cnn reads pairs of observations, so give at least 2")
+        if self.encoder != "mlp" and self.seq_len == 1:
+            raise ValueError(f"seq_len: {self.encoder} reads a sequence, so give at least 2")
         if self.buffer_size < self.simulations:
             raise ValueError("buffer_size: must be at least simulations")
         if self.gait_reference and "human_likeness" not in self.rewards:

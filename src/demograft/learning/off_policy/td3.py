@@ -15,9 +15,11 @@ from demograft.simulation.tasks import Task
 
 
 class TD3Settings(OffPolicySettings):
-    noise: Positive = 0.2  # σ of exploration, where the bounds are ±1
+    noise: Positive = 0.3  # σ of exploration, where the bounds are ±1
     target_noise: Share = 0.2
     target_noise_clip: Share = 0.5
+    # Of the actions' squares before their tanh, which passes no gradient once it saturates.
+    saturation_weight: Annotated[float, Field(ge=0)] = 0.05
 
 
 class ATD3Settings(TD3Settings):
@@ -41,8 +43,11 @@ class TD3(Agent[TD3Settings]):
         return self.error(self.critic.values(batch.observation, batch.action), target)
 
     def improve_actor(self, batch: Batch, learning_rate: float) -> None:
-        action = self.actor.gaussian(batch.observation)[0].tanh()
-        self.actor.descend(-self.value(batch.observation, action), learning_rate)
+        unsquashed, _ = self.actor.gaussian(batch.observation)
+        penalty = self.settings.saturation_weight * unsquashed.square().mean()
+        self.actor.descend(
+            penalty - self.value(batch.observation, unsquashed.tanh()), learning_rate
+        )
         self.slow_actor.follow(self.settings.target_rate)
 
     def error(self, values: Tensor, target: Tensor) -> Tensor:
