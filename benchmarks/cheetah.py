@@ -1,7 +1,8 @@
 """How soon td3 and sac reach 6,000 on HalfCheetah, from an empty replay and from a filled one."""
 
-import shutil
+import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,35 +14,40 @@ from table import prepare
 
 import demograft
 from demograft.learning.run import Run
+from demograft.policies.file import save_policy
+from demograft.policies.policy import Policy
 
 TASK, GOAL, SEEDS = "HalfCheetah", 6000, 3
 METHODS = ("td3", "td3, filled", "sac", "sac, filled")
-CURVE = {"curve_points": 20, "curve_episodes": 5}  # nothing else differs from the defaults
+CURVE = {"curve_points": 20, "curve_episodes": 4}  # nothing else differs from the defaults
+
+
+class Stop(Exception):
+    """A filled run ends at the goal. table.py has whole ones."""
 
 
 def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
     """The clock includes the learning curve's episodes."""
-    folder, env = work / task, f"{task}-v5"
-    out = folder / "timed" / f"{name}-{seed}"
-    shutil.rmtree(out.with_name(f".{out.name}.partial"), ignore_errors=True)  # no head start
+    folder, env, (algorithm, _, filled) = work / task, f"{task}-v5", name.partition(", ")
     files = {"demos": "unlabelled", "augmentations": "rollouts", "scores": "rollouts.parquet"}
-    given = {key: folder / each for key, each in files.items() if name.endswith("filled")}
-    start, clock, measure = time.perf_counter(), [], Run.measure
+    given = {key: folder / each for key, each in files.items() if filled}
+    start, goal, measure = time.perf_counter(), {}, Run.measure
 
-    def timed(*arguments: Any, **values: float) -> None:
-        measure(*arguments, **values)
-        clock.append(time.perf_counter() - start)
+    def timed(run: Run, policy: Policy, steps: int, **values: float) -> None:
+        measure(run, policy, steps, **values)
+        save_policy(policy, last)
+        if not goal and run.curve[-1]["return"] >= GOAL:
+            goal.update(goal_seconds=round(time.perf_counter() - start), goal_steps=steps)
+            if filled:
+                raise Stop
 
-    with patch.object(Run, "measure", timed):
-        algorithm = name.split(",")[0]
-        curve = demograft.train(algorithm, env=env, out=out, seed=seed, workers=1, **given, **CURVE)
-    points = zip(clock, curve["curve"])
-    reached = [(round(when), each["steps"]) for when, each in points if each["return"] >= GOAL]
-    return {
-        "return": round(demograft.evaluate(out, env=env, workers=1)["mean_return"], 1),
-        "seconds": round(clock[-1]),
-        **dict(zip(("goal_seconds", "goal_steps"), reached[0] if reached else (None, None))),
-    }
+    with tempfile.TemporaryDirectory() as scratch:
+        out, last = Path(scratch, "out"), Path(scratch, "last")
+        with patch.object(Run, "measure", timed), suppress(Stop):
+            demograft.train(algorithm, env=env, out=out, seed=seed, workers=1, **given, **CURVE)
+        seconds = round(time.perf_counter() - start)
+        returned = demograft.evaluate(last, env=env, workers=1)["mean_return"]
+    return {"return": round(returned, 1), "seconds": seconds, **goal}
 
 
 if __name__ == "__main__":

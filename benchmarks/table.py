@@ -3,6 +3,7 @@
 Each finished run is a row of the results file, so the same command continues after an interruption.
 """
 
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +32,8 @@ SCORED = {  # each scoring method, and the labels that it sees
     "rollouts": "unlabelled",
 }
 SHORT = {"steps": 150_000}
+# The steps that td3 takes in the time of graft's 1,500,000, on the CPU of docs/benchmarks.md.
+EQUAL_TIME = {"Swimmer": 1, "Hopper": 1, "HalfCheetah": 1, "Walker2d": 1}
 ADVERSARIAL = ("Swimmer", "Hopper")
 
 
@@ -42,6 +45,7 @@ class Method(NamedTuple):
     seeds: int = 3
     tasks: tuple[str, ...] = tuple(FILES)
     rollouts: bool = False
+    steps: dict[str, int] = {}  # by task, where they are not the default
 
 
 # In the order in which they are run.
@@ -58,6 +62,7 @@ METHODS = {
     "cloning by rollouts": Method("bc", scores="rollouts"),
     "cloning by rewards": Method("bc", scores="rewards"),
     "td3_bc": Method("td3_bc", scores="rollouts", seeds=5, rollouts=True),
+    "td3, filled": Method("td3", scores="rollouts", rollouts=True, steps=EQUAL_TIME),
     "short graft": Method("graft", scores="rollouts", settings=SHORT),
     "short graft, no augmentation": Method("graft", settings=SHORT),
     "gail": Method("gail", seeds=5, tasks=ADVERSARIAL),
@@ -67,7 +72,7 @@ METHODS = {
 }
 PICTURED = (
     "graft", "cloning, then PPO from resets", "PPO from scratch", "plain cloning",
-    "cloning with all labels", "cloning by rollouts", "td3_bc",
+    "cloning with all labels", "cloning by rollouts", "td3_bc", "td3, filled",
 )  # fmt: skip
 
 
@@ -102,6 +107,7 @@ def _hide_labels(file: Path, labels: Path, out: Path) -> Path:
 def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
     method, folder, env = METHODS[name], work / task, f"{task}-v5"
     out = folder / "policies" / f"{name}-{seed}"
+    start = time.perf_counter()
     training = demograft.train(
         method.algorithm,
         env=env,
@@ -113,13 +119,16 @@ def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
         workers=1,
         curve_points=0,
         **method.settings,
+        **({"steps": method.steps[task]} if method.steps else {}),
     )
+    seconds = time.perf_counter() - start
     metrics = demograft.evaluate(out, env=env, workers=1, stochastic="noise" in method.settings)
     return {
         "return": round(metrics["mean_return"], 1),
         "falls": metrics["terminated"],
         "given": ", ".join(training["given"]),
         **{key: training[key] for key in ("simulator_steps", "augmentation_steps")},
+        "seconds": round(seconds),
     }
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -12,8 +13,11 @@ from own_envs import Reacher
 
 import demograft
 from demograft import DemograftError
+from demograft.base import spaces
+from demograft.base.spec import TaskSpec
 from demograft.simulation.batched import BATCHED
 from demograft.simulation.tasks import make_task
+from demograft.simulation.twin import compare_with_twin
 
 TURRET = "turret:Turret-v0"
 
@@ -48,6 +52,14 @@ def test_a_built_in_task_passes_the_same_checker_and_keeps_its_id():
     assert demograft.check_env("Hopper-v5", steps=200)["twin"]["terminations"]
     with pytest.raises(DemograftError, match="already a task"):
         demograft.register_task("Hopper-v5", Reacher)
+
+
+def test_twins_whose_actions_are_in_another_order_differ(turret):
+    task = make_task(TURRET)
+    turned = gymnasium.spaces.Dict(list(task.spec.actions.items())[::-1])
+    spec = TaskSpec(**task.spec.model_dump() | {"action_space": spaces.to_json(turned)})
+    with pytest.raises(DemograftError, match="the actions' order"):
+        compare_with_twin(replace(task, spec=spec), 10)
 
 
 def test_the_turrets_demonstrations_are_its_scripts_and_replay_exactly(turret, tmp_path):

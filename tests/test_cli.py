@@ -53,6 +53,20 @@ def test_the_commands_chain(cli, hopper_episodes, tmp_path):
     assert pd.read_csv("recorded.csv")["episode"].nunique() == 6
 
 
+def test_a_walker_is_trained_and_evaluated(cli):
+    settings = "--steps 64 --set warmup_steps=0 --set curve_points=0 --set rewards=[r_d,symmetry]"
+    cli(f"train atd3 --env Walker2d-v5 --out run {settings}")
+    noise = "--observation-noise 0.3 --observation-noise 0.1"
+    lines = cli(f"evaluate run --env Walker2d-v5 --episodes 1 {noise}").out.splitlines()
+    assert [line.split(":")[0] for line in lines[1:]] == [
+        "with noise 0.1",
+        "with noise 0.3",
+        "gait",
+    ]
+    refused = cli("evaluate run --env Hopper-v5 --gait-reference human.csv", 2)
+    assert "gait_reference: needs Walker2d" in refused.err
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

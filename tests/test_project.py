@@ -1,8 +1,11 @@
 """Projects, without running their long stages."""
 
 import ast
+import json
 import re
+import runpy
 import shutil
+from contextlib import nullcontext
 
 import grimp
 import numpy as np
@@ -120,6 +123,48 @@ def test_a_policy_to_continue_from_is_checked_and_enters_the_plan(project):
     random_policy("Swimmer-v5", project / "data/raw/start")
     demograft.check(project)
     assert plan() != before
+
+
+def test_the_gait_recipe_reports_its_diagnostics_and_follows_its_reference(tmp_path, monkeypatch):
+    def stage(name, *arguments):
+        monkeypatch.setattr("sys.argv", [name, *arguments])
+        runpy.run_path(f"stages/{name}.py")
+
+    def shrink(params):
+        for each in params["experiments"].values():
+            each.update(steps=256, warmup_steps=192, value_bias_states=2, curve_points=1, gamma=0.5)
+        params["experiments"]["atd3_gait"]["rewards"].append("human_likeness")
+        for section in (params["experiments"]["atd3_gait"], params["evaluate"]):
+            section["gait_reference"] = "data/raw/human.csv"
+        params["evaluate"].update(episodes=1, observation_noise=[0.1])
+
+    demograft.init(project := tmp_path / "p", recipe="gait")
+    monkeypatch.chdir(project)
+    monkeypatch.setattr("stages.stage", nullcontext)
+    demograft.check()
+    edit_params(project, shrink)
+    with pytest.raises(DemograftError, match=r"evaluate\.gait_reference: .*no such file"):
+        demograft.check()
+    plans = []
+    for knee in (20, 30):
+        (project / "data/raw/human.csv").write_text("hip,knee,ankle\n" + f"5,{knee},1\n" * 9)
+        stage("check")
+        for name in ("td3", "atd3_gait"):
+            stage("plan", name)
+        plans.append(contents(project / "data/plans"))
+    changed = {name for name in plans[0] if plans[0][name] != plans[1][name]}
+    assert changed == {"_evaluate.json", "atd3_gait.json"}
+    for name in ("td3", "atd3_gait"):
+        stage("train", name, "0")
+        stage("evaluate", f"{name}-0")
+    metrics = demograft.report()["atd3_gait"]
+    assert metrics["cycles"] == 0
+    assert metrics["value_error"] > 0
+    plots = {each.stem for each in (project / "data/report/plots").iterdir()}
+    assert {"gait", "value_bias", "observation_noise"} < plots
+    assert (project / "data/report/index.html").read_text().count("<img") == 5
+    stored = json.loads((project / "data/evaluations/td3-0/_metrics.json").read_text())["gait"]
+    assert (stored["reference"], stored["reference_angles"]["left_knee"][0]) == ("human.csv", 30)
 
 
 def test_upgrade_renews_copies_and_keeps_edits(project, monkeypatch, caplog):

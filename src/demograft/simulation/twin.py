@@ -62,6 +62,7 @@ def _compare_specs(task: Task, twin: Task) -> None:
 
     for what, mine, other in (
         ("the action space", task.spec.actions, twin.spec.actions),
+        ("the actions' order", *(spaces.leaf_names(each.spec.actions) for each in (task, twin))),
         ("the observation's layout", layout(task), layout(twin)),
         ("max_episode_steps", task.spec.max_episode_steps, twin.spec.max_episode_steps),
     ):

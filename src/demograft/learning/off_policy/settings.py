@@ -30,7 +30,7 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
     critic_learning_rate: Positive = 2e-3
     precision: Literal["auto", "bfloat16", "float32"] = "auto"  # of the hidden layers, in updates
     gamma: Share = 0.99
-    n_step: Annotated[int, Field(ge=1, le=100)] = 1  # rewards in a target, before it bootstraps
+    n_step: Annotated[int, Field(ge=1, le=100)] = 3  # rewards in a target, before it bootstraps
     target_rate: Share = 0.03  # τ
     policy_delay: Count = 2  # critic updates for each of the actor and the targets
 
