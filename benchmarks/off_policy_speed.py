@@ -58,8 +58,6 @@ if __name__ == "__main__":
                 [each(algorithm, layers) for each in contenders.values()] for _ in range(TURNS)
             ]
             auto, exact, *peers = map(statistics.median, zip(*turns))
-            print(
-                f"{algorithm} {layers}: {auto:,.0f} (float32: {exact:,.0f}) against {max(peers):,.0f}"
-                f", {auto / max(peers):.1f} times (float32: {exact / max(peers):.1f})",
-                flush=True,
-            )
+            best = max(peers)
+            print(f"{algorithm} {layers}: {auto:,.0f} against {best:,.0f}, {auto / best:.1f} times")
+            print(f"  in float32: {exact:,.0f}, {exact / best:.1f} times", flush=True)

@@ -71,11 +71,9 @@ class Experience:
     def _next_step(self, policy: Policy) -> Step:
         """A rollout is kept going, since its first step always saves the states."""
         if self._playing is None or self._playing[0] is not policy:
-            simulator, states = self._starts.simulator, bool(self.states)
-            self._playing = (
-                policy,
-                roll_out(simulator, policy, self._rng, None, states, self._windows),
-            )
+            every_state, simulator = bool(self.states), self._starts.simulator
+            steps = roll_out(simulator, policy, self._rng, None, every_state, self._windows)
+            self._playing = policy, steps
         return next(self._playing[1])
 
     def _store(self, transitions: Transitions, previous: np.ndarray) -> np.ndarray:

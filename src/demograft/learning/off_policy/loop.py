@@ -78,9 +78,8 @@ def batches(agent: Agent[Any], replay: Replay, count: int) -> Iterator[Batch]:
     settings, tensor = agent.settings, agent.actor.tensor
     at_once = max(1, ROWS_AT_ONCE // settings.batch_size)
     for first in range(0, count, at_once):
-        slots = agent.rng.integers(
-            len(replay), size=min(at_once, count - first) * settings.batch_size
-        )
+        size = min(at_once, count - first) * settings.batch_size
+        slots = agent.rng.integers(len(replay), size=size)
         rows, discount = replay.ahead(slots, settings.n_step, settings.gamma)
         following = agent.policy.normalise(rows.next_observation)
         rest = rows.reward * settings.reward_scale, following, rows.terminated, discount
