@@ -33,7 +33,7 @@ SCORED = {  # each scoring method, and the labels that it sees
 }
 SHORT = {"steps": 150_000}
 # The steps that td3 takes in the time of graft's 1,500,000, on the CPU of docs/benchmarks.md.
-EQUAL_TIME = {"Swimmer": 1, "Hopper": 1, "HalfCheetah": 1, "Walker2d": 1}
+EQUAL_TIME = {"Swimmer": 350_000, "Hopper": 350_000, "HalfCheetah": 250_000, "Walker2d": 420_000}
 ADVERSARIAL = ("Swimmer", "Hopper")
 
 

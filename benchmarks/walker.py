@@ -20,6 +20,8 @@ COLUMNS = {
     "return": "{:,.0f}",
     "falls": "{:.0f}",
     "value_error": "{:+.0%}",
+    "cycles": "{:.0f}",
+    "short_cycles": "{:.0f}",
     "cadence": "{:.0f}",
     "symmetry": "{:.2f}",
     "human_likeness": "{:.2f}",

@@ -197,6 +197,7 @@ def test_measures_of_known_cycles():
 def test_the_default_reference_is_labelled_smooth_and_on_its_landmarks():
     assert HUMAN.name == APPROXIMATION
     np.testing.assert_allclose(HUMAN.angles[[0, 72, 63], [0, 1, 2]], [30, 62, -18])
+    np.testing.assert_allclose(HUMAN.angles.max(axis=0)[:3], [32, 62, 11])
     np.testing.assert_allclose(np.roll(HUMAN.angles[:, :3], 50, axis=0), HUMAN.angles[:, 3:])
     assert np.abs(HUMAN.angles - np.roll(HUMAN.angles, 1, axis=0)).max() < 4
 

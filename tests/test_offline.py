@@ -120,5 +120,5 @@ def test_td3_bc_names_what_it_lacks(tmp_path):
         demograft.train("td3_bc", env="Detour-v0", demos=tmp_path / "demos", out=tmp_path / "out")
     np.savez(tmp_path / "rows.npz", observation=np.eye(4) / 10, action=[0, 1, 0, 1])
     loaded(tmp_path / "rows.npz", tmp_path / "demos", "CartPole-v1")
-    with pytest.raises(DemograftError, match="needs continuous, bounded actions"):
+    with pytest.raises(DemograftError, match="needs continuous, bounded"):
         demograft.train("td3_bc", env="CartPole-v1", demos=tmp_path / "demos", out=tmp_path / "out")

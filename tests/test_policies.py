@@ -80,7 +80,7 @@ def test_choices_are_drawn_with_their_probabilities():
     policy = policy_for(Discrete(3))
     policy.weights["weight.1"][:] = 0
     policy.weights["bias.1"][:] = np.log([0.1, 0.3, 0.6])
-    _, action = policy.act(np.zeros((20_000, 3)), np.random.default_rng(0))
+    action = policy.act(np.zeros((20_000, 3)), np.random.default_rng(0)).action
     np.testing.assert_allclose(
         np.bincount(action[:, 0].astype(int)) / 20_000, [0.1, 0.3, 0.6], atol=0.01
     )

@@ -43,10 +43,13 @@ def load_reference(path: Path | None) -> Reference:
 
 
 def _approximation() -> np.ndarray:
-    from scipy.interpolate import CubicSpline  # slow to import, and few tasks have a gait
+    from scipy.interpolate import PchipInterpolator  # slow to import, and few tasks have a gait
 
-    closed = [marks | {100: marks[0]} for marks in LANDMARKS.values()]
-    curves = [CubicSpline([*each], [*each.values()], bc_type="periodic") for each in closed]
+    # Over three cycles, so that the middle one joins up. Unlike a spline, this never overshoots.
+    curves = [
+        PchipInterpolator(np.add.outer([-100, 0, 100], [*marks]).ravel(), [*marks.values()] * 3)
+        for marks in LANDMARKS.values()
+    ]
     return np.stack([curve(np.arange(POINTS) * 100 / POINTS) for curve in curves], axis=1)
 
 
