@@ -176,6 +176,12 @@ def test_updates_follow_the_ratio_after_a_uniform_warm_up(ratio, expected, tmp_p
     np.testing.assert_allclose(spread, [4 / math.sqrt(12), 2 * 0.05], rtol=0.15)
 
 
+def test_a_short_run_gets_more_updates_for_each_step_and_a_shorter_warm_up():
+    settings = [SACSettings(steps=steps) for steps in (5000, 40_000, 800_000)]
+    assert [(s.ratio, s.warmup) for s in settings] == [(1, 500), (0.5, 4000), (0.125, 10_000)]
+    assert SACSettings(warmup_steps=0).warmup == 0
+
+
 def test_the_replay_holds_windows_the_offset_and_only_real_terminations():
     _, agent, experience = parts("Echo-v0", seq_len=2, reward_offset=-5, simulations=2)
     for _ in range(35):

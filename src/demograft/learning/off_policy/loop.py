@@ -36,12 +36,12 @@ def learn(algorithm: Callable[..., Agent[Any]], run: Run, settings: OffPolicySet
     experience = Experience(run, settings, policy)
     # A tick is one step of every simulation.
     ticks, per_round = max(1, settings.steps // size), max(1, STEPS_PER_ROUND // size)
-    warmup = -(-max(0, settings.warmup_steps - experience.filled) // size)
+    warmup = -(-max(0, settings.warmup - experience.filled) // size)
     if warmup >= ticks:
         log.warning("All steps are warmup_steps, so nothing is learned. Raise steps.")
 
     def updates_before(tick: int) -> int:
-        return int(max(0, tick - warmup) * size * settings.update_ratio)
+        return int(max(0, tick - warmup) * size * settings.ratio)
 
     def memory() -> Memory:
         return agent.memory() | experience.memory() | policy.statistics()

@@ -15,13 +15,14 @@ from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLe
 from demograft.simulation.tasks import Task
 
 Steps = Annotated[int, Field(ge=0, le=10**12)]
+FEWEST_UPDATES = 20_000
 
 
 class OffPolicySettings(WeightSettings, LearnerSettings):
     steps: Count = 800_000  # rounded down to a multiple of `simulations`
     simulations: BatchSize = 32
-    update_ratio: Annotated[float, Field(gt=0, le=1000)] = 0.125  # updates for each simulator step
-    warmup_steps: Steps = 10_000  # of random actions and no updates; filled rows count
+    update_ratio: Annotated[float, Field(gt=0, le=1000)] | None = None  # updates for each step
+    warmup_steps: Steps | None = None  # of random actions and no updates; filled rows count
     buffer_size: Count = 1_000_000
     fill_steps: Steps = 100_000  # the most rows taken from demonstrations and augmentations
     batch_size: BatchSize = 128
@@ -47,6 +48,15 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
     max_damping: Positive = 0.1  # for a radian a second
 
     value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0  # tried at each curve point
+
+    @property
+    def ratio(self) -> float:
+        """By default one update for eight steps, and up to one for each in a short run."""
+        return self.update_ratio or min(1.0, max(0.125, FEWEST_UPDATES / self.steps))
+
+    @property
+    def warmup(self) -> int:
+        return min(10_000, self.steps // 10) if self.warmup_steps is None else self.warmup_steps
 
     @property
     def window(self) -> Encoder:
