@@ -327,6 +327,16 @@ def test_every_part_at_once_resumes_exactly_and_the_diagnostics_change_nothing(
     assert curve[-1]["value_skipped"] == 0
 
 
+def test_update_threads_are_used_repeat_and_are_set_back(tmp_path, monkeypatch):
+    before, used, update = torch.get_num_threads(), set(), Agent.update
+    monkeypatch.setattr(Agent, "update", lambda *a: used.add(torch.get_num_threads()) or update(*a))
+    wide = {"steps": 32, "warmup_steps": 0, "update_ratio": 0.2, "critic_hidden": [256, 256]}
+    for name in "ab":
+        demograft.train("sac", env="Echo-v0", out=tmp_path / name, update_threads=2, **wide)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    assert (used, torch.get_num_threads()) == ({2}, before)
+
+
 def test_a_best_policy_with_a_negative_return_is_kept(tmp_path):
     settings = SMALL | {"steps": 512, "curve_points": 2, "checkpoints": True, "update_ratio": 0.1}
     curve = demograft.train("sac", env="Pendulum-v1", out=tmp_path / "out", **settings)["curve"]

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from demograft.base import spaces
 from demograft.base.progress import log
@@ -31,6 +32,7 @@ class Uniform(Policy):
 
 
 def learn(algorithm: Callable[..., Agent[Any]], run: Run, settings: OffPolicySettings) -> Policy:
+    torch.set_num_threads(settings.update_threads)  # which `train` sets back
     agent = algorithm(run.task, settings, run.rng)
     policy, size = agent.policy, settings.simulations
     experience = Experience(run, settings, policy)

@@ -30,6 +30,8 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
     learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
     critic_learning_rate: Positive = 2e-3
     precision: Literal["auto", "bfloat16", "float32"] = "auto"  # of the hidden layers, in updates
+    # More repay only for wide networks. They round differently, so this is apart from `workers`.
+    update_threads: Annotated[int, Field(ge=1, le=256)] = 1
     gamma: Share = 0.99
     n_step: Annotated[int, Field(ge=1, le=100)] = 3  # rewards in a target, before it bootstraps
     target_rate: Share = 0.03  # τ
