@@ -220,6 +220,7 @@ def with_percent(scale):
         table(",".join(JOINTS[::-1]), ROWS[:, ::-1]),
         table("RHipAngle,RKneeAngle,RAnkleAngle", np.vstack([ROWS, ROWS[0]])[:, :3]),
         table("Hip,Knee,Ankle,Knee SD,hip moment", ROWS[:, :5]),
+        table("Hip, Knee, Ankle, Knee SD, hip moment", ROWS[:, :5], ", "),
         table("phase\thip\tknee\tankle", with_percent(0.1), "\t"),
         "\ufeffHip knee and ankle angles\n\n"
         + table("Gait cycle (%);Hip (°);KNEE flexion;ankle_deg", with_percent(10), ";")

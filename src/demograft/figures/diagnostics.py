@@ -29,7 +29,7 @@ def value_bias(curves: Curves) -> bytes:
         steps = np.array([point["simulator_steps"] for point in points[0]])
         for axes, key, label, style in (
             (values, "value_true", None, "o-"),
-            (values, "value_estimate", None, "--"),
+            (values, "value_estimate", None, "x--"),
             (errors, "value_error", name, "o-"),
         ):
             if len(steps):

@@ -61,6 +61,8 @@ def _with_left_leg(right: np.ndarray) -> np.ndarray:
 
 def _role(name: str) -> str | None:
     """Any other word, as in "hip moment" or "knee SD", makes a column none of ours."""
+    if name.rstrip().endswith((",", ";", "|")):  # the line was split at its spaces instead
+        return None
     spaced = re.sub(r"(?i)(hip|knee|ankle|angle|percent)", r" \1", name).lower()
     words = set(re.findall(r"[a-z]+|%", spaced))
     joints, sides = words & LANDMARKS.keys(), {SIDES[each] for each in words & SIDES.keys()}
