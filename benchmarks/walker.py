@@ -12,7 +12,7 @@ import demograft
 from demograft.base.params_file import read_params
 from demograft.reporting.results import GAIT_MEASURES
 
-SEEDS = 3
+SEEDS, STEPS = 3, 300_000
 LEARNERS = {"TD3": {"algorithm": "td3"}, "ATD3": {}, "ATD3-RNN": {"encoder": "gru"}}
 METHODS = [name + suffix for name in LEARNERS for suffix in ("", ", gait rewards")]
 RECIPE = read_params(Path(__file__).parents[1] / "recipes/gait")["experiments"]["atd3_gait"]
@@ -29,10 +29,10 @@ COLUMNS = {
 
 
 def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
-    """The settings are those of the gait recipe."""
+    """The other settings are those of the gait recipe."""
     learner, _, gait = name.partition(", ")
     settings = {**RECIPE, **LEARNERS[learner], **({} if gait else {"rewards": ["default"]})}
-    settings |= {"curve_points": 1, "value_bias_states": 128}  # which change no training
+    settings |= {"steps": STEPS, "curve_points": 1, "value_bias_states": 128}
     del settings["given"]
     out, env, start = work / task / f"{name}-{seed}", f"{task}-v5", time.perf_counter()
     last = demograft.train(env=env, out=out, seed=seed, workers=1, **settings)["curve"][-1]

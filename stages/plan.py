@@ -14,9 +14,9 @@ from stages import params, write_json
 settings = {"device": params("device"), **params("experiments")[name]}
 given = settings.pop("given")
 digest = hashlib.sha256()
-start = Path(settings.get("policy") or "")
-inputs = [*Path("data/prepared", given).glob("*.parquet"), start, start / "policy.safetensors"]
-inputs.append(Path(settings.get("gait_reference") or ""))
+inputs = list(Path("data/prepared", given).glob("*.parquet"))
+for key in filter(settings.get, ("policy", "gait_reference", "mi_estimator")):
+    inputs += [Path(settings[key]), Path(settings[key], f"{key}.safetensors")]  # a file or a run
 for path in sorted(filter(Path.is_file, inputs)):
     with path.open("rb") as file:
         digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -59,6 +59,19 @@ def hopper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hopper")
     policy = random_policy("Hopper-v5", folder / "policy")
     demograft.record(policy, env="Hopper-v5", episodes=4, stochastic=True, out=folder / "demos")
+    return scored(folder, policy)
+
+
+@pytest.fixture(scope="session")
+def maze(tmp_path_factory):
+    """The same for short episodes in the U maze, which a script demonstrates."""
+    folder, env = tmp_path_factory.mktemp("maze"), "PointMaze_UMaze-v3"
+    short = {"env": env, "env_args": {"max_episode_steps": 20}}
+    demograft.record("scripted:0.3", **short, episodes=4, out=folder / "demos")
+    return scored(folder, random_policy(env, folder / "policy"))
+
+
+def scored(folder, policy):
     demograft.augment(
         folder / "demos", policy=policy, out=folder / "rollouts", rollouts=3, horizon=12
     )

@@ -111,3 +111,48 @@ class Reacher(demograft.BatchedTask):
 
 
 gymnasium.register("Drift-v0", Drift, max_episode_steps=12)
+
+
+class Glide(gymnasium.Env):
+    """A goal task: move a point to within 0.1 of a goal. It observes its place and its step."""
+
+    action_space = Box(-1, 1, (2,))
+    observation_space = gymnasium.spaces.Dict(
+        achieved_goal=Box(-np.inf, np.inf, (2,), np.float64),
+        desired_goal=Box(-np.inf, np.inf, (2,), np.float64),
+        observation=Box(-np.inf, np.inf, (3,), np.float64),
+    )
+
+    def __init__(self, stops=False, fault=None):
+        self.stops, self.fault = stops, fault
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.place, self.goal), self.time = self.np_random.uniform(-1, 1, (2, 2)), 0
+        return self.observe(), {}
+
+    def observe(self):
+        own = np.append(self.place, self.time / 100)
+        return {"observation": own, "achieved_goal": self.place, "desired_goal": self.goal}
+
+    def step(self, action):
+        self.place, self.time = self.place + 0.3 * action, self.time + 1
+        reward = self.compute_reward(self.place, self.goal, {})
+        ended = self.compute_terminated(self.place, self.goal, {})
+        cost = 0.5 * (self.fault == "cost")
+        return self.observe(), reward - cost, ended, False, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved, desired, info):
+        axis = None if self.fault == "one pair" else -1
+        return -1.0 * (np.linalg.norm(achieved - desired, axis=axis) > 0.1)
+
+    def compute_terminated(self, achieved, desired, info):
+        return self.stops and np.linalg.norm(achieved - desired) <= 0.1
+
+
+def sideways(achieved, desired):
+    """A user's distance."""
+    return np.abs(achieved - desired)[:, 0]
+
+
+gymnasium.register("Glide-v0", Glide, max_episode_steps=10)

@@ -35,7 +35,12 @@ QUICK = {
     **dict.fromkeys(("gail", "2iwil", "ic_gail"), GROWN),
     "td3_bc": {"steps": 150, "hidden": [16], "critic_hidden": [16], "curve_points": 2},
     **dict.fromkeys(("td3", "atd3", "sac"), REPLAYED),
+    # Between them, these two have every part that a checkpoint has to hold.
+    "her": REPLAYED | {"priority": "td_error", "branch_share": 0.5, "curve_episodes": 2},
+    "goal_gail": REPLAYED | {"priority": "mutual_information", "gripper_columns": [2, 3]},
+    "goal_bc": {"steps": 500, "hidden": [16]},
 }
+QUICK["goal_gail"] |= {"two_rewards": True, "discriminator_hidden": [16], "curve_episodes": 2}
 
 
 class Follow(gymnasium.Env):
@@ -59,24 +64,33 @@ class Follow(gymnasium.Env):
 gymnasium.register("Follow-v0", Follow, max_episode_steps=10)
 
 
-def trained(algorithm, hopper, out, **settings):
+@pytest.fixture
+def given(algorithm, request):
+    return request.getfixturevalue("maze" if algorithm.startswith(("her", "goal")) else "hopper")
+
+
+def task_of(folder):
+    return Table(folder / "demos").task.model_dump(include={"env", "env_args"})
+
+
+def trained(algorithm, folder, out, **settings):
     names = {"demos": "demos", "augmentations": "rollouts", "scores": "scores"}
     inputs = {
-        key: hopper / name for key, name in names.items() if key in LEARNERS[algorithm].inputs
+        key: folder / name for key, name in names.items() if key in LEARNERS[algorithm].inputs
     }
     return demograft.train(
-        algorithm, env="Hopper-v5", out=out, **inputs, **QUICK[algorithm] | settings
+        algorithm, **task_of(folder), out=out, **inputs, **QUICK[algorithm] | settings
     )
 
 
 @pytest.mark.parametrize("algorithm", LEARNERS)
-def test_bytes_depend_on_the_seed_and_not_on_the_workers(algorithm, hopper, tmp_path):
+def test_bytes_depend_on_the_seed_and_not_on_the_workers(algorithm, given, tmp_path):
     for name, options in {
         "one": {"workers": 1},
         "two": {"workers": 2},
         "other": {"seed": 1},
     }.items():
-        trained(algorithm, hopper, tmp_path / name, **options)
+        trained(algorithm, given, tmp_path / name, **options)
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     assert (
         contents(tmp_path / "one")["policy.safetensors"]
@@ -87,9 +101,9 @@ def test_bytes_depend_on_the_seed_and_not_on_the_workers(algorithm, hopper, tmp_
 @pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())
 @pytest.mark.parametrize("algorithm", LEARNERS)
 def test_a_run_stopped_after_every_checkpoint_ends_the_same(
-    algorithm, device, hopper, tmp_path, monkeypatch
+    algorithm, device, given, tmp_path, monkeypatch
 ):
-    trained(algorithm, hopper, tmp_path / "whole", checkpoints=True, device=device)
+    trained(algorithm, given, tmp_path / "whole", checkpoints=True, device=device)
     save, stops = runs.Run._save, 0
 
     def save_and_stop(*arguments):
@@ -100,7 +114,7 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(
     monkeypatch.setattr(runs.Run, "_save", save_and_stop)
     while not (tmp_path / "broken").exists() and stops < 20:
         try:
-            trained(algorithm, hopper, tmp_path / "broken", checkpoints=True, device=device)
+            trained(algorithm, given, tmp_path / "broken", checkpoints=True, device=device)
         except KeyboardInterrupt:
             stops += 1
     assert stops == (7 if "clone_steps" in QUICK[algorithm] else 2 if algorithm == "td3_bc" else 5)
@@ -108,12 +122,12 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(
 
 
 @pytest.mark.parametrize("algorithm", LEARNERS)
-def test_the_saved_policy_is_the_one_last_measured(algorithm, hopper, tmp_path):
-    training = trained(algorithm, hopper, tmp_path / "out")
+def test_the_saved_policy_is_the_one_last_measured(algorithm, given, tmp_path):
+    training = trained(algorithm, given, tmp_path / "out")
     assert training == json.loads((tmp_path / "out/training.json").read_text())
     least, most = (0, 0) if "bc" in algorithm else (1280, QUICK[algorithm]["steps"])
     assert least <= training["simulator_steps"] <= most
-    again = demograft.evaluate(tmp_path / "out", env="Hopper-v5", episodes=2, seed=runs.CURVE_SEED)
+    again = demograft.evaluate(tmp_path / "out", **task_of(given), episodes=2, seed=runs.CURVE_SEED)
     assert again["mean_return"] == training["curve"][-1]["return"]
 
 
@@ -273,12 +287,12 @@ def test_rows_are_drawn_in_proportion():
 
 
 @pytest.mark.parametrize("algorithm", LEARNERS)
-def test_cuda_trains_or_is_refused_by_name(algorithm, hopper, tmp_path):
+def test_cuda_trains_or_is_refused_by_name(algorithm, given, tmp_path):
     if not torch.cuda.is_available():
         with pytest.raises(DemograftError, match="device: torch finds no CUDA device"):
-            trained(algorithm, hopper, tmp_path / "out", device="cuda")
+            trained(algorithm, given, tmp_path / "out", device="cuda")
         return
     cpu, cuda = (
-        trained(algorithm, hopper, tmp_path / name, device=name) for name in ("cpu", "cuda")
+        trained(algorithm, given, tmp_path / name, device=name) for name in ("cpu", "cuda")
     )
     assert cuda["curve"][-1]["return"] == pytest.approx(cpu["curve"][-1]["return"], rel=0.3)

@@ -103,8 +103,9 @@ def test_the_td3_and_atd3_losses(algorithm, loss, value):
     constant_critics(agent.critic, 1, 4)
     observation, action = torch.ones(2, 11), torch.zeros(2, 3)
     rest = torch.tensor([1.0, 3]), observation, torch.tensor([0.0, 1]), torch.full((2,), 0.5)
-    assert agent.critic_loss(Batch(observation, action, *rest)).item() == pytest.approx(loss)
-    assert agent.value(observation, action).item() == value
+    batch = Batch(observation, action, *rest)
+    assert agent.critic_loss(batch).item() == pytest.approx(loss)
+    assert agent.value(batch, action).item() == value
 
 
 def test_sacs_log_probability_target_and_temperature():
@@ -121,7 +122,7 @@ def test_sacs_log_probability_target_and_temperature():
     batch = Batch(torch.ones(4, 11), torch.zeros(4, 3), ones, torch.ones(4, 11), 0 * ones, ones / 2)
     for target, direction in ((5.0, 1), (-5.0, -1)):
         _, agent, _ = parts(algorithm=SAC, temperature=2, target_entropy=target)
-        agent.improve_actor(batch, 0.0)
+        agent.actor_loss(batch)
         assert agent.temperature == pytest.approx(2 * math.exp(direction * 0.003))
     constant_critics(agent.critic, 6, 2)
     agent.slow_critic.follow(1.0)
@@ -239,7 +240,7 @@ def test_standing_still_ends_a_stored_episode_whether_simulated_or_filled(tmp_pa
     )
     settings = {"rewards": ["r_s"], "simulations": 1, "fill_steps": 200}
     run, _, experience = parts("Walker2d-v5", STANDS, [Table(tmp_path / "demos")], **settings)
-    experience._starts.restart(np.arange(1))
+    experience._simulations._starts.restart(np.arange(1))
     for _ in range(200):
         experience.step(policy)
     for first in (0, 200):
@@ -257,7 +258,7 @@ def test_true_returns_are_those_of_the_episodes_themselves():
     settings |= {"seq_len": 2, "impedance": True, "rewards": ["default", "final_progress"]}
     run, agent, experience = parts("Walker2d-v5", simulations=1, **settings)
     agent.policy.weights["weight.1"] *= 5
-    experience._starts.restart(np.arange(1))
+    experience._simulations._starts.restart(np.arange(1))
     while not experience.replay.arrays.terminated[:1000].any():
         experience.step(agent.policy)
     rewards, slots = experience.replay.arrays.reward[: len(experience.replay)], np.array([0, 2, 4])

@@ -26,7 +26,11 @@ EpisodeSeed = Annotated[int, Option(help="Episode i starts as Gymnasium's reset(
 
 def train(
     algorithm: Annotated[
-        str, Argument(help="bc, td3_bc, ppo, graft, gail, 2iwil, ic_gail, td3, atd3 or sac.")
+        str,
+        Argument(
+            help="bc, td3_bc, ppo, graft, gail, 2iwil, ic_gail, td3, atd3, sac, her, goal_gail or "
+            "goal_bc."
+        ),
     ],
     env: Env,
     out: OutFolder,
@@ -38,7 +42,7 @@ def train(
         Path | None, Option(metavar="FILE", help="A policy to continue from.")
     ] = None,
     steps: Annotated[
-        int | None, Option(help="Simulator steps; for bc and td3_bc, gradient steps.")
+        int | None, Option(help="Simulator steps; for bc, td3_bc and goal_bc, gradient steps.")
     ] = None,
     seed: Seed = 0,
     settings: Annotated[
@@ -72,7 +76,7 @@ def train(
 
 
 def evaluate(
-    policy: Annotated[Path, Argument(help="A policy file.")],
+    policy: Annotated[Path, Argument(help="A policy file, or scripted:NOISE.")],
     env: Env,
     env_arg: EnvArgs = None,
     episodes: Annotated[int, Option(help="How many episodes.")] = 20,
@@ -130,7 +134,9 @@ def _gait_line(gait: dict[str, Any]) -> str:
 
 
 def record(
-    policies: Annotated[list[Path], Argument(metavar="POLICY...", help="The demonstrators.")],
+    policies: Annotated[
+        list[Path], Argument(metavar="POLICY...", help="Policy files, or scripted:NOISE.")
+    ],
     env: Env,
     episodes: Annotated[int, Option(help="Episodes of each policy.")],
     out: OutFolder,

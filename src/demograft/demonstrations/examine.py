@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from demograft.base.errors import DemograftError
@@ -18,7 +17,7 @@ from demograft.demonstrations.scan import Scan, scan
 from demograft.formats.registry import read_source
 from demograft.formats.source import Request
 from demograft.simulation.restoring import POOR_REPLAY
-from demograft.simulation.tasks import make_task
+from demograft.simulation.tasks import is_registered, make_task
 from demograft.simulation.verification import restore_fault
 
 
@@ -38,18 +37,14 @@ def open_recordings(
     resources: ExitStack,
 ) -> list[Recording]:
     # An environment that is not installed has to wait for a file that describes it.
-    task = make_task(env, env_args) if env in gymnasium.registry or ":" in env else None
+    task = make_task(env, env_args) if is_registered(env) else None
     spec = task.spec if task else None
     sources = [read_source(Request(path, keys, resources, spec)) for path in paths]
     described = next((each.task for each in sources if each.task), None)
     task = task or make_task(env, env_args, described)
     for path, source in zip(paths, sources):
         own = source.task
-        if (
-            own
-            and (own.env in gymnasium.registry or ":" in own.env)
-            and own.family != task.spec.family
-        ):
+        if own and is_registered(own.env) and own.family != task.spec.family:
             raise DemograftError(f"{path}: was made for {own.env}, not {env}. Check --env.")
         if own:
             own.require_order(task.spec, path)

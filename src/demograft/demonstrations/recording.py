@@ -11,6 +11,7 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError, reading
 from demograft.base.limits import MAX_ROWS, require_within
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Column, Source
+from demograft.simulation.goals.maze import Maze
 from demograft.simulation.restoring import is_known
 from demograft.simulation.tasks import ROBOTS, Task, make_task
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
@@ -43,7 +44,8 @@ class Recording:
             self.count = self._counts()
             self.ends = self._declared_ends()
         stores_states = bool(task.state_widths) and all(map(self.has, task.needed_columns))
-        self.replays = task.robot is not None or stores_states  # until that is found to fail
+        observes_states = task.robot is not None or isinstance(task.batched, Maze)
+        self.replays = observes_states or stores_states  # until that is found to fail
         self.restore_fault: str | None = None
         roles = source.columns.keys()
         # A file with only terminations may hide the ends that were time-outs.
@@ -104,6 +106,9 @@ class Recording:
         robot = self.task.robot
         if robot is None:
             starts = {name: self.stored(name, rows) for name in self.task.state_widths}
+            if goal_task := self.task.goal_task:
+                seen = spaces.unflatten(self.task.spec.observations, observation)
+                starts = goal_task.complete(starts, seen)
             known = is_known(self.task, starts)
             return States(starts | {"observation": observation}, known, known, known, known & False)
         qpos, qvel = robot.recover(observation)

@@ -24,7 +24,8 @@ def run_episodes(
 ) -> Iterator[Rows]:
     """Batches of whole episodes, numbered from 0."""
     # A stream apart from the resets', which take the plain seeds.
-    rng = np.random.default_rng([options.seed, 1]) if options.stochastic else None
+    samples = options.stochastic or policy.always_samples
+    rng = np.random.default_rng([options.seed, 1]) if samples else None
     simulator = task.simulator(min(options.episodes, EPISODES_AT_ONCE), threads)
     for first, ids in simulator.turns(options.episodes):
         simulator.reset(ids, options.seed + first + ids)

@@ -6,8 +6,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from demograft.base.hashing import hash_path
 from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder, write_bytes, write_json
@@ -18,9 +16,9 @@ from demograft.evaluation.settings import EvaluateSettings
 from demograft.gait.measures import GaitMeasures
 from demograft.gait.reference import load_reference
 from demograft.gait.walker import Walker, has_gait
-from demograft.policies.file import load_policy_for, policy_path
 from demograft.policies.policy import Policy
-from demograft.rollouts.loop import episode_totals, one_blas_thread
+from demograft.policies.scripted import actor_hash, open_actor
+from demograft.rollouts.loop import episode_totals, one_blas_thread, success_rate
 from demograft.simulation.tasks import Task, make_task
 from demograft.trajectories.schema import Metadata, Rows, concatenate
 from demograft.trajectories.writer import write_table
@@ -46,13 +44,14 @@ def evaluate(
     options, threads = EvaluateSettings.parse(settings), worker_count(workers)
     task = make_task(env, env_args)
     options.require_suited(task)
-    trial = _Trial(task, load_policy_for(policy, task.spec), options, threads, out is not None)
+    trial = _Trial(task, open_actor(policy, task), options, threads, out is not None)
     task.announce()
     if out is None:
         deque(chain(trial.clean(), trial.noisy()), maxlen=0)
         return trial.metrics()
-    files = {"policy": policy_path(policy), "gait_reference": options.gait_reference}
-    inputs = {name: hash_path(path) for name, path in files.items() if path}
+    inputs = {"policy": actor_hash(policy)}
+    if options.gait_reference:
+        inputs["gait_reference"] = hash_path(options.gait_reference)
     about = Metadata(kind="episodes", task=task.spec, inputs=inputs, settings=options.model_dump())
     with output_folder(Path(out), "episodes") as draft:
         write_table(draft.folder, trial.clean(), about)
@@ -111,9 +110,8 @@ class _Trial:
 
 
 def _metrics(totals: Rows) -> dict[str, Any]:
-    success = totals["success"]
     return {
-        **({} if np.isnan(success).all() else {"success_rate": float((success > 0).mean())}),
+        **success_rate(totals),
         "mean_return": float(totals["return"].mean()),
         "std_return": float(totals["return"].std()),
         "mean_length": float(totals["length"].mean()),

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from demograft.base.hashing import hash_path
 from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, short_names
 from demograft.base.progress import progress
 from demograft.evaluation.episodes import run_episodes
 from demograft.evaluation.settings import EpisodeSettings
-from demograft.policies.file import load_policy_for, policy_path
+from demograft.policies.file import policy_path
+from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rollouts.loop import episode_totals, one_blas_thread
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata, Rows
@@ -31,6 +31,8 @@ def record(
 ) -> dict[str, list[float]]:
     """Write `episodes` episodes of each policy to the folder `out`, as demonstrations.
 
+    A policy is a file or, on Fetch and PointMaze, "scripted:NOISE".
+
     `settings` are `episodes`, `seed` and `stochastic`; each policy takes up the seeds where the one
     before left off. Returns each policy's returns, by its name in the `source_file` column.
     """
@@ -38,7 +40,7 @@ def record(
     task = make_task(env, env_args)
     given = [policy_path(path) for path in as_paths(policies, "policies")]
     paths = dict(zip(short_names(given), given))
-    actors = {name: load_policy_for(path, task.spec) for name, path in paths.items()}
+    actors = {name: open_actor(path, task) for name, path in paths.items()}
     task.announce()
     returns: dict[str, list[float]] = {name: [] for name in actors}
 
@@ -56,7 +58,7 @@ def record(
                     returns[name] += episode_totals(rows)["return"].tolist()
                     advance(int((rows["step"] == 0).sum()))
 
-    inputs = {name: hash_path(path) for name, path in paths.items()}
+    inputs = {name: actor_hash(path) for name, path in paths.items()}
     about = Metadata(
         kind="demonstrations", task=task.spec, inputs=inputs, settings=options.model_dump()
     )

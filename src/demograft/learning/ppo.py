@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from demograft.base.errors import NotFinite
+from demograft.base.errors import DemograftError, NotFinite
 from demograft.base.progress import log
 from demograft.base.settings import Count, Positive, Share, Widths
 from demograft.learning.critic import Critic
@@ -43,10 +43,25 @@ class PPOSettings(LearnerSettings):
     noise: Positive | None = NOISE  # σ at the start, where the bounds are ±1
     state_dependent_noise: bool = False  # σ is learned as a function of the observation
 
-    @staticmethod
-    def continuing(policy: Policy) -> dict[str, Any]:
-        """The defaults for a run that starts from `policy`, which comes with no critic."""
-        return {"hidden": policy.architecture.hidden, "noise": None, "critic_rounds": CRITIC_ROUNDS}
+    @classmethod
+    def fixed_by(cls, policy: Policy) -> dict[str, Any]:
+        return {"hidden": policy.architecture.hidden}
+
+    @classmethod
+    def continuing(cls) -> dict[str, Any]:
+        """The policy comes with no critic."""
+        return {"noise": None, "critic_rounds": CRITIC_ROUNDS}
+
+    def take_up(self, policy: Policy, where: str = "") -> None:
+        encoder = policy.architecture.encoder
+        if policy.architecture.impedance or (encoder.kind, encoder.seq_len) != ("mlp", 1):
+            raise DemograftError(
+                f"{where}policy: has a window encoder or impedance actions, which this algorithm "
+                "cannot train. Leave it out."
+            )
+        if self.noise:
+            policy.weights[policy.last("weight")][:, policy.log_std_outputs()] = 0
+            policy.set_log_std(math.log(self.noise))
 
     @model_validator(mode="after")
     def _round_fits(self) -> Self:

@@ -7,6 +7,8 @@ from typing import Any
 
 from demograft.base.errors import DemograftError
 from demograft.learning import bc, gail, graft, ppo, td3_bc
+from demograft.learning.hindsight import goal_bc, her
+from demograft.learning.hindsight.settings import GoalGAILSettings, HERSettings
 from demograft.learning.off_policy import loop, sac, td3
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
@@ -32,30 +34,30 @@ class Learner:
         """Its settings, for a run that continues from `start` if there is one."""
         if start is None:
             return self.settings.parse(settings, where)
-        if not issubclass(self.settings, ppo.PPOSettings):
+        if not (fixed := self.settings.fixed_by(start)):
             raise DemograftError(
                 f"{where}policy: this algorithm cannot continue from one. Use ppo, or leave it out."
             )
-        encoder = start.architecture.encoder
-        if start.architecture.impedance or (encoder.kind, encoder.seq_len) != ("mlp", 1):
-            raise DemograftError(
-                f"{where}policy: has a window encoder or impedance actions, which this algorithm "
-                "cannot train. Leave it out."
-            )
-        options = self.settings.parse(self.settings.continuing(start) | dict(settings), where)
-        if options.hidden != start.architecture.hidden:
-            raise DemograftError(
-                f"{where}hidden: the policy has {start.architecture.hidden}. Leave it out."
-            )
+        options = self.settings.parse(fixed | self.settings.continuing() | dict(settings), where)
+        options.take_up(start, where)
+        for key, value in fixed.items():
+            if getattr(options, key) != value:
+                raise DemograftError(f"{where}{key}: the policy has {value}. Leave it out.")
         return options
 
 
-def _off_policy(settings: type[LearnerSettings], algorithm: type) -> Learner:
-    def check(task: Task) -> None:
-        task.require_installed()
-        require_box(task)
+def _require_continuous(task: Task) -> None:
+    task.require_installed()
+    require_box(task)
 
-    return Learner(settings, partial(loop.learn, algorithm), reward=True, check=check, alone=True)
+
+def _off_policy(settings: type[LearnerSettings], algorithm: type) -> Learner:
+    learn = partial(loop.learn, algorithm)
+    return Learner(settings, learn, reward=True, check=_require_continuous, alone=True)
+
+
+def _hindsight(settings: type[LearnerSettings], alone: bool) -> Learner:
+    return Learner(settings, her.learn, reward=True, check=_require_continuous, alone=alone)
 
 
 LEARNERS = {
@@ -71,6 +73,9 @@ LEARNERS = {
     "td3": _off_policy(td3.TD3Settings, td3.TD3),
     "atd3": _off_policy(td3.ATD3Settings, td3.ATD3),
     "sac": _off_policy(sac.SACSettings, sac.SAC),
+    "her": _hindsight(HERSettings, alone=True),
+    "goal_gail": _hindsight(GoalGAILSettings, alone=False),
+    "goal_bc": Learner(goal_bc.GoalBCSettings, goal_bc.learn, ("demos", "scores")),
 }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from demograft.base.errors import DemograftError
 from demograft.trajectories.reader import Table
@@ -15,6 +16,7 @@ from demograft.trajectories.schema import Rows, concatenate, take
 
 COLUMNS = ("observation", "action", "reward", "terminated", "truncated", "final_observation")
 NONE = -1  # in the place of a number or slot
+COPIES = 3  # of the replay, which a checkpoint holds in memory for a moment
 
 
 class Transitions(NamedTuple):
@@ -106,11 +108,23 @@ class Replay:
         return {f"replay.{name}": each for name, each in (self.arrays._asdict() | links).items()}
 
 
-def read_transitions(table: Table) -> Iterator[Transitions]:
-    """One for each row, in batches. Refuses a table in which none is `known`."""
+def require_memory(size: int) -> None:
+    if COPIES * size > (total := psutil.virtual_memory().total):
+        raise DemograftError(
+            f"buffer_size: this replay needs {COPIES * size / 1e9:,.1f} GB with its checkpoints, "
+            f"and the machine has {total / 1e9:,.1f}. Lower it."
+        )
+
+
+def read_transitions(table: Table, rewarded: bool = True) -> Iterator[Transitions]:
+    """One for each row, in batches. Refuses a table in which none is `known`.
+
+    For a learner that is not `rewarded` by the table, every reward is 0.
+    """
     waiting: list[Rows] = []  # a batch's last row needs the next batch's first
     usable = False
     for batch in table.batches(COLUMNS):
+        batch["reward"] = batch["reward"] if rewarded else np.zeros_like(batch["reward"])
         rows = concatenate([*waiting, batch])
         waiting = [take(rows, slice(-1, None))]
         yield (paired := _paired(take(rows, slice(-1)), rows["observation"][1:]))
@@ -118,8 +132,8 @@ def read_transitions(table: Table) -> Iterator[Transitions]:
     yield (paired := _paired(waiting[0], waiting[0]["final_observation"]))
     if not (usable or paired.known().any()):
         raise DemograftError(
-            f"{table.path}: no row has both a reward and a next observation, which this "
-            "learner needs. These demonstrations can still be cloned, with bc."
+            f"{table.path}: no row has {'both a reward and ' * rewarded}a next observation, which "
+            "this learner needs. These demonstrations can still be cloned, with bc."
         )
 
 

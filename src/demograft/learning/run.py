@@ -21,7 +21,7 @@ from demograft.learning.settings import LearnerSettings
 from demograft.learning.tensors import Actor
 from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
-from demograft.rollouts.loop import episode_totals
+from demograft.rollouts.loop import episode_totals, success_rate
 from demograft.simulation.tasks import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import concatenate
@@ -111,8 +111,8 @@ class Run:
         if self.task.installed:
             options = EpisodeSettings(episodes=self.settings.curve_episodes, seed=CURVE_SEED)
             episodes = run_episodes(self.task, policy, options, self.threads)
-            returns = concatenate([episode_totals(rows) for rows in episodes])["return"]
-            values = {"return": float(returns.mean()), **values}
+            totals = concatenate([episode_totals(rows) for rows in episodes])
+            values = {"return": float(totals["return"].mean()), **success_rate(totals), **values}
             if all(values["return"] >= each["return"] for each in self.curve):
                 save_policy(policy, self.draft.folder / BEST_FILE)
         self.curve.append({**point, **values})

@@ -1,12 +1,13 @@
 """The settings that every learner has."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, field_validator
 
 from demograft.base.settings import Count, Settings, Widths
+from demograft.policies.policy import Policy
 from demograft.simulation.tasks import Task
 
 CurvePoints = Annotated[int, Field(ge=0, le=10_000)]
@@ -31,6 +32,27 @@ class LearnerSettings(Settings):
     def files(self) -> dict[str, Path]:
         """The files that these settings name, by key."""
         return {key: value for key, value in self if isinstance(value, Path)}
+
+    def demo_keys(self) -> list[str]:
+        """Those that are set and need demonstrations, in a learner that can do without."""
+        return []
+
+    def modules(self) -> dict[str, str]:
+        """The user's code that these settings name, as module:name, by key."""
+        return {}
+
+    @classmethod
+    def fixed_by(cls, policy: Policy) -> dict[str, Any]:
+        """The settings that a `policy` to continue from decides; none if this learner cannot."""
+        return {}
+
+    @classmethod
+    def continuing(cls) -> dict[str, Any]:
+        """The defaults that differ in such a run."""
+        return {}
+
+    def take_up(self, policy: Policy, where: str = "") -> None:
+        """Refuse to continue from `policy`, or give it the noise of these settings."""
 
     def require_suited(self, task: Task, where: str = "") -> None:
         """Refuse a setting that `task` cannot meet. `where` is put before its key."""

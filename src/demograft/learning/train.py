@@ -1,6 +1,5 @@
 """`train`: check a learner's inputs, run it, and write what it made."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -64,6 +63,8 @@ def train(
         raise DemograftError(
             f"{'--scores' if learner.alone else algorithm}: needs demonstrations. Give --demos."
         )
+    if demos is None and (keys := options.demo_keys()):
+        raise DemograftError(f"{keys[0]}: needs demonstrations. Give --demos, or leave it out.")
     if unused := [name for name in paths if name not in learner.inputs]:
         log.warning("%s does not read %s: left unused.", algorithm, " or ".join(unused))
         paths = {name: path for name, path in paths.items() if name not in unused}
@@ -77,9 +78,6 @@ def train(
         paths["policy"] = policy_path(policy)
         start.task.require_fit(task.spec, policy)
         start = Policy(task.spec, start.architecture, start.weights)
-        if noise := options.model_dump()["noise"]:
-            start.weights[start.last("weight")][:, start.log_std_outputs()] = 0
-            start.set_log_std(math.log(noise))
     learner.check(task)
     options.require_suited(task)
     for key, path in options.files().items():
@@ -99,7 +97,8 @@ def train(
         "settings": options.model_dump(),
         "inputs": {name: hash_path(path) for name, path in paths.items()},
     }
-    key = hash_json([about, software("torch"), code_hash(env, Path())])
+    code = [code_hash(name, Path()) for name in (env, *options.modules().values())]
+    key = hash_json([about, software("torch"), *code])
     with (
         output_folder(out, "policy", key, OUTPUT_BYTES) as draft,
         open_board(tensorboard, out, key) as board,

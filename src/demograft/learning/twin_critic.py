@@ -19,7 +19,8 @@ from demograft.simulation.tasks import Task
 class TwinCritic(Trainable):
     """Q₁ and Q₂, whose weights are stacked so that each layer is one batched product.
 
-    Each has an encoder of its own, of the same kind as the `policy`'s.
+    Each has an encoder of its own, of the same kind as the `policy`'s. With several `rewards`,
+    each of those has twins of its own.
     """
 
     def __init__(
@@ -29,23 +30,29 @@ class TwinCritic(Trainable):
         rng: np.random.Generator,
         device: str,
         precision: str = "float32",
+        twins: int = 2,
+        rewards: int = 1,
     ) -> None:
+        self._rewards = rewards
         self._encoder, width = policy.architecture.encoder, policy.input_size
         sizes = [self._encoder.outputs(width) + spaces.width(policy.output_space), *hidden, 1]
-        twins = [new_mlp(sizes, rng, 0.1) | self._encoder.new(width, rng) for _ in range(2)]
-        stacked = {name: np.stack([np.atleast_2d(t[name]) for t in twins]) for name in twins[0]}
+        made = [
+            new_mlp(sizes, rng, 0.1) | self._encoder.new(width, rng) for _ in range(twins * rewards)
+        ]
+        stacked = {name: np.stack([np.atleast_2d(each[name]) for each in made]) for name in made[0]}
         super().__init__(stacked, device, precision)
         # For an actor's loss, which changes no critic: both, and Q₁ alone.
         self.both = {name: each.detach() for name, each in self.weights.items()}
-        self.first = {name: each[:1] for name, each in self.both.items()}
+        self.first = {name: each[:rewards] for name, each in self.both.items()}
 
     def values(
         self, window: Tensor, action: Tensor, weights: Mapping[str, Tensor] | None = None
     ) -> Tensor:
-        """(critics, n), for normalised windows and actions whose bounds are ±1."""
+        """(twins, n) or (twins, rewards, n), for normalised windows and actions within ±1."""
         weights = weights or self.weights
         inputs = join([self._encoder(weights, window, torch), action], torch)
-        return mlp(weights, inputs, "relu", torch).squeeze(-1)
+        values = mlp(weights, inputs, "relu", torch).squeeze(-1)
+        return values if self._rewards == 1 else values.unflatten(0, (-1, self._rewards))
 
 
 def require_box(task: Task) -> None:
@@ -64,9 +71,10 @@ def bootstrap(
     return reward + gamma * (1 - terminated) * next_values.amin(0)
 
 
-def squared_error(values: Tensor, target: Tensor) -> Tensor:
-    """The mean of (Q₁ − y)² + (Q₂ − y)²"""
-    return (values - target).square().sum() / len(target)
+def squared_error(values: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    """The mean of (Q₁ − y)² + (Q₂ − y)², each row's times its `weight`."""
+    squares = (values - target).square()
+    return (squares if weight is None else squares * weight).sum() / target.shape[-1]
 
 
 class SlowCopy:

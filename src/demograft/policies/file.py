@@ -8,6 +8,7 @@ import safetensors.numpy
 from safetensors import safe_open
 
 from demograft.base.errors import DemograftError, reading
+from demograft.base.goals import goal_columns
 from demograft.base.outputs import write_bytes
 from demograft.base.spec import TaskSpec, require_version
 from demograft.policies.policy import Architecture, Policy
@@ -58,5 +59,7 @@ def check_weights(policy: Policy) -> None:
         raise ValueError("its tensors do not fit its architecture")
     if not all(np.isfinite(array).all() for array in policy.weights.values()):
         raise ValueError("its weights hold NaN or infinity")
+    if policy.architecture.relative_goal:
+        goal_columns(policy.task)
     if policy.architecture.impedance:
         policy.architecture.impedance.require_fit(policy.task)

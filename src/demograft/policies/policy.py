@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
+from demograft.base.goals import GoalColumns, goal_columns
 from demograft.base.scaling import divisor
 from demograft.base.spec import TaskSpec
 from demograft.policies.encoders import Encoder, slide
@@ -31,6 +32,7 @@ class Architecture(BaseModel):
     one_hot: bool = False  # discrete observations enter so, after the other columns
     encoder: Encoder = Encoder()
     impedance: Impedance | None = None
+    relative_goal: bool = False  # the goal enters as its offset from what is achieved
 
     @field_validator("activation")
     @classmethod
@@ -50,6 +52,8 @@ class Choice(NamedTuple):
 
 class Policy:
     """Maps observations to actions. Get one from `demograft.load_policy`."""
+
+    always_samples = False  # even in a deterministic evaluation
 
     def __init__(
         self, task: TaskSpec, architecture: Architecture, weights: dict[str, np.ndarray]
@@ -123,8 +127,20 @@ class Policy:
         self.weights["observation_mean"] = mean.astype(np.float32)
         self.weights["observation_std"] = divisor(std).astype(np.float32)
 
+    def as_seen(self, observation: np.ndarray) -> np.ndarray:
+        """The values that the statistics are of."""
+        if not self.architecture.relative_goal:
+            return observation
+        seen = observation.copy()
+        seen[:, self._goals.desired] = self._goals.offset(observation)
+        return seen
+
+    @cached_property
+    def _goals(self) -> GoalColumns:
+        return goal_columns(self.task)
+
     def normalise(self, window: np.ndarray) -> np.ndarray:
-        observation = window.reshape(-1, self.task.observation_size)
+        observation = self.as_seen(window.reshape(-1, self.task.observation_size))
         centred = observation.astype(np.float32) - self.weights["observation_mean"]
         limit = self.architecture.observation_clip
         standardised = (centred / self.weights["observation_std"]).clip(-limit, limit)

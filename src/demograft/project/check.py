@@ -1,5 +1,6 @@
 """`check`: everything that can be known to be wrong with a project before it runs."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,24 @@ from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.evaluation.check_env import require_steps
 from demograft.gait.reference import load_reference
+from demograft.learning.hindsight.information import read_estimator
 from demograft.policies.file import load_policy_for
 from demograft.policies.importers.importing import read_any_policy
+from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import Params
 from demograft.project.template import stale_stamps
+from demograft.simulation.goals import robotics
 from demograft.simulation.tasks import Task, make_task
 from demograft.simulation.twin import compare_with_twin
-from demograft.simulation.user_code import ENVS, is_installed, locate
+from demograft.simulation.user_code import ENVS, import_function, is_installed, locate
 from demograft.simulation.verification import require_restoring
 
 RAW = Path("data/raw")
 TWIN_STEPS = 1000
+READERS: dict[str, Callable[[Path], object]] = {
+    "gait_reference": load_reference,
+    "mi_estimator": read_estimator,
+}
 
 
 def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -35,16 +43,19 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     learners = checked.learners(
         lambda *named: load_policy_for(_tracked(project, *named), task.spec)
     )
-    references = {"evaluate": checked.evaluate.gait_reference}
+    reference, modules = checked.evaluate.gait_reference, {"env": checked.env}
+    files = {"evaluate.gait_reference": reference} if reference else {}
     checked.evaluate.require_suited(task, "params.yaml: evaluate.")
     for name, (learner, settings) in learners.items():
         learner.check(task)
         settings.require_suited(task, f"params.yaml: experiments.{name}.")
-        references[f"experiments.{name}"] = settings.files().get("gait_reference")
-    for section, reference in references.items():
-        if reference:
-            load_reference(_tracked(project, reference, f"{section}.gait_reference"))
-    _require_tracked_code(project, task)
+        files |= {f"experiments.{name}.{key}": path for key, path in settings.files().items()}
+        for key, function in settings.modules().items():
+            modules[f"experiments.{name}.{key}"] = function
+            import_function(function, project)
+    for key, path in files.items():
+        READERS[key.rpartition(".")[2]](_tracked(project, path, key))
+    _require_tracked_code(project, modules, task)
     if not task.robot:
         require_steps(task)
         if task.batched and task.source:
@@ -60,7 +71,8 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
             _tracked(project, checked.load.confidence, "load.confidence")
     if checked.stages.record:
         for path in checked.record.policies:
-            load_policy_for(_tracked(project, path, "record.policies"), task.spec)
+            named = path if is_scripted(path) else _tracked(project, path, "record.policies")
+            open_actor(named, task)
     teacher = checked.teacher
     if checked.stages.augment and (teacher.source == "file") != (teacher.policy is not None):
         raise DemograftError(
@@ -74,18 +86,18 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
             "The installed demograft is not the one that this project records, so DVC may keep "
             "results of the old one. Run `demograft upgrade`."
         )
-    reference = references["evaluate"]
+    extras = [robotics.PACKAGE] * (robotics.is_named(checked.env) and robotics.is_installed())
     return {
         "evaluate": {"gait_reference": hash_path(project / reference)} if reference else {},
         "task": {"env": checked.env, "env_args": checked.env_args},
-        "environment": environment("torch", "safetensors", "scipy", "matplotlib"),
+        "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
     }
 
 
-def _require_tracked_code(project: Path, task: Task) -> None:
-    """The stages depend on `envs`, so the module and any file among its arguments belong there."""
-    module = locate(task.spec.env, project)
-    files = {"env": module} if module and not is_installed(module) else {}
+def _require_tracked_code(project: Path, modules: dict[str, str], task: Task) -> None:
+    """The stages depend on `envs`, so these modules and any file in `env_args` belong there."""
+    found = {key: locate(name, project) for key, name in modules.items()}
+    files = {key: path for key, path in found.items() if path and not is_installed(path)}
     for name, value in task.spec.env_args.items():
         if isinstance(value, str) and len(value) < 256 and (project / value).is_file():
             files[f"env_args.{name}"] = project / value

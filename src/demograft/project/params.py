@@ -127,4 +127,7 @@ class Params(Settings):
             )
         path = settings.pop("policy", None)
         start = open_policy(Path(str(path)), f"experiments.{name}.policy") if path else None
-        return learner, learner.parse(settings, start, f"{where}.")
+        options = learner.parse(settings, start, f"{where}.")
+        if given == "task" and (keys := options.demo_keys()):
+            raise DemograftError(f"{where}.{keys[0]}: needs demonstrations. Change `given`.")
+        return learner, options

@@ -38,6 +38,8 @@ def _draw(results: Results) -> dict[str, bytes]:
     images = {"comparison": plots.comparison(results)}
     if any(len(each.curves()[0]) for each in results.experiments):
         images["learning_curves"] = plots.learning_curves(results)
+    if any(each.success is not None for each in results.experiments):
+        images["success"] = plots.success(results)
     heads = max((each.heads for each in results.experiments), key=len)
     if len(heads) > 1:
         images["entropy"] = plots.entropies(results, heads[:MOST_HEADS])

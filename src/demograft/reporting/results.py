@@ -14,7 +14,7 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.params_file import read_params
 from demograft.base.spec import require_version
 from demograft.reporting import statistics
-from demograft.reporting.levels import Level, demonstrator_levels
+from demograft.reporting.levels import Level, demonstrated_success, demonstrator_levels
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
 from demograft.trajectories.sidecars import AUDIT, STARTS, read_scores, read_sidecar
@@ -117,6 +117,7 @@ class Results:
     experiments: list[Experiment]
     levels: list[Level]
     demos: Table | None = None
+    demonstrated_success: float | None = None
     audit: dict[str, Any] | None = None
     confidence: np.ndarray | None = None
     rollouts: Branches | None = None
@@ -147,6 +148,7 @@ def gather(project: Path) -> Results:
     prepared = data / "prepared"
     if stages["load"] or stages["record"]:
         found["demos"] = Table(prepared / "demos", "demonstrations")
+        found["demonstrated_success"] = demonstrated_success(found["demos"])
     if stages["load"]:
         found["audit"] = _json(prepared / "demos" / AUDIT)
     if stages["augment"]:

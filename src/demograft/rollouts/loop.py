@@ -95,3 +95,9 @@ def episode_totals(rows: Rows) -> Rows:
         "diverged": rows["diverged"][ends],
         "success": rows["success"][ends] if "success" in rows else np.full(len(ends), np.nan),
     }
+
+
+def success_rate(totals: Rows) -> dict[str, float]:
+    """The share of these episodes that end in success, by its name; nothing if none says."""
+    success = totals["success"]
+    return {} if np.isnan(success).all() else {"success_rate": float((success > 0).mean())}

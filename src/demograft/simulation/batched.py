@@ -22,7 +22,8 @@ class BatchedTask(Settings):
 
     `now` maps mjData's `qpos`, `qvel`, the `derived` fields, and any `act`, `mocap_pos`,
     `mocap_quat` and `userdata` of the model to arrays with a row for each simulation. `action` is
-    a batch of the action space. A step calls `control`, the physics, `update`, and then the rest.
+    a batch of the action space. A step calls `control`, `prepare`, the physics, `update`, and then
+    the rest.
     """
 
     xml: ClassVar[Path | str]  # the MJCF file
@@ -37,6 +38,14 @@ class BatchedTask(Settings):
     def model(self) -> mujoco.MjModel:
         return mujoco.MjModel.from_xml_path(str(self.xml))
 
+    @property
+    def forwards(self) -> bool:
+        """Whether `mj_forward` follows the physics. If not, `derived` fields lag by a substep."""
+        return False
+
+    def spaces(self) -> tuple[Space | None, Space | None]:
+        return self.observation_space, self.action_space
+
     def reset(self, rng: np.random.Generator) -> Fields:
         """One simulation's first `qpos`, `qvel` and so on. A field left out is the model's own."""
         return {}
@@ -44,6 +53,10 @@ class BatchedTask(Settings):
     def control(self, action: Any, now: Fields) -> np.ndarray:
         """mjData's `ctrl`, as (simulations, actuators)."""
         return action
+
+    def prepare(self, action: Any, now: Fields) -> Fields:
+        """New values for fields that the action sets before the physics, such as `mocap_pos`."""
+        return {}
 
     def update(self, action: Any, now: Fields) -> Fields:
         """New values for any fields that the task itself changes, such as `userdata`."""

@@ -68,9 +68,9 @@ class Physics:
         if extras is not None:
             known = np.where(np.isnan(extras), self._blank[self.extras], extras)
             self.state[np.ix_(ids, self.extras)] = known
-        self._derive(ids)
+        self.derive(ids)
 
-    def _derive(self, ids: np.ndarray) -> None:
+    def derive(self, ids: np.ndarray) -> None:
         raise NotImplementedError
 
     def step(self, ids: np.ndarray, ctrl: np.ndarray, substeps: int) -> np.ndarray:
@@ -90,7 +90,7 @@ class BatchedPhysics(Physics):
         self._derived = {name: self._batch.bind(name) for name in derived}
         self.fields |= self._derived
 
-    def _derive(self, ids: np.ndarray) -> None:
+    def derive(self, ids: np.ndarray) -> None:
         if self._derived and len(ids):
             self._batch.forward(ids)
 
@@ -116,7 +116,7 @@ class ForcePhysics(Physics):
         for name in derived:
             self.fields[name] = np.zeros((size, *getattr(self._data[0], name).shape))
 
-    def _derive(self, ids: np.ndarray) -> None:
+    def derive(self, ids: np.ndarray) -> None:
         data = self._data[0]
         mujoco.mj_resetData(self.model, data)
         for i in ids:

@@ -126,7 +126,11 @@ class BatchedSimulator(Simulator):
             action if task.action_space is None else spaces.to_action(task.action_space, action)
         )
         ctrl = _shaped("control", task.control(chosen, before), (size, task.model.nu))
+        for name, values in task.prepare(chosen, before).items():
+            self.physics.fields[name][ids] = _shaped("prepare", values, before[name].shape)
         diverged = self.physics.step(ids, ctrl, task.frame_skip)
+        if task.forwards:
+            self.physics.derive(ids)
         now = self._fields(ids)
         for name, values in task.update(chosen, now).items():
             now[name] = self.physics.fields[name][ids] = _shaped("update", values, now[name].shape)

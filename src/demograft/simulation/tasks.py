@@ -19,6 +19,8 @@ from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, family_of
 from demograft.simulation import env_state, planar, spatial, user_code
 from demograft.simulation.batched import BATCHED, BatchedTask, register_task
+from demograft.simulation.goals import robotics
+from demograft.simulation.goals.task import GoalTask
 from demograft.simulation.physics import state_fields, state_of
 from demograft.simulation.robot import Robot
 from demograft.simulation.simulator import BatchedSimulator, Simulator
@@ -66,6 +68,11 @@ class Task:
     def robot(self) -> Robot | None:
         """Set for the built-in tasks, whose states can be recovered from observations."""
         return self.batched if isinstance(self.batched, Robot) else None
+
+    @property
+    def goal_task(self) -> GoalTask | None:
+        """Set for Fetch and PointMaze, on the batched path."""
+        return self.batched if isinstance(self.batched, GoalTask) else None
 
     @property
     def path(self) -> str:
@@ -117,6 +124,7 @@ def make_task(
     """
     args = json.loads(json.dumps(dict(env_args or {}), sort_keys=True, default=str))
     module, _, name = env.rpartition(":")
+    robotics.register(env)
     imported = user_code.import_module(env, home) if module else None
     if _reads_users_files(env, args):
         user_code.remember(env, args, home)
@@ -125,6 +133,8 @@ def make_task(
         return _batched_task(env, args, BATCHED[name], source)
     if isinstance(member, type) and issubclass(member, BatchedTask):
         return _batched_task(env, args, member, None)
+    if source and (form := robotics.batched_form(source, args)):
+        return _batched_task(env, args, form[0], source, form[1])
     if source is None and isinstance(member, type) and issubclass(member, gymnasium.Env):
         source = EnvSpec(name, getattr(imported, name))
     if not module and name not in ROBOTS and f"{family_of(env)}-v5" in ROBOTS:
@@ -138,6 +148,12 @@ def make_task(
     if described is not None and described.env == env:
         return Task(described)
     raise _unknown(env)
+
+
+def is_registered(env: str) -> bool:
+    """Whether `env` can be made, as far as its name tells."""
+    robotics.register(env)
+    return env in gymnasium.registry or ":" in env
 
 
 def task_of(spec: TaskSpec, file: Path) -> Task:
@@ -157,15 +173,19 @@ def _reads_users_files(env: str, args: dict[str, Any]) -> bool:
 
 
 def _batched_task(
-    env: str, args: dict[str, Any], kind: type[BatchedTask], twin: EnvSpec | None
+    env: str,
+    args: dict[str, Any],
+    kind: type[BatchedTask],
+    twin: EnvSpec | None,
+    all_args: dict[str, Any] | None = None,
 ) -> Task:
     if issubclass(kind, Robot):
         _refuse(env, args, *RENDERING_ARGUMENTS, *["frame_skip"] * env.endswith("-v4"))
     with user_code.blaming(env):
-        task = kind.parse(args, f"{env} argument ")
+        task = kind.parse(all_args or args, f"{env} argument ")
         data = mujoco.MjData(task.model)
         mujoco.mj_forward(task.model, data)
-        observations, actions = task.observation_space, task.action_space
+        observations, actions = task.spaces()
         if observations is None:
             blank = {k: getattr(data, k)[None] for k in (*state_fields(data), *task.derived)}
             shape = np.shape(task.observe(blank))[1:]
@@ -214,6 +234,11 @@ def _spec(
 
 def _unknown(env: str) -> DemograftError:
     module, colon, name = env.rpartition(":")
+    if robotics.is_named(env) and not robotics.is_installed():
+        return DemograftError(
+            f"{env}: unknown environment. Gymnasium-Robotics' tasks need the extra: "
+            'pip install "demograft[robotics]".'
+        )
     known = {each.lower(): each for each in (*gymnasium.registry, *BATCHED)}
     close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75)
     hint = (

@@ -60,12 +60,13 @@ def _compare_specs(task: Task, twin: Task) -> None:
         space = each.spec.observations
         return list(zip(spaces.leaf_names(space), (leaf.shape for leaf in spaces.leaves(space))))
 
-    for what, mine, other in (
+    pairs: tuple[tuple[Any, ...], ...] = (
         ("the action space", task.spec.actions, twin.spec.actions),
         ("the actions' order", *(spaces.leaf_names(each.spec.actions) for each in (task, twin))),
         ("the observation's layout", layout(task), layout(twin)),
         ("max_episode_steps", task.spec.max_episode_steps, twin.spec.max_episode_steps),
-    ):
+    )
+    for what, mine, other in pairs:
         if mine != other:
             raise _differs(task, what, mine, other)
 

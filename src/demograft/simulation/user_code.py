@@ -6,7 +6,7 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -81,6 +81,14 @@ def import_module(env: str, home: Path) -> ModuleType:
             sys.path.insert(0, str(folder))
     with blaming(env):
         return importlib.import_module(module)
+
+
+def import_function(name: str, home: Path) -> Callable[..., Any]:
+    """The function of a `module:function`."""
+    function = getattr(import_module(name, home), name.rpartition(":")[2], None)
+    if not callable(function):
+        raise DemograftError(f"{name}: that module has no such function. Check the name.")
+    return function
 
 
 def own_files(env: str, home: Path) -> dict[str, Path]:

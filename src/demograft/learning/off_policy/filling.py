@@ -1,6 +1,7 @@
 """Demonstrations and augmentations as the first contents of the replay."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,18 @@ from demograft.policies.policy import Policy
 from demograft.trajectories.reader import Table
 
 
+class Filled(NamedTuple):
+    """A table's transitions, as a policy would have stored them."""
+
+    transitions: Transitions
+    ages: np.ndarray  # how many steps of its episode come directly before each
+    weights: np.ndarray
+
+
 def stored_episodes(
-    run: Run, settings: OffPolicySettings, policy: Policy, reward: TrainingReward
-) -> Iterator[tuple[Transitions, np.ndarray]]:
-    """Each table's transitions as `policy` would have stored them, and the age of each: how many
-    steps of its episode come directly before it."""
+    run: Run, settings: OffPolicySettings, policy: Policy, reward: TrainingReward | None
+) -> Iterator[Filled]:
+    """The demonstrations, and then the augmentations. With no `reward`, every reward is 0."""
     room, weights = min(settings.fill_steps, settings.buffer_size), None
     if run.demos and room:
         weights = row_weights(run, settings)
@@ -25,13 +33,15 @@ def stored_episodes(
         share = -(-room // 2) if run.augmentations else room
         rows = _choose(run, run.demos, weights / copies, copies, share)
         room -= len(rows)
-        yield _read(run.demos, rows, policy, reward)
+        yield read_episodes(run.demos, rows, weights / copies, policy, reward)
     if run.augmentations and room:
         run.given.add("teacher")
         episode = run.augmentations.read(["episode_id"])["episode_id"]
-        branched = 1.0 if weights is None else rollout_weights(run, weights).ravel()[episode]
-        rows = _choose(run, run.augmentations, branched * np.ones(len(episode)), 1, room)
-        yield _read(run.augmentations, rows, policy, reward)
+        branched = np.ones(len(episode))
+        if weights is not None:
+            branched = rollout_weights(run, weights).ravel()[episode]
+        rows = _choose(run, run.augmentations, branched, 1, room)
+        yield read_episodes(run.augmentations, rows, branched, policy, reward)
 
 
 def _choose(
@@ -48,11 +58,16 @@ def _choose(
     return np.sort(np.repeat(order, taken))
 
 
-def _read(
-    table: Table, rows: np.ndarray, policy: Policy, reward: TrainingReward
-) -> tuple[Transitions, np.ndarray]:
+def read_episodes(
+    table: Table,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    policy: Policy,
+    reward: TrainingReward | None = None,
+) -> Filled:
+    """These `rows`, less any that are not known. `weights` are of all the table's."""
     parts, first = [], 0
-    for batch in read_transitions(table):
+    for batch in read_transitions(table, reward is not None):
         chosen = rows[slice(*np.searchsorted(rows, [first, first + len(batch.reward)]))]
         parts.append(batch.take(chosen - first))
         first += len(batch.reward)
@@ -61,16 +76,19 @@ def _read(
         stored = stored._replace(action=impedance.output_for(stored.action, stored.observation))
     stored, rows = stored.take(stored.known()), rows[stored.known()]
     begins = (np.diff(rows, prepend=-2) != 1) | (table.read(["step"])["step"][rows] == 0)
-    stored = stored._replace(reward=reward.immediate(stored.reward))
-    if reward.terms:
-        _add_gait(stored, begins, reward)
+    if reward:
+        stored = stored._replace(reward=reward.immediate(stored.reward))
+        if reward.terms:
+            _add_gait(stored, begins, reward)
     places = np.arange(len(rows))
     ages = places - np.maximum.accumulate(places * begins)
     back = np.arange(policy.architecture.encoder.seq_len)[::-1]
     windows = stored.observation[places[:, None] - np.minimum(back, ages[:, None])]
     following = np.concatenate([windows[:, 1:], stored.next_observation[:, None]], axis=1)
     windows, following = (each.reshape(-1, policy.window_size) for each in (windows, following))
-    return stored._replace(observation=windows, next_observation=following), ages
+    return Filled(
+        stored._replace(observation=windows, next_observation=following), ages, weights[rows]
+    )
 
 
 def _add_gait(stored: Transitions, begins: np.ndarray, reward: TrainingReward) -> None:

@@ -11,15 +11,25 @@ from torch.nn.functional import softplus
 from demograft.base.settings import Positive, Share
 from demograft.learning.off_policy.agent import Agent, Batch
 from demograft.learning.off_policy.settings import OffPolicySettings
-from demograft.learning.twin_critic import bootstrap, squared_error
 from demograft.policies.heads import LOG_STD_RANGE
+from demograft.policies.policy import Policy
 from demograft.simulation.tasks import Task
+
+SQUASHED = {"bounding": "tanh", "state_dependent_std": True}
+FIRST_LOG_STD = -0.5
 
 
 class SACSettings(OffPolicySettings):
     temperature: Positive = 0.01  # α at the start, beside the scaled rewards
     temperature_rate: Share = 0.003  # its logarithm's learning rate; 0 keeps it
     target_entropy: float = -1.0  # for each dimension of the action
+
+    @property
+    def log_std(self) -> float:
+        return FIRST_LOG_STD
+
+    def architecture(self) -> dict[str, Any]:
+        return super().architecture() | SQUASHED
 
 
 def squashed_log_prob(sample: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
@@ -32,8 +42,14 @@ def squashed_log_prob(sample: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
 class SAC(Agent[SACSettings]):
     stochastic = True
 
-    def __init__(self, task: Task, settings: SACSettings, rng: np.random.Generator) -> None:
-        super().__init__(task, settings, rng, -0.5, bounding="tanh", state_dependent_std=True)
+    def __init__(
+        self,
+        task: Task,
+        settings: SACSettings,
+        rng: np.random.Generator,
+        start: Policy | None = None,
+    ) -> None:
+        super().__init__(task, settings, rng, start)
         self._log_temperature = np.array(math.log(settings.temperature))
 
     @property
@@ -47,21 +63,21 @@ class SAC(Agent[SACSettings]):
         sample = mean.addcmul(log_std.exp(), noise)
         return sample.tanh(), squashed_log_prob(sample, noise, log_std)
 
-    def critic_loss(self, batch: Batch) -> Tensor:
-        with torch.no_grad():
-            action, log_prob = self.choose(batch.next_observation)
-            values = self.critic.values(batch.next_observation, action, self.slow_critic.weights)
-            soft = values - self.temperature * log_prob
-            target = bootstrap(batch.reward, batch.terminated, soft, batch.discount)
-        return squared_error(self.critic.values(batch.observation, batch.action), target)
+    @torch.no_grad()
+    def next_values(self, batch: Batch) -> Tensor:
+        action, log_prob = self.choose(batch.next_observation)
+        values = self.critic.values(batch.next_observation, action, self.slow_critic.weights)
+        return values - self.temperature * log_prob
 
-    def improve_actor(self, batch: Batch, learning_rate: float) -> None:
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """This also moves the temperature."""
         action, log_prob = self.choose(batch.observation)
-        value = self.critic.values(batch.observation, action, self.critic.both).min(0).values
-        self.actor.descend((self.temperature * log_prob - value).mean(), learning_rate)
+        value = self.worth(batch, action, self.critic.both).min(0).values
+        loss = (self.temperature * log_prob - value).mean()
         # A gradient step on log α · (entropy − target), for each dimension.
         shortfall = self.settings.target_entropy + log_prob.mean().item() / action.shape[1]
         self._log_temperature += self.settings.temperature_rate * np.clip(shortfall, -1, 1)
+        return loss
 
     @torch.no_grad()
     def bonus(self, window: np.ndarray, sample: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""The settings that `td3`, `atd3` and `sac` share."""
+"""The settings that the off-policy learners share."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,7 @@ from demograft.gait.walker import has_gait
 from demograft.learning.settings import BatchSize, LearnerSettings
 from demograft.learning.weights import WeightSettings
 from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLen
+from demograft.policies.policy import Policy
 from demograft.simulation.tasks import Task
 
 Steps = Annotated[int, Field(ge=0, le=10**12)]
@@ -23,6 +24,7 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
     simulations: BatchSize = 32
     update_ratio: Annotated[float, Field(gt=0, le=1000)] | None = None  # updates for each step
     warmup_steps: Steps | None = None  # of random actions and no updates; filled rows count
+    random_actions: Share = 0.0  # of the steps after that
     buffer_size: Count = 1_000_000
     fill_steps: Steps = 100_000  # the most rows taken from demonstrations and augmentations
     batch_size: BatchSize = 128
@@ -68,6 +70,37 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
     @property
     def gait_terms(self) -> list[str]:
         return [name for name in self.rewards if name != DEFAULT]
+
+    @property
+    def log_std(self) -> float:
+        """Of a new policy."""
+        raise NotImplementedError
+
+    @property
+    def separate_rewards(self) -> int:
+        """How many there are, each with critics of its own."""
+        return 1
+
+    def architecture(self) -> dict[str, Any]:
+        """Of a new policy."""
+        return {"activation": "relu", "encoder": self.window}
+
+    @classmethod
+    def fixed_by(cls, policy: Policy) -> dict[str, Any]:
+        layers, encoder = policy.architecture.hidden, policy.architecture.encoder
+        window = {"encoder": encoder.kind, "seq_len": encoder.seq_len, "encoder_size": encoder.size}
+        return {"hidden": layers, "impedance": False, **window}
+
+    def take_up(self, policy: Policy, where: str = "") -> None:
+        own, due = policy.architecture, self.architecture()
+        if own.bounding != due["bounding"] or own.impedance:
+            makers = "sac" if due["bounding"] == "tanh" else "td3, atd3, goal_bc or DDPG"
+            raise DemograftError(
+                f"{where}policy: bounds its actions in another way than this algorithm, or has "
+                f"impedance actions. Give one made by {makers}, or leave it out."
+            )
+        if not due["state_dependent_std"]:
+            policy.set_log_std(self.log_std)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -1,17 +1,14 @@
-"""TD3 (Fujimoto et al., 2018), and ATD3 (Zhang et al., 2019), whose critics are pushed apart."""
+"""TD3 (Fujimoto et al., 2018); DDPG, with one critic; and ATD3, whose critics are pushed apart."""
 
 import math
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import Field
 from torch import Tensor
 
 from demograft.base.settings import Positive, Share
 from demograft.learning.off_policy.agent import Agent, Batch
 from demograft.learning.off_policy.settings import OffPolicySettings
-from demograft.learning.twin_critic import SlowCopy, bootstrap, squared_error
-from demograft.simulation.tasks import Task
 
 
 class TD3Settings(OffPolicySettings):
@@ -21,6 +18,13 @@ class TD3Settings(OffPolicySettings):
     # Of the actions' squares before their tanh, which passes no gradient once it saturates.
     saturation_weight: Annotated[float, Field(ge=0)] = 0.05
 
+    @property
+    def log_std(self) -> float:
+        return math.log(self.noise)
+
+    def architecture(self) -> dict[str, Any]:
+        return super().architecture() | {"bounding": "tanh_mean", "state_dependent_std": False}
+
 
 class ATD3Settings(TD3Settings):
     # From 0.5, the critics' loss has no least value.
@@ -28,47 +32,43 @@ class ATD3Settings(TD3Settings):
 
 
 class TD3(Agent[TD3Settings]):
-    def __init__(self, task: Task, settings: TD3Settings, rng: np.random.Generator) -> None:
-        super().__init__(task, settings, rng, math.log(settings.noise), bounding="tanh_mean")
-        self.slow_actor = SlowCopy(self.actor)
+    def next_action(self, batch: Batch) -> Tensor:
+        return self.actor.gaussian(batch.next_observation, self.slow_actor.weights)[0].tanh()
 
-    def critic_loss(self, batch: Batch) -> Tensor:
-        following, limit = batch.next_observation, self.settings.target_noise_clip
-        noise = self.normal(batch.action).mul_(self.settings.target_noise).clamp_(-limit, limit)
-        action = self.actor.gaussian(following, self.slow_actor.weights)[0].tanh()
-        values = self.critic.values(
-            following, (action + noise).clamp_(-1, 1), self.slow_critic.weights
-        )
-        target = bootstrap(batch.reward, batch.terminated, values, batch.discount)
-        return self.error(self.critic.values(batch.observation, batch.action), target)
+    def smoothed(self, action: Tensor) -> Tensor:
+        limit = self.settings.target_noise_clip
+        noise = self.normal(action).mul_(self.settings.target_noise).clamp_(-limit, limit)
+        return (action + noise).clamp_(-1, 1)
 
-    def improve_actor(self, batch: Batch, learning_rate: float) -> None:
+    def next_values(self, batch: Batch) -> Tensor:
+        action = self.smoothed(self.next_action(batch))
+        return self.critic.values(batch.next_observation, action, self.slow_critic.weights)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
         unsquashed, _ = self.actor.gaussian(batch.observation)
         penalty = self.settings.saturation_weight * unsquashed.square().mean()
-        self.actor.descend(
-            penalty - self.value(batch.observation, unsquashed.tanh()), learning_rate
-        )
-        self.slow_actor.follow(self.settings.target_rate)
+        return penalty - self.value(batch, unsquashed.tanh())
 
-    def error(self, values: Tensor, target: Tensor) -> Tensor:
-        return squared_error(values, target)
-
-    def value(self, observation: Tensor, action: Tensor) -> Tensor:
+    def value(self, batch: Batch, action: Tensor) -> Tensor:
         """The mean of Q₁"""
-        return self.critic.values(observation, action, self.critic.first).mean()
+        return self.worth(batch, action, self.critic.first).mean()
 
-    def memory(self) -> dict[str, Any]:
-        return super().memory() | self.slow_actor.memory("slow_actor")
+
+class DDPG(TD3):
+    twins = 1
+
+    def smoothed(self, action: Tensor) -> Tensor:
+        return action
 
 
 class ATD3(TD3):
     settings: ATD3Settings
 
-    def error(self, values: Tensor, target: Tensor) -> Tensor:
+    def error(self, values: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
         """TD3's, less β(Q₁ − Q₂)²"""
-        disagreement = values.diff(dim=0).square().mean()
-        return squared_error(values, target) - self.settings.disagreement_weight * disagreement
+        disagreement = self.settings.disagreement_weight * values.diff(dim=0).square().mean()
+        return super().error(values, target, weight) - disagreement
 
-    def value(self, observation: Tensor, action: Tensor) -> Tensor:
+    def value(self, batch: Batch, action: Tensor) -> Tensor:
         """The mean of ½(Q₁ + Q₂)"""
-        return self.critic.values(observation, action, self.critic.both).mean()
+        return self.worth(batch, action, self.critic.both).mean()

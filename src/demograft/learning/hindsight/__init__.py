@@ -1,0 +1,1 @@
+"""Goal-reaching: one hindsight replay, whose variants are settings."""

@@ -1,0 +1,55 @@
+"""Scripted demonstrators, named `scripted` or `scripted:NOISE` in the place of a policy file."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from demograft.base import spaces
+from demograft.base.errors import DemograftError
+from demograft.base.hashing import hash_json, hash_path
+from demograft.policies.file import load_policy_for, policy_path
+from demograft.policies.policy import Architecture, Choice, Policy
+from demograft.simulation.goals.scripts import script_for
+from demograft.simulation.tasks import Task
+
+NAME = "scripted"
+
+
+class Scripted(Policy):
+    """Its Gaussian noise is part of it, and so is there in a deterministic evaluation too."""
+
+    always_samples = True
+
+    def __init__(self, name: str, task: Task) -> None:
+        super().__init__(task.spec, Architecture(hidden=[]), {})
+        if not (parsed := re.fullmatch(rf"{NAME}(?::(\d{{1,6}}\.?\d*|\.\d+))?", name.lower())):
+            raise DemograftError(f"{name}: give the noise as a number from 0, as in {NAME}:0.3.")
+        if (script := script_for(task.batched)) is None:
+            raise DemograftError(
+                f"{name}: there are scripts for Fetch and PointMaze on the batched path, and none "
+                f"for {task.spec.env}. Give a policy file."
+            )
+        self._script, self._noise = script, float(parsed[1] or 0)
+
+    def act(self, window: np.ndarray, rng: np.random.Generator | None) -> Choice:
+        assert rng is not None
+        bounds = spaces.bounds(self.action_space)
+        meant = self._script(spaces.unflatten(self.observation_space, window)).clip(*bounds)
+        sample = meant + self._noise * rng.standard_normal(meant.shape)
+        action = sample.clip(*bounds).astype(np.float32)
+        return Choice(sample, action, action)
+
+
+def is_scripted(name: Path | str) -> bool:
+    """A file of that name comes first."""
+    return str(name).lower().partition(":")[0] == NAME and not Path(name).exists()
+
+
+def open_actor(name: Path | str, task: Task) -> Policy:
+    """A policy file or a script."""
+    return Scripted(str(name), task) if is_scripted(name) else load_policy_for(name, task.spec)
+
+
+def actor_hash(name: Path | str) -> str:
+    return hash_json(str(name)) if is_scripted(name) else hash_path(policy_path(name))
