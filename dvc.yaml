@@ -32,6 +32,8 @@ stages:
           persist: true
       - data/plans/_evaluate.json:
           persist: true
+      - data/plans/_variants.json:
+          persist: true
       - data/environment.json:
           persist: true
           cache: false
@@ -90,6 +92,7 @@ stages:
       deps:
         - stages/__init__.py
         - stages/teacher.py
+        - data/plans/_variants.json
         - envs
         - data/raw
         - data/prepared/task
@@ -122,6 +125,7 @@ stages:
         - data/prepared/task
         - data/prepared/demos
         - data/prepared/teacher
+        - data/plans/_variants.json
         - ${library}/base
         - ${library}/trajectories
         - ${library}/simulation
@@ -179,6 +183,7 @@ stages:
         - data/raw
         - data/prepared/task/task.json
         - data/prepared/${item.given}
+        - data/plans/_variants.json
       params:
         - experiments.${key}
         - device
@@ -223,6 +228,7 @@ stages:
       - data/prepared/task
       - data/policies/${item.experiment}-${item.seed}/policy.safetensors
       - data/plans/_evaluate.json
+      - data/plans/_variants.json
       - ${library}/base
       - ${library}/trajectories
       - ${library}/formats
@@ -236,6 +242,50 @@ stages:
       - evaluate
     outs:
       - data/evaluations/${item.experiment}-${item.seed}
+
+  video:
+    matrix:
+      switch: ${stages.video}
+      experiment: ${experiments}
+    desc: Draw the first seed's evaluation episodes. Without GL it leaves a note instead.
+    cmd: >-
+      python -m stages.video data/evaluations/${item.experiment}-${seeds[0]}
+      data/evaluations/_videos/${item.experiment}
+    deps:
+      - stages/__init__.py
+      - stages/video.py
+      - envs
+      - data/prepared/task
+      - data/evaluations/${item.experiment}-${seeds[0]}
+      - ${library}/base
+      - ${library}/trajectories
+      - ${library}/simulation
+      - ${library}/evaluation
+    params:
+      - video
+    outs:
+      - data/evaluations/_videos/${item.experiment}
+
+  video_rollouts:
+    matrix:
+      switch: ${stages.video}
+      demos: ${stages.augment}
+    desc: Draw a demonstration state, and its rollouts.
+    cmd: python -m stages.video data/prepared/augmentations data/evaluations/_videos/_rollouts
+    deps:
+      - stages/__init__.py
+      - stages/video.py
+      - envs
+      - data/prepared/task
+      - data/prepared/augmentations
+      - ${library}/base
+      - ${library}/trajectories
+      - ${library}/simulation
+      - ${library}/evaluation
+    params:
+      - video
+    outs:
+      - data/evaluations/_videos/_rollouts
 
   report:
     desc: Plots, metrics and one HTML page.

@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 import demograft
 
 TASK = Path("data/prepared/task/task.json")
+VARIANTS = Path("data/plans/_variants.json")
 DEMOS = Path("data/prepared/demos")
 TEACHER = Path("data/prepared/teacher")
 AUGMENTATIONS = Path("data/prepared/augmentations")
@@ -33,6 +34,16 @@ def stage() -> Iterator[None]:
 
 def params(section: str) -> Any:
     return YAML(typ="safe", pure=True).load(Path("params.yaml"))[section]
+
+
+def with_variants(settings: dict[str, Any]) -> dict[str, Any]:
+    """With the sets of variants that they name written out."""
+    chosen = settings.get("variants")
+    names = [chosen] if isinstance(chosen, str) else chosen
+    if not (isinstance(names, list) and all(isinstance(each, str) for each in names)):
+        return settings
+    declared = json.loads(VARIANTS.read_bytes())
+    return settings | {"variants": {name: declared[name] for name in names}}
 
 
 def task() -> dict[str, Any]:

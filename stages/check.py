@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import demograft
-from stages import TASK, stage, write_json
+from stages import TASK, VARIANTS, stage, write_json
 
 with stage():
     checked = demograft.check()
     write_json(TASK, checked["task"])
+    write_json(VARIANTS, checked["variants"])
     write_json(Path("data/plans/_evaluate.json"), checked["evaluate"])
     write_json(Path("data/environment.json"), checked["environment"])

@@ -8,10 +8,10 @@ import hashlib
 import sys
 from pathlib import Path
 
-from stages import params, write_json
+from stages import params, with_variants, write_json
 
 (name,) = sys.argv[1:]
-settings = {"device": params("device"), **params("experiments")[name]}
+settings = {"device": params("device"), **with_variants(params("experiments")[name])}
 given = settings.pop("given")
 digest = hashlib.sha256()
 inputs = list(Path("data/prepared", given).glob("*.parquet"))

@@ -1,7 +1,7 @@
 """Clone, train or import the policy that augments."""
 
 import demograft
-from stages import DEMOS, TEACHER, params, stage, task
+from stages import DEMOS, TEACHER, params, stage, task, with_variants
 
 with stage():
     teacher = params("teacher")
@@ -15,5 +15,5 @@ with stage():
             demos=DEMOS if source == "bc" else None,
             seed=teacher.get("seed", 0),
             **task(),
-            **{"device": params("device"), **teacher.get(source, {})},
+            **{"device": params("device"), **with_variants(teacher.get(source, {}))},
         )

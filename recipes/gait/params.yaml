@@ -11,6 +11,7 @@ stages:                   # [demos] switches a stage on, and [] off
   load: []
   record: []
   augment: []
+  video: []               # [episodes] draws them, by a `video` section
 
 experiments:
   td3:

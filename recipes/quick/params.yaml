@@ -11,6 +11,7 @@ stages:                   # [demos] switches a stage on, and [] off
   load: [demos]           # demonstrations from files
   record: []              # or from the policies of a `record` section
   augment: [demos]        # teacher, augment, profile and score
+  video: []               # [episodes] draws them, by a `video` section
 
 load:
   files: []               # each within data/raw

@@ -14,6 +14,7 @@ _MODULES = {
     "AugmentSettings": "augmentation.settings",
     "BCSettings": "learning.bc",
     "BatchedTask": "simulation.batched",
+    "ContextSACSettings": "learning.context.settings",
     "DemograftError": "base.errors",
     "EvaluateSettings": "evaluation.settings",
     "GAILSettings": "learning.gail",
@@ -21,8 +22,10 @@ _MODULES = {
     "GoalGAILSettings": "learning.hindsight.settings",
     "GraftSettings": "learning.graft",
     "HERSettings": "learning.hindsight.settings",
+    "Hook": "evaluation.hooks",
     "ICGAILSettings": "learning.gail",
     "LoadSettings": "demonstrations.settings",
+    "MissingProgram": "base.errors",
     "PPOSettings": "learning.ppo",
     "Pipeline": "project.pipeline",
     "Policy": "policies.policy",
@@ -30,6 +33,7 @@ _MODULES = {
     "ScoreSettings": "scoring.settings",
     "TD3BCSettings": "learning.td3_bc",
     "TD3Settings": "learning.off_policy.td3",
+    "VideoSettings": "evaluation.video",
     "Worktree": "project.worktree",
     "audit": "demonstrations.audit",
     "augment": "augmentation.augment",
@@ -49,6 +53,7 @@ _MODULES = {
     "score": "scoring.score",
     "train": "learning.train",
     "upgrade": "project.template",
+    "video": "evaluation.video",
 }
 __all__ = list(_MODULES)
 

@@ -17,7 +17,7 @@ from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
 from demograft.simulation.restoring import is_known, stored_starts
-from demograft.simulation.tasks import Task, make_task, task_of
+from demograft.simulation.tasks import Task, task_for
 from demograft.simulation.user_code import code_hash
 from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table
@@ -48,11 +48,15 @@ def augment(
     """
     options, out = AugmentSettings.parse(settings), Path(out)
     table = Table(demos, "demonstrations")
-    task = _task(table, env, env_args)
+    task = task_for(table, env, env_args)
+    task.require_variants(options.dynamics)
     teacher = load_policy_for(policy, task.spec)
     check_folder(out, "rollouts")
     require_restoring(task, table)
     task.announce()
+
+    if options.rollouts % max(1, len(options.dynamics)):
+        log.warning("rollouts is no multiple of the variants, so states get different ones.")
 
     starts = _distinct_starts(task, table, options)
     horizon = task.spec.step_limit if options.horizon == "episode" else options.horizon
@@ -66,10 +70,7 @@ def augment(
     def shard(index: int) -> Shard:
         rollouts = np.arange(index * size, min((index + 1) * size, total))
         rows = take(starts, rollouts // options.rollouts)
-        demo_first = options.first_action == "demo"
-        return Shard(
-            index, index * size, rows, teacher, horizon, demo_first, options.seed, metadata
-        )
+        return Shard(index, index * size, rows, teacher, horizon, options, metadata)
 
     key = hash_json([metadata.model_dump(), software(), code_hash(task.spec.env, Path())])
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
@@ -95,16 +96,6 @@ def augment(
     if counts["diverged"]:
         log.warning("%d rollouts diverged, and end where they did.", counts["diverged"])
     return counts
-
-
-def _task(table: Table, env: str | None, env_args: Mapping[str, Any] | None) -> Task:
-    if env_args is not None and env is None:
-        raise DemograftError("env_args: these go with --env. Give it too.")
-    if env is None:
-        return task_of(table.task, table.path)
-    task = make_task(env, table.task.env_args if env_args is None else env_args)
-    table.task.require_fit(task.spec, table.path)
-    return task
 
 
 def _part_names(out: Path, shards: int) -> list[str]:

@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from demograft.base.settings import Count, Seed, Settings
+from demograft.base.settings import Count, Seed
+from demograft.simulation.variants import Varied
 
 
-class AugmentSettings(Settings):
+class AugmentSettings(Varied):
     rollouts: Annotated[int, Field(ge=1, le=100_000)] = 10  # from each start state
     horizon: int | Literal["episode"] = 50  # steps; "episode" is the task's time limit
     stride: Count = 1  # start from every nth row

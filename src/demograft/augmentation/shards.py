@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from demograft.augmentation.settings import AugmentSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out, to_rows
 from demograft.simulation.tasks import make_task
@@ -27,8 +28,7 @@ class Shard:
     starts: Rows  # the demonstration row of each rollout
     policy: Policy
     horizon: int
-    demo_first: bool
-    seed: int
+    settings: AugmentSettings
     metadata: Metadata
 
 
@@ -36,12 +36,14 @@ def run_shard(shard: Shard) -> bytes:
     """The shard's rollouts, as a Parquet part."""
     starts, size, spec = shard.starts, len(shard.starts["row"]), shard.metadata.task
     task = make_task(spec.env, spec.env_args)  # which `augment` has accepted
-    simulator, batches = task.simulator(task.at_once(size)), []
-    rng = np.random.default_rng([shard.seed, shard.index])
+    simulator, batches, options = task.simulator(task.at_once(size)), [], shard.settings
+    variant = (shard.first_episode + np.arange(size)) % max(1, len(options.dynamics))
+    rng = np.random.default_rng([options.seed, shard.index])
     for first, ids in simulator.turns(size):
         some = take(starts, first + ids)
+        simulator.vary(options.dynamics, variant[first + ids])
         simulator.restore(ids, some, shard.horizon, rng)
-        first_action = some["action"] if shard.demo_first else None
+        first_action = some["action"] if options.first_action == "demo" else None
         batches.append(to_rows(roll_out(simulator, shard.policy, rng, first_action)))
         batches[-1]["episode_id"] += first
 
@@ -51,4 +53,7 @@ def run_shard(shard: Shard) -> bytes:
     rows["source_episode_id"] = starts["episode_id"][rollout]
     rows["source_step"] = starts["step"][rollout]
     rows["source_row"] = starts["source_row"][rollout]
+    if options.variants:
+        names = [(name, each.name) for name, own in options.variants.items() for each in own]
+        rows["variant_set"], rows["variant"] = np.array(names, object)[variant[rollout]].T
     return encode(rows, shard.metadata.encode())

@@ -15,6 +15,10 @@ class NotFinite(DemograftError):
     """A policy, an environment or a loss gave NaN or infinity."""
 
 
+class MissingProgram(DemograftError):
+    """An optional job needs a program or library that this machine lacks."""
+
+
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
     """Report any failure to parse `path` as a damaged file.

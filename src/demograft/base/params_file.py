@@ -18,13 +18,17 @@ def read_params(project: Path) -> dict[str, Any]:
         raise DemograftError(
             f"{path}: no such file. Run this in a project; `demograft init` makes one."
         )
-    require_within(path, path.stat().st_size, MAX_BYTES, "bytes")
-    with reading(path, "UTF-8 text"):
-        text = path.read_text("utf-8-sig")
-    params = parse_yaml(text, path)
+    params = read_yaml(path)
     if not isinstance(params, dict):
         raise DemograftError(f"{path}: should hold settings, as `key: value` lines.")
     return params
+
+
+def read_yaml(path: Path) -> Any:
+    with reading(path, "UTF-8 text"):
+        require_within(path, path.stat().st_size, MAX_BYTES, "bytes")
+        text = path.read_text("utf-8-sig")
+    return parse_yaml(text, path)
 
 
 def parse_yaml(text: str, source: object) -> Any:

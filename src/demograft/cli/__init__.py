@@ -17,8 +17,8 @@ app = typer.Typer(
 app.command(context_settings={"allow_extra_args": True})(projects.init)
 for command in (
     data.audit, data.load, data.augment, data.score, policies.train, policies.evaluate,
-    policies.record, policies.import_policy, policies.check_env, data.export, projects.report,
-    projects.compare, projects.reproduce, projects.upgrade,
+    policies.record, policies.import_policy, policies.check_env, data.video, data.export,
+    projects.report, projects.compare, projects.reproduce, projects.upgrade,
 ):  # fmt: skip
     app.command()(command)
 

@@ -1,4 +1,4 @@
-"""Commands on trajectories: audit, load, augment, score and export."""
+"""Commands on trajectories: audit, load, augment, score, video and export."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,11 +15,14 @@ from demograft.cli.options import (
     OutFile,
     OutFolder,
     Seed,
+    VariantSet,
+    VariantsFile,
     Workers,
     pairs,
     print_json,
     quietly,
     values,
+    variant_sets,
 )
 
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Files or datasets, in any format.")]
@@ -101,6 +104,8 @@ def augment(
     first_action: Annotated[
         str, Option(metavar="demo|policy", help="Whose action comes first.")
     ] = "demo",
+    variants: VariantsFile = None,
+    variant_set: VariantSet = None,
     seed: Seed = 0,
     workers: Workers = None,
     scheduler: Annotated[
@@ -119,6 +124,7 @@ def augment(
         horizon=horizon,
         stride=stride,
         first_action=first_action,
+        variants=variant_sets(variants, variant_set),
         seed=seed,
         workers=workers,
         scheduler=scheduler,
@@ -148,6 +154,32 @@ def score(
         demos, augmentations=augmentations, out=out, method=method, gamma=gamma, seed=seed
     )
     print(f"{out}: {summary['rows']:,} rows, {summary['confident_rows']:,} of them above 0.5")
+
+
+def video(
+    table: Annotated[Path, Argument(metavar="DIR", help="Episodes, demonstrations or rollouts.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The MP4 file to write.")],
+    env: Annotated[str | None, Option(metavar="ID", help="Default: the table's own.")] = None,
+    env_arg: EnvArgs = None,
+    episodes: Annotated[int, Option(help="How many, side by side.")] = 4,
+    state: Annotated[
+        int | None, Option(help="Of rollouts: their start state's number. Default: the middle.")
+    ] = None,
+    seconds: Annotated[float, Option(help="The most that is shown of an episode.")] = 5.0,
+    width: Annotated[int, Option(help="Of each episode, in pixels.")] = 320,
+) -> None:
+    """Draw stored episodes, or a demonstration state with its rollouts."""
+    counts = demograft.video(
+        table,
+        out=out,
+        env=env,
+        env_args=values(env_arg, "--env-arg") or None,
+        episodes=episodes,
+        state=state,
+        seconds=seconds,
+        width=width,
+    )
+    print("{}: {frames:,} frames of {episodes} episodes".format(out, **counts))
 
 
 def export(

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from demograft.base.errors import DemograftError
-from demograft.base.params_file import parse_yaml
+from demograft.base.params_file import parse_yaml, read_yaml
 
 Env = Annotated[str, Option(metavar="ID", help="A Gymnasium id, such as Swimmer-v5, or module:Id.")]
 EnvArgs = Annotated[
@@ -26,6 +26,13 @@ OutFile = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Seed = Annotated[int, Option(help="The seed of every random draw.")]
 Workers = Annotated[
     int | None, Option(help="Threads to simulate on. Default: DEMOGRAFT_WORKERS, or every core.")
+]
+VariantsFile = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="YAML with sets of dynamics variants, such as a params.yaml."),
+]
+VariantSet = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Which set of that file. Repeatable.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -47,6 +54,22 @@ def values(items: list[str] | None, flag: str) -> dict[str, Any]:
         key: parse_yaml(re.sub(r"^\((.*)\)$", r"[\1]", value), f"{flag} {key}")
         for key, value in pairs(items, flag).items()
     }
+
+
+def variant_sets(file: Path | None, names: list[str] | None, every: bool = False) -> Any:
+    """The sets of these `names`. Without any, `every` set, or else the training set."""
+    if file is None:
+        if names:
+            raise DemograftError("--variant-set: names a set of --variants FILE. Give that too.")
+        return {}
+    from demograft.simulation.variants import TRAINING, Varied, choose_sets  # slow to import
+
+    content = read_yaml(file)
+    if isinstance(content, dict) and content.keys() & {"variants", "format_version"}:
+        content = content.get("variants")
+    if not (sets := Varied.parse({"variants": content}, f"{file}: ").variants):
+        raise DemograftError(f"{file}: declares no variants. Add some, as in [{{mass: 0.8}}].")
+    return choose_sets(sets, names or ([*sets] if every else TRAINING), str(file))
 
 
 def quietly() -> AbstractContextManager[Any]:

@@ -14,10 +14,13 @@ from demograft.cli.options import (
     OutFile,
     OutFolder,
     Seed,
+    VariantSet,
+    VariantsFile,
     Workers,
     print_json,
     quietly,
     values,
+    variant_sets,
 )
 
 Stochastic = Annotated[bool, Option("--stochastic", help="Sample the actions.")]
@@ -28,8 +31,8 @@ def train(
     algorithm: Annotated[
         str,
         Argument(
-            help="bc, td3_bc, ppo, graft, gail, 2iwil, ic_gail, td3, atd3, sac, her, goal_gail or "
-            "goal_bc."
+            help="bc, td3_bc, ppo, graft, gail, 2iwil, ic_gail, td3, atd3, sac, her, goal_gail, "
+            "goal_bc or context_sac."
         ),
     ],
     env: Env,
@@ -49,6 +52,8 @@ def train(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="A setting of the algorithm. Repeatable."),
     ] = None,
+    variants: VariantsFile = None,
+    variant_set: VariantSet = None,
     workers: Workers = None,
     tensorboard: Annotated[
         Path | None, Option(metavar="DIR", help="Log to TensorBoard there.")
@@ -69,6 +74,8 @@ def train(
         "workers": workers,
         "tensorboard": tensorboard,
     }
+    if sets := variant_sets(variants, variant_set):
+        flags["variants"] = sets
     if both := sorted(chosen.keys() & flags.keys()):
         raise DemograftError(f"--set {both[0]}: is no setting of the algorithm. Use its own flag.")
     training = demograft.train(**flags, **chosen)
@@ -88,6 +95,13 @@ def evaluate(
     gait_reference: Annotated[
         Path | None, Option(metavar="CSV", help="Human joint angles, for Walker2d.")
     ] = None,
+    variants: VariantsFile = None,
+    variant_set: VariantSet = None,
+    hook: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="gait_phase, fetch_phase or module:Class. Repeatable."),
+    ] = None,
+    render: Annotated[bool, Option("--render", help="Play the episodes in a window.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep the episodes here.")] = None,
     as_json: AsJson = False,
     workers: Workers = None,
@@ -103,23 +117,35 @@ def evaluate(
             stochastic=stochastic,
             observation_noise=observation_noise or [],
             gait_reference=gait_reference,
+            variants=variant_sets(variants, variant_set, every=True),
+            hooks=hook or [],
+            render=render,
             out=out,
             workers=workers,
         )
     if as_json:
         print_json(metrics)
         return
-    print(
-        f"return {metrics['mean_return']:,.1f} ± {metrics['std_return']:,.1f} over {episodes} "
-        f"episodes, of {metrics['mean_length']:,.0f} steps on average"
-        + (f"; {metrics['success_rate']:.0%} succeed" if "success_rate" in metrics else "")
-    )
+    print(_return_line(metrics))
+    for name, shares in metrics.get("labels", {}).items():
+        print(f"{name}: " + ", ".join(f"{label} {share:.0%}" for label, share in shares.items()))
+    for each in metrics.get("variants", ()):
+        print(f"{each['set']}, {each['name']}: {_return_line(each)}")
     for each in metrics.get("observation_noise", ()):
         print(
             f"with noise {each['level']:g}: {each['mean_return']:,.1f} ± {each['std_return']:,.1f}"
         )
     if "gait" in metrics:
         print(_gait_line(metrics["gait"]))
+
+
+def _return_line(metrics: dict[str, Any]) -> str:
+    return (
+        "return {mean_return:,.1f} ± {std_return:,.1f} over {episodes} episodes, of "
+        "{mean_length:,.0f} steps on average"
+        + "; {success_rate:.0%} succeed"
+        * ("success_rate" in metrics)
+    ).format(**metrics)
 
 
 def _gait_line(gait: dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """Whole episodes of a policy, from ordinary resets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out, to_rows
 from demograft.rollouts.windows import Disturbance, Windows
 from demograft.simulation.tasks import Task
+from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows
 
 EPISODES_AT_ONCE = 64
@@ -21,15 +22,20 @@ def run_episodes(
     threads: int,
     every_state: bool = False,
     disturb: Disturbance | None = None,
+    variants: Sequence[Variant] = (),
 ) -> Iterator[Rows]:
-    """Batches of whole episodes, numbered from 0."""
+    """Batches of whole episodes, numbered from 0. Each of any `variants` has them all in turn."""
     # A stream apart from the resets', which take the plain seeds.
     samples = options.stochastic or policy.always_samples
     rng = np.random.default_rng([options.seed, 1]) if samples else None
-    simulator = task.simulator(min(options.episodes, EPISODES_AT_ONCE), threads)
-    for first, ids in simulator.turns(options.episodes):
-        simulator.reset(ids, options.seed + first + ids)
+    total = options.episodes * max(1, len(variants))
+    simulator = task.simulator(min(total, EPISODES_AT_ONCE), threads)
+    context_of = policy.context_of if policy.architecture.context else None
+    for first, ids in simulator.turns(total):
+        variant, episode = np.divmod(first + ids, options.episodes)
+        simulator.vary(variants, variant)
+        simulator.reset(ids, options.seed + episode)
         windows = Windows(simulator, policy, disturb)
         steps = roll_out(simulator, policy, rng, every_state=every_state, windows=windows)
-        rows = to_rows(steps, noisy=disturb is not None)
+        rows = to_rows(steps, disturb is not None, context_of)
         yield rows | {"episode_id": rows["episode_id"] + first}

@@ -1,14 +1,19 @@
 """The settings of `evaluate` and `record`."""
 
+import re
+from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Seed, Settings
+from demograft.evaluation.hooks import Hook, users_hook
+from demograft.evaluation.phases import SHIPPED
 from demograft.gait.reference import ReferenceFile
 from demograft.gait.walker import has_gait
 from demograft.simulation.tasks import Task
+from demograft.simulation.variants import Varied
 
 
 class EpisodeSettings(Settings):
@@ -17,14 +22,29 @@ class EpisodeSettings(Settings):
     stochastic: bool = False  # sample actions, instead of taking the most likely one
 
 
-class EvaluateSettings(EpisodeSettings):
+class EvaluateSettings(Varied, EpisodeSettings):
     # For each σ, the episodes are run again with that noise on the joint readings.
     observation_noise: Annotated[
         list[Annotated[float, Field(ge=0, le=1e6, strict=True)]], Field(max_length=100)
     ] = []
     gait_reference: ReferenceFile = None
+    hooks: Annotated[list[str], Field(max_length=20)] = []
+
+    @field_validator("hooks")
+    @classmethod
+    def _named(cls, names: list[str]) -> list[str]:
+        if not all(name in SHIPPED or re.fullmatch(r"[\w.]+:\w+", name) for name in names):
+            raise ValueError(f"each should be {', '.join(SHIPPED)} or module:Class")
+        return list(dict.fromkeys(names))
+
+    def open_hooks(self, task: Task, home: Path) -> dict[str, Hook]:
+        return {
+            name: SHIPPED[name](task) if name in SHIPPED else users_hook(name, home)
+            for name in self.hooks
+        }
 
     def require_suited(self, task: Task, where: str = "") -> None:
+        task.require_variants(self.dynamics, where)
         if self.gait_reference and not has_gait(task):
             raise DemograftError(
                 f"{where}gait_reference: needs Walker2d's own model, and this is {task.spec.env}. "

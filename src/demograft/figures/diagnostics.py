@@ -1,15 +1,14 @@
 """Figures of value bias, gait and observation noise. Each takes its runs by name, a seed each."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from demograft.figures.style import WIDTH, curve, png, styled
+from demograft.figures.robustness import heat_map, label_shares
+from demograft.figures.style import WIDTH, Evaluations, curve, png, styled
 
-Evaluations = Mapping[str, Sequence[Mapping[str, Any]]]  # what `evaluate` returns
 Curves = Mapping[str, Sequence[Sequence[Mapping[str, float]]]]  # from training.json
 
 
@@ -17,6 +16,7 @@ def of_evaluations(evaluations: Evaluations) -> dict[str, bytes]:
     """Those figures that these evaluations have the values for."""
     first = next(iter(evaluations.values()))[0]
     drawers = {"gait": _gait, "observation_noise": _observation_noise}
+    drawers |= {"variants": heat_map, "labels": label_shares}
     return {key: draw(evaluations) for key, draw in drawers.items() if key in first}
 
 

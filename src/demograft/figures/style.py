@@ -1,6 +1,8 @@
 """What the figures share."""
 
 import io
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -24,6 +26,8 @@ STYLE = {
     "text.parse_math": False,  # users' names stay text
 }
 WIDTH = 6.5  # inches: the text width of most papers
+
+Evaluations = Mapping[str, Sequence[Mapping[str, Any]]]  # what `evaluate` returns, for each seed
 
 styled = matplotlib.style.context(["default", STYLE])
 

@@ -75,7 +75,7 @@ def grow(
 ) -> Policy:
     """PPO, branching from `states`. `reward` takes the place of the task's."""
     if states is None or settings.reset_share == 1:
-        starts = Resets(run.task.simulator(settings.simulations, run.threads), run.rng)
+        starts = Resets(run.simulator(settings.simulations), run.rng)
     else:
         starts = Branches(run, settings.simulations, states, settings)
     return ppo.improve(run, settings, policy, starts, reward)

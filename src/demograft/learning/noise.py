@@ -22,7 +22,7 @@ STEPS_PER_STATE = STEPS * (HALVINGS + 1)
 def tolerated_noise(run: Run, policy: Policy, states: DemoStates | None, count: int) -> float:
     """The σ at which `count` rollouts, from `states` or else resets, lose `TOLERATED_LOSS`."""
     ids = np.arange(count)
-    simulator = run.task.simulator(count, run.threads)
+    simulator = run.simulator(count)
     starts = states.draw(run.rng, count) if states else None
 
     def earned(noise: float) -> float:

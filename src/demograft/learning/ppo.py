@@ -120,7 +120,7 @@ def learn(run: Run, settings: PPOSettings) -> Policy:
     policy = run.start or Policy.new(
         run.task.spec, settings.hidden, np.log(settings.noise or NOISE), run.rng
     )
-    starts = Resets(run.task.simulator(settings.simulations, run.threads), run.rng)
+    starts = Resets(run.simulator(settings.simulations), run.rng)
     return improve(run, settings, policy, starts, learn_statistics=run.start is None)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from demograft.base.errors import DemograftError
 from demograft.learning import bc, gail, graft, ppo, td3_bc
+from demograft.learning.context import context_sac
+from demograft.learning.context.settings import ContextSACSettings
 from demograft.learning.hindsight import goal_bc, her
 from demograft.learning.hindsight.settings import GoalGAILSettings, HERSettings
 from demograft.learning.off_policy import loop, sac, td3
@@ -76,6 +78,14 @@ LEARNERS = {
     "her": _hindsight(HERSettings, alone=True),
     "goal_gail": _hindsight(GoalGAILSettings, alone=False),
     "goal_bc": Learner(goal_bc.GoalBCSettings, goal_bc.learn, ("demos", "scores")),
+    "context_sac": Learner(
+        ContextSACSettings,
+        context_sac.learn,
+        (),
+        reward=True,
+        check=_require_continuous,
+        alone=True,
+    ),
 }
 
 

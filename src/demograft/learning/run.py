@@ -22,6 +22,7 @@ from demograft.learning.tensors import Actor
 from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import episode_totals, success_rate
+from demograft.simulation.simulator import Simulator
 from demograft.simulation.tasks import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import concatenate
@@ -57,6 +58,12 @@ class Run:
     simulator_steps: int = 0
     curve: list[dict[str, float]] = field(default_factory=list)
     board: Board | None = None
+
+    def simulator(self, size: int, threads: int | None = None) -> Simulator:
+        """Whose simulations take the variants in turn."""
+        simulator = self.task.simulator(size, threads or self.threads)
+        simulator.vary(self.settings.dynamics)
+        return simulator
 
     def rounds(self, phase: str, total: int, memory: Callable[[], Memory]) -> Iterator[int]:
         """The round numbers of a phase that are still to do, with checkpoints between them.
@@ -110,7 +117,8 @@ class Run:
         point = {"steps": steps, "simulator_steps": self.simulator_steps}
         if self.task.installed:
             options = EpisodeSettings(episodes=self.settings.curve_episodes, seed=CURVE_SEED)
-            episodes = run_episodes(self.task, policy, options, self.threads)
+            variants = self.settings.dynamics
+            episodes = run_episodes(self.task, policy, options, self.threads, variants=variants)
             totals = concatenate([episode_totals(rows) for rows in episodes])
             values = {"return": float(totals["return"].mean()), **success_rate(totals), **values}
             if all(values["return"] >= each["return"] for each in self.curve):

@@ -1,26 +1,37 @@
 """The settings that every learner has."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from demograft.base.settings import Count, Settings, Widths
+from demograft.base.settings import Count, Widths
 from demograft.policies.policy import Policy
 from demograft.simulation.tasks import Task
+from demograft.simulation.variants import Varied
 
 CurvePoints = Annotated[int, Field(ge=0, le=10_000)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 
 
-class LearnerSettings(Settings):
+class LearnerSettings(Varied):
     steps: Count  # simulator steps; for a learner that does not simulate, gradient steps
     hidden: Widths = [64, 64]  # the policy's layers
     device: Literal["cpu", "cuda"] = "cpu"  # where the gradients are computed
     curve_points: CurvePoints = 8  # evaluations during training
     curve_episodes: Annotated[int, Field(ge=1, le=10_000)] = 2  # episodes in each
     checkpoints: bool = False  # keep the policy of each curve point
+
+    @model_validator(mode="after")
+    def _variants_fit(self) -> Self:
+        if len(self.dynamics) > (size := getattr(self, "simulations", 0)):
+            raise ValueError(
+                f"simulations: each has one variant, so give at least {len(self.dynamics)}"
+                if size
+                else "variants: this algorithm does not simulate, so leave them out"
+            )
+        return self
 
     @field_validator("device")
     @classmethod

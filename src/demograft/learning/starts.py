@@ -43,10 +43,13 @@ class DemoStates:
 
 
 class Resets:
-    """Every episode starts from an ordinary reset."""
+    """Every episode starts from an ordinary reset, and is cut after any `steps`."""
 
-    def __init__(self, simulator: Simulator, rng: np.random.Generator) -> None:
+    def __init__(
+        self, simulator: Simulator, rng: np.random.Generator, steps: int | None = None
+    ) -> None:
         self.simulator, self._rng = simulator, rng
+        simulator.limit = min(simulator.limit, steps or simulator.limit)
         self.scouts = 0  # further simulations that `scout` steps
 
     def begin(self) -> None:
@@ -82,13 +85,13 @@ class Branches(Resets):
     """
 
     def __init__(self, run: Run, size: int, states: DemoStates, settings: StartSettings) -> None:
-        super().__init__(run.task.simulator(size, run.threads), run.rng)
+        super().__init__(run.simulator(size), run.rng)
         self._settings, self._states = settings, states
         self._own = states.draw(run.rng, SCOUTED_STATES)
         self._scouts: Resets | None = None
         if settings.own_share:
             self.scouts = -(-size // SIMULATIONS_PER_SCOUT)
-            self._scouts = Resets(run.task.simulator(self.scouts), run.rng)
+            self._scouts = Resets(run.simulator(self.scouts, 1), run.rng)
             self._scouts.restart(np.arange(self.scouts))
             # Spread their endings, so that they come to cover the whole of an episode.
             left = self._scouts.simulator.steps_left

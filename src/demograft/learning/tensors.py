@@ -77,9 +77,11 @@ class Trainable:
         exact = {k: v for k, v in self.views(flat).items() if k.endswith(f".{last}")}
         return self.views(rounded) | exact
 
-    def descend(self, loss: Tensor, learning_rate: float, max_norm: float | None = None) -> None:
-        """One Adam step on `loss`."""
-        parts = torch.autograd.grad(loss, list(self.weights.values()))
+    def descend(
+        self, loss: Tensor, learning_rate: float, max_norm: float | None = None, *also: Tensor
+    ) -> tuple[Tensor, ...]:
+        """One Adam step on `loss`. Gives its gradients for the tensors `also`."""
+        parts = torch.autograd.grad(loss, [*self.weights.values(), *also])
         for place, part in zip(self._gradients, parts):
             place.copy_(part)
         gradient = self._gradient if self.learned is None else self._gradient.mul_(self.learned)
@@ -94,6 +96,11 @@ class Trainable:
             maximize=False,
         )  # fmt: skip
         self.rounded.copy_(self.flat)
+        return parts[len(self.weights) :]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """A copy of the weights."""
+        return {k: each.numpy() for k, each in self.views(self.flat.to("cpu", copy=True)).items()}
 
     def memory(self, prefix: str) -> dict[str, Tensor]:
         tensors = (self.flat, self.rounded, self._mean, self._square, self._count)
@@ -104,7 +111,7 @@ class Actor(Trainable):
     """A policy in training."""
 
     def __init__(self, policy: Policy, device: str, precision: str = "float32") -> None:
-        layers = {k: v for k, v in policy.weights.items() if not k.startswith("observation_")}
+        layers = {k: v for k, v in policy.weights.items() if k.startswith(("weight", "bias"))}
         super().__init__(layers, device, precision)
         self.policy = policy
         if not policy.architecture.state_dependent_std:
@@ -113,8 +120,7 @@ class Actor(Trainable):
 
     def sync(self) -> None:
         """Bring the policy's NumPy arrays up to date with the tensors."""
-        copies = self.views(self.flat.to("cpu", copy=True))
-        self.policy.weights |= {name: each.numpy() for name, each in copies.items()}
+        self.policy.weights |= self.arrays()
 
     def outputs(self, normalised: Tensor) -> Tensor:
         return self.policy.outputs(normalised, self.weights, torch)

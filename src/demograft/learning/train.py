@@ -80,6 +80,7 @@ def train(
         start = Policy(task.spec, start.architecture, start.weights)
     learner.check(task)
     options.require_suited(task)
+    task.require_variants(options.dynamics)
     for key, path in options.files().items():
         with reading(path, key):
             paths[key] = path

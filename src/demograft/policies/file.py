@@ -59,6 +59,9 @@ def check_weights(policy: Policy) -> None:
         raise ValueError("its tensors do not fit its architecture")
     if not all(np.isfinite(array).all() for array in policy.weights.values()):
         raise ValueError("its weights hold NaN or infinity")
+    own = policy.architecture
+    if own.context and (own.impedance or own.encoder.seq_len > 1):
+        raise ValueError("a context goes with neither a window nor impedance")
     if policy.architecture.relative_goal:
         goal_columns(policy.task)
     if policy.architecture.impedance:

@@ -12,6 +12,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.goals import GoalColumns, goal_columns
 from demograft.base.scaling import divisor
 from demograft.base.spec import TaskSpec
+from demograft.policies.context import Context
 from demograft.policies.encoders import Encoder, slide
 from demograft.policies.heads import Bounding, GaussianHead, lay_out
 from demograft.policies.impedance import Impedance
@@ -32,6 +33,7 @@ class Architecture(BaseModel):
     one_hot: bool = False  # discrete observations enter so, after the other columns
     encoder: Encoder = Encoder()
     impedance: Impedance | None = None
+    context: Context | None = None  # it enters before the observation
     relative_goal: bool = False  # the goal enters as its offset from what is achieved
 
     @field_validator("activation")
@@ -78,6 +80,8 @@ class Policy:
         policy = cls(task, Architecture(hidden=list(hidden), one_hot=one_hot, **architecture), {})
         policy.weights = new_mlp(policy._sizes(), rng, output_gain=0.01)
         policy.weights |= policy.architecture.encoder.new(policy.input_size, rng)
+        if context := policy.architecture.context:
+            policy.weights |= context.new(policy.context_inputs, rng)
         policy.weights[policy.last("weight")][:, policy.log_std_outputs()] = 0
         policy.set_log_std(log_std)
         policy.set_statistics(np.zeros(task.observation_size), np.ones(task.observation_size))
@@ -89,12 +93,24 @@ class Policy:
     @property
     def input_size(self) -> int:
         """The width that `normalise` gives each observation."""
+        context = self.architecture.context
+        return self._standardised_size + (context.size if context else 0)
+
+    @property
+    def context_inputs(self) -> int:
+        return self.task.action_size + self._standardised_size
+
+    @property
+    def _standardised_size(self) -> int:
         choices = _choices(self.task)
         return self.task.observation_size + self.architecture.one_hot * int((choices - 1).sum())
 
     @property
     def window_size(self) -> int:
-        return self.architecture.encoder.seq_len * self.task.observation_size
+        """A *window* is all that the policy knows at a step, and ends with the newest observation.
+        Before that come earlier ones, or the state of the context's LSTM."""
+        context, steps = self.architecture.context, self.architecture.encoder.seq_len
+        return steps * self.task.observation_size + (2 * context.memory if context else 0)
 
     def _sizes(self) -> list[int]:
         encoded = self.architecture.encoder.outputs(self.input_size)
@@ -103,6 +119,8 @@ class Policy:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The name and shape of every array that this architecture needs."""
         layers = mlp_shapes(self._sizes()) | self.architecture.encoder.shapes(self.input_size)
+        if context := self.architecture.context:
+            layers |= context.shapes(self.context_inputs)
         return layers | dict.fromkeys(STATISTICS, (self.task.observation_size,))
 
     def last(self, kind: str) -> str:
@@ -139,15 +157,47 @@ class Policy:
     def _goals(self) -> GoalColumns:
         return goal_columns(self.task)
 
+    def remember(
+        self, window: np.ndarray, action: np.ndarray, observation: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """The windows after `action` and `observation`, which may be the `first` of its episode."""
+        if (context := self.architecture.context) is None:
+            return slide(window, observation, first)
+        going = ~first[:, None]
+        inputs = np.hstack([self.unit(action) * going, self.standardise(observation)])
+        state = context.step(self.weights, window[:, : 2 * context.memory] * going, inputs)
+        return np.hstack([state, observation])
+
+    def context_of(self, window: np.ndarray) -> np.ndarray:
+        assert self.architecture.context is not None
+        return self.architecture.context.of_state(self.weights, window)
+
+    def unit(self, output: np.ndarray) -> np.ndarray:
+        """Continuous outputs, where their bounds are ±1."""
+        centre, half = self._output_range
+        return (output - centre) / half
+
+    @cached_property
+    def _output_range(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = spaces.bounds(self.output_space)
+        return (low + high) / 2, np.where(low < high, (high - low) / 2, 1)
+
     def normalise(self, window: np.ndarray) -> np.ndarray:
-        observation = self.as_seen(window.reshape(-1, self.task.observation_size))
+        width = self.task.observation_size
+        if self.architecture.context:
+            return np.hstack([self.context_of(window), self.standardise(window[:, -width:])])
+        standardised = self.standardise(window.reshape(-1, width))
+        return standardised.reshape(-1, self.architecture.encoder.seq_len * standardised.shape[1])
+
+    def standardise(self, observation: np.ndarray) -> np.ndarray:
+        observation = self.as_seen(observation)
         centred = observation.astype(np.float32) - self.weights["observation_mean"]
         limit = self.architecture.observation_clip
         standardised = (centred / self.weights["observation_std"]).clip(-limit, limit)
-        if self.architecture.one_hot:
-            plain, columns, values = self._one_hot
-            standardised = np.hstack([standardised[:, plain], observation[:, columns] == values])
-        return standardised.reshape(-1, self.architecture.encoder.seq_len * standardised.shape[1])
+        if not self.architecture.one_hot:
+            return standardised
+        plain, columns, values = self._one_hot
+        return np.hstack([standardised[:, plain], observation[:, columns] == values])
 
     @cached_property
     def _one_hot(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -187,31 +237,33 @@ class Policy:
     ) -> tuple[Any, Any]:
         """One raw observation or a batch → an action of the environment's space, and `state`.
 
-        This follows Stable-Baselines3. A policy that reads several observations keeps them in
-        `state`, and forgets them where `episode_start` is true. Sampled actions come from a stream
-        that starts at seed 0 when the policy is loaded.
+        This follows Stable-Baselines3. A policy that remembers keeps what it needs in `state`, and
+        forgets it where `episode_start` is true. Sampled actions come from a stream that starts at
+        seed 0 when the policy is loaded.
         """
         flat = spaces.flatten(self.observation_space, observation)
         if not np.isfinite(flat).all():
             raise DemograftError("The observation holds NaN or infinity.")
         window = flat.reshape(-1, flat.shape[-1])
-        if self.architecture.encoder.seq_len > 1:
-            window = self._remember(window, state, episode_start)
-            state = (window,)
+        if remembers := self.window_size > window.shape[1]:
+            window = self._recall(window, state, episode_start)
         action = self.act(window, None if deterministic else self._rng).action
+        state = (np.hstack([window, action]),) if remembers else state
         return spaces.to_action(self.action_space, action.reshape(*flat.shape[:-1], -1)), state
 
-    def _remember(self, observation: np.ndarray, state: Any, episode_start: Any) -> np.ndarray:
-        count = len(observation)
+    def _recall(self, observation: np.ndarray, state: Any, episode_start: Any) -> np.ndarray:
+        """`state` holds each one's last window and action."""
+        shape = len(observation), self.window_size + self.task.action_size
         if state is None:
-            return np.tile(observation, self.architecture.encoder.seq_len)
+            state, episode_start = (np.zeros(shape),), True
         first = np.asarray(False if episode_start is None else episode_start, bool).ravel()
-        if np.shape(state) != (1, count, self.window_size) or len(first) not in (1, count):
+        if np.shape(state) != (1, *shape) or len(first) not in (1, shape[0]):
             raise DemograftError(
-                f"state and episode_start must be those of these {count} observations. Pass the "
+                f"state and episode_start must be those of these {shape[0]} observations. Pass the "
                 "state that the last call gave, or None."
             )
-        return slide(np.asarray(state[0]), observation, np.broadcast_to(first, count))
+        window, action = np.split(np.asarray(state[0]), [self.window_size], axis=1)
+        return self.remember(window, action, observation, np.broadcast_to(first, shape[0]))
 
 
 def _choices(task: TaskSpec) -> np.ndarray:

@@ -10,6 +10,7 @@ from demograft.base.hashing import hash_path
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.evaluation.check_env import require_steps
+from demograft.evaluation.scene import scene_of
 from demograft.gait.reference import load_reference
 from demograft.learning.hindsight.information import read_estimator
 from demograft.policies.file import load_policy_for
@@ -34,11 +35,11 @@ READERS: dict[str, Callable[[Path], object]] = {
 def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> dict[str, Any]:
     """Validate a project's params.yaml, or `params` in its place, and the files that it names.
 
-    Returns the `task`, the hashes of the files that `evaluate` reads, and the `environment`: this
-    machine's CPU and packages.
+    Returns the `task`, the declared `variants`, the hashes of the files that `evaluate` reads, and
+    the `environment`: this machine's CPU and packages.
     """
     project = Path(project)
-    checked = Params.parse(read_params(project) if params is None else params, "params.yaml: ")
+    checked = Params.read(read_params(project) if params is None else params)
     task = make_task(checked.env, checked.env_args, home=project)
     learners = checked.learners(
         lambda *named: load_policy_for(_tracked(project, *named), task.spec)
@@ -46,7 +47,14 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     reference, modules = checked.evaluate.gait_reference, {"env": checked.env}
     files = {"evaluate.gait_reference": reference} if reference else {}
     checked.evaluate.require_suited(task, "params.yaml: evaluate.")
+    modules |= {f"evaluate.hooks: {name}": name for name in checked.evaluate.hooks if ":" in name}
+    checked.evaluate.open_hooks(task, project)
+    for key, each in (("", checked), ("augment.", checked.augment), ("profile.", checked.profile)):
+        task.require_variants(each.dynamics, f"params.yaml: {key}")
+    if checked.stages.video:
+        scene_of(task, "params.yaml: stages.video")
     for name, (learner, settings) in learners.items():
+        task.require_variants(settings.dynamics, f"params.yaml: experiments.{name}.")
         learner.check(task)
         settings.require_suited(task, f"params.yaml: experiments.{name}.")
         files |= {f"experiments.{name}.{key}": path for key, path in settings.files().items()}
@@ -89,6 +97,7 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     extras = [robotics.PACKAGE] * (robotics.is_named(checked.env) and robotics.is_installed())
     return {
         "evaluate": {"gait_reference": hash_path(project / reference)} if reference else {},
+        "variants": checked.model_dump(include={"variants"})["variants"],
         "task": {"env": checked.env, "env_args": checked.env_args},
         "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
     }

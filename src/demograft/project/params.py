@@ -1,7 +1,7 @@
 """The whole of params.yaml, validated before any stage does long work."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,10 +12,12 @@ from demograft.base.errors import DemograftError
 from demograft.base.settings import Settings
 from demograft.demonstrations.settings import LoadSettings
 from demograft.evaluation.settings import EpisodeSettings, EvaluateSettings
+from demograft.evaluation.video import VideoSettings
 from demograft.learning.registry import Learner, find_learner
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
 from demograft.scoring.settings import ScoreSettings
+from demograft.simulation.variants import Varied, choose_sets
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths and commands
 
@@ -27,6 +29,7 @@ class Stages(Settings):
     load: Switch
     record: Switch
     augment: Switch
+    video: Annotated[list[Literal["episodes"]], Field(max_length=1)]
 
 
 class Load(LoadSettings):
@@ -46,7 +49,7 @@ class Teacher(Settings):
     ppo: dict[str, Any] = {}
 
 
-class Params(Settings):
+class Params(Varied):
     format_version: Literal[1]
     env: str
     env_args: dict[str, Any]
@@ -62,6 +65,26 @@ class Params(Settings):
     augment: AugmentSettings = AugmentSettings()
     profile: AugmentSettings = AugmentSettings()
     score: ScoreSettings = ScoreSettings()
+    video: VideoSettings = VideoSettings()
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> Self:
+        """A section may name sets that `variants` declares, in the place of listing its own."""
+        where, values = "params.yaml: ", dict(values)
+        declared = Varied.parse({"variants": values.get("variants")}, where).variants
+
+        def resolved(section: Any, key: str) -> Any:
+            if not (isinstance(section, dict) and "variants" in section):
+                return section
+            chosen = choose_sets(declared, section["variants"], f"{where}{key}.variants")
+            return section | {"variants": chosen}
+
+        for key in values.keys() & {"evaluate", "augment", "profile"}:
+            values[key] = resolved(values[key], key)
+        for key in ("experiments", "teacher"):
+            if isinstance(values.get(key), dict):
+                values[key] = {k: resolved(v, f"{key}.{k}") for k, v in values[key].items()}
+        return cls.parse(values, where)
 
     @field_validator("seeds")
     @classmethod
@@ -76,7 +99,11 @@ class Params(Settings):
             raise ValueError("stages: demonstrations come from load or record; empty one list")
         if self.stages.augment and "demos" not in self.available():
             raise ValueError("stages: augment needs demonstrations; switch on load or record")
-        needed = {"load": self.stages.load, "record": self.stages.record}
+        needed = {
+            "load": self.stages.load,
+            "record": self.stages.record,
+            "video": self.stages.video,
+        }
         needed |= dict.fromkeys(("teacher", "augment", "profile", "score"), self.stages.augment)
         for section in (name for name, on in needed.items() if on):
             if section not in self.model_fields_set:

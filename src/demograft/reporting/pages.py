@@ -14,5 +14,6 @@ def number(value: float) -> str:
 def render(template: str, images: Mapping[str, bytes], **values: Any) -> bytes:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("demograft.reporting"), autoescape=True)
     pages.filters["number"] = number
-    encoded = {name: base64.b64encode(image).decode() for name, image in images.items()}
+    pages.filters["base64"] = encode = lambda content: base64.b64encode(content).decode()
+    encoded = {name: encode(image) for name, image in images.items()}
     return pages.get_template(template).render(images=encoded, **values).encode()

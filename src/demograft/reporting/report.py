@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from demograft.base.outputs import output_folder, write_bytes, write_json
-from demograft.figures import diagnostics
+from demograft.figures import diagnostics, robustness
 from demograft.reporting import plots
 from demograft.reporting.pages import render
 from demograft.reporting.results import Results, gather, improvements
@@ -47,6 +47,8 @@ def _draw(results: Results) -> dict[str, bytes]:
     if any("value_true" in point for each in curves.values() for point in chain(*each)):
         images["value_bias"] = diagnostics.value_bias(curves)
     images |= diagnostics.of_evaluations({e.name: e.evaluations for e in results.experiments})
+    if results.contexts:
+        images["contexts"] = robustness.context_maps(results.contexts)
     for name, each in (("rollouts", results.rollouts), ("profile", results.profile)):
         if each is not None:
             count, horizon = each.settings["rollouts"], each.settings["horizon"]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
 from pathlib import Path
@@ -17,7 +17,7 @@ from demograft.reporting import statistics
 from demograft.reporting.levels import Level, demonstrated_success, demonstrator_levels
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
-from demograft.trajectories.sidecars import AUDIT, STARTS, read_scores, read_sidecar
+from demograft.trajectories.sidecars import AUDIT, EPISODES, STARTS, read_scores, read_sidecar
 
 RUN_FORMAT_VERSION = 1
 GAIT_MEASURES = ("cycles", "short_cycles", "cadence", "symmetry", "human_likeness")
@@ -66,6 +66,16 @@ class Experiment:
         known = {key: [v for v in values if v is not None] for key, values in found.items()}
         return {key: float(np.mean(values)) for key, values in known.items() if values}
 
+    @cached_property
+    def by_set(self) -> dict[str, np.ndarray]:
+        """Each seed's mean return over each set of variants."""
+        seeds = [each.get("variants", []) for each in self.evaluations]
+        names = dict.fromkeys(each["set"] for own in seeds for each in own)
+        return {
+            name: np.mean([[v["mean_return"] for v in own if v["set"] == name] for own in seeds], 1)
+            for name in names
+        }
+
     def metrics(self) -> dict[str, Any]:
         first, (low, high) = self.trainings[0], self.interval or (None, None)
         returns = {
@@ -76,11 +86,13 @@ class Experiment:
             "max_return": self.returns.max(),
             "d4rl_score": self.d4rl,
         }
+        sets = {name: round(float(statistics.iqm(each)), 2) for name, each in self.by_set.items()}
         taught = self.teacher.steps if self.teacher and "teacher" in first["given"] else 0
         return {
             **{name: round(float(v), 2) for name, v in returns.items() if v is not None},
             **({} if self.success is None else {"success_rate": round(self.success, 4)}),
             **{name: round(value, 4) for name, value in self.diagnostics.items()},
+            **({"variant_returns": sets} if sets else {}),
             "seeds": len(self.returns),
             "training_steps": first["simulator_steps"],
             "augmentation_steps": first["augmentation_steps"] + taught,
@@ -122,6 +134,8 @@ class Results:
     confidence: np.ndarray | None = None
     rollouts: Branches | None = None
     profile: Branches | None = None
+    contexts: dict[str, Rows] = field(default_factory=dict)  # of each experiment's first seed
+    videos: dict[str, bytes | str] = field(default_factory=dict)  # by title: an MP4, or why none
 
 
 def improvements(studies: Sequence[Results]) -> dict[str, dict[str, float]]:
@@ -157,7 +171,26 @@ def gather(project: Path) -> Results:
             settings = Table(prepared / folder, "rollouts").metadata.settings
             found[name] = Branches(read_sidecar(prepared / folder / STARTS, "starts"), settings)
     levels = demonstrator_levels(found["demos"], found.get("confidence")) if found else []
+    firsts = {name: data / "evaluations" / each[0] / EPISODES for name, each in runs.items()}
+    found["contexts"] = {name: rows for name, path in firsts.items() if (rows := _contexts(path))}
+    if params["stages"].get("video"):
+        titles = {name: f"{name}, seed {params['seeds'][0]}" for name in runs}
+        titles |= {"_rollouts": "A demonstration state, and its rollouts"} if teacher else {}
+        found["videos"] = {t: _video(data / "evaluations/_videos" / k) for k, t in titles.items()}
     return Results(experiments[0].trainings[0]["env"], experiments, levels, **found)
+
+
+def _contexts(path: Path) -> Rows:
+    wanted = ("context", "variant_set", "variant")
+    rows = read_sidecar(path, "episode summaries", wanted) if path.exists() else {}
+    return rows if "context" in rows else {}
+
+
+def _video(folder: Path) -> bytes | str:
+    if (folder / "video.mp4").exists():
+        return (folder / "video.mp4").read_bytes()
+    with reading(folder / "missing.txt", "text"):
+        return (folder / "missing.txt").read_text("utf-8")
 
 
 def _teacher(data: Path, params: dict[str, Any]) -> Teacher:

@@ -1,6 +1,6 @@
 """The rollout loop, and its steps as table rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +55,11 @@ def roll_out(
         first = False
 
 
-def to_rows(steps: Iterable[Step], noisy: bool = False) -> Rows:
+def to_rows(
+    steps: Iterable[Step],
+    noisy: bool = False,
+    context_of: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Rows:
     """One episode per simulation, in episode order. `episode_id` is the simulation's index."""
     batches, widths = [], {"qpos": 0, "qvel": 0}
     for ids, age, observation, window, state, (_, output, action), outcome in steps:
@@ -79,6 +83,8 @@ def to_rows(steps: Iterable[Step], noisy: bool = False) -> Rows:
             batch["policy_output"] = output
         if noisy:
             batch["noisy_observation"] = window[:, -observation.shape[1] :]
+        if context_of:
+            batch["context"] = np.where(ended[:, None], context_of(window), np.nan)
         batches.append(batch | unknown | state)
     rows = concatenate(batches)
     return take(rows, np.argsort(rows["episode_id"], kind="stable"))

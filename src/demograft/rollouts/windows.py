@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from demograft.policies.encoders import slide
 from demograft.policies.policy import Policy
 from demograft.simulation.simulator import Simulator
 
@@ -12,12 +11,12 @@ Disturbance = Callable[[np.ndarray], np.ndarray]
 
 
 class Windows:
-    """The latest observations of each simulation's episode, each disturbed once, as it arrives."""
+    """What each simulation's policy knows. An observation is disturbed once, as it arrives."""
 
     def __init__(
         self, simulator: Simulator, policy: Policy, disturb: Disturbance | None = None
     ) -> None:
-        self._simulator, self._disturb = simulator, disturb
+        self._simulator, self._policy, self._disturb = simulator, policy, disturb
         self.seen = np.zeros((simulator.size, policy.window_size))
 
     def look(self, ids: np.ndarray) -> np.ndarray:
@@ -25,5 +24,6 @@ class Windows:
         observation = self._simulator.observation[ids]
         if self._disturb:
             observation = self._disturb(observation)
-        self.seen[ids] = window = slide(self.seen[ids], observation, self._simulator.age[ids] == 0)
+        action, first = self._simulator.action[ids], self._simulator.age[ids] == 0
+        self.seen[ids] = window = self._policy.remember(self.seen[ids], action, observation, first)
         return window

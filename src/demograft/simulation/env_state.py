@@ -16,6 +16,11 @@ def mujoco_data(env: gymnasium.Env) -> mujoco.MjData | None:
     return data if isinstance(data, mujoco.MjData) else None
 
 
+def mujoco_model(env: gymnasium.Env) -> mujoco.MjModel | None:
+    data = mujoco_data(env)
+    return None if data is None else data.model
+
+
 def has_pair(env: gymnasium.Env) -> bool:
     return all(map(env.has_wrapper_attr, PAIR))
 

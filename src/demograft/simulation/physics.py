@@ -4,6 +4,7 @@ A simulation is one row of `state`, in MuJoCo's mjSTATE_INTEGRATION order. That 
 solver's warm start, so a row decides its future to the last bit.
 """
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import mjbatch
@@ -11,6 +12,7 @@ import mujoco
 import numpy as np
 
 from demograft.simulation.batched import Fields
+from demograft.simulation.variants import EDITED
 
 STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 # The state beyond qpos and qvel, in the order in which the `simulator_state` column holds it.
@@ -70,6 +72,10 @@ class Physics:
             self.state[np.ix_(ids, self.extras)] = known
         self.derive(ids)
 
+    def vary(self, models: Sequence[mujoco.MjModel]) -> None:
+        """Give each simulation a variant of the model, before it starts."""
+        raise NotImplementedError
+
     def derive(self, ids: np.ndarray) -> None:
         raise NotImplementedError
 
@@ -89,6 +95,12 @@ class BatchedPhysics(Physics):
         super().__init__(model, self._batch.bind("state"))
         self._derived = {name: self._batch.bind(name) for name in derived}
         self.fields |= self._derived
+
+    def vary(self, models: Sequence[mujoco.MjModel]) -> None:
+        for name in EDITED:
+            if getattr(self.model, name).size:
+                self._batch.expand(name)[:] = [getattr(each, name) for each in models]
+        self._batch.set_const()
 
     def derive(self, ids: np.ndarray) -> None:
         if self._derived and len(ids):
@@ -110,18 +122,21 @@ class ForcePhysics(Physics):
         self, model: mujoco.MjModel, size: int, threads: int, derived: tuple[str, ...]
     ) -> None:
         super().__init__(model, np.empty((size, mujoco.mj_stateSize(model, STATE))))
-        self._derived = derived
+        self._derived, self._models = derived, [model] * size
         self._data = [mujoco.MjData(model) for _ in range(min(threads, size))]
         self._pool = ThreadPoolExecutor(len(self._data))
         for name in derived:
             self.fields[name] = np.zeros((size, *getattr(self._data[0], name).shape))
+
+    def vary(self, models: Sequence[mujoco.MjModel]) -> None:
+        self._models = list(models)
 
     def derive(self, ids: np.ndarray) -> None:
         data = self._data[0]
         mujoco.mj_resetData(self.model, data)
         for i in ids:
             mujoco.mj_setState(self.model, data, self.state[i], STATE)
-            mujoco.mj_forward(self.model, data)
+            mujoco.mj_forward(self._models[i], data)
             self._keep_derived(data, i)
 
     def step(self, ids: np.ndarray, ctrl: np.ndarray, substeps: int) -> np.ndarray:
@@ -133,8 +148,8 @@ class ForcePhysics(Physics):
             for place, i in enumerate(share):
                 counts[:] = 0
                 mujoco.mj_setState(self.model, data, self.state[i], STATE)
-                mujoco.mj_step(self.model, data, substeps)
-                mujoco.mj_rnePostConstraint(self.model, data)
+                mujoco.mj_step(self._models[i], data, substeps)
+                mujoco.mj_rnePostConstraint(self._models[i], data)
                 mujoco.mj_getState(self.model, data, self.state[i], STATE)
                 self._keep_derived(data, i)
                 diverged[place] = counts[DIVERGENCE].any()

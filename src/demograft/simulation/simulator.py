@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import mujoco
 import numpy as np
 
 from demograft.base import spaces
@@ -11,6 +12,7 @@ from demograft.base.spec import TaskSpec
 from demograft.simulation.batched import BatchedTask, Fields
 from demograft.simulation.physics import FORCES, BatchedPhysics, ForcePhysics
 from demograft.simulation.user_code import blaming
+from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows
 
 Seeds = Sequence[int] | np.ndarray
@@ -31,12 +33,28 @@ class Simulator:
     Every `ids` is sorted.
     """
 
+    model: mujoco.MjModel  # the nominal one, if it simulates with MuJoCo
+    substeps: int  # of that, in a step
+
     def __init__(self, spec: TaskSpec, size: int) -> None:
         self.spec, self.size = spec, size
         self.limit = spec.step_limit
         self.observation = np.zeros((size, spec.observation_size))
         self.steps_left = np.zeros(size, np.int64)
         self.age = np.zeros(size, np.int64)  # the steps that each episode has had
+        self.action = np.zeros((size, spec.action_size), np.float32)  # each one's latest
+        self.variant = np.zeros(size, np.int64)  # each one's place among the variants
+
+    def vary(self, variants: Sequence[Variant], numbers: np.ndarray | None = None) -> None:
+        """Give the simulations the `variants` of these `numbers`, or of each in turn. Episodes
+        that are under way have to be started again."""
+        if variants:
+            numbers = np.arange(len(variants)) if numbers is None else numbers
+            self.variant[:] = np.resize(numbers, self.size)
+            models = {
+                each: variants[each].applied_to(self.model) for each in set(self.variant.tolist())
+            }
+            self._vary([models[each] for each in self.variant])
 
     def running(self) -> np.ndarray:
         return np.flatnonzero(self.steps_left)
@@ -75,7 +93,7 @@ class Simulator:
         terminated = outcome.terminated & ~diverged
         truncated = outcome.truncated | diverged | ((self.steps_left[ids] == 1) & ~terminated)
         self.steps_left[ids] = np.where(terminated | truncated, 0, self.steps_left[ids] - 1)
-        self.observation[ids] = outcome.observation
+        self.observation[ids], self.action[ids] = outcome.observation, action
         self.age[ids] += 1
         return outcome._replace(terminated=terminated, truncated=truncated)
 
@@ -86,6 +104,9 @@ class Simulator:
     def memory(self) -> dict[str, np.ndarray]:
         """Live arrays that, copied back, continue every episode exactly. Empty if none can."""
         return {}
+
+    def _vary(self, models: Sequence[mujoco.MjModel]) -> None:
+        raise NotImplementedError
 
     def _reset(self, ids: np.ndarray, seeds: Seeds) -> np.ndarray:
         raise NotImplementedError
@@ -106,9 +127,12 @@ class Simulator:
 class BatchedSimulator(Simulator):
     def __init__(self, spec: TaskSpec, task: BatchedTask, size: int, threads: int) -> None:
         super().__init__(spec, size)
-        self.task = task
+        self.task, self.model, self.substeps = task, task.model, task.frame_skip
         physics = ForcePhysics if FORCES.intersection(task.derived) else BatchedPhysics
         self.physics = physics(task.model, size, threads, task.derived)
+
+    def _vary(self, models: Sequence[mujoco.MjModel]) -> None:
+        self.physics.vary(models)
 
     def _reset(self, ids: np.ndarray, seeds: Seeds) -> np.ndarray:
         drawn = [self.task.reset(np.random.default_rng(seed)) for seed in seeds]
@@ -160,7 +184,7 @@ class BatchedSimulator(Simulator):
 
     def memory(self) -> dict[str, np.ndarray]:
         own = {"observation": self.observation, "steps_left": self.steps_left, "age": self.age}
-        return {**own, "state": self.physics.state, **self.physics.fields}
+        return {**own, "action": self.action, "state": self.physics.state, **self.physics.fields}
 
 
 def _shaped(method: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,9 @@ from demograft.simulation.goals.task import GoalTask
 from demograft.simulation.physics import state_fields, state_of
 from demograft.simulation.robot import Robot
 from demograft.simulation.simulator import BatchedSimulator, Simulator
+from demograft.simulation.variants import Variant
 from demograft.simulation.vector import GymnasiumSimulator, make_env
+from demograft.trajectories.reader import Table
 
 ROBOTS: dict[str, type[Robot]] = {
     "Swimmer-v4": planar.Swimmer,
@@ -95,6 +98,20 @@ class Task:
         assert self.source is not None
         return GymnasiumSimulator(self.spec, self.source, size)
 
+    @cached_property
+    def model(self) -> mujoco.MjModel | None:
+        return self.batched.model if self.batched else self.simulator(1).model
+
+    def require_variants(self, variants: Sequence[Variant], where: str = "") -> None:
+        if variants and self.model is None:
+            raise DemograftError(
+                f"{where}variants: these edit a MuJoCo model, and {self.spec.env} has none. Leave "
+                "them out."
+            )
+        with user_code.blaming(f"{where}variants"):
+            for each in variants:
+                each.require_effect(self.model)
+
     def at_once(self, episodes: int) -> int:
         """How many of these short episodes to simulate together."""
         return episodes if self.batched else min(episodes, COPIES_AT_ONCE)
@@ -154,6 +171,17 @@ def is_registered(env: str) -> bool:
     """Whether `env` can be made, as far as its name tells."""
     robotics.register(env)
     return env in gymnasium.registry or ":" in env
+
+
+def task_for(table: Table, env: str | None, env_args: Mapping[str, Any] | None) -> Task:
+    """The task that the user names for a `table`, or else its own."""
+    if env_args is not None and env is None:
+        raise DemograftError("env_args: these go with --env. Give it too.")
+    if env is None:
+        return task_of(table.task, table.path)
+    task = make_task(env, table.task.env_args if env_args is None else env_args)
+    table.task.require_fit(task.spec, table.path)
+    return task
 
 
 def task_of(spec: TaskSpec, file: Path) -> Task:

@@ -2,9 +2,12 @@
 
 import warnings
 import weakref
+from collections.abc import Sequence
+from copy import copy as copied
 from typing import Any
 
 import gymnasium
+import mujoco
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
@@ -15,6 +18,7 @@ from demograft.simulation import env_state
 from demograft.simulation.physics import DIVERGENCE
 from demograft.simulation.simulator import Outcome, Seeds, Simulator
 from demograft.simulation.user_code import blaming
+from demograft.simulation.variants import EDITED
 from demograft.trajectories.schema import Rows
 
 
@@ -59,7 +63,16 @@ class GymnasiumSimulator(Simulator):
             self.vector = SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.NEXT_STEP)
             self.vector.reset()  # reaches no copy, but lets some be reset before the others
         self._actions = np.zeros((size, spec.action_size), np.float32)
+        self.model = copied(env_state.mujoco_model(self.copies[0]))
+        own = self.copies[0].unwrapped
+        self.substeps = getattr(own, "frame_skip", getattr(own, "n_substeps", 1))
         weakref.finalize(self, self.vector.close)
+
+    def _vary(self, models: Sequence[mujoco.MjModel]) -> None:
+        for own, variant in zip(map(env_state.mujoco_model, self.copies), models):
+            for name in EDITED:
+                getattr(own, name)[:] = getattr(variant, name)
+            mujoco.mj_setConst(own, mujoco.MjData(own))
 
     def _reset(self, ids: np.ndarray, seeds: Seeds) -> np.ndarray:
         # Many environments hand the seed to np.random.seed, which takes 32 bits.

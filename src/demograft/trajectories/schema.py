@@ -46,6 +46,9 @@ COLUMNS: dict[str, pa.DataType] = {
     "policy_output": pa.list_(pa.float32()),
     "observation_noise": pa.float64(),
     "noisy_observation": pa.list_(pa.float32()),
+    "variant_set": pa.string(),
+    "variant": pa.string(),
+    "context": pa.list_(pa.float32()),
 }
 
 

@@ -1,20 +1,21 @@
-"""Small Parquet files with a row per demonstration row: scores, and returns per start state."""
+"""Small Parquet files beside a table: scores, and summaries by start state, episode or variant."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from demograft.base.errors import DemograftError, reading
 from demograft.base.hashing import hash_rows
 from demograft.base.outputs import write_bytes
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Rows, decode_metadata, encode_metadata, to_numpy
+from demograft.trajectories.schema import COLUMNS, Rows, decode_metadata, encode_metadata, to_numpy
 from demograft.trajectories.writer import encode
 
-STARTS = "_starts.parquet"
+STARTS, EPISODES, VARIANTS = "_starts.parquet", "_episodes.parquet", "_variants.parquet"
 AUDIT = "_audit.json"
 
 
@@ -22,12 +23,27 @@ def write_sidecar(path: Path, kind: str, rows: Rows, **about: Any) -> None:
     write_bytes(path, encode(rows, encode_metadata({"kind": kind, **about})))
 
 
-def read_sidecar(path: Path, kind: str) -> Rows:
+def write_records(path: Path, kind: str, records: list[dict[str, Any]]) -> None:
+    """A record for each row, all with the same keys."""
+    columns = {}
+    for name in records[0]:
+        texts = pa.list_(pa.string()) if name.startswith("label.") or name == "crippled" else None
+        due = COLUMNS.get(name, pa.float64() if name == "success_rate" else texts)
+        columns[name] = pa.array([each[name] for each in records], due)
+    write_sidecar(path, kind, columns)
+
+
+def read_sidecar(path: Path, kind: str, columns: Sequence[str] | None = None) -> Rows:
+    """With `columns`, only those of them that it has."""
     with reading(path, f"a Parquet file of {kind}"):
         table = pq.read_table(path)
         if (decode_metadata(table.schema, path) or {}).get("kind") != kind:
             raise DemograftError(f"{path}: is not a file of {kind} made by demograft.")
-        return {name: to_numpy(table[name]) for name in table.column_names}
+        return {
+            name: to_numpy(table[name])
+            for name in table.column_names
+            if columns is None or name in columns
+        }
 
 
 def read_starts(rollouts: Table, demos: Table) -> Rows:

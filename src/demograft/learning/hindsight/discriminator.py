@@ -41,8 +41,8 @@ class Discriminator(Trainable):
 
     def _inputs(self, rows: Transitions) -> Tensor:
         """The observation holds the goal."""
-        agent, normalise = self._agent, self._agent.policy.normalise
-        then = agent.unit(rows.action) if self._by_action else normalise(rows.next_observation)
+        unit, normalise = self._agent.policy.unit, self._agent.policy.normalise
+        then = unit(rows.action) if self._by_action else normalise(rows.next_observation)
         return self.tensor(np.hstack([normalise(rows.observation), then]))
 
     def _logits(self, inputs: Tensor) -> Tensor:

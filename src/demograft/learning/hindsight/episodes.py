@@ -1,4 +1,4 @@
-"""A replay of whole episodes, and the goals that hindsight gives their steps."""
+"""The goals that hindsight gives the steps of stored episodes."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from demograft.base.goals import goal_columns
 from demograft.learning.hindsight.settings import RelabelSettings
-from demograft.learning.replay import Replay, Transitions
+from demograft.learning.off_policy.episodes import EpisodeReplay
+from demograft.learning.replay import Transitions
 from demograft.policies.policy import Policy
 
 
@@ -21,32 +22,10 @@ class Aims(NamedTuple):
         return Aims(self.numbers[rows] + steps, self.relabelled[rows], self.goals[rows])
 
 
-class Episodes(Replay):
-    """An episode's transitions have consecutive numbers, so any of its steps is found at once."""
-
+class Episodes(EpisodeReplay):
     def __init__(self, policy: Policy, capacity: int) -> None:
         super().__init__(policy.window_size, policy.task.action_size, capacity)
         self.columns, self._width = goal_columns(policy.task), policy.task.observation_size
-        self._ends = np.zeros((2, capacity), np.int64)  # the numbers of each one's first and last
-
-    def add_episodes(self, transitions: Transitions, ages: np.ndarray) -> np.ndarray:
-        """Gives their slots. If they are more than fit, that is the last ones'."""
-        numbers, kept = self.add(transitions), slice(-self.capacity, None)
-        episode = np.cumsum(ages == 0) - 1
-        last = numbers - ages + np.bincount(episode)[episode] - 1
-        slots = numbers[kept] % self.capacity
-        self._ends[:, slots] = (numbers - ages)[kept], last[kept]
-        return slots
-
-    def numbers(self, slots: np.ndarray) -> np.ndarray:
-        return self.added - 1 - (self.added - 1 - slots) % self.capacity
-
-    def first(self, numbers: np.ndarray) -> np.ndarray:
-        """The first step of each one's episode that is still here."""
-        return self._ends[0, numbers % self.capacity].clip(self.added - len(self))
-
-    def last(self, numbers: np.ndarray) -> np.ndarray:
-        return self._ends[1, numbers % self.capacity]
 
     def newest(self, window: np.ndarray) -> np.ndarray:
         return window[..., -self._width :]
@@ -77,6 +56,3 @@ class Episodes(Replay):
     def set_goals(self, window: np.ndarray, rows: np.ndarray, goals: np.ndarray) -> None:
         steps = window.reshape(len(window), window.shape[1] // self._width, self._width)
         steps[rows, :, self.columns.desired] = goals[:, None]
-
-    def memory(self) -> dict[str, np.ndarray]:
-        return super().memory() | {"replay.ends": self._ends}

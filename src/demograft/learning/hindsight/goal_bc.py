@@ -20,7 +20,7 @@ from demograft.simulation.tasks import Task
 
 
 class GoalBCSettings(RelabelSettings, WeightSettings, LearnerSettings):
-    steps: Count = 3000
+    steps: Count = 500  # more learn the noise of a few demonstrations by heart
     hidden: Widths = [128, 128]
     batch_size: BatchSize = 256
     learning_rate: Positive = 3e-3  # falls linearly to 0

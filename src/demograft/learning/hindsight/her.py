@@ -13,6 +13,7 @@ from demograft.learning.hindsight.rewards import Rewards
 from demograft.learning.hindsight.schedule import value_at
 from demograft.learning.hindsight.settings import HERSettings
 from demograft.learning.off_policy.agent import Agent, Batch
+from demograft.learning.off_policy.episodes import UnderWay
 from demograft.learning.off_policy.experience import chunks
 from demograft.learning.off_policy.filling import stored_episodes
 from demograft.learning.off_policy.loop import improve
@@ -53,13 +54,11 @@ class Hindsight:
         stored = list(stored_episodes(run, settings, policy, None))
         self.filled = sum(len(each.ages) for each in stored)
         capacity = min(settings.buffer_size, self.filled + max(settings.steps, size))
-        longest = min(spec.step_limit, settings.steps // size + 1)
+        longest = settings.longest_episode(run.task)
         require_memory((capacity + size * longest) * 8 * (policy.window_size + spec.action_size))
 
         self.replay, self._moments = Episodes(policy, capacity), Moments(spec.observation_size)
-        self._under_way = Transitions(
-            *(np.zeros((size, longest, *each.shape[1:]), np.float32) for each in self.replay.arrays)
-        )
+        self._under_way = UnderWay(self.replay, size, longest)
         self.estimator = self._estimator()
         self.priority = self._priority(capacity)
         self.rewards = Rewards(self._rules, agent, self.estimator)
@@ -76,12 +75,8 @@ class Hindsight:
 
     def step(self, policy: Policy) -> None:
         step, transitions = self._simulations.step(policy)
-        for kept, values in zip(self._under_way, transitions):
-            kept[step.ids, step.age] = values
-        if (ended := step.ids[step.outcome.terminated | step.outcome.truncated]).size:
-            ages = np.concatenate([np.arange(age + 1) for age in step.age[ended]])
-            places = np.repeat(ended, step.age[ended] + 1), ages
-            self._store(self.replay, Transitions(*(each[places] for each in self._under_way)), ages)
+        if (ended := self._under_way.add(step, transitions)).size:
+            self._store(self.replay, *self._under_way.episodes(step, ended))
             self._simulations.restart(ended)
 
     def _store(self, episodes: Episodes, rows: Transitions, ages: np.ndarray) -> None:
@@ -164,7 +159,7 @@ class Hindsight:
 
     def memory(self) -> Memory:
         own: dict[str, Any] = {"sums": self._moments.sums, "lessons": self._lessons}
-        own |= {f"under_way.{name}": each for name, each in self._under_way._asdict().items()}
+        own |= self._under_way.memory()
         if self.estimator:
             own |= self.estimator.state()
         if self.rewards.discriminator:
@@ -198,9 +193,10 @@ class Hindsight:
         return priorities.Uniform()
 
     def _starts(self) -> Resets:
-        run, settings, limit = self._run, self._settings, self._run.task.spec.step_limit
+        run, settings = self._run, self._settings
+        limit = settings.episode_steps or run.task.spec.step_limit
         if not settings.branch_share:
-            return Resets(run.task.simulator(settings.simulations, run.threads), run.rng)
+            return Resets(run.simulator(settings.simulations), run.rng, limit)
         require_restoring(run.task, run.demos)
         shares = {"reset_share": 1 - settings.branch_share, "own_share": 0}
         starts = StartSettings(branch_steps=limit, reset_steps=limit, **shares)

@@ -82,9 +82,8 @@ class Estimator(Trainable):
         return self.of_steps(rows).clip(0, MOST_PRIORITY)
 
     def save(self, folder: Path) -> None:
-        arrays = {name: each.numpy() for name, each in self.views(self.flat.cpu()).items()}
         about = {"demograft": json.dumps({"format_version": FORMAT_VERSION})}
-        content = safetensors.numpy.save(arrays | {"sums": self._moments.sums}, about)
+        content = safetensors.numpy.save(self.arrays() | {"sums": self._moments.sums}, about)
         write_bytes(folder / ESTIMATOR_FILE, content)
 
     def state(self) -> Memory:

@@ -51,15 +51,12 @@ class RelabelSettings(Settings):
 class HERSettings(RelabelSettings, TD3Settings, SACSettings):
     base: Literal["ddpg", "td3", "sac"] = "td3"
     steps: Count = 100_000
+    update_ratio: Annotated[float, Field(gt=0, le=1000)] | None = 0.125
     simulations: BatchSize = 16
     random_actions: Share = 0.3
     noise: Positive = 0.2
     hidden: Widths = [128, 128]
-    batch_size: BatchSize = 256
-    learning_rate: Positive = 1e-3
-    critic_learning_rate: Positive = 1e-3
     gamma: Share = 0.98
-    n_step: Annotated[int, Field(ge=1, le=100)] = 1
     target_rate: Share = 0.05
     saturation_weight: Weight = 0.02
     curve_episodes: Annotated[int, Field(ge=1, le=10_000)] = 20

@@ -6,7 +6,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
-from demograft.base import spaces
 from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.replay import Transitions
 from demograft.learning.tensors import Actor
@@ -55,8 +54,10 @@ class Agent(Generic[S]):
         self.actor = Actor(self.policy, *where)
         self.critic = TwinCritic(self.policy, settings.critic_hidden, rng, *where, *sets)
         self.slow_critic, self.slow_actor = SlowCopy(self.critic), SlowCopy(self.actor)
-        low, high = spaces.bounds(self.policy.output_space)
-        self._centre, self._half = (low + high) / 2, np.where(low < high, (high - low) / 2, 1)
+
+    def sync(self) -> None:
+        """Bring the policy up to date with what has been learned."""
+        self.actor.sync()
 
     def next_values(self, batch: Batch) -> Tensor:
         """What each slow critic says follows the batch."""
@@ -82,13 +83,16 @@ class Agent(Generic[S]):
     def update(self, batch: Batch, number: int, decay: float) -> Tensor:
         """The `number`th update, with the learning rates times `decay`. Gives the critics' loss."""
         settings, loss = self.settings, self.critic_loss(batch)
-        self.critic.descend(loss, settings.critic_learning_rate * decay)
+        self.teach_critics(batch, loss, decay)
         if number % settings.policy_delay == 0:
             if number >= self._first_improvement:
                 self.actor.descend(self.actor_loss(batch), settings.learning_rate * decay)
             self.slow_actor.follow(settings.target_rate)
             self.slow_critic.follow(settings.target_rate)
         return loss
+
+    def teach_critics(self, batch: Batch, loss: Tensor, decay: float) -> None:
+        self.critic.descend(loss, self.settings.critic_learning_rate * decay)
 
     def worth(self, batch: Batch, action: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
         """(critics, n): what the actor's `action` is worth, less the cost of not cloning."""
@@ -107,15 +111,10 @@ class Agent(Generic[S]):
         """For the learning curve."""
         return {}
 
-    def unit(self, output: np.ndarray) -> np.ndarray:
-        """A stored action, where the bounds are ±1."""
-        return (output - self._centre) / self._half
-
     def inputs(self, window: np.ndarray, output: np.ndarray) -> tuple[Tensor, Tensor]:
         """Stored values as the critics take them."""
-        return self.actor.tensor(self.policy.normalise(window)), self.actor.tensor(
-            self.unit(output)
-        )
+        tensor, policy = self.actor.tensor, self.policy
+        return tensor(policy.normalise(window)), tensor(policy.unit(output))
 
     def batches(self, rows: Transitions, discount: np.ndarray, count: int) -> Iterator[Batch]:
         """Stored `rows` as `count` batches. Their rewards are (n,) or (n, 2)."""

@@ -62,10 +62,10 @@ class Experience:
             before = self.replay.added + np.arange(len(ages)) - 1
             self._store(transitions, np.where(ages > 0, before, NONE))
 
-        starts = Resets(task.simulator(size, run.threads), run.rng)
+        starts = Resets(run.simulator(size), run.rng, settings.episode_steps)
         self._simulations = Simulations(starts, policy, run.rng, bool(self.states))
         self._latest = np.full(size, NONE)  # the number of each simulation's last transition
-        longest = min(task.spec.step_limit, settings.steps // size + 1)
+        longest = settings.longest_episode(task)
         self._gait = (
             GaitCredit(self.reward, self.replay, size, longest) if self.reward.terms else None
         )

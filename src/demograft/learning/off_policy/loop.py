@@ -39,7 +39,8 @@ def improve(run: Run, agent: Agent[Any], experience: Source, diagnose: Diagnosis
         log.warning("All steps are warmup_steps, so nothing is learned. Raise steps.")
 
     def updates_before(tick: int) -> int:
-        return int(max(0, tick - warmup) * size * settings.ratio)
+        due = int(max(0, tick - warmup) * size * settings.ratio)
+        return due - due % settings.updates_together
 
     def memory() -> Memory:
         return {**agent.memory(), **experience.memory(), **policy.statistics()}
@@ -48,7 +49,7 @@ def improve(run: Run, agent: Agent[Any], experience: Source, diagnose: Diagnosis
     warming = exploring if run.start else Exploring(policy, 1)
     for number in run.rounds("off-policy", total, memory):
         figures: dict[str, float] = {}
-        agent.actor.sync()  # with a restored checkpoint
+        agent.sync()  # with a restored checkpoint
         if run.start is None:
             policy.set_statistics(*experience.statistics())
         before = policy.copy()
@@ -61,11 +62,11 @@ def improve(run: Run, agent: Agent[Any], experience: Source, diagnose: Diagnosis
             for update, batch in enumerate(experience.batches(agent, updates), updates.start):
                 loss = agent.update(batch, update, 1 - update / updates_before(ticks))
             if loss is not None:
-                agent.actor.sync()
+                agent.sync()
                 figures = {"value_loss": loss.item(), **agent.figures()}
         run.last_good = before
         run.note(run.simulator_steps, figures)
         if is_curve_point(number, total, settings.curve_points):
             run.measure(policy, run.simulator_steps, **figures, **diagnose())
-    agent.actor.sync()
+    agent.sync()
     return policy

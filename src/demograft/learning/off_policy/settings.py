@@ -25,6 +25,7 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
     update_ratio: Annotated[float, Field(gt=0, le=1000)] | None = None  # updates for each step
     warmup_steps: Steps | None = None  # of random actions and no updates; filled rows count
     random_actions: Share = 0.0  # of the steps after that
+    episode_steps: Count | None = None  # where training's episodes are cut, and bootstrapped
     buffer_size: Count = 1_000_000
     fill_steps: Steps = 100_000  # the most rows taken from demonstrations and augmentations
     batch_size: BatchSize = 128
@@ -81,6 +82,15 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
         """How many there are, each with critics of its own."""
         return 1
 
+    @property
+    def updates_together(self) -> int:
+        """Updates come in multiples of this."""
+        return 1
+
+    def longest_episode(self, task: Task) -> int:
+        limit = task.spec.step_limit
+        return min(limit, self.episode_steps or limit, self.steps // self.simulations + 1)
+
     def architecture(self) -> dict[str, Any]:
         """Of a new policy."""
         return {"activation": "relu", "encoder": self.window}
@@ -93,6 +103,8 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
 
     def take_up(self, policy: Policy, where: str = "") -> None:
         own, due = policy.architecture, self.architecture()
+        if own.context:
+            raise DemograftError(f"{where}policy: has a context, and cannot be continued.")
         if own.bounding != due["bounding"] or own.impedance:
             makers = "sac" if due["bounding"] == "tanh" else "td3, atd3, goal_bc or DDPG"
             raise DemograftError(
@@ -112,6 +124,10 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
             raise ValueError("gait_reference: only human_likeness reads it, so add that to rewards")
         if self.value_bias_states and not self.curve_points:
             raise ValueError("value_bias_states: is measured at curve points, so set curve_points")
+        if self.value_bias_states and self.variants:
+            raise ValueError(
+                "value_bias_states: is measured on one dynamics, so leave out variants"
+            )
         return self
 
     def require_suited(self, task: Task, where: str = "") -> None:

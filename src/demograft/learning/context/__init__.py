@@ -1,0 +1,1 @@
+"""SAC with a recurrent context encoder, for tasks whose dynamics vary."""
