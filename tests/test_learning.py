@@ -40,6 +40,9 @@ QUICK = {
     "goal_gail": REPLAYED | {"priority": "mutual_information", "gripper_columns": [2, 3]},
     "goal_bc": {"steps": 500, "hidden": [16]},
 }
+QUICK["context_sac"] = {k: v for k, v in REPLAYED.items() if k != "fill_steps"}
+QUICK["context_sac"] |= {"context_memory": 8, "context_updates": 2, "context_episodes": 6}
+QUICK["context_sac"] |= {"variants": [{"mass": [1, 2]}], "episode_steps": 12}
 QUICK["goal_gail"] |= {"two_rewards": True, "discriminator_hidden": [16], "curve_episodes": 2}
 
 
@@ -127,8 +130,10 @@ def test_the_saved_policy_is_the_one_last_measured(algorithm, given, tmp_path):
     assert training == json.loads((tmp_path / "out/training.json").read_text())
     least, most = (0, 0) if "bc" in algorithm else (1280, QUICK[algorithm]["steps"])
     assert least <= training["simulator_steps"] <= most
-    again = demograft.evaluate(tmp_path / "out", **task_of(given), episodes=2, seed=runs.CURVE_SEED)
-    assert again["mean_return"] == training["curve"][-1]["return"]
+    curve = {"episodes": 2, "seed": runs.CURVE_SEED, "variants": training["settings"]["variants"]}
+    again = demograft.evaluate(tmp_path / "out", **task_of(given), **curve)
+    returns = [value for each in again.get("variants", [again]) for value in each["returns"]]
+    assert np.mean(returns) == training["curve"][-1]["return"]
 
 
 def test_ppo_and_then_bc_learn_a_task_with_hybrid_actions(tmp_path):

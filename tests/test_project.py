@@ -212,3 +212,17 @@ def test_the_manual_lists_every_setting():
         getattr(demograft, name) for name in demograft.__all__ if name.endswith("Settings")
     ):
         assert not [key for key in model.model_fields if f"`{key}`" not in manual]
+
+
+@pytest.mark.parametrize("recipe", ["maze", "fetch", "robustness"])
+def test_the_recipes_that_need_no_files_are_valid(recipe, tmp_path):
+    demograft.init(tmp_path, recipe=recipe)
+    declared = demograft.check(tmp_path)["variants"]
+    assert list(declared) == ["training", "moderate", "extreme"] * (recipe == "robustness")
+
+
+def test_a_set_of_variants_that_is_not_declared_is_named(project):
+    edit_params(project, lambda p: p.update(variants={"light": [{"mass": 0.5}]}))
+    edit_params(project, lambda p: p["experiments"]["ppo"].update(variants="heavy"))
+    with pytest.raises(DemograftError, match=r"experiments.ppo.variants: .* Choose from light"):
+        demograft.check(project)

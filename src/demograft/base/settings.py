@@ -49,7 +49,9 @@ class Settings(BaseModel):
         cause = problem["msg"].removeprefix("Value error, ")
         if not key:
             return f"{cause}."
-        return f"{key}: {cause[0].lower()}{cause[1:]}; got {problem['input']!r:.80}."
+        if problem["type"] != "value_error":  # which is ours, and may begin with the user's word
+            cause = cause[0].lower() + cause[1:]
+        return f"{key}: {cause}; got {problem['input']!r:.80}."
 
     @classmethod
     def _section(cls, keys: tuple[str, ...]) -> type[BaseModel]:

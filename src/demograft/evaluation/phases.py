@@ -11,7 +11,7 @@ from demograft.evaluation.hooks import Hook
 from demograft.gait.feet import FEET, Feet
 from demograft.simulation.tasks import Task
 
-LIFTED, MOVED = 0.02, 0.001  # metres above where the object lay; and along the table, in a step
+LIFTED, MOVED = 0.03, 0.001  # metres above where the object lay; and along the table, in a step
 
 
 class GaitPhase(Hook):

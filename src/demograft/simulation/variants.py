@@ -110,7 +110,7 @@ def _parse(values: dict[str, Any]) -> Variant:
     try:
         return Variant.parse(values)
     except DemograftError as error:
-        raise ValueError(str(error).partition("; got")[0].rstrip(".")) from None
+        raise ValueError(str(error).partition("; got")[0].rstrip(".?")) from None
 
 
 VariantSets = Annotated[dict[str, list[Variant]], BeforeValidator(_as_sets)]

@@ -17,6 +17,11 @@ from demograft.trajectories.writer import encode
 
 STARTS, EPISODES, VARIANTS = "_starts.parquet", "_episodes.parquet", "_variants.parquet"
 AUDIT = "_audit.json"
+RECORD_TYPES = {  # of the values that may be null or empty throughout
+    **{name: COLUMNS[name] for name in ("variant_set", "success", "context")},
+    **dict.fromkeys(("label", "crippled"), pa.list_(pa.string())),
+    "success_rate": pa.float64(),
+}
 
 
 def write_sidecar(path: Path, kind: str, rows: Rows, **about: Any) -> None:
@@ -27,8 +32,7 @@ def write_records(path: Path, kind: str, records: list[dict[str, Any]]) -> None:
     """A record for each row, all with the same keys."""
     columns = {}
     for name in records[0]:
-        texts = pa.list_(pa.string()) if name.startswith("label.") or name == "crippled" else None
-        due = COLUMNS.get(name, pa.float64() if name == "success_rate" else texts)
+        due = RECORD_TYPES.get(name.partition(".")[0])
         columns[name] = pa.array([each[name] for each in records], due)
     write_sidecar(path, kind, columns)
 

@@ -1,0 +1,187 @@
+from itertools import islice
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import matrix
+from hypothesis import given
+from hypothesis import strategies as st
+
+import demograft
+from demograft import ContextSACSettings, DemograftError
+from demograft.learning.context.context_sac import ContextSAC
+from demograft.learning.context.contrast import contrastive_loss, contrasts
+from demograft.learning.context.lessons import draw_lesson, side_by_side
+from demograft.learning.off_policy.episodes import EpisodeReplay
+from demograft.learning.replay import Transitions
+from demograft.policies.file import save_policy
+from demograft.rollouts.loop import roll_out
+from demograft.simulation.tasks import make_task
+
+HOPPER = make_task("Hopper-v5")
+SMALL = {"context_memory": 8, "hidden": [16], "critic_hidden": [16], "batch_size": 32}
+
+
+class Wired(gymnasium.Env):
+    """The dial is wired one way or the other, and only what an action did tells which."""
+
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign = self.np_random.choice([-1, 1])
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.sign(self.sign * action), float(self.sign * action[0]), False, False, {}
+
+
+gymnasium.register("Wired-v0", Wired, max_episode_steps=8)
+
+
+def new_agent(**settings):
+    options = ContextSACSettings(**SMALL, context_updates=2, **settings)
+    agent = ContextSAC(HOPPER, options, np.random.default_rng(0))
+    agent.policy.weights["weight.1"] *= 100  # so that the actions show the context
+    return agent
+
+
+def episode(length, seed, reward=None):
+    rng = np.random.default_rng(seed)
+    seen, action = rng.normal(size=(length + 1, 11)), rng.uniform(-1, 1, (length, 3))
+    rewards = rng.normal(size=length) if reward is None else np.full(length, reward)
+    return Transitions(seen[:-1], action, rewards, seen[1:], np.arange(length) == length - 1)
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=4))
+def test_stepping_the_encoder_equals_running_it_on_whole_episodes(lengths):
+    agent, episodes = new_agent(), [episode(n, seed) for seed, n in enumerate(lengths)]
+    whole = agent.encoder(side_by_side(episodes, np.zeros(len(lengths)), agent.policy).inputs)
+    window, action = np.ones((1, agent.policy.window_size)), np.ones((1, 3))  # of an earlier one
+    for place, each in enumerate(episodes):
+        for step, seen in enumerate([*each.observation, each.next_observation[-1]]):
+            window = agent.policy.remember(window, action, seen[None], np.array([step == 0]))
+            context = agent.policy.context_of(window)[0]
+            np.testing.assert_allclose(context, whole[step, place].detach(), atol=1e-5)
+            action = each.action[step : step + 1] if step < len(each.action) else action
+
+
+def test_nothing_leaks_across_episodes_or_simulations(tmp_path):
+    policy, simulator = new_agent().policy, HOPPER.simulator(3)
+    save_policy(policy, tmp_path / "p")
+    loaded, ids, steps = demograft.load_policy(tmp_path / "p"), np.arange(3), []
+    simulator.reset(ids, ids)
+    for step in islice(roll_out(simulator, policy, None), 60):
+        steps.append(step)
+        ended = ids[(simulator.steps_left == 0) | (simulator.age == 7 + 4 * ids)]
+        simulator.reset(ended, ended + len(steps))
+    together, alone = None, [None] * 3
+    for step in steps:
+        action, together = loaded.predict(step.observation, together, step.age == 0)
+        np.testing.assert_allclose(action, step.choice.action, atol=1e-5)
+        for i in ids:
+            action, alone[i] = loaded.predict(
+                step.observation[i], alone[i] if step.age[i] else None
+            )
+            np.testing.assert_allclose(action, step.choice.action[i], atol=1e-5)
+    assert np.abs(loaded.predict(step.observation)[0] - step.choice.action).max() > 1e-3
+
+
+def test_the_stored_context_is_that_of_the_episode_s_last_step(tmp_path):
+    agent = new_agent()
+    save_policy(agent.policy, tmp_path / "p")
+    options = {"episodes": 2, "variants": [{"mass": [1, 3]}]}
+    demograft.evaluate(tmp_path / "p", env="Hopper-v5", **options, out=tmp_path / "out")
+    stored = pd.read_parquet(tmp_path / "out/_episodes.parquet").dropna(subset="variant_set")
+    tables = pd.read_parquet(tmp_path / "out/_variants").groupby("episode_id")
+    for (_, rows), context in zip(tables, stored["context"], strict=True):
+        before = np.vstack([np.zeros(3), matrix(rows["action"])[:-1]])
+        inputs = np.hstack([before, agent.policy.standardise(matrix(rows["observation"]))])
+        np.testing.assert_allclose(
+            context, agent.encoder(inputs[:, None])[-1, 0].detach(), atol=1e-4
+        )
+        assert rows["context"].notna().tolist() == [False] * (len(rows) - 1) + [True]
+
+
+@pytest.mark.parametrize("mode", ["tesac", "ccm", "satesac", "saccm"])
+def test_padding_never_enters_a_loss(mode):
+    episodes, found = [episode(n, n) for n in (2, 9, 5, 1)], []
+    for padding in (0, 50):
+        agent = new_agent(mode=mode, variants=[{}, {"mass": 2}])
+        before, lesson = (
+            agent.encoder.flat.clone(),
+            side_by_side(episodes, np.arange(4) % 2, agent.policy),
+        )
+        for place, length in enumerate(lesson.length):
+            lesson.inputs[length + 1 :, place] = lesson.reward[length:, place] = padding
+        losses = [agent.update(each, n, 1).item() for n, each in enumerate(agent.study(lesson))]
+        found.append([*losses, *agent.figures().values(), *agent.encoder.flat.tolist()])
+        assert not torch.equal(before, agent.encoder.flat)
+    assert found[0] == found[1]
+
+
+def test_a_batch_holds_the_discounted_rewards_up_to_its_episode_s_end():
+    agent = new_agent(gamma=0.5, reward_scale=1, mode="tesac")
+    batch = next(agent.study(side_by_side([episode(5, 0, reward=8)], np.zeros(1), agent.policy)))
+    found = set(zip(batch.reward.tolist(), batch.discount.tolist(), batch.terminated.tolist()))
+    assert found == {(14, 0.125, 0), (14, 0.125, 1), (12, 0.25, 1), (8, 0.5, 1)}
+
+
+def test_a_lesson_has_whole_episodes_of_each_variant_across_a_wrap():
+    replays = [EpisodeReplay(11, 3, 20) for _ in range(3)]
+    for length in range(3, 9):
+        for variant in (0, 2):
+            replays[variant].add_episodes(episode(length, 0, length + variant), np.arange(length))
+    lesson = draw_lesson(replays, new_agent().policy, 40, np.random.default_rng(0))
+    assert np.bincount(lesson.variant).tolist() == [20, 0, 20]
+    assert set(lesson.length) == {7, 8}  # and five of the six steps before them are still there
+    assert np.array_equal(lesson.mean_rewards(), lesson.length + lesson.variant)
+
+
+@pytest.mark.parametrize(
+    ("mode", "due"),
+    [
+        ("ccm", [([0, 1, 2, 3], [4, 5], 0.01), ([4, 5], [0, 1, 2, 3], 0.01)]),
+        ("satesac", [([2, 3], [0, 1], 0.04), ([5], [4], 1)]),
+        ("saccm", [([3], [0, 1, 2], 0.04), ([4, 5], [0, 1, 2], 1)]),
+    ],
+)
+def test_each_mode_has_its_positives_negatives_and_weight(mode, due):
+    found = contrasts(mode, np.array([0, 0, 0, 0, 1, 1]), np.array([1, 2, 4.5, 6.5, 9, 999]), 0.01)
+    found = [
+        (np.flatnonzero(p).tolist(), np.flatnonzero(n).tolist(), round(w, 9)) for p, n, w in found
+    ]
+    assert found == due
+
+
+def test_the_contrastive_loss_has_its_known_value():
+    contexts = torch.tensor([[[2.0, 0], [3, 4]]]).expand(3, 2, 2)  # whose cosine is 0.6
+    loss = contrastive_loss("ccm", contexts, contexts, np.arange(2), np.zeros(2), 0.5)
+    assert loss.item() == pytest.approx(0.5 * (np.log1p(np.exp(-10)) + np.log1p(np.exp(6))))
+
+
+def test_the_context_learns_what_no_single_observation_tells(tmp_path):
+    quick = {"steps": 6000, "simulations": 16, "update_ratio": 0.15, "gamma": 0.5, "n_step": 1}
+    quick |= SMALL | {"context_updates": 2, "reward_scale": 1, "curve_points": 0}
+    rates = dict.fromkeys(("learning_rate", "critic_learning_rate", "context_learning_rate"), 0.02)
+    demograft.train(
+        "context_sac", env="Wired-v0", out=tmp_path / "o", mode="TESAC", **quick, **rates
+    )
+    # Without a memory, one wiring earns up to 8, and the other 0 at best.
+    assert demograft.evaluate(tmp_path / "o", env="Wired-v0", episodes=40)["mean_return"] > 5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"mode": "ccm"}, "variants: ccm tells them apart"),
+        ({"mode": "tesac", "key_rate": 0.5}, "key_rate: needs another mode"),
+        ({"encoder": "gru"}, "encoder: is not for context_sac"),
+        ({"buffer_size": 100}, "buffer_size: has to hold an episode"),
+    ],
+)
+def test_settings_without_an_effect_are_refused(settings, message, tmp_path):
+    with pytest.raises(DemograftError, match=message):
+        demograft.train("context_sac", env="Hopper-v5", out=tmp_path / "out", **settings)

@@ -1,0 +1,83 @@
+import ctypes.util
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import demograft
+from demograft import DemograftError, MissingProgram
+
+draws = pytest.mark.skipif(
+    not (os.environ.get("CI") or (shutil.which("ffmpeg") and ctypes.util.find_library("OSMesa"))),
+    reason="needs ffmpeg and OSMesa",
+)
+
+
+def decoded(file, width, height):
+    command = [
+        "ffmpeg",
+        "-loglevel",
+        "error",
+        "-i",
+        file,
+        "-f",
+        "rawvideo",
+        "-pix_fmt",
+        "gray",
+        "-",
+    ]
+    pixels = subprocess.run(command, capture_output=True, check=True).stdout
+    return np.frombuffer(pixels, np.uint8).reshape(-1, height, width).astype(int)
+
+
+@draws
+def test_a_video_decodes_to_the_right_number_of_differing_frames(tmp_path):
+    run = {"env": "PointMaze_UMaze-v3", "episodes": 1, "variants": [{"mass": [0.5, 2]}]}
+    demograft.evaluate("scripted", **run, out=tmp_path / "out")
+    for _ in range(2):  # its own file may be replaced
+        counts = demograft.video(tmp_path / "out/_variants", out=tmp_path / "v.mp4", seconds=0.8)
+    frames = decoded(tmp_path / "v.mp4", 640, 240)
+    assert counts == {"episodes": 2, "frames": 20}  # of 25 a second
+    assert len(frames) == 20
+    assert (np.abs(np.diff(frames, axis=0)).max(axis=(1, 2))[3:] > 8).all()
+
+
+@draws
+def test_rollouts_are_replayed_beside_their_state_which_stays_still(hopper, tmp_path):
+    counts = demograft.video(hopper / "rollouts", out=tmp_path / "v.mp4", state=0, width=160)
+    frames = decoded(tmp_path / "v.mp4", 320, 240)
+    assert counts == {"episodes": 3, "frames": 3} and len(frames) == 3  # noqa: PT018
+    moved = (np.abs(frames[-1] - frames[0]) > 30).reshape(2, 120, 2, 160).sum(axis=(1, 3)).ravel()
+    assert moved[0] == 0 < moved[1:].min()
+
+
+@draws
+def test_without_gl_the_message_says_what_to_install(hopper, tmp_path, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    with pytest.raises(MissingProgram, match=r"OpenGL .* apt install libosmesa6"):
+        demograft.video(hopper / "demos", out=tmp_path / "v.mp4")
+    assert not list(tmp_path.iterdir())
+
+
+def test_mistakes_are_refused_before_anything_is_drawn(hopper, tmp_path, monkeypatch):
+    (tmp_path / "holiday.mp4").write_bytes(b"mine")
+    monkeypatch.setenv("PATH", "")
+    for table, name, options, message in (
+        ("demos", "holiday.mp4", {}, "already exists"),
+        ("demos", "v.gif", {}, r"end its name with \.mp4"),
+        ("demos", "v.mp4", {"state": 1}, "is for rollouts"),
+        ("rollouts", "v.mp4", {"state": 10**6}, "has states 0 to"),
+        ("demos", "v.mp4", {}, "needs ffmpeg"),
+    ):
+        with pytest.raises(DemograftError, match=message):
+            demograft.video(hopper / table, out=tmp_path / name, **options)
+    assert (tmp_path / "holiday.mp4").read_bytes() == b"mine"
+
+
+def test_render_needs_a_display(hopper, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(DemograftError, match="there is no display"):
+        demograft.evaluate(hopper / "policy", env="Hopper-v5", render=True)
