@@ -32,7 +32,7 @@ SCORED = {  # each scoring method, and the labels that it sees
     "rollouts": "unlabelled",
 }
 SHORT = {"steps": 150_000}
-# The steps that td3 takes in the time of graft's 1,500,000, on the CPU of docs/benchmarks.md.
+# The steps that td3 takes in the time of graft's 1,500,000, on a CPU with native bfloat16.
 EQUAL_TIME = {"Swimmer": 350_000, "Hopper": 350_000, "HalfCheetah": 250_000, "Walker2d": 420_000}
 ADVERSARIAL = ("Swimmer", "Hopper")
 

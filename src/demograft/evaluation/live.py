@@ -59,7 +59,7 @@ def _require_window() -> None:
         glfw.window_hint(glfw.VISIBLE, False)
         glfw.destroy_window(glfw.create_window(1, 1, "", None, None))
         glfw.default_window_hints()
-    except glfw.GLFWError as error:
-        raise DemograftError(f"--render: no OpenGL window opens: {error}. {fix}") from None
+    except glfw.GLFWError:
+        raise DemograftError(f"--render: no OpenGL window opens on this display. {fix}") from None
     finally:
         glfw.ERROR_REPORTING = reporting

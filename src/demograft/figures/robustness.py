@@ -57,7 +57,8 @@ def label_shares(evaluations: Evaluations) -> bytes:
     bars: dict[str, list[Mapping[str, Any]]] = {}
     for name, seeds in evaluations.items():
         for each in (v for e in seeds for v in (e, *e.get("variants", ()))):
-            bar = f"{name}, {each['set']}" if "set" in each else name
+            group = each.get("set", "nominal" * ("variants" in each))
+            bar = f"{name}, {group}" if group else name
             bars.setdefault(bar, []).append(each.get("labels", {}))
     hooks = list({hook: 0 for own in bars.values() for each in own for hook in each})
     figure = Figure((WIDTH, len(hooks) * (1.1 + 0.22 * len(bars))))
