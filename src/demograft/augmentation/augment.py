@@ -17,7 +17,8 @@ from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
 from demograft.simulation.restoring import is_known, stored_starts
-from demograft.simulation.tasks import Task, task_for
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import task_for
 from demograft.simulation.user_code import code_hash
 from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table

@@ -13,7 +13,8 @@ from demograft.base.limits import MAX_ROWS, require_within
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Column, Source
 from demograft.simulation.goals.maze import Maze
 from demograft.simulation.restoring import is_known
-from demograft.simulation.tasks import ROBOTS, Task, make_task
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import ROBOTS, make_task
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 STATE_TOLERANCE = 1e-3  # between a stored state and its observation, which may have been rounded

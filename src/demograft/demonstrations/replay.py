@@ -9,7 +9,8 @@ from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.scan import Scan
 from demograft.demonstrations.settings import MAX_SHIFT
 from demograft.simulation.restoring import ROUNDING, distance, step_once
-from demograft.simulation.tasks import Task, make_task
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import make_task
 
 WINDOWS, WINDOW_ROWS = 32, 64  # the sample: runs of rows, spread evenly over the file
 GYMNASIUM_WINDOWS = 6  # since each restore there takes a reset

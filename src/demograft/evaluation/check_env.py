@@ -12,7 +12,8 @@ from demograft.base.progress import log
 from demograft.base.settings import Count, Settings
 from demograft.policies.file import load_policy_for
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task, make_task
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
 from demograft.simulation.verification import random_actions, restore_fault
 

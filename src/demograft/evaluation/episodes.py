@@ -8,7 +8,7 @@ from demograft.evaluation.settings import EpisodeSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out, to_rows
 from demograft.rollouts.windows import Disturbance, Windows
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming, import_function
 from demograft.trajectories.schema import Rows
 

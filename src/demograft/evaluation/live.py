@@ -11,7 +11,7 @@ import mujoco
 
 from demograft.base.errors import DemograftError
 from demograft.evaluation.scene import aim, pose, poses_of, scene_of
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
 
 Window = Callable[[Rows], None]

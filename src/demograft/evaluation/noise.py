@@ -4,7 +4,7 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.rollouts.windows import Disturbance
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 CLIP = 3.0  # standard deviations
 

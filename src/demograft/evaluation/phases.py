@@ -9,7 +9,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.goals import ACHIEVED
 from demograft.evaluation.hooks import Hook
 from demograft.gait.feet import FEET, Feet
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 LIFTED, MOVED = 0.03, 0.001  # metres above where the object lay; and along the table, in a step
 

@@ -9,7 +9,7 @@ import numpy as np
 from demograft.base.errors import DemograftError
 from demograft.base.goals import goal_columns
 from demograft.simulation.physics import EXTRAS
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
 
 GOAL_SITES = ("target0", "target")  # Fetch's and PointMaze's, which only their renderers move

@@ -12,7 +12,7 @@ from demograft.evaluation.hooks import Hook, users_hook
 from demograft.evaluation.phases import SHIPPED
 from demograft.gait.reference import ReferenceFile
 from demograft.gait.walker import has_gait
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
 
 

@@ -20,7 +20,7 @@ from demograft.gait.walker import Walker, has_gait
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import episode_totals, one_blas_thread, success_rate
 from demograft.rollouts.windows import Disturbance
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows, concatenate, take
 

@@ -17,7 +17,8 @@ from demograft.base.errors import DemograftError, MissingProgram
 from demograft.base.outputs import atomic, check_file
 from demograft.base.settings import Settings
 from demograft.evaluation.scene import poses_of, scene_of
-from demograft.simulation.tasks import Task, task_for
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import task_for
 from demograft.simulation.variants import Varied
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take

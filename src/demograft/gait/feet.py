@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 FEET = {  # each foot's name, and its geom
     "Hopper": {"": "foot_geom"},

@@ -3,7 +3,7 @@
 import numpy as np
 
 from demograft.gait.feet import Feet
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 # A reading's columns. Angles are in degrees, with flexion and dorsiflexion positive.
 JOINTS = ("right_hip", "right_knee", "right_ankle", "left_hip", "left_knee", "left_ankle")

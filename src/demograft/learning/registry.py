@@ -16,7 +16,7 @@ from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
 from demograft.learning.twin_critic import require_box
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 EVERY_INPUT = ("demos", "augmentations", "scores")
 

@@ -23,7 +23,7 @@ from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import episode_totals, success_rate
 from demograft.simulation.simulator import Simulator
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import concatenate
 

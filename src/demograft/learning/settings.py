@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from demograft.base.settings import Count, Widths
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
 
 CurvePoints = Annotated[int, Field(ge=0, le=10_000)]

@@ -13,7 +13,7 @@ from demograft.learning.tensors import Trainable
 from demograft.policies.encoders import join
 from demograft.policies.network import mlp, new_mlp
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 
 class TwinCritic(Trainable):

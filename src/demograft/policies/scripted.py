@@ -11,7 +11,7 @@ from demograft.base.hashing import hash_json, hash_path
 from demograft.policies.file import load_policy_for, policy_path
 from demograft.policies.policy import Architecture, Choice, Policy
 from demograft.simulation.goals.scripts import script_for
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 NAME = "scripted"
 

@@ -19,7 +19,8 @@ from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import Params
 from demograft.project.template import stale_stamps
 from demograft.simulation.goals import robotics
-from demograft.simulation.tasks import Task, make_task
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
 from demograft.simulation.user_code import ENVS, import_function, is_installed, locate
 from demograft.simulation.verification import require_restoring

@@ -16,7 +16,8 @@ from demograft.formats.minari import data_folder
 from demograft.project.git import commit_all, git
 from demograft.project.pipeline import open_repo
 from demograft.project.template import TEMPLATE, write_managed
-from demograft.simulation.tasks import Task, make_task
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import make_task
 from demograft.simulation.user_code import ENVS, own_files
 
 DEFAULT_RECIPE, OWN_DATA_RECIPE = "swimmer", "own_data"

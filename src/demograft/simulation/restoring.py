@@ -6,7 +6,7 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.simulation.simulator import Outcome
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take
 

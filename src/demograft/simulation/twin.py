@@ -7,7 +7,8 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.simulation.tasks import Task, gymnasium_task
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import gymnasium_task
 from demograft.simulation.verification import random_actions
 
 TOLERANCE = 1e-5  # relative and absolute, which leaves room for float32 observations

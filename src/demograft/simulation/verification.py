@@ -20,7 +20,7 @@ from demograft.simulation.restoring import (
     stored_starts,
 )
 from demograft.simulation.simulator import Outcome
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.simulation.vector import GymnasiumSimulator
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, concatenate, take

@@ -27,7 +27,7 @@ from demograft.learning.run import Memory, Run
 from demograft.learning.starts import Resets
 from demograft.learning.twin_critic import SlowCopy
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 CONTRASTED_STEPS = 8  # of each episode, as queries and again as keys
 MOST_NORM = 1.0  # of the encoder's gradient

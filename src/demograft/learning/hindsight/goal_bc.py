@@ -16,7 +16,7 @@ from demograft.learning.settings import BatchSize, CurvePoints, LearnerSettings
 from demograft.learning.tensors import Actor
 from demograft.learning.weights import WeightSettings, row_weights
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 
 class GoalBCSettings(RelabelSettings, WeightSettings, LearnerSettings):

@@ -15,7 +15,7 @@ from demograft.learning.off_policy.td3 import TD3Settings
 from demograft.learning.settings import BatchSize
 from demograft.policies.policy import Policy
 from demograft.simulation.goals.rules import GoalRules
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 INPUT_CLIP = 5.0  # standard deviations
 NORMS = {"l1": 1, "l2": 2}

@@ -12,7 +12,7 @@ from demograft.learning.tensors import Actor
 from demograft.learning.twin_critic import SlowCopy, TwinCritic, bootstrap, squared_error
 from demograft.policies.impedance import Impedance
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 S = TypeVar("S", bound=OffPolicySettings)
 CRITICS_ALONE = 1000  # updates, in a run that starts from a policy and so has no critics for it

@@ -8,7 +8,7 @@ from demograft.gait.walker import READING_SIZE, Walker
 from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.replay import Replay
 from demograft.rollouts.loop import Step
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 
 class TrainingReward:

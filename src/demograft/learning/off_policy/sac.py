@@ -13,7 +13,7 @@ from demograft.learning.off_policy.agent import Agent, Batch
 from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.policies.heads import LOG_STD_RANGE
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 SQUASHED = {"bounding": "tanh", "state_dependent_std": True}
 FIRST_LOG_STD = -0.5

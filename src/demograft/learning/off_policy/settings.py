@@ -13,7 +13,7 @@ from demograft.learning.settings import BatchSize, LearnerSettings
 from demograft.learning.weights import WeightSettings
 from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLen
 from demograft.policies.policy import Policy
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 
 Steps = Annotated[int, Field(ge=0, le=10**12)]
 FEWEST_UPDATES = 20_000

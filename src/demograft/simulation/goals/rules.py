@@ -10,7 +10,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.goals import DESIRED, goal_columns
 from demograft.simulation.goals.fetch import ANGLES, GRIPPER, Fetch
 from demograft.simulation.goals.maze import Maze
-from demograft.simulation.tasks import Task
+from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming
 from demograft.simulation.vector import make_env
 from demograft.simulation.verification import random_actions
