@@ -32,6 +32,10 @@ stages:
           persist: true
       - data/plans/_evaluate.json:
           persist: true
+      - data/plans/_teacher.json:
+          persist: true
+      - data/plans/_augment.json:
+          persist: true
       - data/plans/_variants.json:
           persist: true
       - data/environment.json:
@@ -92,7 +96,7 @@ stages:
       deps:
         - stages/__init__.py
         - stages/teacher.py
-        - data/plans/_variants.json
+        - data/plans/_teacher.json
         - envs
         - data/raw
         - data/prepared/task
@@ -125,7 +129,7 @@ stages:
         - data/prepared/task
         - data/prepared/demos
         - data/prepared/teacher
-        - data/plans/_variants.json
+        - data/plans/_augment.json
         - ${library}/base
         - ${library}/trajectories
         - ${library}/simulation
@@ -228,7 +232,6 @@ stages:
       - data/prepared/task
       - data/policies/${item.experiment}-${item.seed}/policy.safetensors
       - data/plans/_evaluate.json
-      - data/plans/_variants.json
       - ${library}/base
       - ${library}/trajectories
       - ${library}/formats

@@ -9,5 +9,9 @@ with stage():
     checked = demograft.check()
     write_json(TASK, checked["task"])
     write_json(VARIANTS, checked["variants"])
-    write_json(Path("data/plans/_evaluate.json"), checked["evaluate"])
+    # Each of these stages depends on its own file, and so on no set of variants that it leaves out.
+    used = checked["variants_in"]
+    write_json(Path("data/plans/_teacher.json"), used["teacher.ppo"])
+    write_json(Path("data/plans/_augment.json"), [used["augment"], used["profile"]])
+    write_json(Path("data/plans/_evaluate.json"), [checked["evaluate"], used["evaluate"]])
     write_json(Path("data/environment.json"), checked["environment"])

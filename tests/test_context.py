@@ -185,3 +185,20 @@ def test_the_context_learns_what_no_single_observation_tells(tmp_path):
 def test_settings_without_an_effect_are_refused(settings, message, tmp_path):
     with pytest.raises(DemograftError, match=message):
         demograft.train("context_sac", env="Hopper-v5", out=tmp_path / "out", **settings)
+
+
+def test_its_policy_is_recorded_beside_others_and_is_not_continued(hopper, tmp_path):
+    save_policy(new_agent().policy, policy := tmp_path / "context")
+    returns = demograft.record(
+        [policy, hopper / "policy"], env="Hopper-v5", episodes=1, out=tmp_path / "d"
+    )
+    assert pd.read_parquet(tmp_path / "d")["source_file"].unique().tolist() == list(returns)
+    for algorithm in ("ppo", "sac"):
+        with pytest.raises(DemograftError, match="has a context"):
+            demograft.train(algorithm, env="Hopper-v5", policy=policy, out=tmp_path / "out")
+
+
+def test_a_run_too_short_for_one_lesson_says_so(tmp_path, caplog):
+    short = {"steps": 200, "simulations": 2, "update_ratio": 0.1, "curve_points": 0}
+    demograft.train("context_sac", env="Hopper-v5", out=tmp_path / "out", **short)
+    assert "nothing is learned" in caplog.text

@@ -23,6 +23,7 @@ from demograft.trajectories.reader import Table
 GLIDE, U_MAZE = "own_envs:Glide-v0", "PointMaze_UMaze-v3"
 ACHIEVED, DESIRED = slice(0, 2), slice(2, 4)  # in both
 SMALL = {"hidden": [32, 32], "critic_hidden": [64, 64], "batch_size": 64, "simulations": 4}
+SMALL |= {"n_step": 1}
 SMALL |= {"precision": "float32"}
 JITTER = {"nearby_probability": 0.5}
 

@@ -32,11 +32,16 @@ class Diary(demograft.Hook):
 
     def on_run_end(self, metrics):
         CALLS.append(("/run", len(metrics["variants"])))
+        metrics["variants"].clear()  # which must reach no file
 
 
 class Numbers(demograft.Hook):
     def on_step(self, step):
         return 3
+
+
+class Misspelt(demograft.Hook):
+    def on_steps(self, step): ...
 
 
 class Broken(demograft.Hook):
@@ -58,6 +63,7 @@ def test_hooks_are_called_in_order_and_their_labels_are_kept(short, tmp_path):
         due += [("variant", name), *episodes, ("/variant", group)]
     assert [*due, ("/run", 2)] == CALLS
     assert metrics["labels"] == {"test_hooks:Diary": {"late": 2 / 3, "no label": 1 / 3}}
+    assert len(pd.read_parquet(tmp_path / "o/_variants.parquet")) == 2
     rows = pd.read_parquet(tmp_path / "o/_variants")
     assert rows["label.test_hooks:Diary"].fillna("").tolist() == ["", "late", "late"] * 66
     assert rows["qpos"].map(max).max() < 2
@@ -68,6 +74,7 @@ def test_hooks_are_called_in_order_and_their_labels_are_kept(short, tmp_path):
     [
         ("test_hooks:Numbers", "on_step gave 3"),
         ("test_hooks:Broken", r"KeyError at test_hooks.py, line \d+"),
+        ("test_hooks:Misspelt", "Did you mean on_step"),
         ("test_hooks:short", "no subclass of demograft.Hook"),
         ("gait", "should be gait_phase, fetch_phase or module:Class"),
         ("fetch_phase", "is for the Fetch tasks"),
@@ -75,7 +82,7 @@ def test_hooks_are_called_in_order_and_their_labels_are_kept(short, tmp_path):
 )
 def test_a_faulty_hook_is_one_message_and_leaves_nothing(hook, message, short, tmp_path):
     with pytest.raises(DemograftError, match=message):
-        demograft.evaluate(**short, episodes=1, hooks=[hook], out=tmp_path / "out")
+        demograft.evaluate(**short, episodes=1, hooks=hook, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

@@ -221,8 +221,15 @@ def test_the_recipes_that_need_no_files_are_valid(recipe, tmp_path):
     assert list(declared) == ["training", "moderate", "extreme"] * (recipe == "robustness")
 
 
-def test_a_set_of_variants_that_is_not_declared_is_named(project):
+def test_each_section_has_the_variants_that_it_names_and_mistakes_are_named(project):
     edit_params(project, lambda p: p.update(variants={"light": [{"mass": 0.5}]}))
+    edit_params(project, lambda p: p["profile"].update(variants="light"))
+    assert [key for key, used in demograft.check(project)["variants_in"].items() if used] == [
+        "profile"
+    ]
+    edit_params(project, lambda p: p["teacher"]["ppo"].update(variants=[{"crippled": 9}]))
+    with pytest.raises(DemograftError, match=r"teacher.ppo.variants: crippled: .* no actuator 9"):
+        demograft.check(project)
     edit_params(project, lambda p: p["experiments"]["ppo"].update(variants="heavy"))
     with pytest.raises(DemograftError, match=r"experiments.ppo.variants: .* Choose from light"):
         demograft.check(project)

@@ -24,6 +24,9 @@ def test_variants_hooks_contexts_and_a_missing_gl_reach_the_report(tmp_path, mon
     due = variants.groupby("variant_set")["mean_return"].mean().round(2).to_dict()
     metrics = json.loads((tmp_path / "data/report/metrics.json").read_text())
     assert metrics["saccm"]["variant_returns"] == due
+    demograft.compare([tmp_path], out=tmp_path / "all")
+    assert pd.read_csv(tmp_path / "all/table.csv")["variant_returns.heavy"].item() == due["heavy"]
+    assert "saccm, on heavy" in (tmp_path / "all/table.md").read_text()
     plots = {each.stem for each in (tmp_path / "data/report/plots").glob("*.png")}
     assert plots == {"comparison", "variants", "labels", "contexts"}
     assert "apt install libosmesa6" in (tmp_path / "data/report/index.html").read_text()

@@ -72,7 +72,7 @@ def test_every_variant_gets_the_same_episodes_however_long_they_last(tmp_path):
     assert metrics["variants"][2]["returns"][22] == pytest.approx(total, rel=1e-3)
 
 
-def test_each_state_s_rollouts_take_the_variants_in_turn(hopper, tmp_path):
+def test_each_state_s_rollouts_take_the_variants_in_turn(hopper, tmp_path, caplog):
     options = {"rollouts": 3, "horizon": 6, "stride": 9, "variants": SETS}
     demograft.augment(hopper / "demos", policy=hopper / "policy", out=tmp_path / "out", **options)
     rollouts = [each for _, each in pd.read_parquet(tmp_path / "out").groupby("episode_id")]
@@ -83,6 +83,8 @@ def test_each_state_s_rollouts_take_the_variants_in_turn(hopper, tmp_path):
         seen = [env.step(action)[0] for action in rollout["action"]]
         np.testing.assert_allclose(matrix(rollout["observation"])[1:], seen[:-1], atol=1e-4)
     assert rollouts[4]["variant"].unique().tolist() == ["mass ×2"]
+    demograft.export(tmp_path / "out", format="csv", out=tmp_path / "out.csv")
+    assert "are of dynamics variants" in caplog.text
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
@@ -106,6 +108,12 @@ def test_lists_of_multipliers_are_all_their_combinations(masses, dampings):
     assert Varied.parse(parsed.model_dump()) == parsed
 
 
+def test_a_sweep_of_one_factor_at_a_time_has_each_variant_once():
+    sweep = [{"mass": [0.5, 1]}, {"damping": [1, 2]}, {"crippled": [[0], [0, 0], [0, 1], [1, 0]]}]
+    names = [each.name for each in Varied.parse({"variants": sweep}).dynamics]
+    assert names == ["mass ×0.5", "nominal", "damping ×2", "crippled 0", "crippled 1 + 0"]
+
+
 @pytest.mark.parametrize(
     ("env", "variants", "message"),
     [
@@ -113,7 +121,8 @@ def test_lists_of_multipliers_are_all_their_combinations(masses, dampings):
         ("Hopper-v5", [{"mass": 0}], "mass: input should be greater"),
         ("Hopper-v5", [{"mass": True}], "not a true-or-false"),
         ("Hopper-v5", [{"mass": []}], "is empty"),
-        ("Hopper-v5", [{"mass": 2}, {"mass": [1, 2]}], "lists a variant twice"),
+        ("Hopper-v5", {"mass": [0.5, 2]}, r"put this in \[ \]"),
+        ("Pusher-v5", [{"friction": 2}], "friction: this model has none"),
         ("Hopper-v5", [{"crippled": 3}], r"no actuator 3. Choose from 0 \(thigh_joint\)"),
         ("Hopper-v5", [{"crippled": [-1]}], "no actuator -1"),
         ("Hopper-v5", {"training": {"mass": 2}}, "named lists of variants"),

@@ -27,7 +27,7 @@ experiments:
   her:
     algorithm: her        # or goal_gail
     given: demos
-    steps: 400000         # simulator steps
+    steps: 300000         # simulator steps
     hidden: [128, 128, 128]
     critic_hidden: [128, 128, 128]
     gamma: 0.95

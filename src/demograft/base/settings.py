@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
@@ -15,15 +15,22 @@ Positive = Annotated[float, Field(gt=0)]
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=4096, strict=True)]], Field(max_length=8)]
 
 
+def _holds_text(kind: Any) -> bool:
+    (item,) = get_args(kind)
+    return item is str or (get_origin(item) is Literal and len(get_args(item)) > 1)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @field_validator("*", mode="before")
     @classmethod
-    def _flags_are_not_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+    def _as_meant(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[info.field_name or ""].annotation
         if isinstance(value, bool) and annotation is not bool:
             raise ValueError("this is not a true-or-false setting")
+        if isinstance(value, str) and get_origin(annotation) is list and _holds_text(annotation):
+            return [value]  # one name, for a list of them
         return value
 
     @classmethod

@@ -65,7 +65,7 @@ def variant_sets(file: Path | None, names: list[str] | None, every: bool = False
     from demograft.simulation.variants import TRAINING, Varied, choose_sets  # slow to import
 
     content = read_yaml(file)
-    if isinstance(content, dict) and content.keys() & {"variants", "format_version"}:
+    if isinstance(content, dict) and ("format_version" in content or [*content] == ["variants"]):
         content = content.get("variants")
     if not (sets := Varied.parse({"variants": content}, f"{file}: ").variants):
         raise DemograftError(f"{file}: declares no variants. Add some, as in [{{mass: 0.8}}].")

@@ -1,6 +1,8 @@
 """Hooks: a user's code that follows an evaluation, and labels what the agent does at each step."""
 
 from collections.abc import Mapping
+from copy import deepcopy
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,10 @@ def users_hook(name: str, home: Path) -> Hook:
     kind = import_function(name, home)
     if not (isinstance(kind, type) and issubclass(kind, Hook)):
         raise DemograftError(f"{name}: is no subclass of demograft.Hook. Make it one.")
+    known = [each for each in vars(Hook) if each.startswith("on_")]
+    for method in dir(kind):
+        if method not in known and (close := get_close_matches(method, known, 1, 0.85)):
+            raise DemograftError(f"{name}: {method} is never called. Did you mean {close[0]}?")
     with blaming(name):
         return kind()
 
@@ -63,7 +69,9 @@ class Hooks:
         answers = {}
         for name, hook in self._hooks.items():
             with blaming(name):
-                answers[name] = getattr(hook, event)(about)
+                answers[name] = getattr(hook, event)(
+                    about if event == "on_step" else deepcopy(about)
+                )
         return answers
 
     def show(self, episode: Rows, seed: int, totals: Mapping[str, Any]) -> Rows:

@@ -68,8 +68,9 @@ def record(
 
 
 def _as_demonstrations(rows: Rows, name: str, first_episode: int, first_row: int) -> Rows:
+    """Less what only some policies give, since one table holds them all."""
     size = len(rows["step"])
-    return rows | {
+    return {k: each for k, each in rows.items() if k not in ("context", "policy_output")} | {
         "episode_id": rows["episode_id"] + first_episode,
         "confidence": np.full(size, np.nan),
         "count": np.ones(size, np.int32),

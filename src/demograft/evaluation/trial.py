@@ -108,10 +108,10 @@ class Trial:
         if self._window:
             self._window(episode)
         if number == 0:
-            self._hooks.call("on_variant_start", dict(variant))
+            self._hooks.call("on_variant_start", variant)
         labels = self._hooks.show(episode, seed, ending)
         if number == self._options.episodes - 1:
-            self._hooks.call("on_variant_end", dict(variant))
+            self._hooks.call("on_variant_end", variant)
 
         record = {"variant_set": variant["set"], "variant": variant["name"], "seed": seed}
         record = {"episode_id": int(episode["episode_id"][0])} | record | ending
@@ -133,7 +133,7 @@ class Trial:
         if self._noisy:
             levels = self._noisy.items()
             metrics["observation_noise"] = [{"level": k, **_summary(each)} for k, each in levels]
-        self._hooks.call("on_run_end", dict(metrics))
+        self._hooks.call("on_run_end", metrics)
         return metrics
 
     def _of(self, place: int) -> dict[str, Any]:

@@ -27,7 +27,12 @@ def export(table: Path | str, *, format: str, out: Path | str) -> None:
     """Write `table` as "minari", "d4rl", "csv" or "npz-per-state"."""
     if format not in WRITERS:
         raise DemograftError(f"format: {format!r} is unknown. Choose from {', '.join(WRITERS)}.")
-    WRITERS[format](Table(table), Path(out))
+    WRITERS[format](stored := Table(table), Path(out))
+    if "variant" in stored.columns:
+        log.warning(
+            "These episodes are of dynamics variants, which %s does not record. Its episodes are "
+            "in the order of the table, whose `variant` column names each one's.", out,
+        )  # fmt: skip
 
 
 def _columns(table: Table) -> tuple[list[str], bool]:
@@ -40,7 +45,7 @@ def _columns(table: Table) -> tuple[list[str], bool]:
                 used.add(name)
         ends = batch["terminated"] | batch["truncated"]
         complete &= not np.isnan(batch["final_observation"][ends]).any()
-    if table.metadata.kind != "demonstrations":  # their states are kept on row 0 only
+    if table.metadata.kind == "rollouts":  # whose states are kept on row 0 only
         used -= set(STATE_COLUMNS)
     if "count" in used:
         log.info("Repeated rows are written once, with their count.")

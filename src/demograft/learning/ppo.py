@@ -53,11 +53,11 @@ class PPOSettings(LearnerSettings):
         return {"noise": None, "critic_rounds": CRITIC_ROUNDS}
 
     def take_up(self, policy: Policy, where: str = "") -> None:
-        encoder = policy.architecture.encoder
-        if policy.architecture.impedance or (encoder.kind, encoder.seq_len) != ("mlp", 1):
+        own = policy.architecture
+        if own.impedance or own.context or (own.encoder.kind, own.encoder.seq_len) != ("mlp", 1):
             raise DemograftError(
-                f"{where}policy: has a window encoder or impedance actions, which this algorithm "
-                "cannot train. Leave it out."
+                f"{where}policy: has a context, a window encoder or impedance actions, which this "
+                "algorithm cannot train. Leave it out."
             )
         if self.noise:
             policy.weights[policy.last("weight")][:, policy.log_std_outputs()] = 0

@@ -62,6 +62,10 @@ class Trainable:
         self._count = torch.zeros((), device=device)
         self.learned: Tensor | None = None  # 0 for a weight that stays as it is
 
+    @property
+    def descents(self) -> int:
+        return int(self._count)
+
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.device)
 

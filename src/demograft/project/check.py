@@ -36,8 +36,9 @@ READERS: dict[str, Callable[[Path], object]] = {
 def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> dict[str, Any]:
     """Validate a project's params.yaml, or `params` in its place, and the files that it names.
 
-    Returns the `task`, the declared `variants`, the hashes of the files that `evaluate` reads, and
-    the `environment`: this machine's CPU and packages.
+    Returns the `task`, the declared `variants`, those that each section uses as
+    `variants_in`, the hashes of the files that `evaluate` reads, and the `environment`: this
+    machine's CPU and packages.
     """
     project = Path(project)
     checked = Params.read(read_params(project) if params is None else params)
@@ -50,8 +51,9 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     checked.evaluate.require_suited(task, "params.yaml: evaluate.")
     modules |= {f"evaluate.hooks: {name}": name for name in checked.evaluate.hooks if ":" in name}
     checked.evaluate.open_hooks(task, project)
-    for key, each in (("", checked), ("augment.", checked.augment), ("profile.", checked.profile)):
-        task.require_variants(each.dynamics, f"params.yaml: {key}")
+    task.require_variants(checked.dynamics, "params.yaml: ")
+    for key, each in (varied := checked.varied()).items():
+        task.require_variants(each.dynamics, f"params.yaml: {key}.")
     if checked.stages.video:
         scene_of(task, "params.yaml: stages.video")
     for name, (learner, settings) in learners.items():
@@ -99,6 +101,7 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     return {
         "evaluate": {"gait_reference": hash_path(project / reference)} if reference else {},
         "variants": checked.model_dump(include={"variants"})["variants"],
+        "variants_in": {key: each.model_dump()["variants"] for key, each in varied.items()},
         "task": {"env": checked.env, "env_args": checked.env_args},
         "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
     }

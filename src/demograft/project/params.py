@@ -115,18 +115,24 @@ class Params(Varied):
         demos = bool(self.stages.load or self.stages.record)
         return ["task"] + ["demos"] * demos + ["scores"] * bool(self.stages.augment)
 
+    def varied(self) -> dict[str, Varied]:
+        """The sections beside the experiments that can name variants."""
+        taught = {
+            f"teacher.{source}": find_learner(source).settings.parse(
+                getattr(self.teacher, source), f"params.yaml: teacher.{source}."
+            )
+            for source in ("bc", "ppo")
+        }
+        return taught | {key: getattr(self, key) for key in ("augment", "profile", "evaluate")}
+
     def learners(
         self, open_policy: Callable[[Path, str], Policy]
     ) -> dict[str, tuple[Learner, LearnerSettings]]:
-        """Each experiment's learner and settings, after validating those and the teacher's.
+        """Each experiment's learner and settings, after validating those.
 
         `open_policy` takes the path of a policy to continue from, and the key that names it.
         """
         find_learner("bc").settings.parse({"device": self.device}, "params.yaml: ")
-        for source in ("bc", "ppo"):
-            find_learner(source).settings.parse(
-                getattr(self.teacher, source), f"params.yaml: teacher.{source}."
-            )
         return {
             name: self._learner(name, dict(each), open_policy)
             for name, each in self.experiments.items()

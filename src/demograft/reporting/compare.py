@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def compare(
         for each in study.experiments
     ]
     # A spreadsheet would run a name that starts like a formula.
-    sheet = pd.DataFrame(records).replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    sheet = pd.json_normalize(records).replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
     with output_folder(Path(out), "comparison") as draft:
         (draft.folder / "index.html").write_bytes(page)
         (draft.folder / "comparison.png").write_bytes(figure)
@@ -63,6 +64,9 @@ def _table(studies: Mapping[str, Results]) -> list[list[str]]:
     for name, study in studies.items():
         for each in study.experiments:
             cells.setdefault((each.name, ", ".join(each.given)), {})[name] = _cell(each)
+            for group, returns in each.by_set.items():
+                on_set = replace(each, name=f"{each.name}, on {group}", returns=returns)
+                cells.setdefault((on_set.name, ", ".join(each.given)), {})[name] = _cell(on_set)
     for name, study in studies.items():
         for level in study.levels[:1]:
             cells.setdefault((level.name, ""), {})[name] = number(level.value)

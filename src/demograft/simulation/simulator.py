@@ -54,7 +54,7 @@ class Simulator:
             models = {
                 each: variants[each].applied_to(self.model) for each in set(self.variant.tolist())
             }
-            self._vary([models[each] for each in self.variant])
+            self._vary([models[each] for each in self.variant.tolist()])
 
     def running(self) -> np.ndarray:
         return np.flatnonzero(self.steps_left)

@@ -87,7 +87,7 @@ def import_function(name: str, home: Path) -> Callable[..., Any]:
     """The function of a `module:function`."""
     function = getattr(import_module(name, home), name.rpartition(":")[2], None)
     if not callable(function):
-        raise DemograftError(f"{name}: that module has no such function. Check the name.")
+        raise DemograftError(f"{name}: that module has no such function or class. Check the name.")
     return function
 
 

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Annotated, Any
 
 import mujoco
-from pydantic import BeforeValidator, Field, StrictInt, StrictStr
+from pydantic import BeforeValidator, Field, StrictInt, StrictStr, field_validator
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Settings
@@ -28,6 +28,11 @@ class Variant(Settings):
     friction: Annotated[float, Field(ge=0, le=1e3)] = 1.0  # in sliding, at every contact
     crippled: Annotated[list[StrictInt | StrictStr], Field(max_length=1000)] = []  # actuators
 
+    @field_validator("crippled")
+    @classmethod
+    def _each_once(cls, actuators: list[int | str]) -> list[int | str]:
+        return list(dict.fromkeys(actuators))
+
     @property
     def name(self) -> str:
         parts = [f"{key} ×{getattr(self, key):g}" for key in MULTIPLIERS if getattr(self, key) != 1]
@@ -36,10 +41,9 @@ class Variant(Settings):
         return ", ".join(parts) or "nominal"
 
     def require_effect(self, model: mujoco.MjModel) -> None:
-        has = {
-            "damping": model.dof_damping.any(),
-            "friction": model.geom_contype.any() or model.npair,
-        }
+        colliding = (model.geom_contype | model.geom_conaffinity) != 0
+        rubs = model.geom_contype.any() and model.geom_condim[colliding].max() > 1
+        has = {"damping": model.dof_damping.any(), "friction": rubs or (model.pair_dim > 1).any()}
         for key in (key for key in has if getattr(self, key) != 1 and not has[key]):
             raise DemograftError(f"{key}: this model has none to multiply. Leave it out.")
         for each in self.crippled:
@@ -70,14 +74,17 @@ def _actuator(model: mujoco.MjModel, named: int | str) -> int:
     known = ", ".join(
         f"{number} ({name})" if name else f"{number}" for number, name in enumerate(names)
     )
-    raise DemograftError(f"crippled: there is no actuator {named!r}. Choose from {known}.")
+    fix = f"Choose from {known}." if known else "This model has none."
+    raise DemograftError(f"crippled: there is no actuator {named!r}. {fix}")
 
 
 def _as_sets(value: Any) -> Any:
-    """A bare list is the training set. Lists of multipliers stand for all their combinations."""
+    """A bare list is the training set. Lists stand for all their combinations, each once."""
     sets = {TRAINING: value} if isinstance(value, list) and value else value or {}
     if not isinstance(sets, Mapping) or not all(isinstance(e, list) and e for e in sets.values()):
         raise ValueError("should be named lists of variants, as in {training: [{mass: 0.8}]}")
+    if sets.keys() & Variant.model_fields.keys():
+        raise ValueError("should be a list of variants, so put this in [ ]")
     if odd := [name for name in sets if not re.fullmatch(r"\w[\w -]{0,63}", str(name))]:
         raise ValueError(f"name the set {odd[0]!r:.80} with letters, digits, spaces, _ and -")
     choices = {name: [_choices(each) for each in entries] for name, entries in sets.items()}
@@ -90,10 +97,11 @@ def _as_sets(value: Any) -> Any:
         ]
         for name, own in choices.items()
     }
-    for name, own in found.items():
-        if len({each.name for each in own}) < len(own):
-            raise ValueError(f"{name} lists a variant twice")
-    return found
+    return {name: [*{_edits(each): each for each in own}.values()] for name, own in found.items()}
+
+
+def _edits(variant: Variant) -> tuple[Any, ...]:
+    return *(getattr(variant, key) for key in MULTIPLIERS), frozenset(variant.crippled)
 
 
 def _choices(entry: Any) -> dict[str, list[Any]]:
@@ -103,7 +111,9 @@ def _choices(entry: Any) -> dict[str, list[Any]]:
     lists = {key: value if isinstance(value, list) else [value] for key, value in entry.items()}
     if any(lists.get(key) == [] for key in MULTIPLIERS):
         raise ValueError("a list of multipliers is empty")
-    return {key: [values] if key == "crippled" else values for key, values in lists.items()}
+    if not any(isinstance(each, list) for each in lists.setdefault("crippled", [])):
+        lists["crippled"] = [lists["crippled"]]  # together, and not one after another
+    return lists
 
 
 def _parse(values: dict[str, Any]) -> Variant:

@@ -147,7 +147,8 @@ class HERSettings(RelabelSettings, TD3Settings, SACSettings):
         return bool(self.goal_weight or self.distance_weight or self.intrinsic)
 
     def demo_keys(self) -> list[str]:
-        return [key for key in ("clone_weight", "branch_share") if getattr(self, key)]
+        keys, fields = ("clone_weight", "branch_share", "demo_batch_size"), type(self).model_fields
+        return [key for key in keys if getattr(self, key) not in (0, fields[key].default)]
 
     def require_suited(self, task: Task, where: str = "") -> None:
         rules, env = GoalRules(task), task.spec.env

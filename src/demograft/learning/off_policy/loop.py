@@ -68,5 +68,7 @@ def improve(run: Run, agent: Agent[Any], experience: Source, diagnose: Diagnosis
         run.note(run.simulator_steps, figures)
         if is_curve_point(number, total, settings.curve_points):
             run.measure(policy, run.simulator_steps, **figures, **diagnose())
+    if warmup < ticks and not agent.critic.descents:
+        log.warning("The run ended before its first update, so nothing is learned. Raise steps.")
     agent.sync()
     return policy
