@@ -301,3 +301,21 @@ def test_cuda_trains_or_is_refused_by_name(algorithm, given, tmp_path):
         trained(algorithm, given, tmp_path / name, device=name) for name in ("cpu", "cuda")
     )
     assert cuda["curve"][-1]["return"] == pytest.approx(cpu["curve"][-1]["return"], rel=0.3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    ("algorithm", "part"),
+    [
+        ("atd3", {"encoder": "gru", "value_bias_states": 4}),
+        ("sac", {"encoder": "cnn", "impedance": True}),
+        ("her", {"base": "ddpg", "clone_weight": 0.1}),
+        ("goal_gail", {"base": "sac", "intrinsic": ["entropy", "mutual_information"]}),
+        ("context_sac", {"mode": "ccm"}),
+    ],
+)
+def test_the_optional_parts_train_on_cuda(algorithm, part, given, tmp_path):
+    cpu, cuda = (
+        trained(algorithm, given, tmp_path / name, device=name, **part) for name in ("cpu", "cuda")
+    )
+    assert cuda["curve"][-1]["return"] == pytest.approx(cpu["curve"][-1]["return"], rel=0.3)
