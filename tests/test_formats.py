@@ -172,3 +172,13 @@ def test_discrete_actions_and_dict_observations_from_minari(tmp_path):
         if kind == "hdf5":
             demograft.export(tmp_path / "out", format="csv", out=tmp_path / "out.csv")
             assert list(pd.read_csv(tmp_path / "out.csv")["action_0"]) == [7, 5]
+
+
+def test_a_dataset_of_a_missing_environment_is_cloned_and_not_augmented(hopper_episodes, tmp_path):
+    env, demos = "Elsewhere-v0", tmp_path / "demos"
+    about = writers.minari(hopper_episodes, tmp_path / "minari") / "data/metadata.json"
+    about.write_text(about.read_text().replace("Hopper-v5", env))
+    assert_holds(loaded(tmp_path / "minari", demos, env), hopper_episodes)
+    demograft.train("bc", env=env, demos=demos, out=tmp_path / "bc", steps=10)
+    with pytest.raises(DemograftError, match="is not installed, so it cannot be simulated"):
+        demograft.augment(demos, policy=tmp_path / "bc", out=tmp_path / "out")

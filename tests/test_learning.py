@@ -190,7 +190,9 @@ def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_pat
 
 def test_branches_start_where_the_noiseless_policy_has_been(hopper):
     task, policy = make_task("Hopper-v5"), demograft.load_policy(hopper / "policy")
-    run = runs.Run(task, None, np.random.default_rng(0), 1, None, Table(hopper / "demos"))
+    run = runs.Run(
+        task, ppo.PPOSettings(), np.random.default_rng(0), 1, None, Table(hopper / "demos")
+    )
     settings = StartSettings(reset_share=0, own_share=1)
     starts = Branches(run, 64, DemoStates(run, np.ones(run.demos.rows)), settings)
     alone = task.simulator(starts.scouts)
@@ -213,7 +215,7 @@ def test_noise_is_as_high_as_the_task_bears(hopper, cost, expected):
     arguments = {"forward_reward_weight": 0, "ctrl_cost_weight": cost}
     arguments |= {"healthy_z_range": [-9, 9], "healthy_angle_range": [-99, 99]}
     task, rng = make_task("Hopper-v5", arguments), np.random.default_rng(0)
-    run = runs.Run(task, None, rng, 1, None, Table(hopper / "demos"))
+    run = runs.Run(task, ppo.PPOSettings(), rng, 1, None, Table(hopper / "demos"))
     states = DemoStates(run, np.arange(run.demos.rows) < 3)
     found = noise.tolerated_noise(run, Policy.new(task.spec, [], 0, rng), states, 3)
     assert found == pytest.approx(expected, rel=0.1)

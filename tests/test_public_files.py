@@ -78,7 +78,7 @@ def test_minari_door_clones_and_does_not_augment(public, tmp_path):
         "bc", env=env, demos=demos, out=tmp_path / "bc", steps=200, curve_points=2
     )["curve"]
     assert curve[1]["loss"] < curve[0]["loss"]
-    with pytest.raises(DemograftError, match="is not installed, so it cannot be simulated"):
+    with pytest.raises(DemograftError, match="no qpos and qvel to restore AdroitHandDoor-v1"):
         demograft.augment(demos, policy=tmp_path / "bc", out=tmp_path / "out")
 
 

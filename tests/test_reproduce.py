@@ -30,7 +30,9 @@ def test_a_commits_randomness_is_caught_whatever_the_working_tree_holds(checkout
     """test_flows.py reproduces a sound commit."""
     copy = shutil.copytree(checkout, tmp_path / "copy")
     sound, pins = (copy / SHARDS).read_text(), copy / "constraints.txt"
-    (copy / SHARDS).write_text(sound.replace("rng([shard.seed, shard.index])", "rng()"))
+    unseeded = sound.replace("rng([options.seed, shard.index])", "rng()")
+    assert unseeded != sound
+    (copy / SHARDS).write_text(unseeded)
     pins.write_text(pins.read_text().replace("\nnumpy==", "\nnumpy==0."))
     commit_all(copy, "Forget a seed")
     (copy / SHARDS).write_text(sound)
