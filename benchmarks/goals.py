@@ -12,28 +12,36 @@ import demograft
 
 SEEDS, EPISODES = 3, 100
 REACH, MAZE, PUSH = "FetchReach-v4", "PointMaze_UMaze-v3", "FetchPush-v4"
-DEFAULTS = {"her": {}, "no relabelling": {"strategy": "none"}}
-ON_PUSH = {"steps": 120_000, "relative_goals": True, "gamma": 0.95}
+STRATEGIES = {"her": {}, "no relabelling": {"strategy": "none"}}
+BUDGETS = {REACH: {"": 30_000, ", short": 10_000}, MAZE: {"": 100_000, ", short": 30_000}}
+LAYERS = [128, 128, 128]
+ALONE = {"steps": 100_000, "relative_goals": True, "gamma": 0.95, "random_actions": 0.1}
+ALONE |= {"hidden": LAYERS, "critic_hidden": LAYERS}
+SHOWN = ALONE | {"demos": True, "demo_batch_size": 32, "branch_share": 0.5}
 PRIORITIES = ("uniform", "energy", "td_error", "mutual_information")
 METHODS: dict[str, dict[str, dict[str, Any]]] = {
-    REACH: {name: each | {"steps": 30_000} for name, each in DEFAULTS.items()},
-    MAZE: DEFAULTS,
-    PUSH: {
-        **{name: ON_PUSH | {"priority": name} for name in PRIORITIES},
-        "goal_gail": ON_PUSH | {"algorithm": "goal_gail"},
-        "goal_bc": {"algorithm": "goal_bc", "relative_goals": True},
-    },
+    task: {
+        name + suffix: each | {"steps": steps}
+        for suffix, steps in budgets.items()
+        for name, each in STRATEGIES.items()
+    }
+    for task, budgets in BUDGETS.items()
+}
+METHODS[PUSH] = {
+    **{name: SHOWN | {"clone_weight": 0.1, "priority": name} for name in PRIORITIES},
+    "goal_gail": SHOWN | {"algorithm": "goal_gail"},
+    "goal_bc": {"algorithm": "goal_bc", "demos": True, "relative_goals": True},
+    "no demonstrations": ALONE,
 }
 
 
 def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
     settings, folder = {"algorithm": "her", **METHODS[task][name]}, work / task / f"{name}-{seed}"
     found = {}
-    if settings["algorithm"] != "her":
+    if "demos" in settings:
         shown = {"env": task, "episodes": 20, "seed": 10_000, "workers": 1}
-        demograft.record(
-            "scripted:0.3", out=settings.setdefault("demos", folder / "demos"), **shown
-        )
+        settings["demos"] = folder / "demos"
+        demograft.record("scripted:0.3", out=settings["demos"], **shown)
         found["demonstrated"] = demograft.evaluate("scripted:0.3", **shown)["success_rate"]
     out, start = folder / "policy", time.perf_counter()
     training = demograft.train(env=task, out=out, seed=seed, workers=1, curve_points=0, **settings)

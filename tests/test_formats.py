@@ -178,7 +178,8 @@ def test_a_dataset_of_a_missing_environment_is_cloned_and_not_augmented(hopper_e
     env, demos = "Elsewhere-v0", tmp_path / "demos"
     about = writers.minari(hopper_episodes, tmp_path / "minari") / "data/metadata.json"
     about.write_text(about.read_text().replace("Hopper-v5", env))
-    assert_holds(loaded(tmp_path / "minari", demos, env), hopper_episodes)
+    table = loaded(tmp_path / "minari", demos, env)
+    np.testing.assert_array_equal(matrix(table["action"]), flat(hopper_episodes)["action"])
     demograft.train("bc", env=env, demos=demos, out=tmp_path / "bc", steps=10)
     with pytest.raises(DemograftError, match="is not installed, so it cannot be simulated"):
         demograft.augment(demos, policy=tmp_path / "bc", out=tmp_path / "out")

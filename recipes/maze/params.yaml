@@ -31,11 +31,11 @@ experiments:
   her:
     algorithm: her
     given: task
-    steps: 50000
+    steps: 100000
   no_relabelling:
     algorithm: her
     given: task
-    steps: 50000
+    steps: 100000
     strategy: none
 
 evaluate:

@@ -56,7 +56,6 @@ class HERSettings(RelabelSettings, TD3Settings, SACSettings):
     random_actions: Share = 0.3
     noise: Positive = 0.2
     hidden: Widths = [128, 128]
-    gamma: Share = 0.98
     target_rate: Share = 0.05
     saturation_weight: Weight = 0.02
     curve_episodes: Annotated[int, Field(ge=1, le=10_000)] = 20
