@@ -102,7 +102,7 @@ def test_such_a_policy_teaches_but_ppo_does_not_continue_it(hopper, tmp_path):
     demograft.augment(hopper / "demos", policy=path, out=tmp_path / "out", rollouts=1, horizon=3)
     rows = pd.read_parquet(tmp_path / "out")
     assert (rows["policy_output"].isna() == (rows["step"] == 0)).all()
-    with pytest.raises(DemograftError, match="policy: has .* a window encoder or impedance"):
+    with pytest.raises(DemograftError, match=r"policy: has .* a window encoder or impedance"):
         demograft.train("ppo", env="Hopper-v5", policy=path, out=tmp_path / "more")
 
 

@@ -4,22 +4,22 @@ It never simulates. The augmentations show the critic what other actions lead to
 near the demonstrations alone, since the teacher's actions are not worth imitating.
 """
 
-import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from demograft.base.settings import Count, Positive, Share, Widths
-from demograft.learning.replay import Replay
-from demograft.learning.run import Memory, Run
+from demograft.learning.off_policy.agent import Batch
+from demograft.learning.off_policy.td3 import TD3, TD3Settings
+from demograft.learning.replay import Replay, Transitions
+from demograft.learning.run import Run
 from demograft.learning.sampling import WeightedRows
 from demograft.learning.settings import BatchSize, LearnerSettings
-from demograft.learning.tensors import Actor
-from demograft.learning.twin_critic import SlowCopy, TwinCritic, bootstrap
 from demograft.learning.weights import WeightSettings, mix, rollout_weights, row_weights
 from demograft.policies.policy import Policy
 
-TARGET_NOISE, TARGET_NOISE_CLIP, POLICY_DELAY = 0.2, 0.5, 2
 ACTING_NOISE = 0.1  # σ of the saved policy, where it is asked to sample
 
 
@@ -41,53 +41,44 @@ def actor_loss(value: Tensor, action: Tensor, stored: Tensor, value_weight: floa
     return (action - stored).square().mean() - scale * value.mean()
 
 
-def learn(run: Run, settings: TD3BCSettings) -> Policy:
-    task, rng = run.task.spec, run.rng
-    replay, sampler, demos = _stored(run, settings)
-    seen = replay[sampler.draw(rng, 20_000)]
-    reward_scale = float(np.abs(seen.reward).mean()) * 10 or 1.0  # keeps Q of the order of 10
-    policy = Policy.new(task, settings.hidden, math.log(ACTING_NOISE), rng, bounding="tanh_mean")
-    policy.set_statistics(seen.observation.mean(0), seen.observation.std(0))
-    actor = Actor(policy, settings.device)
-    critic = TwinCritic(policy, settings.critic_hidden, rng, settings.device)
-    slow_actor, slow_critic = SlowCopy(actor), SlowCopy(critic)
+class AgentSettings(TD3Settings):
+    def architecture(self) -> dict[str, Any]:
+        return super().architecture() | {"activation": "tanh"}
 
-    def act(observation: Tensor, weights: dict[str, Tensor]) -> Tensor:
-        return actor.gaussian(observation, weights)[0].tanh()
+
+class TD3BC(TD3):
+    """Its actor learns on rows of its own, which `shown` draws."""
+
+    def __init__(
+        self, run: Run, settings: TD3BCSettings, seen: Transitions, shown: Callable[[], Transitions]
+    ) -> None:
+        scale = 1 / (float(np.abs(seen.reward).mean()) * 10 or 1)  # keeps Q of the order of 10
+        shared = settings.model_dump(include=set(TD3Settings.model_fields))
+        own = AgentSettings(**shared, noise=ACTING_NOISE, reward_scale=scale, precision="float32")
+        super().__init__(run.task, own, run.rng)
+        self.policy.set_statistics(seen.observation.mean(0), seen.observation.std(0))
+        self._shown, self._value_weight = shown, settings.value_weight
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        rows = self._shown()
+        observation, stored = self.inputs(rows.observation, rows.action)
+        action = self.actor.gaussian(observation)[0].tanh()
+        value = self.critic.values(observation, action, self.critic.first)[0]
+        return actor_loss(value, action, stored, self._value_weight)
+
+
+def learn(run: Run, settings: TD3BCSettings) -> Policy:
+    rng, size = run.rng, settings.batch_size
+    replay, sampler, demos = _stored(run, settings)
+    seen, discount = replay[sampler.draw(rng, 20_000)], np.full(size, settings.gamma)
+    agent = TD3BC(run, settings, seen, lambda: replay[demos.draw(rng, size)])
 
     def update(step: int) -> Tensor:
-        batch, decay = replay[sampler.draw(rng, settings.batch_size)], 1 - step / settings.steps
-        noise = rng.normal(0, TARGET_NOISE, batch.action.shape)
-        observation, following, stored, reward, terminated, smoothing = map(actor.tensor, (
-            policy.normalise(batch.observation), policy.normalise(batch.next_observation),
-            policy.to_samples(batch.action), batch.reward / reward_scale, batch.terminated,
-            noise.clip(-TARGET_NOISE_CLIP, TARGET_NOISE_CLIP),
-        ))  # fmt: skip
-        next_action = (act(following, slow_actor.weights) + smoothing).clamp(-1, 1)
-        next_values = critic.values(following, next_action, slow_critic.weights)
-        target = bootstrap(reward, terminated, next_values, settings.gamma)
-        loss = (critic.values(observation, stored) - target).square().mean()
-        critic.descend(loss, settings.critic_learning_rate * decay)
-        if step % POLICY_DELAY == 0:
-            shown = replay[demos.draw(rng, settings.batch_size)]
-            observation = actor.tensor(policy.normalise(shown.observation))
-            stored = actor.tensor(policy.to_samples(shown.action))
-            action = act(observation, actor.weights)
-            value = critic.values(observation, action, critic.first)[0]
-            actor.descend(
-                actor_loss(value, action, stored, settings.value_weight),
-                settings.learning_rate * decay,
-            )
-            slow_actor.follow(settings.target_rate)
-            slow_critic.follow(settings.target_rate)
-        return loss
+        (batch,) = agent.batches(replay[sampler.draw(rng, size)], discount, 1)
+        return agent.update(batch, step, 1 - step / settings.steps)
 
-    def memory() -> Memory:
-        slow = slow_actor.memory("slow_actor") | slow_critic.memory("slow_critic")
-        return actor.memory("actor") | critic.memory("critic") | slow
-
-    run.gradient_steps("TD3+BC", settings, actor, update, memory)
-    return policy
+    run.gradient_steps("TD3+BC", settings, agent.actor, update, agent.memory)
+    return agent.policy
 
 
 def _stored(run: Run, settings: TD3BCSettings) -> tuple[Replay, WeightedRows, WeightedRows]:
