@@ -28,7 +28,7 @@ RATIO = demograft.HERSettings().ratio
 
 
 def ours():
-    """The rate, and the share of the time that went to physics and updates."""
+    """The rate, and the share of the time that went to updates, `mj_step` and `mj_forward`."""
     calls = {"step": [], "physics": [], "update": []}
 
     def timed(name, function):
@@ -43,6 +43,7 @@ def ours():
         tempfile.TemporaryDirectory() as folder,
         patch.object(Simulations, "step", timed("step", Simulations.step)),
         patch.object(BatchedPhysics, "step", timed("physics", BatchedPhysics.step)),
+        patch.object(BatchedPhysics, "derive", timed("physics", BatchedPhysics.derive)),
         patch.object(Agent, "update", timed("update", Agent.update)),
     ):
         settings = OURS.model_dump(exclude_defaults=True) | {"update_ratio": RATIO}

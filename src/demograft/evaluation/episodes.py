@@ -13,6 +13,8 @@ from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows
 
 EPISODES_AT_ONCE = 64
+# Variants multiply the episodes, and a larger batch spends less of its time outside the physics.
+VARIED_AT_ONCE, OBSERVED_VALUES_AT_ONCE = 256, 2**23
 
 
 def run_episodes(
@@ -29,7 +31,9 @@ def run_episodes(
     samples = options.stochastic or policy.always_samples
     rng = np.random.default_rng([options.seed, 1]) if samples else None
     total = options.episodes * max(1, len(variants))
-    simulator = task.simulator(min(total, EPISODES_AT_ONCE), threads)
+    fitting = OBSERVED_VALUES_AT_ONCE // (task.spec.step_limit * task.spec.observation_size)
+    at_once = max(EPISODES_AT_ONCE, min(VARIED_AT_ONCE, fitting) if variants else 0)
+    simulator = task.simulator(min(total, at_once), threads)
     context_of = policy.context_of if policy.architecture.context else None
     for first, ids in simulator.turns(total):
         variant, episode = np.divmod(first + ids, options.episodes)
