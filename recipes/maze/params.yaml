@@ -32,11 +32,7 @@ experiments:
     algorithm: her
     given: task
     steps: 100000
-  no_relabelling:
-    algorithm: her
-    given: task
-    steps: 100000
-    strategy: none
+    strategy: future      # or none, to see what the relabelling adds
 
 evaluate:
   episodes: 100
