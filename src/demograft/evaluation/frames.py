@@ -52,8 +52,10 @@ def film(scene: Scene, tiles: list[tuple[str, Rows]], width: int, out: Path, mar
 
 def _captioned(pixels: np.ndarray, caption: str) -> Image.Image:
     image = Image.fromarray(pixels)
-    draw, size = ImageDraw.Draw(image), max(10, image.width // 24)
-    draw.text((6, 4), caption, "white", font_size=size, stroke_width=1, stroke_fill="black")
+    draw, size = ImageDraw.Draw(image, "RGBA"), max(10, image.width // 24)
+    *_, right, bottom = draw.textbbox((6, 4), caption, font_size=size)
+    draw.rectangle((0, 0, right + 6, bottom + 4), fill=(0, 0, 0, 160))
+    draw.text((6, 4), caption, "white", font_size=size)
     draw.rectangle((0, 0, image.width, image.height), outline="white")
     return image
 
