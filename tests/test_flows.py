@@ -48,12 +48,13 @@ class Served:
         assert not psutil.wait_procs(started, 60)[1]
 
     def api(self, path, body=None):
-        method = "GET" if body is None else "POST"
-        return (
-            httpx.request(method, self.url + path, json=body, trust_env=False, timeout=60)
-            .raise_for_status()
-            .json()
-        )
+        def answered():
+            """503 means that SQLite is locked. Prefect's own client asks again, too."""
+            method = "GET" if body is None else "POST"
+            answer = httpx.request(method, self.url + path, json=body, trust_env=False, timeout=60)
+            return answer.status_code != httpx.codes.SERVICE_UNAVAILABLE and answer
+
+        return wait_for(answered).raise_for_status().json()
 
     def deployment(self, flow):
         return self.api(f"/deployments/name/{flow}/study")
@@ -200,15 +201,20 @@ def test_a_reproduce_check_runs_from_its_deployment(served):
     )
 
 
+def folder_of(process):
+    try:
+        return process.cwd()
+    except psutil.NoSuchProcess:
+        return ""
+
+
 def test_cancelling_ends_the_processes_and_removes_the_worktree(served):
     run_id = served.schedule("run", overrides={"other": {"experiments.bc.steps": 10**8}})
 
     def training():
         started = psutil.Process(served.process.pid).children(recursive=True)
         return list(served.temporary.glob("*/tree/data/policies/.bc-0.partial")) and [
-            each
-            for each in started
-            if each.is_running() and each.cwd().startswith(str(served.temporary))
+            each for each in started if folder_of(each).startswith(str(served.temporary))
         ]
 
     processes = wait_for(training)
