@@ -65,9 +65,14 @@ def load(
         Option(metavar="N", help="Row i+N holds row i's action. NAME=N shifts one file."),
     ] = None,
     key: Keys = None,
+    accept_mismatch: Annotated[
+        bool,
+        Option("--accept-mismatch", help="Load a file even if it disagrees with the simulator."),
+    ] = False,
     workers: Workers = None,
 ) -> None:
     """Audit demonstration files and merge them into one table."""
+    accepted: dict[str, Any] = {"accept_mismatch": True} if accept_mismatch else {}
     report = demograft.load(
         files,
         env=env,
@@ -77,6 +82,7 @@ def load(
         shift_actions=_shifts(shift_actions),
         keys=pairs(key, "--key"),
         workers=workers,
+        **accepted,
     )
     print(
         f"{out}: {report['rows']:,} {report['ordering']} rows read, {report['distinct_rows']:,} "
