@@ -11,6 +11,8 @@ from torch import nn
 
 import demograft
 from demograft import DemograftError
+from demograft.policies.importers.sequential import from_sequential
+from demograft.simulation.tasks import make_task
 
 SMALL = {"buffer_size": 10}
 
@@ -159,3 +161,42 @@ def test_spinning_up_saves_old_and_new(zipped, tmp_path):
     torch.save(MLPActorCritic(actor), path, _use_new_zipfile_serialization=zipped)
     with pytest.raises(DemograftError, match="LayerNorm"):
         imported(path, "Pendulum-v1")
+
+
+def perceptron(*layers):
+    torch.manual_seed(0)
+    return nn.Sequential(*(each() if callable(each) else nn.Linear(*each) for each in layers))
+
+
+@pytest.mark.parametrize(
+    ("env", "layers"),
+    [
+        ("Hopper-v5", [(11, 8), nn.ReLU, (8, 3), nn.Tanh]),
+        ("Pendulum-v1", [(3, 8), nn.ReLU, (8, 1), nn.Tanh]),  # its bounds are ±2
+        ("Pendulum-v1", [nn.Flatten, (3, 3), (3, 8, False), nn.SiLU, nn.Dropout, (8, 1)]),
+        ("CartPole-v1", [(4, 8), nn.Tanh, (8, 2)]),
+        ("CartPole-v1", [(4, 2), lambda: nn.Softmax(-1)]),
+    ],
+)
+def test_a_sequential_perceptron_acts_as_it_does_in_torch(env, layers):
+    network, spec, observations = perceptron(*layers), make_task(env).spec, observations_of(env)
+    policy = from_sequential(network, spec)
+    outputs = network.eval()(torch.tensor(observations).float()).detach().numpy()
+    expected = outputs.argmax(1) if env == "CartPole-v1" else outputs.clip(-2, 2)
+    np.testing.assert_allclose(policy.predict(observations)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ([(3, 8), lambda: nn.LayerNorm(8), (8, 1)], "has a LayerNorm layer"),
+        ([(3, 8), nn.ReLU, (8, 8), nn.Tanh, (8, 1)], "mixes the activations ReLU and Tanh"),
+        ([(3, 8), lambda: nn.LeakyReLU(0.3), (8, 1)], "computes something else"),
+        ([(3, 1), nn.Sigmoid], r"has the layers \[Linear, Sigmoid\]"),
+        ([(3, 8), nn.ReLU, (7, 1)], "sizes do not fit"),
+        ([(4, 1)], "maps 4 observations to 1 actions"),
+    ],
+)
+def test_other_sequentials_are_refused_with_the_reason(layers, message):
+    with pytest.raises(DemograftError, match=message):
+        from_sequential(perceptron(*layers), make_task("Pendulum-v1").spec)

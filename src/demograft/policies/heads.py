@@ -17,8 +17,9 @@ from gymnasium.spaces import Box
 from demograft.base import spaces
 
 # "clip": the sample is clipped. "tanh": the sample is squashed (SAC). "tanh_mean": the mean is
-# squashed, and noise is added and clipped afterwards (TD3).
-Bounding = Literal["clip", "tanh", "tanh_mean"]
+# squashed, and noise is added and clipped afterwards (TD3). "tanh_action": likewise, but the
+# squashed mean is the action itself, not stretched to the bounds (a network that ends in Tanh).
+Bounding = Literal["clip", "tanh", "tanh_mean", "tanh_action"]
 LOG_STD_RANGE = (-20.0, 2.0)
 NO_BOUND = 1e9  # some environments write the largest float for a bound that they lack
 
@@ -48,6 +49,9 @@ class GaussianHead:
 
     def split(self, outputs: Any, xp: Any = np) -> tuple[Any, Any]:
         mean, log_std = outputs[:, : self.size], outputs[:, self.size :].clip(*LOG_STD_RANGE)
+        if self.bounding == "tanh_action":
+            centre, half = (xp.asarray(each, device=mean.device) for each in self.scale)
+            return (xp.tanh(mean) - centre) / half, log_std
         return xp.tanh(mean) if self.bounding == "tanh_mean" else mean, log_std
 
     def sample(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
