@@ -1,5 +1,6 @@
 """`evaluate`: a policy's return over fresh episodes."""
 
+import math
 from collections import deque
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -12,6 +13,7 @@ from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder, write_bytes, write_json
 from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
+from demograft.evaluation.success import AT_ANY_STEP, AT_THE_END
 from demograft.evaluation.trial import Trial
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.simulation.tasks import make_task
@@ -77,4 +79,5 @@ def _write(out: Path, trial: Trial, about: Metadata) -> dict[str, Any]:
 def _flat(variant: dict[str, Any]) -> dict[str, Any]:
     names = {"set": "variant_set", "name": "variant"}
     own = {names.get(key, key): each for key, each in variant.items() if key != "labels"}
-    return own | {"crippled": [*map(str, own["crippled"])], "success_rate": own.get("success_rate")}
+    rates = {AT_ANY_STEP: own.get(AT_ANY_STEP, math.nan), AT_THE_END: own.get(AT_THE_END)}
+    return own | {"crippled": [*map(str, own["crippled"])]} | rates

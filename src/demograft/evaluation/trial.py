@@ -14,11 +14,12 @@ from demograft.evaluation.hooks import LABEL, Hook, Hooks
 from demograft.evaluation.live import Window
 from demograft.evaluation.noise import sensor_noise
 from demograft.evaluation.settings import EvaluateSettings
+from demograft.evaluation.success import episode_results, success_rates
 from demograft.gait.measures import GaitMeasures
 from demograft.gait.reference import load_reference
 from demograft.gait.walker import Walker, has_gait
 from demograft.policies.policy import Policy
-from demograft.rollouts.loop import episode_totals, one_blas_thread, success_rate
+from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.windows import Disturbance
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
@@ -79,7 +80,7 @@ class Trial:
         for place, level in enumerate(sorted(set(options.observation_noise))):
             noise = sensor_noise(self._task, level, options.seed)
             for rows in self._simulated(f"Evaluating with noise {level:g}", noise):
-                self._noisy[level].append(episode_totals(rows))
+                self._noisy[level].append(episode_results(rows))
                 episode = rows["episode_id"] + place * options.episodes
                 yield rows | {"episode_id": episode, "observation_noise": 0.0 * episode + level}
 
@@ -102,7 +103,7 @@ class Trial:
         place, number = divmod(int(episode["episode_id"][0]), self._options.episodes)
         place, seed = place + first_place, self._options.seed + number
         variant = self._variants[place - 1] if place else NOMINAL
-        self._totals[place].append(totals := episode_totals(episode))
+        self._totals[place].append(totals := episode_results(episode))
         success = None if np.isnan(totals["success"][0]) else bool(totals["success"][0])
         ending = {key: totals[key].item() for key in ("return", "length")} | {"success": success}
         if self._window:
@@ -148,7 +149,7 @@ class Trial:
 def _summary(episodes: list[Rows]) -> dict[str, Any]:
     totals = concatenate(episodes)
     return {
-        **success_rate(totals),
+        **success_rates(totals),
         "mean_return": float(totals["return"].mean()),
         "std_return": float(totals["return"].std()),
         "mean_length": float(totals["length"].mean()),
