@@ -156,3 +156,16 @@ def sideways(achieved, desired):
 
 
 gymnasium.register("Glide-v0", Glide, max_episode_steps=10)
+
+
+def rise(observation, action, next_observation):
+    """A user's reward."""
+    return next_observation[:, 0] - observation[:, 0] - action[:, 0]
+
+
+def one_reward(observation, action, next_observation):
+    return np.square(action).sum()
+
+
+def undefined_reward(observation, action, next_observation):
+    return np.where(np.arange(len(action)) == 2, np.nan, 0)

@@ -102,3 +102,56 @@ def test_a_task_that_cannot_be_restored_is_refused_with_the_reason(tmp_path):
     demograft.record(policy, env="Pendulum-v1", episodes=1, out=tmp_path / "demos")
     with pytest.raises(DemograftError, match="Pendulum-v1: its state cannot be restored"):
         augmented(tmp_path, tmp_path / "out")
+
+
+def test_a_users_reward_takes_the_place_of_the_tasks(hopper, tmp_path):
+    options = {"rollouts": 1, "horizon": 4, "stride": 9}
+    plain = augmented(hopper, tmp_path / "plain", **options)
+    rows = augmented(hopper, tmp_path / "out", reward="own_envs:rise", **options)
+    height, last = matrix(rows["observation"])[:, 0], rows["final_observation"].notna()
+    following = np.roll(height, -1)
+    following[last] = matrix(rows["final_observation"])[:, 0]
+    due = following - height - matrix(rows["action"])[:, 0]
+    np.testing.assert_allclose(rows["reward"], due, atol=1e-6)
+    np.testing.assert_array_equal(height, matrix(plain["observation"])[:, 0])
+    returns = pd.read_parquet(tmp_path / "out/_starts.parquet")["mean_return"]
+    np.testing.assert_allclose(returns, np.bincount(rows["episode_id"], due), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reward", "message"),
+    [
+        ("rise", "Write it as module:function"),
+        ("own_envs:fall", "no such function"),
+        ("own_envs:sideways", "own_envs:sideways: failed with TypeError"),
+        ("own_envs:one_reward", r"gave shape \(\) for a batch of 7"),
+        ("own_envs:undefined_reward", "NaN or infinity for 1 of a batch of 7"),
+    ],
+)
+def test_a_faulty_reward_is_refused_before_any_work(reward, message, hopper, tmp_path):
+    with pytest.raises(DemograftError, match=message):
+        augmented(hopper, tmp_path / "out", reward=reward)
+    assert not list(tmp_path.iterdir())
+
+
+def test_arguments_that_pay_another_reward_than_the_tables_are_refused(hopper, tmp_path, caplog):
+    def under(**env_args):
+        options = {"rollouts": 1, "horizon": 1, "env": "Hopper-v5", "env_args": env_args}
+        augmented(hopper, tmp_path / "out", **options)
+
+    with pytest.raises(DemograftError, match=r"different rewards \(0\.\d+ against 10\.\d"):
+        under(healthy_reward=11)
+    under(max_episode_steps=7)
+    assert not caplog.text
+    under(reset_noise_scale=0.1)
+    assert "Check that both mean the same task" in caplog.text
+
+
+def test_approximate_starts_are_counted(hopper, hopper_episodes, tmp_path, caplog):
+    rows = flat(hopper_episodes)
+    rows["observation"][[3, 8], -1] = 10  # a velocity that was clipped
+    np.save(tmp_path / "rows.npy", np.hstack([rows["observation"], rows["action"]]))
+    inexact = (~loaded(tmp_path / "rows.npy", tmp_path / "demos")["state_exact"]).sum()
+    options = {"policy": hopper / "policy", "out": tmp_path / "out", "rollouts": 1, "horizon": 1}
+    assert demograft.augment(tmp_path / "demos", **options)["approximate_states"] == inexact >= 2
+    assert f"{inexact} of the {len(rows['action'])} start states are approximate" in caplog.text

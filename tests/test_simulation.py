@@ -129,3 +129,22 @@ def test_a_diverged_simulation_ends_and_is_counted(env_id, tmp_path, monkeypatch
 def test_mistakes_are_named(env_id, arguments, message):
     with pytest.raises(DemograftError, match=message):
         make_task(env_id, arguments)
+
+
+def test_an_environment_object_is_refused_with_its_id():
+    with pytest.raises(DemograftError, match=r"of type TimeLimit\. .* env='Pendulum-v1'"):
+        make_task(gymnasium.make("Pendulum-v1"))
+
+
+@pytest.mark.parametrize(
+    ("env_id", "able"),
+    [
+        ("Hopper-v5", {"restores", "joints", "observed_state"}),
+        ("PointMaze_UMaze-v3", {"restores", "goals", "reports_success"}),
+        ("Reacher-v5", {"restores"}),
+        ("own_envs:Glide-v0", {"reports_success"}),
+    ],
+)
+def test_a_task_says_what_it_can_do(env_id, able):
+    task, names = make_task(env_id), "restores joints observed_state goals reports_success"
+    assert {name for name in names.split() if getattr(task, name)} == able

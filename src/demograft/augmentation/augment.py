@@ -18,8 +18,9 @@ from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
 from demograft.simulation.restoring import is_known, stored_starts
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import task_for
+from demograft.simulation.tasks import require_same_rewards, task_for
 from demograft.simulation.user_code import code_hash
+from demograft.simulation.user_reward import UserReward, load_reward
 from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
@@ -27,6 +28,7 @@ from demograft.trajectories.sidecars import STARTS, write_sidecar
 from demograft.trajectories.writer import part_name
 
 MAX_SHARDS = 999_999
+TRIED_ROWS = 7  # of the demonstrations, on which a user's reward is tried first
 
 
 def augment(
@@ -45,14 +47,17 @@ def augment(
     `settings` are those of `AugmentSettings`. `workers` and `scheduler` (a Dask address) change
     where the work runs and never its bytes. An interrupted job continues from its finished shards.
     `env` and `env_args` default to those of the demonstrations.
-    Returns the counts of `states`, `rollouts`, `steps` and `diverged` rollouts.
+    Returns the counts of `states`, of the `approximate_states` among them, of `rollouts`, of
+    `steps`, and of `diverged` rollouts.
     """
     options, out = AugmentSettings.parse(settings), Path(out)
     table = Table(demos, "demonstrations")
     task = task_for(table, env, env_args)
     task.require_variants(options.dynamics)
+    reward = None if options.reward is None else load_reward(options.reward)
     teacher = load_policy_for(policy, task.spec)
     check_folder(out, "rollouts")
+    require_same_rewards(table, task)
     require_restoring(task, table)
     task.announce()
 
@@ -60,20 +65,28 @@ def augment(
         log.warning("rollouts is no multiple of the variants, so states get different ones.")
 
     starts = _distinct_starts(task, table, options)
+    approximate = int((~starts["state_exact"]).sum())
+    if approximate:
+        log.warning(
+            "%s of the %s start states are approximate (state_exact is false), so their rollouts "
+            "begin only near the demonstration.", f"{approximate:,}", f"{len(starts['row']):,}",
+        )  # fmt: skip
+    if reward:  # a faulty function is refused before any work
+        _try_reward(reward, table)
     horizon = task.spec.step_limit if options.horizon == "episode" else options.horizon
     total, size = len(starts["row"]) * options.rollouts, shard_size(horizon)
     names = _part_names(out, math.ceil(total / size))
     inputs = {"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))}
-    metadata = Metadata(
-        kind="rollouts", task=task.spec, inputs=inputs, settings=options.model_dump()
-    )
+    stored = options.model_dump(exclude=None if reward else {"reward"})
+    metadata = Metadata(kind="rollouts", task=task.spec, inputs=inputs, settings=stored)
 
     def shard(index: int) -> Shard:
         rollouts = np.arange(index * size, min((index + 1) * size, total))
         rows = take(starts, rollouts // options.rollouts)
         return Shard(index, index * size, rows, teacher, horizon, options, metadata)
 
-    key = hash_json([metadata.model_dump(), software(), code_hash(task.spec.env, Path())])
+    code = [code_hash(name, Path()) for name in (task.spec.env, *options.modules().values())]
+    key = hash_json([metadata.model_dump(), software(), *code])
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
     largest = total * ((horizon + 3) * row_bytes)
     # An environment's Python holds the interpreter's lock, and need not be safe on threads.
@@ -92,11 +105,16 @@ def augment(
         summary = _summarise(Table(draft.folder), starts, options.rollouts)
         write_sidecar(draft.folder / STARTS, "starts", summary)
 
-    counts = {"states": len(starts["row"]), "rollouts": total}
+    counts = {"states": len(starts["row"]), "approximate_states": approximate, "rollouts": total}
     counts |= {name: int(summary[name].sum()) for name in ("steps", "diverged")}
     if counts["diverged"]:
         log.warning("%d rollouts diverged, and end where they did.", counts["diverged"])
     return counts
+
+
+def _try_reward(reward: UserReward, table: Table) -> None:
+    rows = take(next(table.batches(["observation", "action"])), slice(TRIED_ROWS))
+    reward(rows["observation"], rows["action"], np.roll(rows["observation"], -1, axis=0))
 
 
 def _part_names(out: Path, shards: int) -> list[str]:
@@ -111,7 +129,7 @@ def _part_names(out: Path, shards: int) -> list[str]:
 def _distinct_starts(task: Task, table: Table, options: AugmentSettings) -> Rows:
     """Every `stride`th row with a state, less those that would repeat an earlier one's rollouts."""
     chosen, before = [], 0
-    columns = ["episode_id", "step", "source_row", "observation", "action"]
+    columns = ["episode_id", "step", "source_row", "observation", "action", "state_exact"]
     for batch in stored_starts(task, table, columns):
         known = np.flatnonzero(is_known(task, batch))
         rows = take(batch, known[-before % options.stride :: options.stride])

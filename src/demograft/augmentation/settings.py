@@ -14,6 +14,7 @@ class AugmentSettings(Varied):
     stride: Count = 1  # start from every nth row
     first_action: Literal["demo", "policy"] = "demo"
     seed: Seed = 0
+    reward: str | None = None  # a `module:function` that takes the place of the task's reward
 
     @field_validator("horizon", mode="before")
     @classmethod
@@ -21,3 +22,7 @@ class AugmentSettings(Varied):
         if value != "episode" and not (str(value).isdecimal() and 1 <= int(value) <= 100_000):
             raise ValueError('should be a whole number from 1 to 100,000, or "episode"')
         return value
+
+    def modules(self) -> dict[str, str]:
+        """The user's code that these settings name, as `module:function`, by its key."""
+        return {} if self.reward is None else {"reward": self.reward}

@@ -1,13 +1,15 @@
 """A shard: a fixed run of rollouts whose bytes depend on nothing but its own fields."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from demograft.augmentation.settings import AugmentSettings
 from demograft.policies.policy import Policy
-from demograft.rollouts.loop import roll_out, to_rows
+from demograft.rollouts.loop import Step, roll_out, to_rows
 from demograft.simulation.tasks import make_task
+from demograft.simulation.user_reward import UserReward, load_reward
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.writer import encode
 
@@ -39,12 +41,14 @@ def run_shard(shard: Shard) -> bytes:
     simulator, batches, options = task.simulator(task.at_once(size)), [], shard.settings
     variant = (shard.first_episode + np.arange(size)) % max(1, len(options.dynamics))
     rng = np.random.default_rng([options.seed, shard.index])
+    reward = None if options.reward is None else load_reward(options.reward)
     for first, ids in simulator.turns(size):
         some = take(starts, first + ids)
         simulator.vary(options.dynamics, variant[first + ids])
         simulator.restore(ids, some, shard.horizon, rng)
         first_action = some["action"] if options.first_action == "demo" else None
-        batches.append(to_rows(roll_out(simulator, shard.policy, rng, first_action)))
+        steps = roll_out(simulator, shard.policy, rng, first_action)
+        batches.append(to_rows(steps if reward is None else _rewarded(steps, reward)))
         batches[-1]["episode_id"] += first
 
     rows = concatenate(batches)
@@ -57,3 +61,11 @@ def run_shard(shard: Shard) -> bytes:
         names = [(name, each.name) for name, own in options.variants.items() for each in own]
         rows["variant_set"], rows["variant"] = np.array(names, object)[variant[rollout]].T
     return encode(rows, shard.metadata.encode())
+
+
+def _rewarded(steps: Iterator[Step], reward: UserReward) -> Iterator[Step]:
+    """The same steps with the user's reward. A step that diverged earns nothing, as in the task."""
+    for step in steps:
+        outcome = step.outcome
+        paid = reward(step.observation, step.choice.action, outcome.observation)
+        yield step._replace(outcome=outcome._replace(reward=np.where(outcome.diverged, 0, paid)))

@@ -12,10 +12,11 @@ from demograft.base.progress import log
 from demograft.base.settings import Count, Settings
 from demograft.policies.file import load_policy_for
 from demograft.policies.policy import Policy
+from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
-from demograft.simulation.verification import random_actions, restore_fault
+from demograft.simulation.verification import restore_fault
 
 STEPS = 2000
 
@@ -39,7 +40,7 @@ def check_env(
     steps, task = _Options.parse({"steps": steps}).steps, make_task(env, env_args)
     actor, rng = policy and load_policy_for(policy, task.spec), np.random.default_rng(0)
     require_steps(task)
-    if task.state_widths and (fault := restore_fault(task)):
+    if task.restores and (fault := restore_fault(task)):
         raise DemograftError(fault)
     twin = None
     if task.batched and task.source:

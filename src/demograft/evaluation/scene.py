@@ -12,8 +12,6 @@ from demograft.simulation.physics import EXTRAS
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
 
-GOAL_SITES = ("target0", "target")  # Fetch's and PointMaze's, which only their renderers move
-
 
 class Scene(NamedTuple):
     model: mujoco.MjModel
@@ -27,19 +25,19 @@ def scene_of(task: Task, what: str) -> Scene:
         raise DemograftError(
             f"{what}: draws a MuJoCo model from its qpos, and {task.spec.env} gives none."
         )
-    model, goal, simulator = copy.copy(task.model), task.goal_task, task.simulator(1)
+    model, simulator, goal_site = copy.copy(task.model), task.simulator(1), None
     free = mujoco.MjvCamera()
     mujoco.mjv_defaultFreeCamera(model, free)
     camera = {"lookat": free.lookat.tolist(), "distance": free.distance}
     camera |= {"azimuth": free.azimuth, "elevation": free.elevation}
-    if goal:
-        own = getattr(goal.env, "point_env", goal.env).mujoco_renderer.default_cam_config
+    if task.goals:
+        own, marker = task.goals.viewing()
+        goal_site = model.site(marker).id
         camera |= {name: np.asarray(value).tolist() for name, value in own.items()}
     elif model.ncam:
         track = max(0, mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track"))
         camera |= {"type": int(mujoco.mjtCamera.mjCAMERA_FIXED), "fixedcamid": track}
-    sites = [i for i in range(model.nsite) if goal and model.site(i).name in GOAL_SITES]
-    return Scene(model, camera, simulator.substeps * model.opt.timestep, next(iter(sites), None))
+    return Scene(model, camera, simulator.substeps * model.opt.timestep, goal_site)
 
 
 def poses_of(task: Task, scene: Scene, rows: Rows) -> Rows:

@@ -1,6 +1,6 @@
 """A batch of simulations of one task, each somewhere in its own episode."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mujoco
@@ -101,9 +101,22 @@ class Simulator:
         """The state columns of these simulations; none if the task cannot be restored."""
         raise NotImplementedError
 
-    def memory(self) -> dict[str, np.ndarray]:
-        """Live arrays that, copied back, continue every episode exactly. Empty if none can."""
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Arrays from which `load_state_dict` continues every episode exactly.
+
+        It is empty if the task cannot be restored. Save the arrays before the next step, since
+        some may be the simulator's own.
+        """
         return {}
+
+    def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
+        """Continue from the `state_dict` of a simulator of the same task, size and variants."""
+        for name, own in self.state_dict().items():
+            own[...] = state[name]
+
+    def memory(self) -> dict[str, np.ndarray]:
+        """The earlier name of `state_dict`."""
+        return self.state_dict()
 
     def _vary(self, models: Sequence[mujoco.MjModel]) -> None:
         raise NotImplementedError
@@ -182,9 +195,17 @@ class BatchedSimulator(Simulator):
             states["simulator_state"] = physics.state[np.ix_(ids, physics.extras)]
         return states
 
-    def memory(self) -> dict[str, np.ndarray]:
+    def state_dict(self) -> dict[str, np.ndarray]:
         own = {"observation": self.observation, "steps_left": self.steps_left, "age": self.age}
         return {**own, "action": self.action, "state": self.physics.state, **self.physics.fields}
+
+
+def random_actions(spec: TaskSpec) -> Iterator[np.ndarray]:
+    """Seeded rows of one action."""
+    space = spaces.from_json(spec.action_space)
+    space.seed(0)
+    while True:
+        yield spaces.flatten(space, space.sample())[None].astype(np.float32)
 
 
 def _shaped(method: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 import mujoco
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from demograft.base.errors import DemograftError
@@ -12,13 +14,15 @@ from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
 from demograft.simulation import user_code
 from demograft.simulation.batched import BatchedTask
+from demograft.simulation.capabilities import Goals, Joints, ObservedState
 from demograft.simulation.goals.task import GoalTask
 from demograft.simulation.robot import Robot
-from demograft.simulation.simulator import BatchedSimulator, Simulator
+from demograft.simulation.simulator import BatchedSimulator, Simulator, random_actions
 from demograft.simulation.variants import Variant
 from demograft.simulation.vector import GymnasiumSimulator
 
 COPIES_AT_ONCE = 16  # of a Gymnasium environment, each of which may be slow to make
+SUCCESS_SEARCH_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,40 @@ class Task:
     @property
     def installed(self) -> bool:
         return bool(self.batched or self.source)
+
+    @property
+    def restores(self) -> bool:
+        """Whether episodes can start from stored states."""
+        return bool(self.state_widths)
+
+    @property
+    def joints(self) -> Joints | None:
+        return self.batched if isinstance(self.batched, Joints) else None
+
+    @property
+    def observed_state(self) -> ObservedState | None:
+        return self.batched if isinstance(self.batched, ObservedState) else None
+
+    @property
+    def goals(self) -> Goals | None:
+        """`GoalRules` offers the part of this that a Gymnasium goal environment has too."""
+        return self.batched if isinstance(self.batched, Goals) else None
+
+    @cached_property
+    def reports_success(self) -> bool:
+        """Whether the task says if an episode succeeded. Some only say so as an episode ends, so
+        this plays one with random actions."""
+        if not self.installed:
+            return False
+        simulator, ids = self.simulator(1), np.arange(1)
+        simulator.reset(ids, [0])
+        for action in islice(random_actions(self.spec), SUCCESS_SEARCH_STEPS):
+            success = simulator.step(ids, action).success
+            if success is not None and not np.isnan(success[0]):
+                return True
+            if not simulator.running().size:
+                break
+        return False
 
     @property
     def robot(self) -> Robot | None:

@@ -14,8 +14,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
+from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, family_of
 from demograft.simulation import env_state, planar, spatial, user_code
+from demograft.simulation.agreement import changed_arguments, rewards_in_both
 from demograft.simulation.batched import BATCHED, BatchedTask, register_task
 from demograft.simulation.goals import robotics
 from demograft.simulation.physics import state_fields, state_of
@@ -58,6 +60,7 @@ def make_task(
 
     `described` is a dataset's account of its task, which stands in if `env` is not installed.
     """
+    require_name(env)
     args = json.loads(json.dumps(dict(env_args or {}), sort_keys=True, default=str))
     module, _, name = env.rpartition(":")
     robotics.register(env)
@@ -86,8 +89,23 @@ def make_task(
     raise _unknown(env)
 
 
+def require_name(env: object) -> None:
+    """Refuse an environment object, or anything else that is given in the place of an id."""
+    if isinstance(env, str):
+        return
+    known = getattr(getattr(env, "spec", env), "id", None)
+    example = f"env={known!r}" if isinstance(known, str) else 'env="module:Class"'
+    raise DemograftError(
+        f"env: should be an environment's id, and this is an object of type {type(env).__name__}. "
+        f"demograft makes its own copies, so give a name, as in {example}, and the constructor's "
+        "arguments as env_args. To keep wrappers, register a function that applies them with "
+        "gymnasium.register."
+    )
+
+
 def is_registered(env: str) -> bool:
     """Whether `env` can be made, as far as its name tells."""
+    require_name(env)
     robotics.register(env)
     return env in gymnasium.registry or ":" in env
 
@@ -101,6 +119,35 @@ def task_for(table: Table, env: str | None, env_args: Mapping[str, Any] | None) 
     task = make_task(env, table.task.env_args if env_args is None else env_args)
     table.task.require_fit(task.spec, table.path)
     return task
+
+
+def require_same_rewards(table: Table, task: Task) -> None:
+    """Refuse a `table` that was made under arguments with which the task pays other rewards.
+
+    Call this wherever the table's rewards will meet the task's. Arguments that differ without
+    changing any reward that is tried get a warning. Versions of one task count as the same.
+    """
+    made, given = table.task, task.spec
+    changed, same_family = changed_arguments(made, given), made.family == given.family
+    if not task.installed or (same_family and not changed):
+        return
+    difference = (
+        f"{table.path}: was made for {made.env} with the arguments {made.env_args}, and is used "
+        f"with {given.env} and {given.env_args}"
+    )
+    # A task with the same id and other arguments isolates the effect of those arguments.
+    spec = made.model_copy(update={"env": given.env}) if same_family else made
+    try:
+        own, other = rewards_in_both(table, task_of(spec, table.path), task)
+    except DemograftError:  # the table's own task cannot be made here
+        own = other = np.zeros(0)
+    if not np.allclose(own, other, rtol=1e-4, atol=1e-6):
+        raise DemograftError(
+            f"{difference}. Those pay different rewards ({own.mean():.3g} against "
+            f"{other.mean():.3g} a step), which would be mixed. Give the same environment and "
+            "--env-arg values to both commands."
+        )
+    log.warning("%s. Check that both mean the same task.", difference)
 
 
 def task_of(spec: TaskSpec, file: Path) -> Task:

@@ -7,9 +7,9 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
+from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import gymnasium_task
-from demograft.simulation.verification import random_actions
 
 TOLERANCE = 1e-5  # relative and absolute, which leaves room for float32 observations
 # Several at once, at different points of their episodes, expose a method that mixes its rows.

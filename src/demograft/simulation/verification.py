@@ -1,15 +1,12 @@
 """Proving, before a long job, that a restored state continues the same episode."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.base.spec import TaskSpec
 from demograft.simulation.env_state import has_pair, mujoco_data
 from demograft.simulation.restoring import (
     POOR_REPLAY,
@@ -19,7 +16,7 @@ from demograft.simulation.restoring import (
     step_once,
     stored_starts,
 )
-from demograft.simulation.simulator import Outcome
+from demograft.simulation.simulator import Outcome, random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.vector import GymnasiumSimulator
 from demograft.trajectories.reader import Table
@@ -35,7 +32,9 @@ ADD_THE_PAIR = "Give the environment save_state and restore_state methods"
 ONE = np.arange(1)
 
 
-class Trial(NamedTuple):
+class PlayedStep(NamedTuple):
+    """One step of random play, with the state that it was taken from."""
+
     start: Rows
     action: np.ndarray
     outcome: Outcome
@@ -43,7 +42,7 @@ class Trial(NamedTuple):
 
 def missing_states(task: Task, demos: Table | None = None) -> str | None:
     """Why there are no states to start from, if there are none."""
-    if not task.state_widths:
+    if not task.restores:
         return f"{task.spec.env}: its state cannot be restored. {ADD_THE_PAIR}."
     if demos and not any(is_known(task, each).any() for each in stored_starts(task, demos)):
         return (
@@ -58,7 +57,8 @@ def require_restoring(task: Task, demos: Table | None = None) -> None:
     task.require_installed()
     if fault := missing_states(task, demos) or restore_fault(task):
         raise DemograftError(fault)
-    if demos and not task.robot:  # a robot's rows were audited, and mended, as they were loaded
+    # States that come from the observations were audited, and mended, as they were loaded.
+    if demos and not task.observed_state:
         _replay_rows(task, demos)
 
 
@@ -97,22 +97,14 @@ def restore_fault(task: Task) -> str | None:
     )
 
 
-def random_actions(spec: TaskSpec) -> Iterator[np.ndarray]:
-    """Seeded rows of one action."""
-    space = spaces.from_json(spec.action_space)
-    space.seed(0)
-    while True:
-        yield spaces.flatten(space, space.sample())[None].astype(np.float32)
-
-
-def _play(simulator: GymnasiumSimulator) -> list[Trial]:
+def _play(simulator: GymnasiumSimulator) -> list[PlayedStep]:
     trials = []
     for number, action in zip(range(TRIAL_STEPS), random_actions(simulator.spec)):
         if not simulator.running().size:
             simulator.reset(ONE, [number])
         start = simulator.states(ONE) | {"observation": simulator.observation.copy()}
         simulator.reseed(number)
-        trials.append(Trial(start, action, simulator.step(ONE, action)))
+        trials.append(PlayedStep(start, action, simulator.step(ONE, action)))
     return trials
 
 

@@ -95,6 +95,9 @@ class Fetch(GoalTask):
             extras[row] = state_of(data)["simulator_state"]
         return stored | {"simulator_state": extras}
 
+    def viewing(self) -> tuple[dict[str, Any], str]:
+        return self.env.mujoco_renderer.default_cam_config, "target0"
+
     @cached_property
     def _fingers(self) -> list[int]:
         """Their places in qpos and in qvel, since no free joint comes before them."""

@@ -113,6 +113,9 @@ class Maze(GoalTask):
     def is_feasible(self, goals: np.ndarray) -> np.ndarray:
         return self.grid.is_free(goals)
 
+    def viewing(self) -> tuple[dict[str, Any], str]:
+        return self.env.point_env.mujoco_renderer.default_cam_config, "target"
+
     def complete(self, stored: Rows, seen: dict[str, np.ndarray]) -> Rows:
         """The observation is the whole state."""
         qpos, qvel = np.split(seen[OWN], 2, axis=1)

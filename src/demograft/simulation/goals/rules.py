@@ -1,6 +1,5 @@
 """What a goal task says about other goals than the one that it set."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,11 @@ from demograft.base.errors import DemograftError
 from demograft.base.goals import DESIRED, goal_columns
 from demograft.simulation.goals.fetch import ANGLES, GRIPPER, Fetch
 from demograft.simulation.goals.maze import Maze
+from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming
+from demograft.simulation.user_reward import for_each_row
 from demograft.simulation.vector import make_env
-from demograft.simulation.verification import random_actions
 
 TRIAL_STEPS, TRIAL_SIMULATIONS = 25, 2
 
@@ -81,16 +81,3 @@ class GoalRules:
 
     def _call(self, name: str, *batches: Any) -> np.ndarray:
         return for_each_row(self.find(name), f"{self._env}: {name}", *batches)
-
-
-def for_each_row(function: Callable[..., Any], name: str, *batches: Any) -> np.ndarray:
-    """Call a user's `function` on batches, for a finite number for each of their rows."""
-    with blaming(name):
-        values, size = np.asarray(function(*batches), np.float32), len(batches[0])
-    if values.shape != (size,) or not np.isfinite(values).all():
-        found = "NaN or infinity" if values.shape == (size,) else f"shape {values.shape}"
-        raise DemograftError(
-            f"{name}: gave {found} for a batch of {size}. Make it give one number for each row, "
-            "as with axis=-1."
-        )
-    return values

@@ -69,6 +69,10 @@ class GoalTask(BatchedTask):
         """The state columns of rows whose file lacks some. `stored` is NaN where it does."""
         raise NotImplementedError
 
+    def viewing(self) -> tuple[dict[str, Any], str]:
+        """The fields of the task's own camera, and the name of the site that marks the goal."""
+        raise NotImplementedError
+
     def _goals(self, now: Fields) -> tuple[np.ndarray, np.ndarray]:
         seen = self.observe(now)
         return seen[ACHIEVED], seen[DESIRED]
