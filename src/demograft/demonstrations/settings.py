@@ -16,6 +16,8 @@ class LoadSettings(Settings):
     # None stops at a file whose actions look shifted; 0 takes it as it is.
     shift_actions: dict[str, Shift] | Shift | None = None
     keys: dict[str, str] = {}  # role → the file's name for it; "" leaves that role out
+    # Load a file whose transitions the simulator does not reproduce, with its rows marked inexact.
+    accept_mismatch: bool = False
 
     @field_validator("shift_actions", mode="wrap")
     @classmethod
