@@ -7,7 +7,8 @@ with stage():
     teacher = params("teacher")
     source = teacher.get("source", "bc")
     if source == "file":
-        demograft.import_policy(teacher["policy"], out=TEACHER / "policy.safetensors", **task())
+        out, statistics = TEACHER / "policy.safetensors", teacher.get("statistics")
+        demograft.import_policy(teacher["policy"], out=out, statistics=statistics, **task())
     else:
         demograft.train(
             source,

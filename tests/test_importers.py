@@ -1,7 +1,10 @@
+import pickle
+
 import gymnasium
 import numpy as np
 import pytest
 import torch
+import writers
 from helpers import run
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
@@ -200,3 +203,22 @@ def test_a_sequential_perceptron_acts_as_it_does_in_torch(env, layers):
 def test_other_sequentials_are_refused_with_the_reason(layers, message):
     with pytest.raises(DemograftError, match=message):
         from_sequential(perceptron(*layers), make_task("Pendulum-v1").spec)
+
+
+@pytest.mark.parametrize(
+    ("write", "kind"),
+    [
+        (writers.d4rl, "an HDF5 file"),
+        (lambda episodes, path: writers.npz(path, **episodes[0]), "a NumPy archive"),
+        (lambda episodes, path: path.write_bytes(pickle.dumps(episodes)), "a pickle"),
+        (lambda episodes, path: path.write_text("obs_0,action_0\n1,2\n"), "a text file"),
+    ],
+)
+def test_a_sound_file_of_another_kind_is_named_for_what_it_is(
+    write, kind, hopper_episodes, tmp_path
+):
+    write(hopper_episodes, path := tmp_path / "model.npz")
+    with pytest.raises(DemograftError, match=f"is {kind}, not a policy.*demograft load"):
+        demograft.import_policy(path, env="Hopper-v5", out=tmp_path / "out")
+    with pytest.raises(DemograftError, match=f"is {kind}, not a policy"):
+        demograft.load_policy(path)

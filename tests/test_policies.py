@@ -112,11 +112,11 @@ def test_running_a_policy_needs_no_torch(hopper):
     assert run("python", "-c", code, hopper / "policy").stdout == "False\n"
 
 
-def test_a_policy_for_another_task_is_refused_even_at_the_same_width(tmp_path):
+def test_a_policy_for_another_task_runs_with_a_warning_if_its_spaces_fit(tmp_path, caplog):
     path = random_policy("Walker2d-v4", tmp_path / "policy")
     assert demograft.evaluate(path, env="Walker2d-v5", episodes=1)["episodes"] == 1
-    with pytest.raises(DemograftError, match="made for Walker2d-v4, not HalfCheetah-v5"):
-        demograft.evaluate(path, env="HalfCheetah-v5")
+    assert demograft.evaluate(path, env="HalfCheetah-v5", episodes=1)["episodes"] == 1
+    assert "made for Walker2d-v4, and now runs on HalfCheetah-v5" in caplog.text
     with pytest.raises(DemograftError, match="has 17 observations"):
         demograft.evaluate(
             path, env="Walker2d-v5", env_args={"exclude_current_positions_from_observation": False}

@@ -5,12 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from gymnasium import Space
 from safetensors import safe_open
 
+from demograft.base import spaces
 from demograft.base.errors import DemograftError, reading
 from demograft.base.goals import goal_columns
 from demograft.base.outputs import write_bytes
+from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, require_version
+from demograft.policies.file_kinds import SAFETENSORS, SB3_ZIP, TORCH_FILE, kind_of, not_a_policy
 from demograft.policies.policy import Architecture, Policy
 
 FORMAT_VERSION = 1
@@ -34,9 +38,18 @@ def policy_path(path: Path | str) -> Path:
 
 def load_policy(path: Path | str) -> Policy:
     """Open a policy file, or the folder that `train` wrote it to."""
-    path = policy_path(path)
-    if path.suffix in (".zip", ".pt") and path.exists():
+    folder, path = Path(path), policy_path(path)
+    if folder != path and not path.exists():
+        raise DemograftError(
+            f"{folder}: holds no {POLICY_FILE}. Give a policy file, or a folder that `demograft "
+            "train` wrote. Another tool's run needs `demograft import-policy` first."
+        )
+    with reading(path, "a demograft policy"):
+        kind = kind_of(path)
+    if kind in (SB3_ZIP, TORCH_FILE):
         raise DemograftError(f"{path}: is another tool's policy. Use `demograft import-policy`.")
+    if kind != SAFETENSORS:
+        raise not_a_policy(path, kind)
     with reading(path, "a demograft policy"), safe_open(path, "np") as file:
         if "demograft" not in (file.metadata() or {}):
             raise DemograftError(f"{path}: holds tensors, but is not a demograft policy.")
@@ -50,8 +63,41 @@ def load_policy(path: Path | str) -> Policy:
 
 def load_policy_for(path: Path | str, task: TaskSpec) -> Policy:
     policy = load_policy(path)
-    policy.task.require_fit(task, path)
+    require_policy_fit(policy, task, path)
     return policy
+
+
+def require_policy_fit(policy: Policy, task: TaskSpec, name: object) -> None:
+    """A policy runs on any environment with its spaces. Another id earns only a warning, since a
+    policy trained on a dense or subclassed task is often meant for the true one."""
+    own = policy.task
+    if own.observation_size != task.observation_size or own.actions != task.actions:
+        made_for = f"{own.env} with arguments {own.env_args}"
+        if own.family != task.family:
+            made_for = f"{own.env}, not {task.env}"
+        raise DemograftError(
+            f"{name}: was made for {made_for}. It has {own.observation_size} observations and "
+            f"actions {own.actions}, where this task has {task.observation_size} and "
+            f"{task.actions}. Check --env and --env-arg."
+        )
+    own.require_order(task, name)
+    if _layout(own.observations) != _layout(task.observations):
+        raise DemograftError(
+            f"{name}: was made for {own.env}, whose observations are {own.observations}, and "
+            f"{task.env} has {task.observations}. Use a policy made for {task.env}."
+        )
+    if own.env.rpartition(":")[2] != task.env.rpartition(":")[2]:
+        log.warning("%s: was made for %s, and now runs on %s.", name, own.env, task.env)
+
+
+def _layout(space: Space) -> list[tuple[str, int, list[float]]]:
+    """What each column of a flat observation means: the parts' names and widths, and the number
+    of choices of discrete columns. Bounds and number types do not matter to a policy."""
+    layout = []
+    for name, leaf in zip(spaces.leaf_names(space), spaces.leaves(space)):
+        highest = spaces.bounds(leaf)[1][spaces.discrete_columns(leaf)]
+        layout.append((name, spaces.width(leaf), highest.tolist()))
+    return layout
 
 
 def check_weights(policy: Policy) -> None:

@@ -1,9 +1,8 @@
 """Stable-Baselines3's zips of PPO, A2C, SAC, TD3 and DDPG, with their `VecNormalize` statistics.
 
-The zip's `data` file holds pickles, which are not opened: the plain text beside each is enough.
+The zip's `data` file holds pickles, which are never run. The plain text beside each is enough here.
 """
 
-import io
 import json
 import re
 import zipfile
@@ -14,31 +13,25 @@ from typing import Any
 import numpy as np
 
 from demograft.base import spaces
-from demograft.base.errors import DemograftError, reading
-from demograft.base.limits import MAX_IN_MEMORY, check_archive, require_within
+from demograft.base.errors import DemograftError
+from demograft.base.limits import check_archive
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
-from demograft.base.unpickle import Arrays, unpickle
 from demograft.policies.importers.assemble import Layer, activation_named, assemble, unsupported
+from demograft.policies.importers.statistics import statistics_for
 from demograft.policies.importers.torch_file import TorchFile
 from demograft.policies.policy import Policy
 
-STATISTICS_NAMES = (
-    "stable_baselines3.common.*", "gym.spaces.*", "gymnasium.spaces.*", "gym.utils.seeding.*",
-    "numpy.random.*",
-)  # fmt: skip
 TD3_NOISE = 0.1  # the paper's, for a policy that was saved without any
 
 
-def read(path: Path, task: TaskSpec) -> Policy:
+def read(path: Path, task: TaskSpec, statistics_file: Path | None = None) -> Policy:
     with zipfile.ZipFile(path) as archive:
         check_archive(path, archive)
         data = json.loads(archive.read("data"))
         file = TorchFile(archive.read("policy.pth"), path)
     _require_plain(path, data, file.root, task)
     options: dict[str, Any] = {}
-    if statistics := statistics_beside(path):
-        mean, std, options["observation_clip"] = _read_statistics(statistics, task)
 
     def layers(prefix: str) -> list[Layer]:
         """The linear layers named `prefix` or `prefix.0`, `prefix.2`, ..., activations between."""
@@ -71,28 +64,14 @@ def read(path: Path, task: TaskSpec) -> Policy:
     policy = assemble(
         path, task, network, log_std, activation=activation_named(activation, path), **options
     )
-    if statistics:
-        policy.set_statistics(mean, std)
+    # Looked for last, so that a model of another task is refused as such.
+    statistics = statistics_for(path, data, task, statistics_file)
+    if statistics is None:
+        return policy
+    clipped = policy.architecture.model_copy(update={"observation_clip": statistics.clip})
+    policy = Policy(task, clipped, policy.weights)
+    policy.set_statistics(statistics.mean, statistics.std)
     return policy
-
-
-def statistics_beside(path: Path) -> Path | None:
-    """Beside the zip, or in the RL Zoo's folder of the same name."""
-    folders = (path.with_suffix(""), path.parent)
-    for folder in (each for each in folders if each.is_dir()):
-        found = [
-            each
-            for each in folder.iterdir()
-            if re.search(r"vec_?normalize.*\.pkl$", each.name, re.I)
-        ]
-        if len(found) > 1:
-            raise DemograftError(
-                f"{folder}: has several VecNormalize files. Keep the policy's own only."
-            )
-        if found:
-            return found[0]
-    log.info("%s: no vecnormalize.pkl is beside it, so observations are taken as they are.", path)
-    return None
 
 
 def _class_name(text: str) -> str:
@@ -143,20 +122,3 @@ def _td3_log_std(data: Mapping[str, Any], size: int) -> np.ndarray:
     if not sigma.size:
         log.info("It was saved with no action noise, so sampled actions get σ = %s.", TD3_NOISE)
     return np.log(np.broadcast_to(sigma if sigma.size else TD3_NOISE, size).clip(1e-8))
-
-
-def _read_statistics(path: Path, task: TaskSpec) -> tuple[np.ndarray, np.ndarray, float]:
-    with reading(path, "VecNormalize statistics"):
-        size = path.stat().st_size
-        require_within(path, size, MAX_IN_MEMORY, "bytes")
-        state = unpickle(io.BytesIO(path.read_bytes()), path, STATISTICS_NAMES).state
-        width, arrays = task.observation_size, Arrays(path, size)
-        if not state["norm_obs"]:
-            return np.zeros(width), np.ones(width), float(np.finfo(np.float32).max)
-        mean, variance = (arrays(state["obs_rms"].state[name]).ravel() for name in ("mean", "var"))
-        if len(mean) != width:
-            raise DemograftError(
-                f"{path}: was made for another task: it has statistics of {len(mean)} "
-                f"observations, and {task.env} has {width}. Check --env."
-            )
-        return mean, np.sqrt(variance + arrays(state["epsilon"])), float(arrays(state["clip_obs"]))

@@ -111,7 +111,11 @@ def _require_same_outputs(network: Any, ending: str | None, policy: Policy, sour
         theirs = theirs.clip(*spaces.bounds(policy.task.actions))
     else:
         logits = torch.from_numpy(policy.outputs(observations, policy.weights))
-        endings = {"Tanh": torch.tanh, "Softmax": _softmax, "LogSoftmax": _log_softmax}
+        endings: dict[str, Any] = {
+            "Tanh": torch.tanh,
+            "Softmax": _softmax,
+            "LogSoftmax": _log_softmax,
+        }
         ours = (endings[ending](logits) if ending else logits).numpy()
     tolerance = 1e-2 * max(float(np.abs(theirs).max()), 0.01)
     if theirs.shape != ours.shape or not np.allclose(ours, theirs, atol=tolerance):

@@ -17,6 +17,8 @@ def read(path: Path, task: TaskSpec) -> Policy:
     file = TorchFile(path.read_bytes(), path, ALLOWED)
     if not isinstance(file.root, Stub):
         raise unsupported(path, "a bare state dict, with no word on its activations")
+    if not isinstance(file.root.state, dict) or "_modules" not in file.root.state:
+        raise unsupported(path, "a bare tensor in the place of a network")
     actor = _children(file.root).get("pi", file.root)
     network = _children(actor).get("mu_net") or _children(actor).get("logits_net")
     if network is None or actor.short_name not in ("MLPGaussianActor", "MLPCategoricalActor"):

@@ -10,13 +10,13 @@ import numpy as np
 
 from demograft.base.limits import check_archive
 from demograft.base.unpickle import Stub, unpickle
+from demograft.policies.file_kinds import LEGACY_TORCH_MAGIC
 
 TORCH_NAMES = (
     "torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_parameter", "torch.*Storage",
     "builtins.set", "__builtin__.set",
 )  # fmt: skip
 DTYPES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2", "LongStorage": "<i8"}
-LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 
 class TorchFile:
@@ -32,7 +32,7 @@ class TorchFile:
             self._storages = {name.removeprefix("data/"): data for name, data in members.items()}
             return
         # The old layout: three pickles of header, the object, the storages' keys, and their bytes.
-        if unpickle(file, source) != LEGACY_MAGIC:
+        if unpickle(file, source) != LEGACY_TORCH_MAGIC:
             raise ValueError("it was not written by torch.save")
         _, _, self.root, keys = (unpickle(file, source, allowed) for _ in range(4))
         kinds = _storage_kinds(self.root)
