@@ -213,7 +213,7 @@ def test_cancelling_ends_the_processes_and_removes_the_worktree(served):
 
     def training():
         started = psutil.Process(served.process.pid).children(recursive=True)
-        return list(served.temporary.glob("*/tree/data/policies/.bc-0.partial")) and [
+        return list(served.temporary.glob("*/files/tree/data/policies/.bc-0.partial")) and [
             each for each in started if folder_of(each).startswith(str(served.temporary))
         ]
 

@@ -1,13 +1,19 @@
+import os
 import shutil
 import subprocess
+import sys
+import tempfile
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from helpers import BIN, contents
 
 import demograft
 from demograft import DemograftError
-from demograft.base.outputs import output_folder
+from demograft.base.outputs import output_file, output_folder
+from demograft.base.temporary import temporary_folder
+from demograft.cli import main
 
 
 def write(path, text, kind="test", key=None, fail=False):
@@ -76,6 +82,94 @@ def test_single_files_are_replaced_only_by_their_own_kind(hopper, tmp_path):
             hopper / "demos", augmentations=hopper / "rollouts", out=tmp_path / "scores"
         )
     assert (tmp_path / "scores").read_bytes() == (hopper / "scores").read_bytes()
+
+
+def score_to(hopper, out):
+    demograft.score(hopper / "demos", augmentations=hopper / "rollouts", out=out)
+
+
+def test_no_output_goes_inside_a_table(hopper, tmp_path):
+    demos = shutil.copytree(hopper / "demos", tmp_path / "demos")
+    (tmp_path / "link").symlink_to(demos)
+    before = contents(demos)
+    for out in (demos / "scores.parquet", demos / "a/b", tmp_path / "link/scores.parquet"):
+        for command in (
+            lambda out: score_to(hopper, out),
+            lambda out: demograft.export(demos, format="csv", out=out),
+            lambda out: demograft.augment(demos, policy=hopper / "policy", out=out),
+        ):
+            with pytest.raises(DemograftError, match="is inside the table"):
+                command(out)
+    assert contents(demos) == before
+    score_to(hopper, demos / "_scores.parquet")  # Parquet readers skip this name
+    assert len(pd.read_parquet(demos)) == len(pd.read_parquet(hopper / "demos"))
+
+
+def test_a_single_file_is_locked_and_written_through_its_link(hopper, tmp_path):
+    link, target = tmp_path / "link", tmp_path / "elsewhere/scores"
+    link.symlink_to(target)
+    with output_file(target) as temporary:
+        with pytest.raises(DemograftError, match="another run"):
+            score_to(hopper, link)
+        shutil.copy(hopper / "scores", temporary)
+    demograft.score(hopper / "demos", method="rewards", out=link)
+    assert link.is_symlink()
+    assert target.read_bytes() != (hopper / "scores").read_bytes()
+    assert [each.name for each in target.parent.iterdir()] == ["scores"]
+
+
+KILLED = """
+import os, pathlib
+from demograft.base.outputs import output_file
+from demograft.base.temporary import temporary_folder
+with temporary_folder() as folder, output_file(pathlib.Path("scores")) as draft:
+    (folder / "spooled").touch()
+    draft.touch()
+    os.kill(os.getpid(), 9)
+"""
+
+
+def test_later_runs_clear_what_a_killed_one_left_and_spare_a_live_one(
+    hopper, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with temporary_folder() as live:
+        assert subprocess.run([sys.executable, "-c", KILLED], cwd=tmp_path).returncode == -9
+        assert len(list(tmp_path.iterdir())) == 3
+        with temporary_folder():
+            score_to(hopper, tmp_path / "scores")
+        assert live.exists()
+    assert [each.name for each in tmp_path.iterdir()] == ["scores"]
+
+
+def test_latin_1_names_work_in_every_command(hopper, tmp_path, monkeypatch, capsys):
+    byte = os.fsdecode(b"\xe9")
+
+    def command(text):
+        monkeypatch.setattr("sys.argv", ["demograft", *text.replace("é", byte).split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code
+
+    (tmp_path / byte).mkdir()
+    monkeypatch.chdir(tmp_path / byte)
+    monkeypatch.setattr("demograft.cli.show_log", lambda: None)
+    shutil.copy(hopper / "policy", f"policy{byte}")
+    for text in (
+        "record policyé --env Hopper-v5 --episodes 1 --out recordedé",
+        "export recordedé --format csv --out café.csv",
+        "load café.csv recordedé --env Hopper-v5 --shift-actions café.csv=0 --out demosé",
+        "augment demosé --policy policyé --rollouts 1 --horizon 2 --out rolloutsé",
+        "score demosé --augmentations rolloutsé --out scoresé",
+        "train bc --env Hopper-v5 --demos demosé --scores scoresé --steps 2 --out cloneé",
+        "evaluate cloneé --env Hopper-v5 --episodes 1 --out episodesé",
+    ):
+        assert command(text) == 0, capsys.readouterr().err
+    table = shutil.copytree(f"demos{byte}", tmp_path / "demos")
+    assert pd.read_parquet(table)["source_file"][0] == "café.csv"
+    assert command("init study") == 2
+    assert "DVC cannot work under a name that is not UTF-8" in capsys.readouterr().err
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_starts(hopper, tmp_path, monkeypatch):

@@ -1,5 +1,11 @@
-"""Outputs that appear whole or not at all, and replace only what the same command made."""
+"""Outputs that appear whole or not at all, and replace only what the same command made.
 
+An output `NAME`, file or folder, is built in the hidden folder `.NAME.partial` beside it. That
+folder also holds the lock that keeps a second run away. A killed run leaves the folder behind, and
+the next run that writes `NAME` clears it.
+"""
+
+import glob
 import json
 import os
 import shutil
@@ -15,6 +21,8 @@ from demograft.base.errors import DemograftError, is_disk_full
 
 MANIFEST = "_demograft.json"
 MANIFEST_VERSION = 1
+TABLE_KINDS = ("demonstrations", "rollouts", "episodes")
+LOCK = "lock"
 
 
 @dataclass(frozen=True)
@@ -27,16 +35,39 @@ class Draft:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once the block has filled it."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """Yield a temporary path that takes the place of `path` once the block has filled it.
+
+    No other run can write `path` meanwhile. If it is a symbolic link, the link stays and the file
+    that it points to is replaced.
+    """
     with _writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield temporary
-            _flush(temporary)
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        target = _file_behind(path)
+        work = _work_folder(target)
+        with _locked(work, path):
+            try:
+                for left_over in (each for each in work.iterdir() if each.name != LOCK):
+                    _remove(left_over)
+                yield (temporary := work / f"draft{target.suffix}")
+                _flush(temporary)
+                temporary.replace(target)
+            finally:
+                _remove(work)
+
+
+@contextmanager
+def output_file(path: Path, read_own: Callable[[Path], object] | None = None) -> Iterator[Path]:
+    """`atomic`, for a file that the user named. Do the whole job inside, so that it holds the lock.
+
+    An existing file is refused as in `check_file`.
+    """
+    check_file(path, read_own)
+    with atomic(path) as temporary:
+        # Version 0.1.0 named its unfinished files by process id, and never removed them.
+        for left_over in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+            if left_over.is_file() and left_over.name.split(".")[-2].isdecimal():
+                left_over.unlink()
+        yield temporary
+        check_file(path, read_own)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -50,8 +81,10 @@ def write_json(path: Path, value: Any) -> None:
 
 def check_file(path: Path, read_own: Callable[[Path], object] | None = None) -> None:
     """Refuse an existing `path`, unless `read_own` accepts it as this command's earlier output."""
-    if not path.exists():
-        return
+    with _writing(path):
+        require_outside_tables(path)
+        if not path.exists():
+            return
     try:
         if read_own is not None and path.is_file():
             read_own(path)
@@ -63,22 +96,35 @@ def check_file(path: Path, read_own: Callable[[Path], object] | None = None) -> 
 
 def check_folder(path: Path, kind: str) -> None:
     """Refuse a `path` that holds anything but an earlier output of this `kind`."""
-    if not path.exists():
-        return
+    with _writing(path):
+        require_outside_tables(path)
+        if not path.exists():
+            return
     if not path.is_dir():
         raise DemograftError(
             f"{path}: is a file, and the output is a folder. Choose another --out."
         )
-    try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-        ours = {MANIFEST, *manifest["files"]} if manifest["kind"] == kind else set()
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
+    found, listed = _read_manifest(path)
+    ours = {MANIFEST, *listed} if found == kind else set()
     if foreign := [name for name in _files(path) if name not in ours]:
         raise DemograftError(
             f"{path}: holds {foreign[0]}, which this command did not make. "
             "Choose another --out, or move it away."
         )
+
+
+def require_outside_tables(path: Path) -> None:
+    """Refuse an output inside a table's folder. Parquet readers take every file there, at any
+    depth, for a part of the table, unless a name on the way starts with _ or a dot."""
+    target = Path(os.path.realpath(path))
+    for inner, folder in zip((target, *target.parents), target.parents):
+        if inner.name.startswith(("_", ".")):
+            return
+        if _read_manifest(folder)[0] in TABLE_KINDS:
+            raise DemograftError(
+                f"{path}: is inside the table {folder}, which would then no longer open. "
+                "Choose an --out outside that folder."
+            )
 
 
 @contextmanager
@@ -91,10 +137,10 @@ def output_folder(
     `size` is the bytes that the whole output is expected to take.
     """
     check_folder(path, kind)
-    target = path.resolve()
+    target = Path(os.path.realpath(path))
     if Path.cwd().is_relative_to(target):
         raise DemograftError(f"{path}: is the current folder. Choose another --out.")
-    work = target.with_name(f".{target.name}.partial")
+    work = _work_folder(target)
     draft = Draft(work / "draft", work / "scratch")
     with _writing(path), _locked(work, path):
         try:
@@ -108,12 +154,12 @@ def output_folder(
             check_folder(path, kind)
         except BaseException:
             if resume_key is None or not (_files(draft.folder) or _files(draft.scratch)):
-                shutil.rmtree(work)
+                _remove(work)
             raise
         if target.exists():
             target.rename(work / "replaced")
         draft.folder.rename(target)
-        shutil.rmtree(work)
+        _remove(work)
 
 
 def keep_unfinished(draft: Draft, path: Path, kind: str, name: str) -> None:
@@ -125,6 +171,39 @@ def keep_unfinished(draft: Draft, path: Path, kind: str, name: str) -> None:
     _write_manifest(path, kind, sorted(kept - {MANIFEST}))
     draft.folder.rename(path / name)
     shutil.rmtree(draft.scratch)
+
+
+def is_unfinished(path: Path) -> bool:
+    """Whether `path` is the hidden folder in which an output is, or was, being built."""
+    return path.match(".*.partial") and (path / LOCK).is_file()
+
+
+def _work_folder(target: Path) -> Path:
+    return target.with_name(f".{target.name}.partial")
+
+
+def _file_behind(path: Path) -> Path:
+    """The file to replace: the one that `path` links to, unless that one is read-only. DVC can
+    link outputs to read-only files in its cache, and those must never change."""
+    target = Path(os.path.realpath(path))
+    protected = path.is_symlink() and target.is_file() and not target.stat().st_mode & 0o222
+    return path if protected else target
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _read_manifest(folder: Path) -> tuple[str | None, list[str]]:
+    """The kind of output that `folder` is, and its files. None if it is not one of ours."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        return str(manifest["kind"]), [str(name) for name in manifest["files"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None, []
 
 
 def _write_manifest(folder: Path, kind: str, names: list[str]) -> None:
@@ -139,9 +218,9 @@ def _prepare(work: Path, draft: Draft, resume_key: str | None) -> None:
     if not resumes:
         key.unlink(missing_ok=True)
     for folder in [work / "replaced"] + ([] if resumes else [draft.scratch, draft.folder]):
-        shutil.rmtree(folder, ignore_errors=True)
-    for unfinished in work.rglob(".*.partial"):
-        unfinished.unlink()
+        _remove(folder)
+    for unfinished in list(work.rglob(".*.partial")):
+        _remove(unfinished)
     draft.scratch.mkdir(exist_ok=True)
     draft.folder.mkdir(exist_ok=True)
     if resume_key is not None:
@@ -162,7 +241,7 @@ def _check_space(path: Path, draft: Draft, size: int) -> None:
 def _locked(work: Path, path: Path) -> Iterator[None]:
     work.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(work / "lock").acquire(blocking=False)
+        lock = FileLock(work / LOCK).acquire(blocking=False)
     except Timeout:
         raise DemograftError(f"{path}: another run is writing it. Wait for that one.") from None
     with lock:

@@ -1,10 +1,26 @@
 """Lists of input paths, and names for them that say nothing about this machine."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from demograft.base.errors import DemograftError
+
+# Python gives each byte of a name that is not UTF-8 as a surrogate, which no file can hold as text.
+AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+
+
+def readable(name: object) -> str:
+    """A file's name as valid text. Bytes that are not UTF-8 are read as Latin-1."""
+    return str(name).translate(AS_LATIN_1)
+
+
+def for_arrow(path: Path, mode: str = "rb") -> Path | pa.NativeFile:
+    """What to give pyarrow for the file `path`. It opens only UTF-8 paths by itself."""
+    return path if readable(path) == str(path) else pa.OSFile(os.fsencode(path), mode)
 
 
 def as_paths(paths: Sequence[Path | str] | Path | str, what: str) -> list[Path]:
@@ -23,7 +39,7 @@ def short_names(paths: Sequence[Path]) -> list[str]:
         depth = 1
         while any(other != parts and other[-depth:] == parts[-depth:] for other in full):
             depth += 1
-        name = "/".join(parts[-depth:])
+        name = readable("/".join(parts[-depth:]))
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return names

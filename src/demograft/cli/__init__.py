@@ -1,8 +1,11 @@
 """The `demograft` command. Commands import their work when they run, so `--help` is quick."""
 
+import io
+import sys
+
 import typer
 
-from demograft.base.errors import exit_on_mistake
+from demograft.base.errors import DemograftError, exit_on_mistake
 from demograft.base.progress import show_log
 from demograft.cli import data, policies, projects
 
@@ -24,6 +27,17 @@ for command in (
 
 
 def main() -> None:
+    # A file's name need not be valid UTF-8. Standard error escapes such bytes already.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     show_log()
     with exit_on_mistake():
-        app(prog_name="demograft")
+        try:
+            app(prog_name="demograft")
+        except UnicodeEncodeError as error:  # from a library that takes only UTF-8 names
+            if error.encoding != "utf-8":
+                raise
+            raise DemograftError(
+                f"{error.object[:300]}: this name is not valid UTF-8, which it has to be here. "
+                "Rename the file or folder."
+            ) from error

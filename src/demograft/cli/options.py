@@ -34,6 +34,9 @@ VariantsFile = Annotated[
 VariantSet = Annotated[
     list[str] | None, Option(metavar="NAME", help="Which set of that file. Repeatable.")
 ]
+AcceptMismatch = Annotated[
+    bool, Option("--accept-mismatch", help="Load a file even if it disagrees with the simulator.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -50,10 +53,13 @@ def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
 
 def values(items: list[str] | None, flag: str) -> dict[str, Any]:
     """Each value is YAML, as in params.yaml. A Python tuple counts as a list."""
-    return {
-        key: parse_yaml(re.sub(r"^\((.*)\)$", r"[\1]", value), f"{flag} {key}")
-        for key, value in pairs(items, flag).items()
-    }
+    return {key: _value(text, f"{flag} {key}") for key, text in pairs(items, flag).items()}
+
+
+def _value(text: str, source: str) -> Any:
+    if re.search("[\udc80-\udcff]", text):  # a file's name that is not UTF-8, and so not YAML
+        return text
+    return parse_yaml(re.sub(r"^\((.*)\)$", r"[\1]", text), source)
 
 
 def variant_sets(file: Path | None, names: list[str] | None, every: bool = False) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from demograft.base.paths import readable
 from demograft.figures.robustness import heat_map, label_shares
 from demograft.figures.style import WIDTH, Evaluations, curve, png, styled
 
@@ -57,7 +58,8 @@ def _gait(evaluations: Evaluations) -> bytes:
             angles = [each["gait"]["angles"][joint] for each in seeds if each["gait"]["angles"]]
             values = np.array(angles or [np.nan * percent])
             curve(axes, percent, values, place, name if angles else f"{name} (no cycle)", "-")
-        axes.plot(percent, human, "--", color="#333333", label=f"human: {first['reference']}")
+        label = f"human: {readable(first['reference'])}"
+        axes.plot(percent, human, "--", color="#333333", label=label)
         axes.set(title=joint.replace("_", " "), xlim=(0, 100))
     figure.supylabel("flexion, in degrees", fontsize=9)
     panels[4].set_xlabel("% of the cycle, from the right foot's strike")

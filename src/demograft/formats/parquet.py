@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.base.paths import for_arrow
 from demograft.formats.names import match_columns
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, join_episodes, spool
 from demograft.trajectories.reader import list_parts
@@ -21,7 +22,7 @@ def read(request: Request) -> Source:
     if not parts:
         raise request.refuse("is a folder with no Parquet files or Minari dataset. Name the files.")
     _check_claims(request, parts)
-    schema = pq.read_schema(parts[0])
+    schema = pq.read_schema(for_arrow(parts[0]))
     about = decode_metadata(schema, request.path) or {}
     own = Metadata.model_validate(about) if "task" in about else None
     if own:
@@ -35,12 +36,12 @@ def read(request: Request) -> Source:
     columns = spool(request, _blocks(parts, names))
     if own is None:
         return Source("Parquet", columns, [name for name in ignored if not name.startswith("__")])
-    carried = pa.concat_tables(pq.read_table(part, columns=ignored) for part in parts)
+    carried = pa.concat_tables(pq.read_table(for_arrow(part), columns=ignored) for part in parts)
     return Source("demograft table", columns, [], own.task, carried.replace_schema_metadata())
 
 
 def _check_claims(request: Request, parts: list[Path]) -> None:
-    footers = [pq.read_metadata(part) for part in parts]
+    footers = [pq.read_metadata(for_arrow(part)) for part in parts]
     require_within(request.path, sum(each.num_rows for each in footers), MAX_ROWS, "rows")
     for group in (each.row_group(i) for each in footers for i in range(each.num_row_groups)):
         require_within(request.path, group.total_byte_size, MAX_IN_MEMORY, "bytes in a row group")
@@ -48,7 +49,7 @@ def _check_claims(request: Request, parts: list[Path]) -> None:
 
 def _batches(parts: list[Path], columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
     for part in parts:
-        with pq.ParquetFile(part, pre_buffer=False) as file:
+        with pq.ParquetFile(for_arrow(part), pre_buffer=False) as file:
             yield from file.iter_batches(size, columns=columns)
 
 

@@ -13,7 +13,11 @@ NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 def git(folder: Path, *arguments: str) -> str:
     try:
         done = subprocess.run(
-            ["git", *NO_HOOKS, *arguments], cwd=folder, capture_output=True, text=True, check=False
+            ["git", *NO_HOOKS, *arguments],
+            cwd=folder,
+            capture_output=True,
+            errors="surrogateescape",  # as Python reads file names that are not UTF-8
+            check=False,
         )
     except FileNotFoundError:
         raise DemograftError("git: is not installed, and projects need it. Install it.") from None

@@ -1,22 +1,18 @@
 """A revision checked out away from the user's files, with their DVC cache and remotes."""
 
-import shutil
-import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from dvc.exceptions import CheckoutError
-from filelock import FileLock, Timeout
 
 from demograft.base.errors import DemograftError
 from demograft.base.params_file import PARAMS_FILE, editing_yaml
 from demograft.base.progress import log
+from demograft.base.temporary import PREFIX, temporary_folder
 from demograft.project.git import commit_all, git
 from demograft.project.pipeline import Echo, Pipeline, open_repo
-
-PREFIX = "demograft-run-"
 
 
 class Worktree:
@@ -35,11 +31,10 @@ class Worktree:
             ) from None
 
     def __enter__(self) -> Self:
-        _remove_abandoned(self._project)
         with ExitStack() as cleanup:
-            self.scratch = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
-            cleanup.callback(_remove, self._project, self.scratch)
-            cleanup.enter_context(FileLock(self.scratch / "lock", thread_local=False))
+            cleanup.callback(_forget_removed, self._project)
+            self.scratch = cleanup.enter_context(temporary_folder())
+            _forget_removed(self._project)
             git(
                 self._project,
                 "worktree",
@@ -106,20 +101,15 @@ class Worktree:
         return commit
 
 
-def _remove(project: Path, scratch: Path) -> None:
-    shutil.rmtree(scratch, ignore_errors=True)
-    with suppress(DemograftError):  # it may never have been added
-        git(project, "worktree", "remove", "--force", str(scratch / "tree"))
-
-
-def _remove_abandoned(project: Path) -> None:
-    """A run that was killed outright leaves its worktree, but not its lock."""
+def _forget_removed(project: Path) -> None:
+    """Tell git of each of our worktrees whose temporary folder is gone. That is this run's when it
+    ends, and those of killed runs, which `temporary_folder` has cleared."""
     for line in git(project, "worktree", "list", "--porcelain").splitlines():
         tree = Path(line.removeprefix("worktree "))
         if (
             line.startswith("worktree ")
-            and tree.name == "tree"
-            and tree.parent.name.startswith(PREFIX)
+            and tree.match(f"{PREFIX}*/files/tree")
+            and not tree.exists()
         ):
-            with suppress(Timeout), FileLock(tree.parent / "lock", blocking=False):
-                _remove(project, tree.parent)
+            with suppress(DemograftError):  # another run may have done so just now
+                git(project, "worktree", "remove", "--force", str(tree))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import output_folder
-from demograft.base.paths import as_paths
+from demograft.base.paths import as_paths, readable
 from demograft.reporting import plots
 from demograft.reporting.pages import number, render
 from demograft.reporting.results import Experiment, Results, gather, improvements
@@ -55,7 +55,7 @@ def _named(folders: list[Path], studies: list[Results]) -> dict[str, Results]:
         raise DemograftError(f"{twice[-1]}: is listed twice. Name each project once.")
     choices = ([each.env for each in studies], [each.name for each in whole], map(str, folders))
     names = next(each for each in map(list, choices) if len(set(each)) == len(studies))
-    return dict(zip(names, studies))
+    return dict(zip(map(readable, names), studies))
 
 
 def _table(studies: Mapping[str, Results]) -> list[list[str]]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_path
-from demograft.base.outputs import check_file
+from demograft.base.outputs import output_file
+from demograft.base.progress import log
 from demograft.scoring.methods import METHODS
 from demograft.scoring.settings import ScoreSettings
 from demograft.trajectories.reader import Table
@@ -30,19 +31,23 @@ def score(
         raise DemograftError(
             f"method: {options.method} needs rollouts. Give --augmentations, or another --method."
         )
-    check_file(out, lambda path: read_sidecar(path, "scores"))
-    confidence = method.score(table, rollouts if reads_rollouts else None, options).astype(
-        np.float32
-    )
-    # Unread augmentations are hashed too: the pipeline knows of their changes by this file.
-    read = {"demos": table, "augmentations": rollouts}
-    write_sidecar(
-        out,
-        "scores",
-        table.read(["episode_id", "step"]) | {"confidence": confidence},
-        inputs={name: hash_path(each.path) for name, each in read.items() if each},
-        settings=options.model_dump(),
-        given=method.given,
-        augmentation_steps=rollouts.rows if rollouts and reads_rollouts else 0,
-    )
+    if rollouts is not None and not reads_rollouts:
+        log.warning("The method %s does not read the augmentations.", options.method)
+    used = rollouts if reads_rollouts else None
+    given = list(method.given)
+    if used and used.metadata.settings.get("reward"):
+        given[given.index("task reward")] = "own reward"
+    with output_file(out, lambda path: read_sidecar(path, "scores")) as temporary:
+        confidence = method.score(table, used, options).astype(np.float32)
+        # Unread augmentations are hashed too: the pipeline knows of their changes by this file.
+        read = {"demos": table, "augmentations": rollouts}
+        write_sidecar(
+            temporary,
+            "scores",
+            table.read(["episode_id", "step"]) | {"confidence": confidence},
+            inputs={name: hash_path(each.path) for name, each in read.items() if each},
+            settings=options.model_dump(),
+            given=given,
+            augmentation_steps=used.rows if used else 0,
+        )
     return {"rows": table.rows, "confident_rows": int((confidence > 0.5).sum())}

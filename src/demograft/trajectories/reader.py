@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from demograft.base.errors import DemograftError, reading
+from demograft.base.paths import for_arrow
 from demograft.trajectories.schema import Metadata, Rows, concatenate, decode_metadata, to_numpy
 
 BATCH_ROWS = 32_768
@@ -37,7 +38,7 @@ class Table:
         self.path = Path(path)
         with reading(self.path, "a trajectory table"):
             self.parts = list_parts(self.path)
-            schema = pq.read_schema(self.parts[0]) if self.parts else None
+            schema = pq.read_schema(for_arrow(self.parts[0])) if self.parts else None
             values = decode_metadata(schema, path) if schema else None
             if schema is None or values is None or "task" not in values:
                 raise DemograftError(
@@ -47,7 +48,7 @@ class Table:
             self.metadata = Metadata.model_validate(values)
             self.task = self.metadata.task
             self.columns: list[str] = schema.names
-            self.rows: int = sum(pq.read_metadata(part).num_rows for part in self.parts)
+            self.rows: int = sum(pq.read_metadata(for_arrow(part)).num_rows for part in self.parts)
         if kind not in (None, self.metadata.kind):
             raise DemograftError(
                 f"{path}: holds {self.metadata.kind}, not {kind}. Use the output of "
@@ -60,7 +61,7 @@ class Table:
         widths = dict.fromkeys(("observation", "final_observation"), self.task.observation_size)
         with reading(self.path, "a trajectory table"):
             for part in self.parts:
-                with pq.ParquetFile(part, pre_buffer=False) as file:
+                with pq.ParquetFile(for_arrow(part), pre_buffer=False) as file:
                     for batch in file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
                         rows = {name: to_numpy(batch[name], widths.get(name)) for name in columns}
                         yield rows | ({"row": start + np.arange(len(batch))} if numbered else {})

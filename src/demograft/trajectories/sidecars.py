@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from demograft.base.errors import DemograftError, reading
 from demograft.base.hashing import hash_rows
 from demograft.base.outputs import write_bytes
+from demograft.base.paths import for_arrow
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import COLUMNS, Rows, decode_metadata, encode_metadata, to_numpy
 from demograft.trajectories.writer import encode
@@ -40,7 +41,7 @@ def write_records(path: Path, kind: str, records: list[dict[str, Any]]) -> None:
 def read_sidecar(path: Path, kind: str, columns: Sequence[str] | None = None) -> Rows:
     """With `columns`, only those of them that it has."""
     with reading(path, f"a Parquet file of {kind}"):
-        table = pq.read_table(path)
+        table = pq.read_table(for_arrow(path))
         if (decode_metadata(table.schema, path) or {}).get("kind") != kind:
             raise DemograftError(f"{path}: is not a file of {kind} made by demograft.")
         return {
@@ -76,23 +77,29 @@ def read_labels(demos: Table) -> np.ndarray:
 def scores_origin(path: Path) -> tuple[list[str], int]:
     """What the scores were given, and the simulator steps behind them. A user's own are labels."""
     with reading(path, "a Parquet file of scores"):
-        about = decode_metadata(pq.read_schema(path), path) or {}
+        about = decode_metadata(pq.read_schema(for_arrow(path)), path) or {}
         return list(about.get("given", ["labels"])), int(about.get("augmentation_steps", 0))
+
+
+def read_score_rows(path: Path) -> tuple[Rows, str | None]:
+    """A scores file's columns, and the hash of the demonstrations that it says it scores."""
+    with reading(path, "a Parquet file with episode_id, step and confidence"):
+        table = pq.read_table(for_arrow(path), columns=["episode_id", "step", "confidence"])
+        about = decode_metadata(table.schema, path) or {}
+        scores = {name: to_numpy(table[name]) for name in table.column_names}
+        confidence = scores["confidence"].astype(np.float32)
+    if not (np.all((confidence >= 0) & (confidence <= 1)) and confidence.any()):
+        raise DemograftError(f"{path}: each confidence must be from 0 to 1, and not all 0.")
+    return scores | {"confidence": confidence}, about.get("inputs", {}).get("demos")
 
 
 def read_scores(path: Path, demos: Table) -> np.ndarray:
     """The confidence of each row of `demos`, from `score` or from the user's own Parquet file."""
-    with reading(path, "a Parquet file with episode_id, step and confidence"):
-        table = pq.read_table(path, columns=["episode_id", "step", "confidence"])
-        decode_metadata(table.schema, path)
-        scores = {name: to_numpy(table[name]) for name in table.column_names}
-        confidence = scores["confidence"].astype(np.float32)
+    scores, _ = read_score_rows(path)
     rows = locate(scores, demos.read(["episode_id", "step"]))
-    if len(confidence) != demos.rows or (rows < 0).any():
+    if len(scores["confidence"]) != demos.rows or (rows < 0).any():
         raise DemograftError(f"{path}: does not score the rows of {demos.path}. Score them again.")
-    if not (np.all((confidence >= 0) & (confidence <= 1)) and confidence.any()):
-        raise DemograftError(f"{path}: each confidence must be from 0 to 1, and not all 0.")
-    return confidence[rows]
+    return scores["confidence"][rows]
 
 
 def locate(rows: Mapping[str, np.ndarray], wanted: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from demograft.base.paths import for_arrow
 from demograft.trajectories.schema import Metadata, to_arrow
 
 PART_BYTES = 128 * 2**20
@@ -41,7 +42,7 @@ def write_table(folder: Path, batches: Iterable[Mapping[str, Any]], metadata: Me
                 writer, table = None, table.slice(cut)
             if writer is None:
                 parts.append(folder / f"{len(parts)}.unfinished")
-                writer, written = _open(parts[-1], table.schema), 0
+                writer, written = _open(for_arrow(parts[-1], "wb"), table.schema), 0
             writer.write_table(table)
             written += table.nbytes
     finally:
