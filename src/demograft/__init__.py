@@ -52,6 +52,7 @@ _MODULES = {
     "reproduce": "project.reproduce",
     "score": "scoring.score",
     "train": "learning.train",
+    "transitions": "interop.transitions",
     "upgrade": "project.template",
     "video": "evaluation.video",
 }

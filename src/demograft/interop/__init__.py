@@ -1,0 +1,1 @@
+"""Tables and their states, in the forms that other libraries train on."""
