@@ -77,11 +77,9 @@ stages:
         - data/prepared/task
         - ${library}/base
         - ${library}/trajectories
-        - ${library}/formats
         - ${library}/simulation
         - ${library}/policies
         - ${library}/rollouts
-        - ${library}/gait
         - ${library}/evaluation
       params:
         - record

@@ -18,10 +18,12 @@ load:
   confidence: null        # a file with a label for each row
   shift_actions: null     # n: row i+n holds row i's action; null stops at a shifted file
   keys: {}                # the files' own names, as in {action: torque}
+  accept_mismatch: false  # true loads a file even if it disagrees with the simulator
 
 teacher:                  # the policy that augments
   source: bc              # bc (cloned from all rows), ppo (trained afresh) or file
   policy: null            # with `source: file`: ours, Stable-Baselines3's or Spinning Up's
+  statistics: null        # its VecNormalize file, where the names do not pair the two
   seed: 0
   bc: {steps: 1500, noise: 0.3}  # noise: σ of its actions, where the bounds are ±1
   ppo: {steps: 400000}

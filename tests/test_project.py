@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 import writers
 from helpers import ROOT, contents, edit_params, random_policy, run
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 import demograft
 from demograft import DemograftError
 from demograft.base.params_file import parse_yaml, read_params
-from demograft.project import init, template
+from demograft.project import init, sizing, template
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,7 @@ def test_a_new_project_is_the_default_study_committed(fresh):
 
 
 def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_path, monkeypatch):
-    monkeypatch.setattr(init, "MOST_STARTS", 100)
+    monkeypatch.setattr(sizing, "MOST_STARTS", 100)
     monkeypatch.setattr(init, "MOST_BYTES_IN_GIT", 1000)
     files = [
         writers.d4rl(hopper_episodes[:3], tmp_path / "my: $(file).h5"),
@@ -51,6 +53,47 @@ def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_
     assert "data/raw.dvc" in run("git", "ls-files", cwd=tmp_path / "p").stdout.split()
     run("dvc", "repro", "load", cwd=tmp_path / "p")
     assert (tmp_path / "p/data/prepared/demos/_audit.json").exists()
+
+
+@given(st.integers(2, 2000), st.integers(20, 1000), st.integers(30, 300))
+@example(least=1000, length=1000, starts=60)
+@example(least=100, length=50, starts=30)
+def test_a_stride_picks_rows_from_all_along_the_episodes(least, length, starts):
+    rows = least * starts
+    stride = sizing.spread_stride(least, rows, {length})
+    assert least <= stride <= 1.5 * least + 2
+    steps = np.arange(0, rows, stride) % length
+    assert rows < length or set(steps * 4 // length) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("speed", [300, 3000, 10_000, 50_000])
+def test_a_study_shrinks_only_as_far_as_its_tasks_speed_demands(speed):
+    params = read_params(ROOT / "recipes/own_data")
+    sizing.fit_to_speed(params, 6000, 200, speed)
+    augment, runs = params["augment"], params["experiments"]
+    steps = 6000 // augment["stride"] * augment["rollouts"] * augment["horizon"]
+    steps += len(params["seeds"]) * (runs["graft"]["steps"] + runs["ppo"]["steps"])
+    if speed == 50_000:
+        assert params == read_params(ROOT / "recipes/own_data")
+    else:
+        assert 0.7 < steps / speed / sizing.STUDY_SECONDS < 1.05
+
+
+def test_accepting_a_mismatch_becomes_a_setting_of_the_project(hopper, tmp_path):
+    demograft.init(tmp_path, demos=hopper / "demos", env="Hopper-v5", accept_mismatch=True)
+    assert read_params(tmp_path)["load"]["accept_mismatch"] is True
+
+
+def test_recording_on_the_evaluations_own_resets_earns_a_warning(project, caplog):
+    random_policy("Swimmer-v5", project / "data/raw/policy")
+    params = read_params(project)
+    params["stages"].update(load=[], record=["demos"])
+    params["record"] = {"policies": ["data/raw/policy"], "episodes": 8}
+    demograft.check(project, params)
+    assert "start as a demonstration does" not in caplog.text
+    params["record"]["seed"] = 7
+    demograft.check(project, params)
+    assert "3 of the evaluation's episodes start as a demonstration does" in caplog.text
 
 
 @pytest.mark.parametrize("recipe", ["own_data", "quick"])

@@ -18,6 +18,7 @@ load:
   confidence: null        # a file with a label for each row
   shift_actions: null     # n: row i+n holds row i's action; null stops at a shifted file
   keys: {}                # the files' own names, as in {action: torque}
+  accept_mismatch: false  # true loads a file even if it disagrees with the simulator
 
 teacher:                  # the policy that augments
   source: bc

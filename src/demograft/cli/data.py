@@ -8,6 +8,7 @@ from typer import Argument, Option
 import demograft
 from demograft.base.params_file import parse_yaml
 from demograft.cli.options import (
+    AcceptMismatch,
     AsJson,
     Env,
     EnvArgs,
@@ -65,14 +66,10 @@ def load(
         Option(metavar="N", help="Row i+N holds row i's action. NAME=N shifts one file."),
     ] = None,
     key: Keys = None,
-    accept_mismatch: Annotated[
-        bool,
-        Option("--accept-mismatch", help="Load a file even if it disagrees with the simulator."),
-    ] = False,
+    accept_mismatch: AcceptMismatch = False,
     workers: Workers = None,
 ) -> None:
     """Audit demonstration files and merge them into one table."""
-    accepted: dict[str, Any] = {"accept_mismatch": True} if accept_mismatch else {}
     report = demograft.load(
         files,
         env=env,
@@ -81,8 +78,8 @@ def load(
         confidence=confidence,
         shift_actions=_shifts(shift_actions),
         keys=pairs(key, "--key"),
+        accept_mismatch=accept_mismatch,
         workers=workers,
-        **accepted,
     )
     print(
         f"{out}: {report['rows']:,} {report['ordering']} rows read, {report['distinct_rows']:,} "
@@ -93,7 +90,9 @@ def load(
 def _shifts(items: list[str] | None) -> Any:
     if items and len(items) == 1 and "=" not in items[0]:
         return parse_yaml(items[0], "--shift-actions")
-    return values(items, "--shift-actions") or None
+    from demograft.base.paths import readable  # imports pyarrow, which `--help` does without
+
+    return {readable(name): n for name, n in values(items, "--shift-actions").items()} or None
 
 
 def augment(
@@ -110,6 +109,10 @@ def augment(
     first_action: Annotated[
         str, Option(metavar="demo|policy", help="Whose action comes first.")
     ] = "demo",
+    reward: Annotated[
+        str | None,
+        Option(metavar="MODULE:FUNCTION", help="Your own reward, in the place of the task's."),
+    ] = None,
     variants: VariantsFile = None,
     variant_set: VariantSet = None,
     seed: Seed = 0,
@@ -130,6 +133,7 @@ def augment(
         horizon=horizon,
         stride=stride,
         first_action=first_action,
+        reward=reward,
         variants=variant_sets(variants, variant_set),
         seed=seed,
         workers=workers,

@@ -167,20 +167,24 @@ def record(
     episodes: Annotated[int, Option(help="Episodes of each policy.")],
     out: OutFolder,
     env_arg: EnvArgs = None,
-    seed: EpisodeSeed = 0,
+    seed: Annotated[
+        int | None,
+        Option(help="Episode i starts as reset(seed=SEED + i). Default: 1000000, past evaluate's."),
+    ] = None,
     stochastic: Stochastic = False,
     workers: Workers = None,
 ) -> None:
     """Make demonstrations by running policies."""
+    seeded: dict[str, Any] = {} if seed is None else {"seed": seed}
     returns = demograft.record(
         policies,
         env=env,
         out=out,
         env_args=values(env_arg, "--env-arg"),
         episodes=episodes,
-        seed=seed,
         stochastic=stochastic,
         workers=workers,
+        **seeded,
     )
     for name, each in returns.items():
         print(f"{name}: mean return {sum(each) / len(each):,.1f}")
@@ -193,9 +197,14 @@ def import_policy(
     env: Env,
     out: OutFile,
     env_arg: EnvArgs = None,
+    statistics: Annotated[
+        Path | None,
+        Option(metavar="FILE|none", help="Its VecNormalize file. Default: found by its name."),
+    ] = None,
 ) -> None:
     """Convert a Stable-Baselines3 or Spinning Up policy."""
-    demograft.import_policy(path, env=env, out=out, env_args=values(env_arg, "--env-arg"))
+    arguments = values(env_arg, "--env-arg")
+    demograft.import_policy(path, env=env, out=out, env_args=arguments, statistics=statistics)
     print(out)
 
 

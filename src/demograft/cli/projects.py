@@ -8,7 +8,16 @@ from typer import Argument, Context, Exit, Option
 
 import demograft
 from demograft.base.errors import DemograftError
-from demograft.cli.options import AsJson, EnvArgs, Keys, OutFolder, pairs, print_json, values
+from demograft.cli.options import (
+    AcceptMismatch,
+    AsJson,
+    EnvArgs,
+    Keys,
+    OutFolder,
+    pairs,
+    print_json,
+    values,
+)
 
 
 def init(
@@ -22,6 +31,7 @@ def init(
     env_arg: EnvArgs = None,
     confidence: Annotated[Path | None, Option(metavar="FILE", help="Their labels.")] = None,
     key: Keys = None,
+    accept_mismatch: AcceptMismatch = False,
 ) -> None:
     """Make a project: a git repository in which `dvc repro` runs the pipeline."""
     if context.args and not demos:
@@ -34,6 +44,7 @@ def init(
         env_args=values(env_arg, "--env-arg"),
         confidence=confidence,
         keys=pairs(key, "--key"),
+        accept_mismatch=accept_mismatch,
     )
     print(f"Made {folder}. Next: cd {shlex.quote(str(folder))} && dvc repro")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from demograft.evaluation.settings import EpisodeSettings
+from demograft.evaluation.episode_settings import EpisodeSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out, to_rows
 from demograft.rollouts.windows import Disturbance, Windows

@@ -10,8 +10,8 @@ from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, short_names
 from demograft.base.progress import progress
+from demograft.evaluation.episode_settings import RecordSettings
 from demograft.evaluation.episodes import run_episodes
-from demograft.evaluation.settings import EpisodeSettings
 from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rollouts.loop import episode_totals, one_blas_thread
@@ -34,9 +34,10 @@ def record(
     A policy is a file or, on Fetch and PointMaze, "scripted:NOISE".
 
     `settings` are `episodes`, `seed` and `stochastic`; each policy takes up the seeds where the one
-    before left off. Returns each policy's returns, by its name in the `source_file` column.
+    before left off. The default seed lies beyond every reset that `evaluate` takes by default.
+    Returns each policy's returns, by its name in the `source_file` column.
     """
-    options, threads = EpisodeSettings.parse(settings), worker_count(workers)
+    options, threads = RecordSettings.parse(settings), worker_count(workers)
     task = make_task(env, env_args)
     given = [policy_path(path) for path in as_paths(policies, "policies")]
     paths = dict(zip(short_names(given), given))

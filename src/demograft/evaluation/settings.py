@@ -1,4 +1,4 @@
-"""The settings of `evaluate` and `record`."""
+"""The settings of `evaluate`."""
 
 import re
 from pathlib import Path
@@ -7,19 +7,13 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from demograft.base.errors import DemograftError
-from demograft.base.settings import Seed, Settings
+from demograft.evaluation.episode_settings import EpisodeSettings
 from demograft.evaluation.hooks import Hook, users_hook
 from demograft.evaluation.phases import SHIPPED
 from demograft.gait.reference import ReferenceFile
 from demograft.gait.walker import has_gait
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
-
-
-class EpisodeSettings(Settings):
-    episodes: Annotated[int, Field(ge=1, le=1_000_000)] = 20
-    seed: Seed = 0  # episode i starts as Gymnasium's reset(seed=seed + i)
-    stochastic: bool = False  # sample actions, instead of taking the most likely one
 
 
 class EvaluateSettings(Varied, EpisodeSettings):

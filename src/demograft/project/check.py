@@ -15,6 +15,7 @@ from demograft.gait.reference import load_reference
 from demograft.learning.hindsight.information import read_estimator
 from demograft.policies.file import load_policy_for
 from demograft.policies.importers.importing import read_any_policy
+from demograft.policies.importers.statistics import means_none
 from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import Params
 from demograft.project.template import stale_stamps
@@ -67,10 +68,10 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     for key, path in files.items():
         READERS[key.rpartition(".")[2]](_tracked(project, path, key))
     _require_tracked_code(project, modules, task)
-    if not task.robot:
-        require_steps(task)
-        if task.batched and task.source:
-            compare_with_twin(task, TWIN_STEPS)
+    require_steps(task)
+    # The library's own batched tasks are compared with their twins by its tests.
+    if task.batched and task.source and locate(checked.env, project):
+        compare_with_twin(task, TWIN_STEPS)
     if checked.stages.augment:
         require_restoring(task)
     task.announce()
@@ -84,13 +85,22 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         for path in checked.record.policies:
             named = path if is_scripted(path) else _tracked(project, path, "record.policies")
             open_actor(named, task)
+        _warn_of_shared_resets(checked)
     teacher = checked.teacher
     if checked.stages.augment and (teacher.source == "file") != (teacher.policy is not None):
         raise DemograftError(
             "params.yaml: teacher.policy and `source: file` go together. Set both or neither."
         )
     if checked.stages.augment and teacher.policy:
-        read_any_policy(_tracked(project, teacher.policy, "teacher.policy"), task.spec)
+        statistics = teacher.statistics
+        if statistics and not means_none(statistics):
+            statistics = _tracked(project, statistics, "teacher.statistics")
+        read_any_policy(_tracked(project, teacher.policy, "teacher.policy"), task.spec, statistics)
+    elif checked.stages.augment and teacher.statistics:
+        raise DemograftError(
+            "params.yaml: teacher.statistics: goes with teacher.policy and `source: file`. Set "
+            "those, or leave it out."
+        )
 
     if stale_stamps(project):
         log.warning(
@@ -105,6 +115,16 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         "task": {"env": checked.env, "env_args": checked.env_args},
         "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
     }
+
+
+def _warn_of_shared_resets(params: Params) -> None:
+    record, evaluate = params.record, params.evaluate
+    ends = record.seed + record.episodes * len(record.policies), evaluate.seed + evaluate.episodes
+    if (shared := min(ends) - max(record.seed, evaluate.seed)) > 0:
+        log.warning(
+            "params.yaml: %d of the evaluation's episodes start as a demonstration does, which "
+            "flatters the policies. Set record.seed to %d or more.", shared, ends[1],
+        )  # fmt: skip
 
 
 def _require_tracked_code(project: Path, modules: dict[str, str], task: Task) -> None:

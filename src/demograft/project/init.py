@@ -1,20 +1,20 @@
 """`init`: a new project, with the pipeline's files and a first commit."""
 
-import math
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from demograft.base.errors import DemograftError
-from demograft.base.outputs import MANIFEST, output_folder
+from demograft.base.outputs import MANIFEST, is_unfinished, output_folder
 from demograft.base.params_file import PARAMS_FILE, editing_yaml
-from demograft.base.paths import as_paths, short_names
+from demograft.base.paths import as_paths, readable, short_names
 from demograft.base.progress import log
 from demograft.demonstrations.audit import audit
 from demograft.formats.minari import data_folder
 from demograft.project.git import commit_all, git
 from demograft.project.pipeline import open_repo
+from demograft.project.sizing import fit_sizes
 from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
@@ -29,7 +29,6 @@ COPIED = (
     ".dvc/.gitignore",
     "constraints.txt",
 )
-MOST_STARTS, MOST_PROFILE_STARTS = 6000, 60  # for a longer file, the strides grow
 MOST_BYTES_IN_GIT = 50 * 10**6
 
 
@@ -42,16 +41,25 @@ def init(
     env_args: Mapping[str, Any] | None = None,
     confidence: Path | str | None = None,
     keys: Mapping[str, str] | None = None,
+    accept_mismatch: bool = False,
 ) -> None:
-    """Make a project in `folder`, which must be new or empty, from a recipe or for `demos`."""
+    """Make a project in `folder`, which must be new or empty, from a recipe or for `demos`.
+
+    `confidence`, `keys` and `accept_mismatch` become the settings of the project's `load` stage.
+    """
     folder, files = Path(folder), as_paths(demos, "demos") if demos else []
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or not all(map(is_unfinished, folder.iterdir()))):
         raise DemograftError(f"{folder}: exists and is not an empty folder. Choose another.")
+    if readable(folder.resolve()) != str(folder.resolve()):
+        raise DemograftError(
+            f"{readable(folder.resolve())}: DVC cannot work under a name that is not UTF-8. Choose "
+            "another folder."
+        )
     recipe = recipe or (OWN_DATA_RECIPE if files else DEFAULT_RECIPE)
     yaml = editing_yaml()
     source = _recipe_folder(recipe)
     params = yaml.load(source / PARAMS_FILE)
-    _require_fit(recipe, params, files, env, bool(confidence or keys))
+    _require_fit(recipe, params, files, env, bool(confidence or keys or accept_mismatch))
     home = source if env in (None, params["env"]) else Path()  # of the environment's module
     params["env"] = env or params["env"]
     params["env_args"].update(env_args or {})
@@ -67,6 +75,7 @@ def init(
         params["load"]["files"][:] = list(raw)[: len(files)]
         params["load"]["confidence"] = list(raw)[-1] if confidence else None
         params["load"]["keys"].update(keys or {})
+        params["load"]["accept_mismatch"] = accept_mismatch
     elif params["stages"]["load"]:
         raw = {name: source / name for name in params["load"]["files"]}
 
@@ -125,8 +134,8 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
                 "%s: the actions are shifted. `dvc repro` will stop until load.shift_actions "
                 "is set in params.yaml; %d fits best.", figures["file"], figures["action_shift"],
             )  # fmt: skip
-    rows = report["distinct_rows"]
-    if not (task.robot or any(each["stored_state_rows"] for each in report["files"])):
+    stored = any(each["stored_state_rows"] for each in report["files"])
+    if not report.get("restorable_rows", task.observed_state or stored):
         log.warning(
             "%s cannot be restored from these rows, so this project neither augments nor branches. "
             "`demograft audit` says why.", task.spec.env,
@@ -137,10 +146,7 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
                 each.update(given="demos", reset_share=1)
             elif each["given"] == "scores":
                 del params["experiments"][name]
-    elif rows > MOST_STARTS:
-        params["augment"]["stride"] *= math.ceil(rows / MOST_STARTS)
-        params["profile"]["stride"] = math.ceil(rows / MOST_PROFILE_STARTS)
-        log.info("augment.stride is %d, to keep the job short.", params["augment"]["stride"])
+    fit_sizes(params, task, report)
 
 
 def _whole(path: Path) -> Path:
@@ -157,7 +163,7 @@ def _write(project: Path, raw: dict[str, Path], code: dict[str, Path]) -> None:
         (project / name).parent.mkdir(parents=True, exist_ok=True)
         for each in sorted(source.rglob("*")) if source.is_dir() else [source]:
             if each.is_file():  # contents only: a read-only source makes no read-only project
-                copy = project / name / each.relative_to(source)
+                copy = project / name / readable(each.relative_to(source))
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(each, copy)
     (project / "data/raw").mkdir(parents=True, exist_ok=True)

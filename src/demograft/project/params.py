@@ -11,7 +11,8 @@ from demograft.augmentation.settings import AugmentSettings
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Settings
 from demograft.demonstrations.settings import LoadSettings
-from demograft.evaluation.settings import EpisodeSettings, EvaluateSettings
+from demograft.evaluation.episode_settings import RecordSettings
+from demograft.evaluation.settings import EvaluateSettings
 from demograft.evaluation.video import VideoSettings
 from demograft.learning.registry import Learner, find_learner
 from demograft.learning.settings import LearnerSettings
@@ -37,13 +38,14 @@ class Load(LoadSettings):
     confidence: Path | None = None
 
 
-class Record(EpisodeSettings):
+class Record(RecordSettings):
     policies: Annotated[list[Path], Field(min_length=1)]
 
 
 class Teacher(Settings):
     source: Literal["bc", "ppo", "file"] = "bc"
     policy: Path | None = None
+    statistics: Path | None = None  # the policy's VecNormalize file, or `none`
     seed: StrictSeed = 0
     bc: dict[str, Any] = {}
     ppo: dict[str, Any] = {}

@@ -1,0 +1,120 @@
+"""Fitting a recipe's sizes to the user's demonstrations and to the speed of their task."""
+
+import math
+import time
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from demograft.base.progress import log
+from demograft.simulation.simulator import random_actions
+from demograft.simulation.task import Task
+
+MOST_STARTS, MOST_PROFILE_STARTS = 6000, 60  # for a longer file, the strides grow
+CURVE_EPISODES = 20  # a success rate over fewer episodes says little
+
+# A slow task's study gets this many seconds of simulation on one core. These are the shares of it
+# that the rollouts may take; training gets what they leave.
+STUDY_SECONDS = 900
+SHARES = {"augment": 0.12, "profile": 0.03}
+FEWEST_ROLLOUTS, FEWEST_STEPS = 2, 50_000
+TIMED_STEPS, TIMED_SECONDS = 2000, 1.0  # the measurement ends at whichever comes first
+
+
+def fit_sizes(params: Any, task: Task, audit: dict[str, Any]) -> None:
+    """Edit `params` for the files that the `audit` describes."""
+    rows, augments = audit["distinct_rows"], bool(params["stages"]["augment"])
+    if augments and rows > MOST_STARTS:
+        params["augment"]["stride"] *= math.ceil(rows / MOST_STARTS)
+        params["profile"]["stride"] = math.ceil(rows / MOST_PROFILE_STARTS)
+    # The recipes are sized for the batched path. An ordinary environment can be far slower.
+    if task.installed and task.path == "gymnasium":
+        fit_to_speed(params, rows, task.spec.step_limit, steps_per_second(task))
+    if augments:
+        lengths = {round(each["rows"] / max(1, each["episodes"])) for each in audit["files"]}
+        for section in (params["augment"], params["profile"]):
+            section["stride"] = spread_stride(section["stride"], rows, lengths)
+        if params["augment"]["stride"] > 1:
+            log.info("augment.stride is %d, to keep the job short.", params["augment"]["stride"])
+    if task.reports_success:
+        for each in params["experiments"].values():
+            each.setdefault("curve_episodes", CURVE_EPISODES)
+
+
+def spread_stride(least: int, rows: int, lengths: Collection[int]) -> int:
+    """A stride from `least` up whose rows fall all along episodes of these `lengths`.
+
+    A stride that equals the episodes' length picks only their first rows, and one that shares a
+    large factor with it does little better.
+    """
+
+    def unevenness(stride: int) -> float:
+        """The widest gap between picked steps, as a multiple of the gap that is good enough."""
+        picked, worst = np.arange(0, rows, stride), 1.0
+        for length in lengths:
+            steps = np.unique(picked % length)
+            gap = np.diff(steps, append=steps[0] + length).max()
+            worst = max(worst, gap / max(1, length * max(0.1, 2 / len(picked))))
+        return worst
+
+    return min(range(least, least + max(3, min(least // 2, 500))), key=unevenness)
+
+
+def steps_per_second(task: Task) -> float:
+    """The task's speed on one core, with random actions and its resets.
+
+    It is measured in processor time, so other programs hardly change it, and is rounded to one
+    significant digit.
+    """
+    simulator, ids = task.simulator(1), np.arange(1)
+    simulator.reset(ids, [0])
+    start = time.process_time()
+    for steps, action in enumerate(random_actions(task.spec), 1):
+        simulator.step(ids, action)
+        if not simulator.running().size:
+            simulator.reset(ids, [steps])
+        seconds = time.process_time() - start
+        if steps == TIMED_STEPS or seconds > TIMED_SECONDS:
+            break
+    return float(f"{steps / max(seconds, 1e-6):.0e}")
+
+
+def fit_to_speed(params: Any, rows: int, step_limit: int, speed: float) -> None:
+    """Shrink a study that would simulate for longer than `STUDY_SECONDS` at this `speed`.
+
+    Seeds go before training steps do, since one run that learns says more than three that do not.
+    """
+    budget = STUDY_SECONDS * speed
+    sections = {name: params[name] for name in SHARES if params["stages"]["augment"]}
+    # Given `steps`, these recipes' experiments that do not clone take them in the simulator.
+    runs = [e for e in params["experiments"].values() if "steps" in e and e["algorithm"] != "bc"]
+
+    def rollout_steps(section: Any) -> int:
+        horizon = step_limit if section["horizon"] == "episode" else section["horizon"]
+        return math.ceil(rows / section["stride"]) * section["rollouts"] * min(horizon, step_limit)
+
+    def left_for_training() -> float:
+        return budget - sum(map(rollout_steps, sections.values()))
+
+    seed_steps = sum(each["steps"] for each in runs)
+    if len(params["seeds"]) * seed_steps <= left_for_training():
+        return
+    for name, section in sections.items():
+        allowed = SHARES[name] * budget
+        fitting = int(section["rollouts"] * allowed / rollout_steps(section))
+        section["rollouts"] = min(section["rollouts"], max(FEWEST_ROLLOUTS, fitting))
+        section["stride"] = math.ceil(section["stride"] * max(1, rollout_steps(section) / allowed))
+    if runs:
+        share = max(0, left_for_training()) / seed_steps
+        del params["seeds"][max(1, int(share)) :]
+        for each in runs:
+            fitting = max(FEWEST_STEPS, int(float(f"{share * each['steps']:.1e}")))
+            each["steps"] = min(each["steps"], fitting)
+    log.info(
+        "The task makes about %s steps a second on one core, so the study is sized for about %d "
+        "minutes of one core's simulation: seeds %s, and up to %s steps a run. Raise these in "
+        "params.yaml for firmer results.",
+        f"{speed:,.0f}", STUDY_SECONDS // 60, list(params["seeds"]),
+        f"{max((each['steps'] for each in runs), default=0):,}",
+    )  # fmt: skip
