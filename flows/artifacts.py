@@ -15,7 +15,7 @@ def show_results(root: Path) -> dict[str, Any]:
         {"experiment": name, **{k: v for k, v in each.items() if k != "improvement_over"}}
         for name, each in metrics.items()
     ]
-    create_table_artifact(rows, key="metrics", description="Final returns")
+    create_table_artifact(rows, key="metrics", description="Final results")
 
     if (audit := root / "data/prepared/demos/_audit.json").exists():
         files = json.loads(audit.read_bytes())["files"]

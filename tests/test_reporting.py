@@ -1,6 +1,8 @@
 """Statistics, and `compare` on projects whose results are written by hand."""
 
 import json
+import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,8 @@ from hypothesis import strategies as st
 import demograft
 from demograft import DemograftError
 from demograft.reporting import statistics
+from demograft.reporting.success import demonstrated_rates
+from demograft.trajectories.reader import Table
 
 RETURNS = st.lists(st.integers(-50, 50), min_size=2, max_size=8).map(np.array)
 
@@ -66,6 +70,69 @@ def test_compare_makes_one_table_of_projects_with_different_experiments(tmp_path
     assert sheet["d4rl_score"][0] == 100
     assert sheet["d4rl_score"][2:].isna().all()
     assert ">0.50<" in (tmp_path / "comparison/index.html").read_text()
+
+
+def with_success(folder, **rates):
+    """Give each seed of each experiment these (at any step, at the end) rates, and a curve."""
+    for name, seeds in rates.items():
+        for seed, pair in enumerate(seeds):
+            own = dict(zip(("success_rate_any_step", "success_rate"), pair))
+            curve = [
+                {"simulator_steps": 30, "return": 0},
+                {"simulator_steps": 70, "return": 1, **own},
+            ]
+            for path, more in (
+                (folder / f"data/evaluations/{name}-{seed}/_metrics.json", own),
+                (folder / f"data/policies/{name}-{seed}/training.json", {"curve": curve}),
+            ):
+                path.write_text(json.dumps(json.loads(path.read_text()) | more))
+    return folder
+
+
+def test_both_success_rates_lead_the_results(tmp_path):
+    door = finished(tmp_path / "a", "Door-v1", ours=[5.0, 7.0], silent=[0.0, 0.0])
+    with_success(door, ours=[(1, 0.5), (0.8, 0.3)], silent=[(), ()])
+    demograft.report(door)
+    metrics = json.loads((door / "data/report/metrics.json").read_text())
+    assert [*metrics["ours"].items()][:3] == [
+        ("success_rate_any_step", 0.9),
+        ("success_rate", 0.4),
+        ("iqm_return", 6),
+    ]
+    assert metrics["silent"]["success_rate_any_step"] == 0
+    curves = (door / "data/report/curves.csv").read_text().splitlines()
+    assert curves[0].startswith("experiment,steps,success_rate_any_step,success_rate,mean_return")
+    assert curves[1].startswith("ours,30,0.0000,0.0000,0.00")
+    assert curves[2].startswith("ours,70,0.9000,0.4000,1.00")
+    page = (door / "data/report/index.html").read_text()
+    assert (
+        page.index("Success at any step") < page.index("Success at the end") < page.index(">Return")
+    )
+    assert re.findall('alt="(\\w+)', page) == ["Success", "Success", "Final", "Return"]
+
+    hopper = finished(tmp_path / "b", "Hopper-v5", ours=[200.0])
+    demograft.compare([hopper, door], out=tmp_path / "out")
+    lines = (tmp_path / "out/table.md").read_text().splitlines()
+    cells = [[cell.strip() for cell in line.split("|")[3:-1]] for line in lines]
+    assert cells[0][:2] == ["Hopper-v5", "Door-v1: success at any step"]
+    assert cells[2] == ["200", "90%", "40%", "6.0 [5.0, 7.0]"]
+    assert list(pd.read_csv(tmp_path / "out/table.csv"))[3] == "success_rate_any_step"
+
+
+def test_results_that_were_stored_with_one_rate_do_not_get_the_other(tmp_path):
+    project = finished(tmp_path, "Door-v1", ours=[5.0])
+    path = project / "data/evaluations/ours-0/_metrics.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"success_rate": 0.5}))
+    assert [*demograft.report(project)["ours"]][:2] == ["success_rate", "iqm_return"]
+
+
+def test_the_demonstrations_rates_are_those_of_their_episodes(maze):
+    episodes = pd.read_parquet(maze / "demos").groupby("episode_id")["success"]
+    rows = {"step": np.array([0, 1, 2, 0, 1, 0, 0]), "success": np.array([0, 1, 0, 0, 1, 0, 0])}
+    by_hand = SimpleNamespace(columns=list(rows), read=lambda columns: rows)
+    assert [*demonstrated_rates(by_hand).values()] == [0.5, 0.25]
+    found = demonstrated_rates(Table(maze / "demos"))
+    assert [*found.values()] == [episodes.max().mean(), episodes.last().mean()]
 
 
 def test_projects_of_one_task_go_by_their_names_which_stay_text(tmp_path):

@@ -85,3 +85,10 @@ def quietly() -> AbstractContextManager[Any]:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def success_text(metrics: dict[str, Any]) -> str:
+    """The start of a line of results. It is empty where the task does not define success."""
+    names = {"success_rate_any_step": "at any step", "success_rate": "at the end"}
+    rates = [f"{metrics[key]:.0%} {words}" for key, words in names.items() if key in metrics]
+    return f"success {', '.join(rates)}; " if rates else ""

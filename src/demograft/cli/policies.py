@@ -19,6 +19,7 @@ from demograft.cli.options import (
     Workers,
     print_json,
     quietly,
+    success_text,
     values,
     variant_sets,
 )
@@ -32,7 +33,7 @@ def train(
         str,
         Argument(
             help="bc, td3_bc, ppo, graft, gail, 2iwil, ic_gail, td3, atd3, sac, her, goal_gail, "
-            "goal_bc or context_sac."
+            "goal_bc, context_sac, or your own as module:function."
         ),
     ],
     env: Env,
@@ -126,11 +127,11 @@ def evaluate(
     if as_json:
         print_json(metrics)
         return
-    print(_return_line(metrics))
+    print(_result_line(metrics))
     for name, shares in metrics.get("labels", {}).items():
         print(f"{name}: " + ", ".join(f"{label} {share:.0%}" for label, share in shares.items()))
     for each in metrics.get("variants", ()):
-        print(f"{each['set']}, {each['name']}: {_return_line(each)}")
+        print(f"{each['set']}, {each['name']}: {_result_line(each)}")
     for each in metrics.get("observation_noise", ()):
         print(
             f"with noise {each['level']:g}: {each['mean_return']:,.1f} ± {each['std_return']:,.1f}"
@@ -139,13 +140,12 @@ def evaluate(
         print(_gait_line(metrics["gait"]))
 
 
-def _return_line(metrics: dict[str, Any]) -> str:
-    return (
+def _result_line(metrics: dict[str, Any]) -> str:
+    returns = (
         "return {mean_return:,.1f} ± {std_return:,.1f} over {episodes} episodes, of "
         "{mean_length:,.0f} steps on average"
-        + "; {success_rate:.0%} succeed"
-        * ("success_rate" in metrics)
-    ).format(**metrics)
+    )
+    return success_text(metrics) + returns.format(**metrics)
 
 
 def _gait_line(gait: dict[str, Any]) -> str:

@@ -16,6 +16,7 @@ from demograft.cli.options import (
     OutFolder,
     pairs,
     print_json,
+    success_text,
     values,
 )
 
@@ -52,7 +53,7 @@ def init(
 def report() -> None:
     """Draw this project's plots and HTML page from its finished stages."""
     for name, metrics in demograft.report().items():
-        print(f"{name}: {metrics['iqm_return']:,.1f}")
+        print(f"{name}: {success_text(metrics)}return {metrics['iqm_return']:,.1f}")
     print("data/report/index.html")
 
 

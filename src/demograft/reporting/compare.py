@@ -1,6 +1,7 @@
 """`compare`: several projects' results in one table and one figure."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +12,16 @@ import pandas as pd
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, readable
-from demograft.reporting import plots
-from demograft.reporting.pages import number, render
+from demograft.reporting import plots, success_plots
+from demograft.reporting.pages import number, percent, render
 from demograft.reporting.results import Experiment, Results, gather, improvements
+from demograft.reporting.success import RATES
 
 
 def compare(
     projects: Sequence[Path | str], *, out: Path | str = "comparison"
 ) -> dict[str, dict[str, dict[str, Any]]]:
-    """Write a page, a figure and a table (Markdown and CSV) to the folder `out`.
+    """Write a page, its figures and a table (Markdown and CSV) to the folder `out`.
 
     Returns the metrics of each experiment of each project.
     """
@@ -30,19 +32,25 @@ def compare(
         for name, study in studies.items()
     }
     table = _table(studies)
-    figure = plots.side_by_side(studies)
+    images = {"comparison": plots.side_by_side(studies)}
+    if succeeding := {name: study for name, study in studies.items() if study.rates}:
+        images["success"] = success_plots.final_rates(succeeding)
     chances = improvements(list(studies.values()))
-    page = render("compare.html", {"all": figure}, studies=studies, table=table, chances=chances)
+    page = render("compare.html", images, studies=studies, table=table, chances=chances)
     records = [
         {"project": name, "env": study.env, "experiment": each.name, **each.metrics()}
         for name, study in studies.items()
         for each in study.experiments
     ]
+    sheet = pd.json_normalize(records)
+    leading = ["project", "env", "experiment", *(key for key in RATES if key in sheet)]
+    sheet = sheet[[*leading, *(key for key in sheet if key not in leading)]]
     # A spreadsheet would run a name that starts like a formula.
-    sheet = pd.json_normalize(records).replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    sheet = sheet.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
     with output_folder(Path(out), "comparison") as draft:
         (draft.folder / "index.html").write_bytes(page)
-        (draft.folder / "comparison.png").write_bytes(figure)
+        for name, image in images.items():
+            (draft.folder / f"{name}.png").write_bytes(image)
         (draft.folder / "table.md").write_text(_markdown(table), "utf-8")
         sheet.to_csv(draft.folder / "table.csv", index=False, lineterminator="\n")
     return metrics
@@ -59,19 +67,30 @@ def _named(folders: list[Path], studies: list[Results]) -> dict[str, Results]:
 
 
 def _table(studies: Mapping[str, Results]) -> list[list[str]]:
-    """A header and a row for each experiment. One that was given other things is another row."""
-    cells: dict[tuple[str, str], dict[str, str]] = {}
+    """A header and a row for each experiment. One that was given other things is another row.
+
+    A project has a column for its returns, and before that one for each of its success rates.
+    """
+    header: dict[tuple[str, str], str] = {}
+    cells: dict[tuple[str, str], dict[tuple[str, str], str]] = defaultdict(dict)
     for name, study in studies.items():
+        header |= {(name, key): f"{name}: success {words}" for key, words in study.rates.items()}
+        header[name, "return"] = f"{name}: return" if study.rates else name
         for each in study.experiments:
-            cells.setdefault((each.name, ", ".join(each.given)), {})[name] = _cell(each)
+            given = ", ".join(each.given)
+            row = cells[each.name, given]
+            row |= {(name, key): percent(seeds.mean()) for key, seeds in each.success.items()}
+            row[name, "return"] = _cell(each)
             for group, returns in each.by_set.items():
                 on_set = replace(each, name=f"{each.name}, on {group}", returns=returns)
-                cells.setdefault((on_set.name, ", ".join(each.given)), {})[name] = _cell(on_set)
+                cells[on_set.name, given][name, "return"] = _cell(on_set)
     for name, study in studies.items():
         for level in study.levels[:1]:
-            cells.setdefault((level.name, ""), {})[name] = number(level.value)
-    rows = [[*key, *(found.get(name, "") for name in studies)] for key, found in cells.items()]
-    return [["Experiment", "Given", *studies], *rows]
+            cells[level.name, ""][name, "return"] = number(level.value)
+        for key in study.rates.keys() & study.demonstrated_success.keys():
+            cells["all demonstrations", ""][name, key] = percent(study.demonstrated_success[key])
+    rows = [[*key, *(found.get(column, "") for column in header)] for key, found in cells.items()]
+    return [["Experiment", "Given", *header.values()], *rows]
 
 
 def _cell(experiment: Experiment) -> str:

@@ -39,15 +39,6 @@ def demonstrator_levels(demos: Table, confidence: np.ndarray | None) -> list[Lev
     return levels
 
 
-def demonstrated_success(demos: Table) -> float | None:
-    """The share of the episodes that end in success, where the table says."""
-    if "success" not in demos.columns:
-        return None
-    rows = demos.read(["success", "terminated", "truncated"])
-    last = rows["success"][rows["terminated"] | rows["truncated"]].astype(float)
-    return None if np.isnan(last).all() else float((last > 0).mean())
-
-
 def _of_episodes(demos: Table, step: np.ndarray, reward: np.ndarray) -> list[Level]:
     returns = np.add.reduceat(reward, np.flatnonzero(step == 0))
     files = np.concatenate(

@@ -11,9 +11,15 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 or isinstance(value, int) else f"{value:.1f}"
 
 
+def percent(share: float) -> str:
+    """With a decimal only where it is needed, so that 99.6% is not shown as 100%."""
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
 def render(template: str, images: Mapping[str, bytes], **values: Any) -> bytes:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("demograft.reporting"), autoescape=True)
     pages.filters["number"] = number
+    pages.filters["percent"] = percent
     pages.filters["base64"] = encode = lambda content: base64.b64encode(content).decode()
     encoded = {name: encode(image) for name, image in images.items()}
     return pages.get_template(template).render(images=encoded, **values).encode()

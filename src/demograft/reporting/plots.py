@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter
 
 from demograft.figures.style import COLOURS, WIDTH, colour, curve, png, styled
 from demograft.reporting.levels import Level
@@ -86,32 +86,6 @@ def learning_curves(results: Results) -> bytes:
     axes.margins(x=0.01)
     axes.set(title=f"Learning on {results.env}", xlabel="simulator steps of training")
     axes.set_ylabel("return (mean and range of seeds)")
-    figure.legend(loc="outside lower center", ncols=3)
-    return png(figure)
-
-
-@styled
-def success(results: Results) -> bytes:
-    figure = Figure((WIDTH, 3.4))
-    during, final = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
-    for place, each in enumerate(results.experiments):
-        steps, rates = each.curves("success_rate")
-        if len(steps):
-            curve(during, steps, rates, place, None)
-        seeds = [metrics.get("success_rate", 0) for metrics in each.evaluations]
-        label = f"{each.name} ({np.mean(seeds):.0%})"
-        final.bar(place, np.mean(seeds), color=colour(place), alpha=0.75, label=label)
-        spread = place + np.linspace(-0.3, 0.3, len(seeds) + 2)[1:-1]
-        final.scatter(spread, seeds, 12, "white", edgecolors="black", lw=0.7, zorder=3)
-    if (shown := results.demonstrated_success) is not None:
-        line = _level_line(Level("the demonstrations", shown, ""))
-        during.axhline(shown, **line | {"label": None})
-        final.axhline(shown, **line | {"label": f"the demonstrations ({shown:.0%})"})
-    during.xaxis.set_major_formatter(EngFormatter(sep=""))
-    during.yaxis.set_major_formatter(PercentFormatter(1))
-    during.set(title=f"Success on {results.env}", xlabel="simulator steps of training")
-    during.set(ylabel="episodes that end in success", ylim=(-0.02, 1.04))
-    final.set(title="At the end", xticks=[], xlabel="dots: seeds")
     figure.legend(loc="outside lower center", ncols=3)
     return png(figure)
 

@@ -6,9 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from demograft.base.outputs import output_folder, write_bytes, write_json
 from demograft.figures import diagnostics, robustness
-from demograft.reporting import plots
+from demograft.reporting import plots, success_plots
 from demograft.reporting.pages import render
 from demograft.reporting.results import Results, gather, improvements
 
@@ -36,10 +38,12 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
 
 def _draw(results: Results) -> dict[str, bytes]:
     images = {"comparison": plots.comparison(results)}
+    if results.rates:
+        images["success"] = success_plots.final_rates({results.env: results})
     if any(len(each.curves()[0]) for each in results.experiments):
         images["learning_curves"] = plots.learning_curves(results)
-    if any(each.success is not None for each in results.experiments):
-        images["success"] = plots.success(results)
+        if results.rates:
+            images["success_curves"] = success_plots.learning_curves(results)
     heads = max((each.heads for each in results.experiments), key=len)
     if len(heads) > 1:
         images["entropy"] = plots.entropies(results, heads[:MOST_HEADS])
@@ -62,14 +66,19 @@ def _draw(results: Results) -> dict[str, bytes]:
 
 
 def _curves(results: Results) -> str:
-    """For `dvc plots`. An experiment with no curve is its final return, at its last step."""
+    """For `dvc plots`. An experiment with no curve has its final results, at its last step."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["experiment", "steps", "mean_return", "min_return", "max_return"])
+    returns = ["mean_return", "min_return", "max_return"]
+    writer.writerow(["experiment", "steps", *results.rates, *returns])
     for each in results.experiments:
-        steps, returns = each.curves()
-        final = [(each.trainings[0]["simulator_steps"], each.returns)]
-        for step, values in zip(steps, returns.T) if len(steps) else final:
-            summary = (values.mean(), values.min(), values.max())
-            writer.writerow([each.name, step, *(f"{value:.2f}" for value in summary)])
+        steps, values = each.curves()
+        rates = [each.curves(key)[1] for key in results.rates]
+        if not len(steps):
+            steps, values = np.array([each.trainings[0]["simulator_steps"]]), each.returns[:, None]
+            rates = [each.success[key][:, None] for key in results.rates]
+        for point, (step, seeds) in enumerate(zip(steps, values.T)):
+            shares = [f"{rate[:, point].mean():.4f}" for rate in rates]
+            summary = [f"{value:.2f}" for value in (seeds.mean(), seeds.min(), seeds.max())]
+            writer.writerow([each.name, step, *shares, *summary])
     return text.getvalue()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
 from pathlib import Path
@@ -14,7 +14,8 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.params_file import read_params
 from demograft.base.spec import require_version
 from demograft.reporting import statistics
-from demograft.reporting.levels import Level, demonstrated_success, demonstrator_levels
+from demograft.reporting.levels import Level, demonstrator_levels
+from demograft.reporting.success import RATES, demonstrated_rates, seed_rates
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
 from demograft.trajectories.sidecars import AUDIT, EPISODES, STARTS, read_scores, read_sidecar
@@ -35,8 +36,8 @@ class Experiment:
     returns: np.ndarray  # each seed's mean return over the evaluation episodes
     episodes: int
     teacher: Teacher | None = None
-    success: float | None = None  # the share of all seeds' episodes, where the task defines it
     evaluations: Sequence[dict[str, Any]] = ()  # each seed's _metrics.json
+    success: dict[str, np.ndarray] = field(default_factory=dict)  # each seed's, by key of RATES
 
     @cached_property
     def iqm(self) -> float:
@@ -89,8 +90,8 @@ class Experiment:
         sets = {name: round(float(statistics.iqm(each)), 2) for name, each in self.by_set.items()}
         taught = self.teacher.steps if self.teacher and "teacher" in first["given"] else 0
         return {
+            **{key: round(float(seeds.mean()), 4) for key, seeds in self.success.items()},
             **{name: round(float(v), 2) for name, v in returns.items() if v is not None},
-            **({} if self.success is None else {"success_rate": round(self.success, 4)}),
             **{name: round(value, 4) for name, value in self.diagnostics.items()},
             **({"variant_returns": sets} if sets else {}),
             "seeds": len(self.returns),
@@ -101,18 +102,25 @@ class Experiment:
 
     def curves(self, key: str = "return") -> tuple[np.ndarray, np.ndarray]:
         """Simulator steps (points,) and values (seeds, points). Empty if it never simulated."""
+        needed = "return" if key in self.success else key
         curves = [
-            [point for point in each["curve"] if key in point and each["simulator_steps"]]
+            [point for point in each["curve"] if needed in point and each["simulator_steps"]]
             for each in self.trainings
         ]
         steps = np.array([point["simulator_steps"] for point in curves[0]])
-        return steps, np.array([[point[key] for point in curve] for curve in curves])
+        return steps, np.array([[_value(point, key) for point in curve] for curve in curves])
 
     @property
     def heads(self) -> list[str]:
         """The action heads whose entropy the curve holds."""
         keys = (key for point in self.trainings[0]["curve"][-1:] for key in point)
         return [key.removeprefix("entropy.") for key in keys if key.startswith("entropy.")]
+
+
+def _value(point: dict[str, float], key: str) -> float:
+    """A curve's point has no success rate if none of its episodes spoke of success. If it has only
+    the other rate, then this one was not measured."""
+    return point.get(key, np.nan if point.keys() & RATES.keys() else 0.0)
 
 
 @dataclass(frozen=True)
@@ -129,13 +137,25 @@ class Results:
     experiments: list[Experiment]
     levels: list[Level]
     demos: Table | None = None
-    demonstrated_success: float | None = None
+    demonstrated_success: dict[str, float] = field(default_factory=dict)
     audit: dict[str, Any] | None = None
     confidence: np.ndarray | None = None
     rollouts: Branches | None = None
     profile: Branches | None = None
     contexts: dict[str, Rows] = field(default_factory=dict)  # of each experiment's first seed
     videos: dict[str, bytes | str] = field(default_factory=dict)  # by title: an MP4, or why none
+
+    @cached_property
+    def overlong_demonstrations(self) -> int:
+        """How many demonstrations go on beyond the time limit that the policies have."""
+        if self.demos is None or self.demos.task.max_episode_steps is None:
+            return 0
+        return int((self.demos.read(["step"])["step"] == self.demos.task.max_episode_steps).sum())
+
+    @property
+    def rates(self) -> dict[str, str]:
+        """The success rates that were measured, by key, with their names in words."""
+        return {k: name for k, name in RATES.items() if k in self.experiments[0].success}
 
 
 def improvements(studies: Sequence[Results]) -> dict[str, dict[str, float]]:
@@ -157,12 +177,12 @@ def gather(project: Path) -> Results:
         }
         stages = {name: bool(params["stages"][name]) for name in ("load", "record", "augment")}
     teacher = _teacher(data, params) if stages["augment"] else None
-    experiments = [_experiment(data, name, each, teacher) for name, each in runs.items()]
+    experiments = _with_success([_experiment(data, *each, teacher) for each in runs.items()])
     found: dict[str, Any] = {}
     prepared = data / "prepared"
     if stages["load"] or stages["record"]:
         found["demos"] = Table(prepared / "demos", "demonstrations")
-        found["demonstrated_success"] = demonstrated_success(found["demos"])
+        found["demonstrated_success"] = demonstrated_rates(found["demos"])
     if stages["load"]:
         found["audit"] = _json(prepared / "demos" / AUDIT)
     if stages["augment"]:
@@ -204,9 +224,17 @@ def _experiment(data: Path, name: str, runs: list[str], teacher: Teacher | None)
     trainings = [_json(data / "policies" / run / "training.json") for run in runs]
     metrics = [_json(data / "evaluations" / run / "_metrics.json") for run in runs]
     returns = np.array([each["mean_return"] for each in metrics])
-    rates = [each.get("success_rate") for each in metrics]
-    success = None if set(rates) == {None} else float(np.mean([each or 0 for each in rates]))
-    return Experiment(name, trainings, returns, metrics[0]["episodes"], teacher, success, metrics)
+    return Experiment(name, trainings, returns, metrics[0]["episodes"], teacher, metrics)
+
+
+def _with_success(experiments: list[Experiment]) -> list[Experiment]:
+    """If any experiment has a success rate, all of them get it."""
+    rates = seed_rates([seed for each in experiments for seed in each.evaluations])
+    by_experiment = {key: each.reshape(len(experiments), -1) for key, each in rates.items()}
+    return [
+        replace(each, success={key: values[place] for key, values in by_experiment.items()})
+        for place, each in enumerate(experiments)
+    ]
 
 
 def _json(path: Path) -> dict[str, Any]:
