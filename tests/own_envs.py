@@ -1,8 +1,13 @@
 """Environments as users write them, sound and faulty."""
 
+import dataclasses
+import enum
+import time
+from collections import deque
 from pathlib import Path
 
 import gymnasium
+import mujoco
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
@@ -169,3 +174,143 @@ def one_reward(observation, action, next_observation):
 
 def undefined_reward(observation, action, next_observation):
     return np.where(np.arange(len(action)) == 2, np.nan, 0)
+
+
+class Secretive(gymnasium.Env):
+    """Its direction is a word, which no snapshot holds."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (1,)), Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.heading = 0.0, "east"
+        return np.float32([self.place]), {}
+
+    def step(self, action):
+        self.place += 1 if self.heading == "east" else -1
+        self.heading = "east" if action[0] > 0 else "west"
+        return np.float32([self.place]), self.place, False, False, {}
+
+
+class Gear(enum.Enum):
+    LOW, HIGH = "low", "high"
+
+
+@dataclasses.dataclass(frozen=True)
+class Weather:
+    wind: float
+
+
+class Cart:
+    __slots__ = ("gear", "motion")
+
+    def __init__(self):
+        self.motion, self.gear = np.zeros(2), Gear.LOW
+
+
+class Errands(gymnasium.Env):
+    """State of every Python kind. Only eight actions above 0.99 in a row pick up the key."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (9,), np.float64), Box(-1, 1, (1,))
+    SHOPS = np.array([[1.0, 2], [3, 4], [5, 6]])
+
+    def __init__(self):
+        self.cart, self.terrain = Cart(), np.linspace(0, 1, 5000)
+        self.speed = self.cart.motion[1:]  # a view, which has to stay one
+        self.lifetime = 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.noise = np.random.default_rng(seed)
+        self.shop = self.SHOPS[self.np_random.integers(3)]  # a view of a constant
+        self.weather, self.cart.gear = Weather(self.np_random.uniform()), Gear.LOW
+        self.cart.motion[:], self.delayed, self.last = 0, deque(maxlen=3), None
+        self.counts, self.cell = {"steps": 0, "streak": 0, "paid": [0, 0]}, (0, 0)
+        self.coins, self.visited, self.log = [0.5, 1.5, 2.5], set(), []
+        self.has_key, self.keys = False, []
+        return self.observe(), {}
+
+    def step(self, action):
+        counts, cart = self.counts, self.cart
+        self.delayed.append(action.copy())
+        self.speed += self.delayed[0] * (2 if cart.gear is Gear.HIGH else 1) + self.weather.wind
+        cart.motion[0] += cart.motion[1] + 0.01 * self.noise.normal()
+        cart.gear = Gear.HIGH if action[0] > 0 else Gear.LOW
+        counts["steps"] += 1
+        counts["streak"] = counts["streak"] + 1 if action[0] > 0.99 else 0
+        counts["paid"][counts["steps"] % 2] += float(action[0])
+        if counts["streak"] == 8:
+            self.has_key = True
+            self.keys.append(counts["steps"])
+        self.cell = (self.cell[1], int(action[0] * 3))
+        self.visited.add(self.cell[1])
+        reward = self.coins.pop() if self.coins and action[0] > 0.5 else self.terrain[self.cell[0]]
+        reward += 0 if self.last is None else self.last
+        self.last, self.when, self.lifetime = action[0], time.perf_counter(), self.lifetime + 1
+        self.log.append(reward)
+        return self.observe(), reward, False, False, {}
+
+    def observe(self):
+        own = [self.has_key, sum(self.keys), len(self.visited)]
+        return np.concatenate([self.cart.motion, self.shop, self.counts["paid"], own])
+
+
+class Smoothed(gymnasium.ActionWrapper):
+    def reset(self, **arguments):
+        self.mean = 0
+        return super().reset(**arguments)
+
+    def action(self, action):
+        self.mean = 0.5 * self.mean + 0.5 * action
+        return self.mean
+
+
+def wrapped_errands():
+    timed = gymnasium.wrappers.TimeLimit(Smoothed(Errands()), 30)
+    return gymnasium.wrappers.FrameStackObservation(
+        gymnasium.wrappers.RecordEpisodeStatistics(timed), 2
+    )
+
+
+gymnasium.register("Errands-v0", Errands, max_episode_steps=30)
+gymnasium.register("WrappedErrands-v0", wrapped_errands)
+
+
+class Crane(gymnasium.Env):
+    """MuJoCo with an activation, a mocap body, a push, and a scene and a gravity that resets draw.
+    Its reward reads a position from before the step, which MuJoCo leaves a substep behind."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (8,), np.float64), Box(-1, 1, (2,))
+    XML = """<mujoco><worldbody>
+      <body name="lure" mocap="true"><geom size=".02" contype="0" conaffinity="0"/></body>
+      <body name="tower"><body name="jib"><joint name="swing" axis="0 1 0" damping=".01"/>
+        <geom type="capsule" fromto="0 0 0 .3 0 0" size=".02"/><site name="tip" pos=".3 0 0"/>
+      </body></body></worldbody>
+      <actuator><general joint="swing" dyntype="filter" dynprm=".05"/></actuator></mujoco>"""
+
+    def __init__(self):
+        self.model = mujoco.MjModel.from_xml_string(self.XML)
+        self.data = mujoco.MjData(self.model)
+        self.tip = self.data.site("tip").xpos
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        mujoco.mj_resetData(self.model, self.data)
+        self.model.body("tower").pos[0] = self.np_random.uniform()
+        self.model.opt.gravity[2] = self.np_random.uniform(-10, -1)
+        mujoco.mj_forward(self.model, self.data)
+        return self._get_obs(), {}
+
+    def step(self, action):
+        before = self.tip[2]
+        self.data.ctrl[0] = action[0]
+        self.data.mocap_pos[0, 0] += 0.1 * action[1]
+        self.data.qfrc_applied[0] += 0.01 * self.np_random.normal()
+        mujoco.mj_step(self.model, self.data, 10)
+        return self._get_obs(), self.tip[2] - before, False, False, {}
+
+    def _get_obs(self):
+        return np.concatenate([self.data.qpos, self.data.qvel, self.tip, self.data.mocap_pos[0]])
+
+
+gymnasium.register("Crane-v0", Crane, max_episode_steps=20)

@@ -16,6 +16,7 @@ import demograft
 from demograft import DemograftError
 from demograft.simulation import user_code
 from demograft.simulation.tasks import make_task
+from demograft.trajectories.schema import STATE_COLUMNS
 
 DRIFT = "own_envs:Drift-v0"
 HYBRID = spaces.Dict(
@@ -217,13 +218,19 @@ def test_the_whole_chain_learns_each_kind_of_action(space, match, tmp_path):
 
 
 def test_graft_says_so_where_nothing_can_branch(tmp_path, caplog):
-    recorded(tmp_path, "Pendulum-v1", 1)
+    env = "own_envs:Secretive"
+    assert not recorded(tmp_path, env, 1, max_episode_steps=50)["state_exact"].any()
     quick = {"steps": 600, "simulations": 2, "clone_steps": 9, "curve_points": 0}
     training = demograft.train(
-        "graft", env="Pendulum-v1", demos=tmp_path / "demos", out=tmp_path / "out", **quick
+        "graft",
+        env=env,
+        env_args={"max_episode_steps": 50},
+        demos=tmp_path / "demos",
+        out=tmp_path / "out",
+        **quick,
     )
     assert "every episode starts from a reset" in caplog.text
-    assert training["simulator_steps"] == 500 + 128
+    assert training["simulator_steps"] == 250 + 128
 
 
 @pytest.mark.parametrize(
@@ -263,9 +270,10 @@ def test_mistakes_are_named(env, arguments, message):
 
 
 def test_an_environment_that_ignores_its_seed_is_warned_of(monkeypatch, caplog):
-    demograft.check_env("Pendulum-v1")
-    assert not caplog.text
     monkeypatch.setattr(gymnasium.Env, "reset", lambda *_, **__: None)
+    demograft.check_env("Pendulum-v1")  # whose np_random is seeded for it
+    assert not caplog.text
+    monkeypatch.setattr(gymnasium.Env, "np_random", property(lambda _: np.random, lambda *_: None))
     demograft.check_env("Pendulum-v1")
     assert "two resets with one seed differ" in caplog.text
 
@@ -283,7 +291,7 @@ def test_a_file_cannot_choose_the_module_that_is_imported(tmp_path, monkeypatch)
 def test_a_robot_with_its_own_model_takes_the_gymnasium_path(tmp_path):
     model = shutil.copy(gymnasium.make("Hopper-v5").unwrapped.fullpath, tmp_path)
     found = demograft.check_env("Hopper-v5", env_args={"xml_file": str(model)})
-    assert (found["path"], found["state_columns"]) == ("gymnasium", ["qpos", "qvel"])
+    assert (found["path"], found["state_columns"]) == ("gymnasium", [*STATE_COLUMNS])
 
 
 def test_a_module_brings_the_files_that_it_names_and_no_others(tmp_path):

@@ -78,7 +78,13 @@ def augment(
     names = _part_names(out, math.ceil(total / size))
     inputs = {"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))}
     stored = options.model_dump(exclude=None if reward else {"reward"})
-    metadata = Metadata(kind="rollouts", task=task.spec, inputs=inputs, settings=stored)
+    metadata = Metadata(
+        kind="rollouts",
+        task=task.spec,
+        inputs=inputs,
+        settings=stored,
+        state_layout=task.state_layout,
+    )
 
     def shard(index: int) -> Shard:
         rollouts = np.arange(index * size, min((index + 1) * size, total))

@@ -35,7 +35,8 @@ def check_env(
     """Step `env`, verify that it restores if it can, and compare a batched task with its twin.
 
     The comparison takes `steps` steps, with the sampled actions of `policy` or else random ones.
-    Returns the `path`, the spaces, the `state_columns`, and what was compared with the `twin`.
+    Returns the `path`, the spaces, the `state_columns`, the size of each of their `state_parts`,
+    and what was compared with the `twin`.
     """
     steps, task = _Options.parse({"steps": steps}).steps, make_task(env, env_args)
     actor, rng = policy and load_policy_for(policy, task.spec), np.random.default_rng(0)
@@ -51,6 +52,7 @@ def check_env(
         "action_space": str(task.spec.actions),
         "max_episode_steps": task.spec.max_episode_steps,
         "state_columns": list(task.state_widths),
+        "state_parts": {part.name: len(part.moved) for part in task.state_parts},
         "twin": twin,
     }
 

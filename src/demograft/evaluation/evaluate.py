@@ -47,7 +47,13 @@ def evaluate(
     inputs = {"policy": actor_hash(policy)}
     if options.gait_reference:
         inputs["gait_reference"] = hash_path(options.gait_reference)
-    about = Metadata(kind="episodes", task=task.spec, inputs=inputs, settings=options.model_dump())
+    about = Metadata(
+        kind="episodes",
+        task=task.spec,
+        inputs=inputs,
+        settings=options.model_dump(),
+        state_layout=task.state_layout,
+    )
     with open_window(task) if render else nullcontext() as window:
         task.announce()
         trial = Trial(task, actor, options, threads, out is not None, hooks, window)

@@ -16,6 +16,7 @@ from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rollouts.loop import episode_totals, one_blas_thread
 from demograft.simulation.tasks import make_task
+from demograft.simulation.verification import restore_fault
 from demograft.trajectories.schema import Metadata, Rows
 from demograft.trajectories.writer import write_table
 
@@ -43,6 +44,8 @@ def record(
     paths = dict(zip(short_names(given), given))
     actors = {name: open_actor(path, task) for name, path in paths.items()}
     task.announce()
+    # A user's own states are kept as they are, and checked when something starts from them.
+    exact = task.restores and not (task.takes_snapshots and restore_fault(task))
     returns: dict[str, list[float]] = {name: [] for name in actors}
 
     def demonstrations() -> Iterator[Rows]:
@@ -54,21 +57,27 @@ def record(
                 first, row = place * options.episodes, 0
                 own = options.model_copy(update={"seed": options.seed + first})
                 for rows in run_episodes(task, actor, own, threads, every_state=True):
-                    yield _as_demonstrations(rows, name, first, row)
+                    yield _as_demonstrations(rows, name, first, row, exact)
                     row += len(rows["step"])
                     returns[name] += episode_totals(rows)["return"].tolist()
                     advance(int((rows["step"] == 0).sum()))
 
     inputs = {name: actor_hash(path) for name, path in paths.items()}
     about = Metadata(
-        kind="demonstrations", task=task.spec, inputs=inputs, settings=options.model_dump()
+        kind="demonstrations",
+        task=task.spec,
+        inputs=inputs,
+        settings=options.model_dump(),
+        state_layout=task.state_layout,
     )
     with output_folder(Path(out), "demonstrations") as draft:
         write_table(draft.folder, demonstrations(), about)
     return returns
 
 
-def _as_demonstrations(rows: Rows, name: str, first_episode: int, first_row: int) -> Rows:
+def _as_demonstrations(
+    rows: Rows, name: str, first_episode: int, first_row: int, exact: bool
+) -> Rows:
     """Less what only some policies give, since one table holds them all."""
     size = len(rows["step"])
     return {k: each for k, each in rows.items() if k not in ("context", "policy_output")} | {
@@ -79,5 +88,5 @@ def _as_demonstrations(rows: Rows, name: str, first_episode: int, first_row: int
         "source_row": first_row + np.arange(size),
         "reward_simulated": np.zeros(size, bool),
         "final_observation_simulated": np.zeros(size, bool),
-        "state_exact": np.full(size, rows["qpos"].shape[1] > 0 or "simulator_state" in rows),
+        "state_exact": np.full(size, exact),
     }

@@ -34,7 +34,11 @@ def distance(first: np.ndarray, second: np.ndarray, std: np.ndarray) -> np.ndarr
 
 def is_known(task: Task, starts: Rows) -> np.ndarray:
     """Which rows have a state."""
-    return ~np.any([np.isnan(starts[name]).any(axis=1) for name in task.needed_columns], axis=0)
+    # A snapshot may lack a part, or hold an attribute that is NaN.
+    lacks = (
+        np.all if task.needed_columns == ["simulator_state"] and task.takes_snapshots else np.any
+    )
+    return ~np.any([lacks(np.isnan(starts[name]), axis=1) for name in task.needed_columns], axis=0)
 
 
 def stored_starts(task: Task, demos: Table, columns: Sequence[str] = ()) -> Iterator[Rows]:
@@ -45,9 +49,19 @@ def stored_starts(task: Task, demos: Table, columns: Sequence[str] = ()) -> Iter
             found = batch[name].shape[1] if name in batch else 0
             if not found:
                 batch[name] = np.full((len(batch["row"]), width), np.nan)
+            elif name == "simulator_state":
+                batch[name] = adapted_state(task, demos, batch[name])
             elif found != width:
                 raise DemograftError(
                     f"{demos.path}: its {name} has {found} values, and {task.spec.env} now has "
                     f"{width}. Record or load the demonstrations again."
                 )
         yield batch
+
+
+def adapted_state(task: Task, table: Table, values: np.ndarray) -> np.ndarray:
+    """Rows of the `table`'s `simulator_state`, in the layout that the task has now."""
+    try:
+        return task.adapt_state(values, table.metadata.state_layout)
+    except DemograftError as error:
+        raise DemograftError(f"{table.path}: {error}") from None

@@ -1,9 +1,10 @@
 """A task that can be simulated, on either path."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -16,8 +17,11 @@ from demograft.simulation import user_code
 from demograft.simulation.batched import BatchedTask
 from demograft.simulation.capabilities import Goals, Joints, ObservedState
 from demograft.simulation.goals.task import GoalTask
+from demograft.simulation.instance import Instance, make_env
 from demograft.simulation.robot import Robot
 from demograft.simulation.simulator import BatchedSimulator, Simulator, random_actions
+from demograft.simulation.snapshots import stored
+from demograft.simulation.snapshots.layout import COLUMN, Layout, StatePart
 from demograft.simulation.variants import Variant
 from demograft.simulation.vector import GymnasiumSimulator
 
@@ -33,6 +37,10 @@ class Task:
     batched: BatchedTask | None = None
     source: EnvSpec | None = None  # the Gymnasium environment; of a batched task, its twin
     state_widths: dict[str, int] = field(default_factory=dict)  # of the columns that restore it
+    layout: Layout = field(default_factory=Layout)  # of its snapshots, on the Gymnasium path
+    has_pair: bool = False  # whether its own save_state and restore_state take their place
+    # The results of checks that are slow, so that each runs once.
+    verdicts: dict[str, str | None] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def installed(self) -> bool:
@@ -96,12 +104,64 @@ class Task:
         """The state columns that a row cannot be restored without."""
         return ["qpos", "qvel"] if "qpos" in self.state_widths else [*self.state_widths]
 
+    @property
+    def takes_snapshots(self) -> bool:
+        """Whether its states are the automatic snapshots, whose parts have names."""
+        return bool(self.source and self.restores) and not (self.batched or self.has_pair)
+
+    @property
+    def state_parts(self) -> list[StatePart]:
+        """The named parts of the state columns. Unless it takes snapshots, each is one part."""
+        if self.takes_snapshots:
+            return self.layout.parts
+        widths = self.state_widths.items()
+        return [StatePart(name, name, slice(0, size), np.ones(size, bool)) for name, size in widths]
+
+    @property
+    def has_scene(self) -> bool:
+        """Whether resets move something that `qpos` and `qvel` do not hold."""
+        return any(part.moved.any() for part in self.state_parts if part.column == COLUMN)
+
+    @property
+    def state_layout(self) -> list[dict[str, Any]] | None:
+        """The names and sizes of the parts of `simulator_state`, for a table's metadata."""
+        return self.layout.describe() if self.takes_snapshots else None
+
+    def adapt_state(
+        self, values: np.ndarray, layout: Sequence[Mapping[str, Any]] | None = None
+    ) -> np.ndarray:
+        """Stored rows of `simulator_state`, whose table names this `layout` or none, as the task
+        restores them now. Parts that they lack are NaN."""
+        width = self.state_widths.get(COLUMN, 0)
+        if self.takes_snapshots:
+            adapted = stored.adapt(values, layout, self.layout)
+        elif layout is not None and self.has_pair:
+            raise DemograftError(
+                f"its {COLUMN} holds automatic snapshots, and {self.spec.env} now has its own "
+                "save_state. Record or load the demonstrations again."
+            )
+        else:
+            adapted = values if values.shape[1] == width else None
+        if adapted is None:
+            raise DemograftError(
+                f"its {COLUMN} has {values.shape[1]} values, which are not the {width} that "
+                f"{self.spec.env} now has. Record or load the demonstrations again."
+            )
+        return adapted
+
+    def instance(self) -> Instance:
+        """A new copy of the Gymnasium environment of a task that is not batched."""
+        assert self.source is not None
+        assert self.batched is None
+        with user_code.blaming(self.spec.env):
+            return Instance(make_env(self.source, self.spec.env_args), self.layout)
+
     def simulator(self, size: int, threads: int = 1) -> Simulator:
         self.require_installed()
         if self.batched:
             return BatchedSimulator(self.spec, self.batched, size, threads)
         assert self.source is not None
-        return GymnasiumSimulator(self.spec, self.source, size)
+        return GymnasiumSimulator(self.spec, self.source, self.layout, size)
 
     @cached_property
     def model(self) -> mujoco.MjModel | None:

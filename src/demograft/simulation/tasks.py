@@ -16,14 +16,15 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, family_of
-from demograft.simulation import env_state, planar, spatial, user_code
+from demograft.simulation import planar, spatial, user_code
 from demograft.simulation.agreement import changed_arguments, rewards_in_both
 from demograft.simulation.batched import BATCHED, BatchedTask, register_task
 from demograft.simulation.goals import robotics
+from demograft.simulation.instance import Instance, make_env
 from demograft.simulation.physics import state_fields, state_of
 from demograft.simulation.robot import Robot
+from demograft.simulation.snapshots.places import layers
 from demograft.simulation.task import Task
-from demograft.simulation.vector import make_env
 from demograft.trajectories.reader import Table
 
 ROBOTS: dict[str, type[Robot]] = {
@@ -198,10 +199,19 @@ def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
     if limit is not None and not (type(limit) is int and limit > 0):
         raise DemograftError(f"{env} argument max_episode_steps: should be a whole number from 1.")
     with user_code.blaming(env), closing(make_env(source, args)) as made:
-        spec = _spec(env, args, limit, made.observation_space, made.action_space)
-        made.reset(seed=0)
-        widths = {name: len(each) for name, each in env_state.save(made).items()}
-    return Task(spec, None, source, widths)
+        spec = _spec(
+            env, args, limit or _own_limit(made), made.observation_space, made.action_space
+        )
+        instance = Instance(made)
+        instance.reset(0)
+        widths = {name: len(each) for name, each in instance.save().items()}
+    return Task(spec, None, source, widths, instance.layout, instance.has_pair)
+
+
+def _own_limit(env: gymnasium.Env) -> int | None:
+    """The time limit of a wrapper that the environment's entry point applied."""
+    wrappers = [each for each in layers(env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
+    return min((each._max_episode_steps for each in wrappers), default=None)
 
 
 def _refuse(env: str, args: dict[str, Any], *names: str) -> None:

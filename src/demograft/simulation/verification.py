@@ -7,7 +7,6 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.simulation.env_state import has_pair, mujoco_data
 from demograft.simulation.restoring import (
     POOR_REPLAY,
     ROUNDING,
@@ -29,6 +28,7 @@ STEP_TOLERANCE = 0.05
 # positions lag by a substep until they are restored, which shows in a first reward for speed.
 MUJOCO_WRONG_SHARE, MUJOCO_REWARD_TOLERANCE = 0.1, 1.0
 ADD_THE_PAIR = "Give the environment save_state and restore_state methods"
+MOST_NAMED = 5  # of the attributes that snapshots miss, in a message
 ONE = np.arange(1)
 
 
@@ -43,7 +43,10 @@ class PlayedStep(NamedTuple):
 def missing_states(task: Task, demos: Table | None = None) -> str | None:
     """Why there are no states to start from, if there are none."""
     if not task.restores:
-        return f"{task.spec.env}: its state cannot be restored. {ADD_THE_PAIR}."
+        return f"{task.spec.env}: its state cannot be restored. {_unsaved(task)}{ADD_THE_PAIR}."
+    # An environment that its snapshots fail on is one that cannot be restored, and no mistake.
+    if task.takes_snapshots and task.layout.data is None and (fault := restore_fault(task)):
+        return fault
     if demos and not any(is_known(task, each).any() for each in stored_starts(task, demos)):
         return (
             f"{demos.path}: has no {' and '.join(task.needed_columns)} to restore {task.spec.env} "
@@ -63,15 +66,28 @@ def require_restoring(task: Task, demos: Table | None = None) -> None:
 
 
 def restore_fault(task: Task) -> str | None:
-    """Play at random, and from every state take the next two steps again in another copy."""
+    """Why a restored copy of the task does not continue as the original does, if it does not."""
     if task.batched:  # its methods see nothing but the state
         return None
+    if "restoring" not in task.verdicts:
+        task.verdicts["restoring"] = fault = _find_fault(task)
+        if not fault and task.takes_snapshots and (names := task.layout.doubtful):
+            log.warning(
+                "%s: its code can change %s, which snapshots do not hold and random play did not "
+                "change. If `step` depends on that, %s.",
+                task.spec.env, ", ".join(names[:MOST_NAMED]), ADD_THE_PAIR.lower(),
+            )  # fmt: skip
+    return task.verdicts["restoring"]
+
+
+def _find_fault(task: Task) -> str | None:
+    """Play at random, and from every state take the next two steps again in another copy."""
     assert task.source is not None
-    first, second = (GymnasiumSimulator(task.spec, task.source, 1) for _ in range(2))
+    first, second = (GymnasiumSimulator(task.spec, task.source, task.layout, 1) for _ in range(2))
     trials, rng = _play(first), np.random.default_rng(0)
     expected = np.array([_compared(each.outcome) for each in trials])
     allowed = np.tile(STEP_TOLERANCE * expected.std(axis=0), (2, 1))
-    physical = mujoco_data(first.copies[0]) is not None
+    physical = task.layout.data is not None
     allowed[0, -2] *= MUJOCO_REWARD_TOLERANCE / STEP_TOLERANCE if physical else 1
     wrong = np.zeros_like(expected, bool)
     for number, trial in enumerate(trials):
@@ -89,12 +105,22 @@ def restore_fault(task: Task) -> str | None:
         "the reward",
         "terminated",
     ]
-    fix = "Make save_state cover" if has_pair(first.copies[0]) else f"{ADD_THE_PAIR} that cover"
+    fix = "Make save_state cover" if task.has_pair else f"{ADD_THE_PAIR} that cover"
     return (
         f"{task.spec.env}: a restored copy does not continue as the original does: "
         f"{names[wrong.sum(axis=0).argmax()]} differs after {wrong.sum(axis=0).max()} of "
-        f"{len(trials)} restores. {fix} all that `step` reads, and draw from self.np_random alone."
+        f"{len(trials)} restores. {_unsaved(task)}{fix} all that `step` reads, and draw from "
+        "self.np_random alone."
     )
+
+
+def _unsaved(task: Task) -> str:
+    """A sentence on what was seen to change and is in no snapshot, if anything was."""
+    names = task.layout.unsaved
+    if not names or task.has_pair:
+        return ""
+    listed = ", ".join(names[:MOST_NAMED]) + " and more" * (len(names) > MOST_NAMED)
+    return f"A snapshot holds numbers of a bounded size, so it misses the changes in {listed}. "
 
 
 def _play(simulator: GymnasiumSimulator) -> list[PlayedStep]:

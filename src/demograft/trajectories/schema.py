@@ -59,9 +59,12 @@ class Metadata(BaseModel):
     task: TaskSpec
     inputs: dict[str, str] = {}  # name → SHA-256
     settings: dict[str, Any] = {}
+    state_layout: list[dict[str, Any]] | None = None  # each part of `simulator_state`: name, size
 
     def encode(self) -> dict[bytes, bytes]:
-        return encode_metadata(self.model_dump())
+        return encode_metadata(
+            self.model_dump(exclude=None if self.state_layout else {"state_layout"})
+        )
 
 
 def encode_metadata(values: Mapping[str, Any]) -> dict[bytes, bytes]:

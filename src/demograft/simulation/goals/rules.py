@@ -9,11 +9,11 @@ from demograft.base.errors import DemograftError
 from demograft.base.goals import DESIRED, goal_columns
 from demograft.simulation.goals.fetch import ANGLES, GRIPPER, Fetch
 from demograft.simulation.goals.maze import Maze
+from demograft.simulation.instance import make_env
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming
 from demograft.simulation.user_reward import for_each_row
-from demograft.simulation.vector import make_env
 
 TRIAL_STEPS, TRIAL_SIMULATIONS = 25, 2
 

@@ -1,0 +1,259 @@
+"""One copy of a Gymnasium environment, which takes and gives flat rows and can be restored."""
+
+import random
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from demograft.base import spaces
+from demograft.base.errors import DemograftError
+from demograft.simulation.physics import DIVERGENCE
+from demograft.simulation.snapshots import places
+from demograft.simulation.snapshots.discovery import discover
+from demograft.simulation.snapshots.layout import COLUMN, Layout
+from demograft.trajectories.schema import Rows
+
+PAIR = ("save_state", "restore_state")
+# Gymnasium has no way to ask for an observation, but most environments have one of these methods.
+OBSERVERS = (
+    "_get_obs", "get_obs", "_get_observation", "get_observation", "_observe", "observe", "_get_ob",
+    "_obs", "_observation", "observation",
+)  # fmt: skip
+FROZEN_TIMESTEP = 1e-12  # seconds, in which nothing moves
+
+
+class Transition(NamedTuple):
+    observation: np.ndarray
+    reward: float
+    terminated: bool
+    truncated: bool
+    diverged: bool
+    success: float  # 1, 0, or NaN where the task does not say
+
+
+def make_env(source: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
+    """The environment without a time limit, which the simulator keeps.
+
+    Some constructors draw from the global generators, as Meta-World's does for its goals. Those
+    are seeded meanwhile, so that all copies are alike.
+    """
+    own: dict[str, Any] = {"max_episode_steps": -1, "disable_env_checker": True}
+    with warnings.catch_warnings(action="ignore"), _seeded_globals():
+        return gymnasium.make(source, **arguments | own)
+
+
+@contextmanager
+def _seeded_globals() -> Iterator[None]:
+    before = np.random.get_state(), random.getstate()  # noqa: NPY002
+    np.random.seed(0)  # noqa: NPY002
+    random.seed(0)
+    try:
+        yield
+    finally:
+        np.random.set_state(before[0])  # noqa: NPY002
+        random.setstate(before[1])
+
+
+class Instance:
+    """Errors in the environment's code pass through, so use it inside `blaming`."""
+
+    def __init__(self, env: gymnasium.Env, layout: Layout | None = None) -> None:
+        """Without a `layout`, this plays a few short episodes to discover one."""
+        self.env, self._roots = env, places.layers(env)
+        self._observations, self._actions = env.observation_space, env.action_space
+        self._bounds = spaces.bounds(self._actions, np.float64)
+        self.has_pair = all(map(env.has_wrapper_attr, PAIR))  # its own methods then win
+        self.layout, self._was_reset = layout or Layout(), False
+        if layout is None:
+            self.layout = discover(env, self._play)
+
+    @property
+    def data(self) -> mujoco.MjData | None:
+        data = self.layout.mujoco_data(self._roots)
+        return data if isinstance(data, mujoco.MjData) else None
+
+    @property
+    def substeps(self) -> int:
+        """The number of MuJoCo's steps in one of the environment's."""
+        own = places.read(self._roots, (self.layout.data or ())[:-1])
+        return getattr(own, "frame_skip", getattr(own, "n_substeps", 1))
+
+    def reset(self, seed: int) -> np.ndarray:
+        """Start the episode of Gymnasium's `reset(seed=seed)`, and return its first observation."""
+        # Many environments hand the seed to np.random.seed, which takes 32 bits.
+        seed = int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
+        self.reseed(seed)  # Some ignore the seed, and some wrappers draw before they pass it on.
+        self._was_reset = True
+        return self._flat(self.env.reset(seed=seed)[0])
+
+    def branch(self, state: Rows, seed: int) -> None:
+        """Start an episode from `state`, with the random draws of `seed`.
+
+        A reset comes first, to clear whatever the state leaves out. It is skipped where it is slow
+        and the state leaves nothing out.
+        """
+        slow = self.layout.reset_simulates and self.layout.is_whole and not self.has_pair
+        if slow and self._was_reset and not np.isnan(state.get(COLUMN, np.nan)).any():
+            self.reseed(seed)
+        else:
+            self.reset(seed)
+        self.restore(state)
+
+    def step(self, action: np.ndarray) -> Transition:
+        """An episode may be stepped on after it was truncated, and past its time limit."""
+        data = self.data
+        if data is not None:
+            data.warning.number[:] = 0
+        # Rounding to float32 can take an action just outside the bounds of a float64 space.
+        chosen = spaces.unflatten(self._actions, np.clip(action, *self._bounds))
+        seen, reward, terminated, truncated, info = self.env.step(chosen)
+        if truncated and self.layout.timers:
+            self.set_timers(0)
+        success = _scalar(info.get("is_success", info.get("success")))
+        return Transition(
+            self._flat(seen),
+            float(_scalar(reward)),
+            bool(terminated),
+            bool(truncated),
+            data is not None and bool(data.warning.number[DIVERGENCE].any()),
+            np.nan if success is None else float(success),
+        )
+
+    def save(self) -> Rows:
+        """The table's state columns, each as one float64 vector."""
+        if not self.has_pair:
+            return self.layout.save(self._roots)
+        state = self.env.get_wrapper_attr("save_state")()
+        try:
+            numbers = np.array(state, np.float64)
+        except (TypeError, ValueError):
+            numbers = np.empty(0)
+        if numbers.ndim != 1 or not numbers.size or np.isnan(numbers).any():
+            raise DemograftError(
+                f"save_state should return a flat array of numbers, none NaN; got {state!r:.80}."
+            )
+        return {COLUMN: numbers}
+
+    def restore(self, state: Rows) -> None:
+        """Go to a `state` as `save` gives it. The environment must have been reset at some time.
+
+        A column that is missing, or an entry that is NaN, keeps its present value.
+        """
+        if not self.has_pair:
+            self.layout.restore(self._roots, state)
+        elif COLUMN in state:
+            numbers = state[COLUMN].astype(np.float64)
+            if np.isnan(numbers).any():
+                numbers = np.where(np.isnan(numbers), self.save()[COLUMN], numbers)
+            self.env.get_wrapper_attr("restore_state")(numbers)
+        self.set_timers(0)
+
+    def observe(self) -> np.ndarray | None:
+        """The observation of the present state, or None if the environment gives no way to it."""
+        if self._observer is None:
+            return None
+        return self._undone(self._observer)
+
+    def set_timers(self, steps: int) -> None:
+        """Tell the environment's own time limits that the episode is `steps` old."""
+        for path in self.layout.timers:
+            places.write(self._roots, path, steps, ())
+
+    def generators(self) -> list[Any]:
+        """The environment's own random generators, with None for one that does not exist yet."""
+        found = (places.read(self._roots, path) for path in self.layout.generators)
+        return [each if isinstance(each, places.GENERATORS) else None for each in found]
+
+    def reseed(self, seed: int) -> None:
+        """Seed every random generator that the environment holds."""
+        own = self.env.unwrapped.np_random = np.random.default_rng(seed)
+        for number, generator in enumerate(self.generators(), 1):
+            if generator is own:
+                continue
+            if isinstance(generator, np.random.Generator):
+                kind = type(generator.bit_generator)
+                generator.bit_generator.state = kind([seed, number]).state
+            elif generator is not None:
+                generator.seed((seed + number) % 2**32)
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _flat(self, observation: Any) -> np.ndarray:
+        flat = np.array(spaces.flatten(self._observations, observation))
+        if flat.ndim != 1:
+            raise DemograftError(
+                f"its observation has shape {np.shape(observation)}, which its observation space "
+                f"{self._observations} does not allow. Mend one of them."
+            )
+        return flat
+
+    def _play(self, seed: int, steps: int) -> Iterator[np.ndarray]:
+        space = spaces.from_json(spaces.to_json(self._actions))
+        space.seed(seed)
+        yield self.reset(seed)
+        for _ in range(steps):
+            try:
+                transition = self.step(spaces.flatten(space, space.sample()))
+            except Exception:  # A job that steps it reports this, and `load` may not need to.
+                return
+            yield transition.observation
+            if transition.terminated or transition.truncated:
+                return
+
+    def _undone(self, observer: Callable[[], np.ndarray]) -> np.ndarray:
+        """Observing may change the environment, as where it remembers the previous frame."""
+        if not self.layout.attributes and observer != self._frozen_step:
+            return observer()
+        before = self.save()
+        try:
+            return observer()
+        finally:
+            self.restore(before)
+
+    @cached_property
+    def _observer(self) -> Callable[[], np.ndarray] | None:
+        """The first way of observing that repeats the observations of two episodes."""
+        methods = (getattr(self.env.unwrapped, name, None) for name in OBSERVERS)
+        ways: list[Any] = [
+            lambda each=each: self._flat(each()) for each in methods if callable(each)
+        ]
+        for attribute in self.layout.attributes:  # a simple environment observes its state
+            ways.append(lambda path=attribute.path: self._flat(places.read(self._roots, path)))
+        ways += [self._frozen_step] * (self.data is not None)
+        before = self.save()
+        try:
+            return next((way for way in ways if all(self._repeats(way, k) for k in (0, 1))), None)
+        finally:
+            self.reset(0)
+            self.restore(before)
+
+    def _repeats(self, observer: Callable[[], np.ndarray], seed: int) -> bool:
+        due = self.reset(seed)
+        with suppress(Exception):  # the method takes arguments, or gives something else
+            repeated = np.allclose(observer(), due, rtol=1e-3, atol=1e-3)
+            due = self.step(self._bounds[1].clip(-1, 1)).observation
+            # After a step, MuJoCo's positions lag by a substep, so only the first is compared.
+            return repeated and (self.data is not None or np.allclose(observer(), due, atol=1e-5))
+        return False
+
+    def _frozen_step(self) -> np.ndarray:
+        assert self.data is not None
+        options = self.data.model.opt
+        timestep, options.timestep = options.timestep, FROZEN_TIMESTEP
+        try:
+            return self.step(np.zeros(len(self._bounds[0]))).observation
+        finally:
+            options.timestep = timestep
+
+
+def _scalar(value: Any) -> Any:
+    """An environment with one action often returns arrays of one value."""
+    return value.item() if isinstance(value, np.ndarray) else value

@@ -1,0 +1,1 @@
+"""Saving and restoring the state of an environment that has no methods for it."""

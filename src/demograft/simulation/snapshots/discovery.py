@@ -1,0 +1,206 @@
+"""Finding an environment's snapshot layout, by watching some random play and reading its source."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from demograft.simulation.snapshots import places, values
+from demograft.simulation.snapshots.assignments import assignments
+from demograft.simulation.snapshots.layout import Attribute, Layout
+from demograft.simulation.snapshots.mujoco_fields import MujocoWatch
+from demograft.simulation.snapshots.places import Key, Path
+from demograft.simulation.snapshots.watching import MISSING, MOST_NUMBERS, Node, Walk
+
+# The steps of each episode that is watched, whose seeds count from 0. The first is then repeated.
+EPISODE_STEPS = (4, 24, 4, 1, 1, 1, 1, 1)
+MOST_UNSEEN_NUMBERS = 256  # in an attribute that the source sets, and that was not seen to change
+SPARE_ITEMS = 16  # the room, beyond the most that was seen, in a collection that changes length
+# Counters of time limits: Gymnasium's TimeLimit's, and Meta-World's own.
+TIMERS = ("_elapsed_steps", "curr_path_length")
+
+# Takes a seed and a number of steps. Yields what is observed after the reset and after each step.
+Play = Callable[[int, int], Iterator[np.ndarray]]
+
+
+class Moment(NamedTuple):
+    seed: int
+    age: int
+    observation: np.ndarray
+    tree: Node
+
+
+def discover(env: gymnasium.Env, play: Play) -> Layout:
+    """The layout of `env`, which `play` resets and steps."""
+    roots, moments, watch, data = places.layers(env), [], None, None
+    generators: dict[Path, None] = {}
+    classes: set[type] = set()
+    shared_random = _shared_random()
+    for seed, steps in [*enumerate(EPISODE_STEPS), (0, EPISODE_STEPS[0])]:
+        for age, observation in enumerate(play(seed, steps)):
+            walk = Walk(roots)
+            moments.append(Moment(seed, age, observation, walk.tree))
+            generators |= dict.fromkeys(walk.generators)
+            classes |= walk.classes
+            if walk.data and data is None:
+                data = min(walk.data, key=len)
+                watch = MujocoWatch(places.read(roots, data))
+            if watch and data:
+                watch.look(places.read(roots, data), age == 0)
+
+    search = _Search(roots, moments, classes)
+    search.visit((), [each.tree for each in moments])
+    fields = dict(watch.fields(search.source.assigned)) if watch else {}
+    moved = {each.name: mask for each, mask in (fields | search.attributes).items()}
+    if watch:
+        moved |= {name: watch.moved(name) for name in ("qpos", "qvel")}
+        search.unsaved += ["the MuJoCo model's sizes"] * watch.rebuilt
+    return Layout(
+        data=data,
+        fields=tuple(fields),
+        attributes=tuple(search.attributes),
+        moved=moved,
+        shared=frozenset(search.shared),
+        generators=tuple(generators),
+        timers=tuple(search.timers),
+        unsaved=tuple(search.unsaved),
+        doubtful=tuple(search.doubtful),
+        reset_simulates=bool(watch and watch.reset_simulates),
+        global_random=_shared_random() != shared_random,
+    )
+
+
+def _shared_random() -> Any:
+    """The states of the generators that all code in a process shares."""
+    _, keys, position, *_ = np.random.get_state()  # noqa: NPY002
+    return random.getstate(), np.asarray(keys).tobytes(), position
+
+
+class _Search:
+    """Goes through the attributes, each with its value at every moment, and sorts them."""
+
+    def __init__(self, roots: list[Any], moments: list[Moment], classes: set[type]) -> None:
+        self._roots, self._moments, self.source = roots, moments, assignments(classes)
+        self.attributes: dict[Attribute, np.ndarray] = {}  # with the entries that resets move
+        self.shared: list[Path] = []
+        self.timers: list[Path] = []
+        self.unsaved: list[str] = []
+        self.doubtful: list[str] = []
+        first = [place for place, each in enumerate(moments) if each.seed == 0]
+        pairs = list(zip(first, first[len(first) // 2 :]))
+        same = all(np.array_equal(moments[a].observation, moments[b].observation) for a, b in pairs)
+        self._repeats = pairs if same else []  # the same moments of an episode played twice
+
+    def visit(self, path: Path, nodes: list[Node]) -> None:
+        name = next((key.name for key in reversed(path) if key.attribute), None)
+        if name in TIMERS:
+            self.timers.append(path)
+            return
+        present = [each for each in nodes if each is not MISSING and each.value is not None]
+        if present and all(each.is_view for each in present):
+            return
+        changes = len({each.digest for each in nodes}) > 1
+        if _is_shared(nodes):
+            self.shared.append(path)
+        if self._has_fixed_parts(name, nodes):
+            if changes or name in self.source.assigned or _holds_objects(nodes[0]):
+                keys = {key: None for each in nodes for key in each.children or ()}
+                for key in sorted(keys, key=_order):
+                    below = [(each.children or {}).get(key, MISSING) for each in nodes]
+                    self.visit((*path, key), below)
+        elif changes or name in self.source.assigned:
+            self._add(path, nodes, changes, name in self.source.resized)
+
+    def _has_fixed_parts(self, name: str | None, nodes: list[Node]) -> bool:
+        """Whether this is always an object, a dict, or a sequence of one length."""
+        if any(each.children is None for each in nodes):
+            return False
+        if not isinstance(nodes[0].value, list | tuple | deque) or name is None:
+            return len({type(each.value) for each in nodes}) == 1
+        fixed = len({len(each.children or ()) for each in nodes}) == 1
+        numeric = all(each.encoded for each in nodes)
+        return fixed and bool(nodes[0].children) and not (numeric and name in self.source.resized)
+
+    def _add(self, path: Path, nodes: list[Node], changes: bool, resized: bool) -> None:
+        name = places.name_of(path, self._roots)
+        if changes and self._is_clock(nodes):
+            return
+        attribute = None if self._is_log(nodes) else _attribute(name, path, nodes, resized)
+        if attribute is None or attribute.size > (MOST_NUMBERS if changes else MOST_UNSEEN_NUMBERS):
+            if changes:
+                self.unsaved.append(name)
+            elif nodes[0].digest:
+                self.doubtful.append(name)
+            return
+        first = [each.encoded for each, when in zip(nodes, self._moments) if when.age == 0]
+        moved = np.zeros(attribute.size, bool)
+        arrays = [each[1].ravel() for each in first if each]
+        if len({each.size for each in arrays}) == 1 and not self._differs_on_repeat(nodes):
+            spread = (np.array(arrays) != arrays[0]).any(axis=0) & ~np.isnan(arrays[0])
+            moved[attribute.header : attribute.header + len(spread)] = spread
+        self.attributes[attribute] = moved
+
+    def _differs_on_repeat(self, nodes: list[Node]) -> bool:
+        return any(nodes[a].digest != nodes[b].digest for a, b in self._repeats)
+
+    def _is_clock(self, nodes: list[Node]) -> bool:
+        """Whether these are readings of the wall clock, which would make equal work give other
+        bytes. They differ at each step of an episode that is otherwise repeated exactly."""
+        steps = [(nodes[a], nodes[b]) for a, b in self._repeats if self._moments[a].age]
+        floats = all(type(each.value) is float for pair in steps for each in pair)
+        return bool(steps) and floats and all((a.value - b.value) % 1 for a, b in steps)
+
+    def _is_log(self, nodes: list[Node]) -> bool:
+        """Whether this is a list that grows at every step, without a bound."""
+        steps = [pair for pair, when in zip(pairwise(nodes), self._moments[1:]) if when.age]
+        if not all(each.children is not None for pair in steps for each in pair):
+            return False
+        grows = all(len(new.children or ()) > len(old.children or ()) for old, new in steps)
+        return grows and getattr(nodes[-1].value, "maxlen", None) is None
+
+
+def _order(key: Key) -> tuple[int, str]:
+    return (key.name, "") if isinstance(key.name, int) else (0, str(key.name))
+
+
+def _holds_objects(node: Node) -> bool:
+    """Whether some attribute lies below `node`, which the source may then set."""
+    return any(key.attribute or _holds_objects(each) for key, each in (node.children or {}).items())
+
+
+def _is_shared(nodes: list[Node]) -> bool:
+    """Whether the environment replaces this value, and never changes it in place. It may then be
+    one of its constants, as after `self.goal = self.goals[i]`."""
+    pairs = list(pairwise(nodes))
+    replaced = any(old.value is not new.value for old, new in pairs)
+    edited = any(old.value is new.value and old.digest != new.digest for old, new in pairs)
+    return replaced and not edited
+
+
+def _attribute(name: str, path: Path, nodes: list[Node], resized: bool) -> Attribute | None:
+    """The part that has room for all of these values, if they are numbers of one kind."""
+    encoded = [each.encoded for each in nodes if each.encoded]
+    if len(encoded) < len(nodes):
+        return None
+    forms = {form for form, _ in encoded}
+    kinds = {form.kind for form in forms}
+    if values.ENUM in kinds and len(kinds) > 1:
+        return None
+    arrays = [array for form, array in encoded if form.kind >= values.ARRAY and array.ndim]
+    shapes = {array.shape for array in arrays}
+    collection = bool(kinds & set(values.COLLECTIONS.values()))
+    if len(shapes) > 1 or (collection and (resized or shapes == {(0,)})):
+        items = {array.shape[1:] for array in arrays if array.size} or {()}
+        if len(items) > 1 or kinds & {values.NUMBER, values.SCALAR}:
+            return None
+        most = getattr(nodes[-1].value, "maxlen", None) or max(map(len, arrays)) + SPARE_ITEMS
+        return Attribute(name, path, None, (most, *items.pop()), True)
+    shape = shapes.pop() if shapes else ()
+    settled = len(forms) == 1 and not kinds & {values.ABSENT, values.NONE}
+    # A first column that is NaN would be stored as a missing state, and a code never is NaN.
+    settled &= not any(np.isnan(array).any() for _, array in encoded)
+    return Attribute(name, path, forms.pop() if settled else None, shape)

@@ -1,0 +1,203 @@
+"""The layout of a snapshot: which numbers it holds, in which order, and under which names."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from demograft.base.progress import log
+from demograft.simulation.snapshots import places, values
+from demograft.simulation.snapshots.places import Path
+from demograft.simulation.snapshots.values import Form
+from demograft.trajectories.schema import Rows
+
+COLUMN = "simulator_state"
+UNSAVED = -1  # in the place of a form's code, for a value that did not fit its part
+
+
+class StatePart(NamedTuple):
+    """A named run of numbers in one of the table's state columns."""
+
+    name: str
+    column: str
+    place: slice
+    moved: np.ndarray  # which of its entries differ from one reset to another
+
+
+@dataclass(frozen=True)
+class MujocoField:
+    """An array of the MjData or the MjModel, or some rows of one."""
+
+    name: str
+    owner: str  # "data", "model" or "opt"
+    field: str
+    rows: tuple[int, ...] | None
+    size: int
+
+    def get(self, owners: dict[str, Any]) -> np.ndarray:
+        array = np.asarray(getattr(owners[self.owner], self.field))
+        return (array if self.rows is None else array[list(self.rows)]).ravel()
+
+    def set(self, owners: dict[str, Any], numbers: np.ndarray) -> None:
+        owner = owners[self.owner]
+        array = getattr(owner, self.field)
+        if not isinstance(array, np.ndarray):
+            setattr(owner, self.field, type(array)(numbers[0]))
+        elif self.rows is None:
+            array[...] = numbers.reshape(array.shape)
+        else:
+            array[list(self.rows)] = numbers.reshape(-1, *array.shape[1:])
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A Python value. Its numbers are its form's code if the form changes, then its length if
+    that changes, and then its entries, padded with zeros to the `shape`."""
+
+    name: str
+    path: Path
+    form: Form | None  # None where it changes
+    shape: tuple[int, ...]
+    resizes: bool = False
+
+    @property
+    def header(self) -> int:
+        return (self.form is None) + self.resizes
+
+    @property
+    def size(self) -> int:
+        return self.header + math.prod(self.shape)
+
+    def encode(self, value: Any) -> np.ndarray | None:
+        """None for a value that does not fit."""
+        if (encoded := values.encode(value)) is None:
+            return None
+        form, array = encoded
+        if self.form is not None:
+            return array.ravel() if array.size == self.size and form.kind > values.NONE else None
+        if self.resizes:
+            alike = array.ndim == len(self.shape) and array.shape[1:] == self.shape[1:]
+            fits = not array.size or (alike and len(array) <= self.shape[0])
+        else:
+            fits = form.kind <= values.NONE or array.size in (1, math.prod(self.shape))
+            fits &= array.size != 1 or self.size == 2 or form.kind < values.ARRAY
+        if not fits:
+            return None
+        numbers = np.zeros(self.size)
+        numbers[: self.header] = (form.code, len(array) if array.ndim else 0)[: self.header]
+        numbers[self.header : self.header + array.size] = array.ravel()
+        return numbers
+
+    def decode(self, numbers: np.ndarray, present: Any) -> Any:
+        if self.form is None and numbers[0] == UNSAVED:
+            return present
+        form = self.form or Form.from_code(numbers[0])
+        array = numbers[self.header :].reshape(self.shape)
+        if form.kind in (values.NUMBER, values.SCALAR):
+            array = array.ravel()[:1].reshape(())
+        elif self.resizes:
+            array = array[: int(numbers[1])]
+        elif form.kind > values.ARRAY and not array.ndim:
+            array = array.reshape(1)
+        return values.decode(form, array, present)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to save and restore every copy of one environment. `discover` finds it."""
+
+    data: Path | None = None  # where the MjData is, if there is one
+    fields: tuple[MujocoField, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+    moved: dict[str, np.ndarray] = field(default_factory=dict)  # as in StatePart, by its name
+    shared: frozenset[Path] = frozenset()  # as `places.write` takes them
+    generators: tuple[Path, ...] = ()  # the random generators
+    timers: tuple[Path, ...] = ()  # counters of time limits, which start afresh in a branch
+    unsaved: tuple[str, ...] = ()  # the names of what changes and cannot be held as numbers
+    doubtful: tuple[str, ...] = ()  # likewise, of what only its source shows to change
+    reset_simulates: bool = False  # whether a reset steps the physics, which makes it slow
+    global_random: bool = False  # whether it draws from the generators that a process shares
+    warned: set[str] = field(default_factory=set, compare=False)
+
+    @cached_property
+    def parts(self) -> list[StatePart]:
+        names = ("qpos", "qvel") if self.data else ()
+        parts = [StatePart(k, k, slice(0, len(self.moved[k])), self.moved[k]) for k in names]
+        for each, place in self._placed:
+            parts.append(StatePart(each.name, COLUMN, place, self.moved[each.name]))
+        return parts
+
+    @cached_property
+    def _placed(self) -> list[tuple[MujocoField | Attribute, slice]]:
+        both: list[MujocoField | Attribute] = [*self.fields, *self.attributes]
+        ends = np.cumsum([each.size for each in both], dtype=int).tolist()
+        return [(each, slice(end - each.size, end)) for each, end in zip(both, ends)]
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        return {part.column: part.place.stop for part in self.parts}
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether a snapshot holds all that episodes are known to change."""
+        return not (self.unsaved or self.doubtful or self.global_random)
+
+    def describe(self) -> list[dict[str, Any]]:
+        """The parts of the `simulator_state` column, as a table's metadata holds them."""
+        return [{"name": each.name, "size": each.size} for each, _ in self._placed]
+
+    def mujoco_data(self, roots: list[Any]) -> mujoco.MjData | None:
+        return places.read(roots, self.data) if self.data else None
+
+    def save(self, roots: list[Any]) -> Rows:
+        """The state columns of the environment whose `places.layers` are `roots`."""
+        data, vector = self.mujoco_data(roots), np.empty(self.widths.get(COLUMN, 0))
+        owners = _owners(data)
+        for each, place in self._placed:
+            if isinstance(each, MujocoField):
+                vector[place] = each.get(owners)
+            elif (numbers := each.encode(places.read(roots, each.path))) is not None:
+                vector[place] = numbers
+            else:
+                self._warn(each)
+                vector[place] = UNSAVED if each.form is None else np.nan
+        state = {} if data is None else {"qpos": data.qpos.copy(), "qvel": data.qvel.copy()}
+        return state | ({COLUMN: vector} if vector.size else {})
+
+    def restore(self, roots: list[Any], state: Rows) -> None:
+        """A column that is missing, or an entry that is NaN, keeps its present value."""
+        data = self.mujoco_data(roots)
+        if data is not None:
+            data.qacc_warmstart[:] = 0
+            for name in {"qpos", "qvel"} & state.keys():
+                np.copyto(getattr(data, name), state[name], where=~np.isnan(state[name]))
+        if (vector := state.get(COLUMN)) is not None and vector.size:
+            if (unknown := np.isnan(vector)).any():
+                vector = np.where(unknown, self.save(roots)[COLUMN], vector)
+            owners = _owners(data)
+            for each, place in self._placed:
+                if unknown[place].all():
+                    continue
+                if isinstance(each, MujocoField):
+                    each.set(owners, vector[place])
+                else:
+                    value = each.decode(vector[place], places.read(roots, each.path))
+                    places.write(roots, each.path, value, self.shared)
+        if data is not None:
+            mujoco.mj_forward(data.model, data)
+
+    def _warn(self, attribute: Attribute) -> None:
+        if attribute.name not in self.warned:
+            self.warned.add(attribute.name)
+            log.warning(
+                "%s has taken a size or a type that it never had in random play, so some snapshots "
+                "lack it. If `step` reads it, give the environment save_state and restore_state "
+                "methods.", attribute.name,
+            )  # fmt: skip
+
+
+def _owners(data: mujoco.MjData | None) -> dict[str, Any]:
+    return {} if data is None else {"data": data, "model": data.model, "opt": data.model.opt}

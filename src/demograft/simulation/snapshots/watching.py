@@ -1,0 +1,128 @@
+"""Recording what an environment holds at one moment, to compare it with other moments."""
+
+import logging
+import types
+import zlib
+from collections import deque
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from demograft.simulation.snapshots import values
+from demograft.simulation.snapshots.places import GENERATORS, Key, Path
+from demograft.simulation.snapshots.values import Absent, Form
+
+MOST_NUMBERS = 10_000  # in one attribute
+MOST_ITEMS, MOST_DEPTH = 256, 8  # of a container whose items are looked at one by one
+IGNORED_TYPES = (
+    type, types.ModuleType, types.FunctionType, types.MethodType, gymnasium.Space, EnvSpec,
+    logging.Logger, mujoco.MjModel, PurePath,
+)  # fmt: skip
+IGNORED_NAMES = {
+    "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs", "_saved_kwargs", "_model_names",
+    "mujoco_renderer", "metadata", "_metadata",
+}  # fmt: skip
+# These wrappers only keep records, some of them of the wall clock.
+IGNORED_WRAPPERS = (
+    gymnasium.wrappers.OrderEnforcing,
+    gymnasium.wrappers.PassiveEnvChecker,
+    gymnasium.wrappers.RecordEpisodeStatistics,
+)
+
+
+@dataclass
+class Node:
+    """A value at one moment."""
+
+    value: Any  # the object itself, which tells later whether it was replaced or changed
+    digest: int = 0  # of its contents; 0 for one that is ignored
+    encoded: tuple[Form, np.ndarray] | None = None
+    children: dict[Key, "Node"] | None = None
+    is_view: bool = False  # of MuJoCo's memory, which restoring MuJoCo restores
+
+
+MISSING = Node(Absent, 0, values.encode(Absent))
+
+
+@dataclass
+class Walk:
+    """One pass over the attributes of an environment, its wrappers, and all that they hold."""
+
+    roots: list[Any]
+    data: list[Path] = field(default_factory=list)  # where each MjData is
+    generators: list[Path] = field(default_factory=list)
+    classes: set[type] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        paths = [(Key(layer, False),) for layer in range(len(self.roots))]
+        self._seen: dict[int, Path] = {id(each): path for each, path in zip(self.roots, paths)}
+        self.tree = self._branch(
+            self.roots,
+            {
+                path[0]: self._object(each, path)
+                for each, path in zip(self.roots, paths)
+                if not isinstance(each, IGNORED_WRAPPERS)
+            },
+        )
+
+    def _node(self, value: Any, path: Path) -> Node:
+        if isinstance(value, GENERATORS):
+            self.generators.append(path)
+        elif isinstance(value, mujoco.MjData):
+            self.data.append(path)
+        elif isinstance(value, np.ndarray):
+            return _array(value)
+        elif isinstance(value, dict | list | tuple | deque | set):
+            return self._container(value, path)
+        elif (encoded := values.encode(value)) is not None:
+            return Node(value, hash((encoded[0], encoded[1].tobytes())), encoded)
+        elif isinstance(value, str | bytes | int | frozenset | Enum):
+            return Node(value, hash(value))
+        elif isinstance(value, types.FunctionType | types.MethodType):
+            return Node(value, hash(value.__qualname__))
+        elif id(value) in self._seen:  # a second reference, such as to the present target
+            return Node(value, hash(self._seen[id(value)]))
+        elif not isinstance(value, IGNORED_TYPES) and len(path) < MOST_DEPTH:
+            self._seen[id(value)] = path
+            return self._object(value, path)
+        return Node(value)
+
+    def _object(self, value: Any, path: Path) -> Node:
+        slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
+        own = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+        own |= getattr(value, "__dict__", {})
+        self.classes.add(type(value))
+        keys = [Key(name) for name in own if name not in IGNORED_NAMES and name[:2] != "__"]
+        return self._branch(value, {key: self._node(own[key.name], (*path, key)) for key in keys})
+
+    def _container(self, value: Any, path: Path) -> Node:
+        encoded = values.encode(value) if len(value) <= MOST_NUMBERS else None
+        if len(value) > MOST_ITEMS or len(path) >= MOST_DEPTH or isinstance(value, set):
+            contents = frozenset(value) if isinstance(value, set) else len(value)
+            return Node(value, hash(encoded[1].tobytes() if encoded else contents), encoded)
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        keyed = [(Key(name, False), each) for name, each in items]
+        node = self._branch(value, {key: self._node(each, (*path, key)) for key, each in keyed})
+        node.encoded = encoded
+        return node
+
+    def _branch(self, value: Any, children: dict[Key, Node]) -> Node:
+        digest = hash(frozenset((key, each.digest) for key, each in children.items()))
+        return Node(value, digest, None, children)
+
+
+def _array(array: np.ndarray) -> Node:
+    base: Any = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    # MuJoCo's bindings hand out their memory with a capsule or the structure itself as its owner.
+    is_view = type(base).__name__ == "PyCapsule" or type(base).__module__.startswith("mujoco")
+    encoded = values.encode(array) if array.size <= MOST_NUMBERS else None
+    digest = 0 if array.dtype.hasobject else zlib.crc32(np.ascontiguousarray(array).tobytes())
+    return Node(array, hash((digest, array.shape)), encoded, None, is_view)
