@@ -192,6 +192,19 @@ class Secretive(gymnasium.Env):
         return np.float32([self.place]), self.place, False, False, {}
 
 
+class Bandit(gymnasium.Env):
+    """It has no state at all."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action[0]), True, False, {}
+
+
 class Gear(enum.Enum):
     LOW, HIGH = "low", "high"
 

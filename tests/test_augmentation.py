@@ -98,9 +98,9 @@ def test_a_repeated_state_is_augmented_once(hopper, hopper_episodes, tmp_path):
 
 
 def test_a_task_that_cannot_be_restored_is_refused_with_the_reason(tmp_path):
-    policy = random_policy("Pendulum-v1", tmp_path / "policy")
-    demograft.record(policy, env="Pendulum-v1", episodes=1, out=tmp_path / "demos")
-    with pytest.raises(DemograftError, match="Pendulum-v1: its state cannot be restored"):
+    policy = random_policy(env := "own_envs:Bandit", tmp_path / "policy")
+    demograft.record(policy, env=env, episodes=1, out=tmp_path / "demos")
+    with pytest.raises(DemograftError, match="Bandit: its state cannot be restored"):
         augmented(tmp_path, tmp_path / "out")
 
 
@@ -139,7 +139,7 @@ def test_arguments_that_pay_another_reward_than_the_tables_are_refused(hopper, t
         options = {"rollouts": 1, "horizon": 1, "env": "Hopper-v5", "env_args": env_args}
         augmented(hopper, tmp_path / "out", **options)
 
-    with pytest.raises(DemograftError, match=r"different rewards \(0\.\d+ against 10\.\d"):
+    with pytest.raises(DemograftError, match=r"different rewards \(0\.\d+ against 1[01]"):
         under(healthy_reward=11)
     under(max_episode_steps=7)
     assert not caplog.text

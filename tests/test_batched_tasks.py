@@ -98,18 +98,20 @@ def test_a_clone_hits_targets_in_both_twins(turret, tmp_path):
     assert demograft.check_env(TURRET, policy=tmp_path / "bc")["twin"]["terminations"]
 
 
-def test_a_mujoco_environment_restores_its_userdata_and_not_its_attributes(turret, monkeypatch):
+def test_a_mujoco_environment_restores_its_userdata_and_nothing_outside_itself(turret, monkeypatch):
     found = demograft.check_env("turret:TurretEnv")
     assert (found["path"], found["state_columns"][2:]) == ("gymnasium", ["simulator_state"])
     module = sys.modules["turret"]
 
+    bonus = {}
+
     class Secretive(module.TurretEnv):
         def reset_model(self):
-            self.bonus = self.np_random.uniform()
+            bonus[id(self)] = self.np_random.uniform()
             return super().reset_model()
 
         def _observe(self):
-            return super()._observe() + np.eye(13)[4] * self.bonus
+            return super()._observe() + np.eye(13)[4] * bonus[id(self)]
 
     monkeypatch.setattr(module, "Secretive", Secretive, raising=False)
     with pytest.raises(DemograftError, match=r"observation 4 differs .* save_state and restore"):

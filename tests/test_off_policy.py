@@ -380,7 +380,7 @@ def test_tensorboard_gets_the_losses_and_the_curve(
         ("Walker2d-v5", {"gait_reference": "a.csv"}, "only human_likeness reads it"),
         ("Walker2d-v5", {"gait_reference": "a.csv", "rewards": "human_likeness"}, "no such file"),
         ("Pendulum-v1", {"impedance": True}, "impedance: needs a built-in robot"),
-        ("Pendulum-v1", {"value_bias_states": 5}, "value_bias_states: .* cannot restore"),
+        ("own_envs:Bandit", {"value_bias_states": 5}, "value_bias_states: .* cannot restore"),
         ("Hopper-v5", {"encoder": "cnn", "seq_len": 1}, "seq_len: cnn"),
         ("Hopper-v5", {"encoder": "gru", "seq_len": 1}, "seq_len: gru"),
         ("Hopper-v5", {"disagreement_weight": 0.5}, "disagreement_weight: .*less than 0.5"),

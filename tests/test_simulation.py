@@ -142,7 +142,7 @@ def test_an_environment_object_is_refused_with_its_id():
         ("Hopper-v5", {"restores", "joints", "observed_state"}),
         ("PointMaze_UMaze-v3", {"restores", "goals", "reports_success"}),
         ("Reacher-v5", {"restores"}),
-        ("own_envs:Glide-v0", {"reports_success"}),
+        ("own_envs:Glide-v0", {"restores", "reports_success"}),
     ],
 )
 def test_a_task_says_what_it_can_do(env_id, able):
