@@ -13,7 +13,7 @@ from runs import add_options, complete
 from table import prepare
 
 import demograft
-from demograft.learning.run import Run
+from demograft.learning.curve import LearningCurve
 from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
 
@@ -31,19 +31,21 @@ def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
     folder, env, (algorithm, _, filled) = work / task, f"{task}-v5", name.partition(", ")
     files = {"demos": "unlabelled", "augmentations": "rollouts", "scores": "rollouts.parquet"}
     given = {key: folder / each for key, each in files.items() if filled}
-    start, goal, measure = time.perf_counter(), {}, Run.measure
+    start, goal, measure = time.perf_counter(), {}, LearningCurve.measure
 
-    def timed(run: Run, policy: Policy, steps: int, **values: float) -> None:
-        measure(run, policy, steps, **values)
+    def timed(
+        curve: LearningCurve, policy: Policy, steps: int, total: int, **values: float
+    ) -> None:
+        measure(curve, policy, steps, total, **values)
         save_policy(policy, last)
-        if not goal and run.curve[-1]["return"] >= GOAL:
+        if not goal and curve.points[-1]["return"] >= GOAL:
             goal.update(goal_seconds=round(time.perf_counter() - start), goal_steps=steps)
             if filled:
                 raise Stop
 
     with tempfile.TemporaryDirectory() as scratch:
         out, last = Path(scratch, "out"), Path(scratch, "last")
-        with patch.object(Run, "measure", timed), suppress(Stop):
+        with patch.object(LearningCurve, "measure", timed), suppress(Stop):
             demograft.train(algorithm, env=env, out=out, seed=seed, workers=1, **given, **CURVE)
         seconds = round(time.perf_counter() - start)
         returned = demograft.evaluate(last, env=env, workers=1)["mean_return"]

@@ -18,8 +18,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 import demograft
+from demograft.learning.collector import Collector
 from demograft.learning.off_policy.agent import Agent
-from demograft.learning.off_policy.simulations import Simulations
 from demograft.simulation.physics import BatchedPhysics
 
 ENV, TURNS, WARMUP, STEPS = "FetchPush-v4", 3, 1024, 3072
@@ -41,7 +41,7 @@ def ours():
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.object(Simulations, "step", timed("step", Simulations.step)),
+        patch.object(Collector, "step", timed("step", Collector.step)),
         patch.object(BatchedPhysics, "step", timed("physics", BatchedPhysics.step)),
         patch.object(BatchedPhysics, "derive", timed("physics", BatchedPhysics.derive)),
         patch.object(Agent, "update", timed("update", Agent.update)),

@@ -53,7 +53,7 @@ class Clock:
 def ours(args):
     import demograft
     from demograft.base.params_file import read_params
-    from demograft.learning.run import Run
+    from demograft.learning.curve import LearningCurve
     from demograft.policies.file import save_policy
 
     clock, env, folder = Clock(args.task), f"{args.task}-v5", Path(args.work)
@@ -62,7 +62,7 @@ def ours(args):
     params = read_params(QUICK)
     graft = {k: v for k, v in params["experiments"]["graft"].items() if k not in PIPELINE_KEYS}
 
-    def look(run, learned, steps, **_):
+    def look(curve, learned, steps, total, **_):
         save_policy(learned, policy)
         clock.look(
             lambda: demograft.evaluate(policy, env=env)["mean_return"],
@@ -78,7 +78,7 @@ def ours(args):
         demos, policy=teacher, out=rollouts, **params["augment"] | {"seed": args.seed}
     )
     demograft.score(demos, augmentations=rollouts, out=scores, **params["score"])
-    Run.measure = look  # in the place of the learning curve's episodes
+    LearningCurve.measure = look  # in the place of the learning curve's episodes
     options = {"demos": demos, "scores": scores, "seed": args.seed, **graft}
     demograft.train("graft", env=env, out=folder / "graft", **options)
 

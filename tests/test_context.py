@@ -8,14 +8,13 @@ import torch
 from helpers import matrix
 from hypothesis import given
 from hypothesis import strategies as st
+from learning_parts import make_run
 
 import demograft
 from demograft import ContextSACSettings, DemograftError
-from demograft.learning.context.context_sac import ContextSAC
-from demograft.learning.context.contrast import contrastive_loss, contrasts
-from demograft.learning.context.lessons import draw_lesson, side_by_side
-from demograft.learning.off_policy.episodes import EpisodeReplay
-from demograft.learning.replay import Transitions
+from demograft.learning.algorithms.context_sac import ContextSAC, VariantEpisodes
+from demograft.learning.buffers.replay import Transitions
+from demograft.learning.context import contrastive_loss, contrasts, side_by_side
 from demograft.policies.file import save_policy
 from demograft.rollouts.loop import roll_out
 from demograft.simulation.tasks import make_task
@@ -110,34 +109,36 @@ def test_padding_never_enters_a_loss(mode):
     episodes, found = [episode(n, n) for n in (2, 9, 5, 1)], []
     for padding in (0, 50):
         agent = new_agent(mode=mode, variants=[{}, {"mass": 2}])
-        before, lesson = (
+        before, batch = (
             agent.encoder.flat.clone(),
             side_by_side(episodes, np.arange(4) % 2, agent.policy),
         )
-        for place, length in enumerate(lesson.length):
-            lesson.inputs[length + 1 :, place] = lesson.reward[length:, place] = padding
-        losses = [agent.update(each, n, 1).item() for n, each in enumerate(agent.study(lesson))]
-        found.append([*losses, *agent.figures().values(), *agent.encoder.flat.tolist()])
+        for place, length in enumerate(batch.length):
+            batch.inputs[length + 1 :, place] = batch.reward[length:, place] = padding
+        losses = [agent.update(each, n, 1).item() for n, each in enumerate(agent.encode(batch))]
+        found.append([*losses, *agent.metrics().values(), *agent.encoder.flat.tolist()])
         assert not torch.equal(before, agent.encoder.flat)
     assert found[0] == found[1]
 
 
 def test_a_batch_holds_the_discounted_rewards_up_to_its_episode_s_end():
     agent = new_agent(gamma=0.5, reward_scale=1, mode="tesac")
-    batch = next(agent.study(side_by_side([episode(5, 0, reward=8)], np.zeros(1), agent.policy)))
+    batch = next(agent.encode(side_by_side([episode(5, 0, reward=8)], np.zeros(1), agent.policy)))
     found = set(zip(batch.reward.tolist(), batch.discount.tolist(), batch.terminated.tolist()))
     assert found == {(14, 0.125, 0), (14, 0.125, 1), (12, 0.25, 1), (8, 0.5, 1)}
 
 
-def test_a_lesson_has_whole_episodes_of_each_variant_across_a_wrap():
-    replays = [EpisodeReplay(11, 3, 20) for _ in range(3)]
+def test_a_batch_has_whole_episodes_of_each_variant_across_a_wrap():
+    agent = new_agent(variants=[{"mass": [1, 2, 3]}], buffer_size=60, episode_steps=9)
+    experience = VariantEpisodes(make_run("Hopper-v5"), agent)
     for length in range(3, 9):
         for variant in (0, 2):
-            replays[variant].add_episodes(episode(length, 0, length + variant), np.arange(length))
-    lesson = draw_lesson(replays, new_agent().policy, 40, np.random.default_rng(0))
-    assert np.bincount(lesson.variant).tolist() == [20, 0, 20]
-    assert set(lesson.length) == {7, 8}  # and five of the six steps before them are still there
-    assert np.array_equal(lesson.mean_rewards(), lesson.length + lesson.variant)
+            rows = episode(length, 0, length + variant)
+            experience.buffers[variant].add_episodes(rows, np.arange(length))
+    batch = side_by_side(*experience.draw_episodes(40), agent.policy)
+    assert np.bincount(batch.variant).tolist() == [20, 0, 20]
+    assert set(batch.length) == {7, 8}  # and five of the six steps before them are still there
+    assert np.array_equal(batch.mean_rewards(), batch.length + batch.variant)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_the_context_learns_what_no_single_observation_tells(tmp_path):
     [
         ({"mode": "ccm"}, "variants: ccm tells them apart"),
         ({"mode": "tesac", "key_rate": 0.5}, "key_rate: needs another mode"),
-        ({"encoder": "gru"}, "encoder: is not for context_sac"),
+        ({"encoder": "gru"}, "encoder: needs the algorithm td3"),
         ({"buffer_size": 100}, "buffer_size: has to hold an episode"),
     ],
 )
@@ -198,7 +199,7 @@ def test_its_policy_is_recorded_beside_others_and_is_not_continued(hopper, tmp_p
             demograft.train(algorithm, env="Hopper-v5", policy=policy, out=tmp_path / "out")
 
 
-def test_a_run_too_short_for_one_lesson_says_so(tmp_path, caplog):
+def test_a_run_too_short_for_one_batch_of_episodes_says_so(tmp_path, caplog):
     short = {"steps": 200, "simulations": 2, "update_ratio": 0.1, "curve_points": 0}
     demograft.train("context_sac", env="Hopper-v5", out=tmp_path / "out", **short)
     assert "nothing is learned" in caplog.text

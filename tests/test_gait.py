@@ -11,14 +11,14 @@ from helpers import make_episodes
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demograft import DemograftError, TD3Settings
+from demograft import DemograftError
 from demograft.gait.cycles import Strides
 from demograft.gait.measures import GaitMeasures
 from demograft.gait.reference import APPROXIMATION, Reference, load_reference
 from demograft.gait.rewards import NAMES, GaitRewards
+from demograft.gait.tracking import GaitTracker
 from demograft.gait.walker import JOINTS, Walker
-from demograft.learning.off_policy.rewards import GaitCredit, TrainingReward
-from demograft.learning.replay import Replay, Transitions
+from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
 from demograft.simulation.tasks import make_task
 
 WALKER = make_task("Walker2d-v5")
@@ -41,7 +41,7 @@ def walk(cycles=4, length=40, h=16, lead=5, tail=10):
 
 
 def earned(readings, terms, dt=0.016, reference=HUMAN):
-    episode, rewards = GaitRewards(terms, dt, reference), np.zeros(len(readings))
+    episode, rewards = GaitRewards(dict.fromkeys(terms, 1), dt, reference), np.zeros(len(readings))
     for step, reading in enumerate(readings):
         for steps, amount in episode.add(reading, step + 1 == len(readings)):
             rewards[steps] += amount
@@ -157,17 +157,21 @@ def test_the_terms_are_stated_in_seconds():
 def test_terms_reach_the_right_rows_across_a_wrap_and_interleaved(capacity, order):
     """Each simulation plays its own episode over and over, and its transitions name their place."""
     episodes = [[walk(3), walk(4, 30, 11), walk(2, 50, 30)][each] for each in order]
-    reward = TrainingReward(WALKER, TD3Settings(rewards=TERMS))
-    reward.walker = SimpleNamespace(dt=0.016, read=lambda readings: readings)
-    replay, ids = Replay(2, 1, capacity), np.arange(3)
-    credit, lengths = GaitCredit(reward, replay, 3, 200), np.array([*map(len, episodes)])
+    tracker = GaitTracker(WALKER, dict.fromkeys(TERMS, 1), None)
+    tracker.reserve(3, 200)
+    tracker.walker = SimpleNamespace(dt=0.016, read=lambda readings: readings)
+    replay, ids = ReplayBuffer(2, 1, capacity), np.arange(3)
+    lengths, lump_sums = np.array([*map(len, episodes)]), np.zeros(3)
     for tick in range(230):
         ages, zeros = tick % lengths, np.zeros(3)
         seen = np.stack([each[age] for each, age in zip(episodes, ages)])
         outcome = SimpleNamespace(observation=seen, terminated=ages + 1 == lengths, truncated=False)
-        credit.watch(SimpleNamespace(ids=ids, age=ages, outcome=outcome))
+        tracker.follow(SimpleNamespace(ids=ids, age=ages, outcome=outcome))
         place = np.column_stack([ids, zeros + tick])
-        credit.pay(ages, replay.add(Transitions(place, zeros[:, None], zeros, place, zeros)))
+        replay.add(Transitions(place, zeros[:, None], zeros, place, zeros), np.full(3, NONE))
+        for credit in tracker.credits(ages, 3 * tick + ids):
+            replay.add_reward(*credit)
+        lump_sums += tracker.lump_sums()
     due = []
     for each in episodes:
         unfinished = earned(each[: 230 - len(each)], set(TERMS) - {"final_progress"})
@@ -178,6 +182,7 @@ def test_terms_reach_the_right_rows_across_a_wrap_and_interleaved(capacity, orde
     stored = replay[np.arange(len(replay))]
     expected = np.array(due)[tuple(stored.observation.astype(int).T)]
     np.testing.assert_allclose(stored.reward, expected, atol=1e-6)
+    np.testing.assert_allclose(lump_sums, np.sum(due, axis=1))
 
 
 def test_measures_of_known_cycles():

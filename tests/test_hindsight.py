@@ -1,22 +1,27 @@
 """Relabelling, goal rewards, priorities, the estimator and the discriminator."""
 
 import math
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from learning_parts import Player, make_run
 
 import demograft
 from demograft import DemograftError, GoalGAILSettings, HERSettings
-from demograft.learning.hindsight import her, priorities
-from demograft.learning.hindsight.episodes import Episodes
-from demograft.learning.hindsight.information import Estimator
+from demograft.learning.algorithms import her
+from demograft.learning.algorithms.goal_gail import GoalGAILReward
+from demograft.learning.buffers.priorities import Priority, SumTree, TDErrorPriority
+from demograft.learning.buffers.replay import ReplayBuffer, Transitions
+from demograft.learning.buffers.sampler import Sampler
+from demograft.learning.hindsight.energy import EnergyPriority
+from demograft.learning.hindsight.information import InformationPriority, MutualInformation
+from demograft.learning.hindsight.relabelling import Relabeller
 from demograft.learning.off_policy.agent import Batch
-from demograft.learning.replay import Transitions
-from demograft.learning.run import Run
-from demograft.policies.policy import Policy
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
 
@@ -30,12 +35,11 @@ JITTER = {"nearby_probability": 0.5}
 
 def parts(env=GLIDE, env_args=None, demos=None, kind=HERSettings, ticks=0, **settings):
     options = kind.parse(SMALL | {"steps": 4000} | settings)
-    task, table = make_task(env, env_args), demos and Table(demos)
-    run = Run(task, options, np.random.default_rng(0), 1, None, table)
-    agent = her.AGENTS[options.base](task, options, run.rng)
-    source = her.Hindsight(run, agent)
-    for _ in range(ticks):
-        source.step(agent.policy)
+    run = make_run(env, env_args, demos and Table(demos))
+    gail = partial(GoalGAILReward, run, options) if kind is GoalGAILSettings else None
+    source = her.assemble(run, options, gail)
+    agent = source.agent
+    Player(source).play(ticks)
     agent.policy.set_statistics(*source.statistics())
     return run, agent, source
 
@@ -51,17 +55,17 @@ def episode(number, length):
 
 
 def stored(lengths, capacity=1000):
-    policy = Policy.new(make_task(GLIDE).spec, [], 0, np.random.default_rng(0))
-    episodes = Episodes(policy, capacity)
+    episodes = ReplayBuffer(7, 2, capacity)
     for number, length in enumerate(lengths):
         episodes.add_episodes(*episode(number, length))
     return episodes
 
 
 def relabelled(episodes, size=2000, **settings):
-    rng = np.random.default_rng(0)
-    aims = episodes.relabel(rng.integers(len(episodes), size=size), HERSettings(**settings), rng)
-    return episodes.aimed(aims), aims.relabelled
+    rng, spec = np.random.default_rng(0), make_task(GLIDE).spec
+    relabeller = Relabeller(episodes, spec, HERSettings(**settings))
+    steps = relabeller.choose(rng.integers(len(episodes), size=size), rng)
+    return relabeller.transitions(steps), steps.relabelled
 
 
 @pytest.mark.parametrize(("settings", "share"), [({}, 0.8), ({"replay_k": 1}, 0.5)])
@@ -104,14 +108,14 @@ def test_drawing_the_goal_first_favours_early_steps():
 
 def test_simulations_that_interleave_are_stored_as_whole_episodes_with_goals_in_every_window():
     _, _, source = parts(ticks=40, buffer_size=70, seq_len=2, replay_k=1e6, strategy="final")
-    replay = source.replay
-    rows = replay.aimed(source.draw.aims(replay, slots := np.arange(70)))
+    replay = source.buffer
+    rows = source.sampler.single_steps(slots := np.arange(70))
     place, numbers = rows.observation[:, 7:9], replay.numbers(slots)
-    ends = replay[replay.last(numbers) % 70].next_observation[:, 7:9]
+    ends = replay[replay.bounds(slots)[1]].next_observation[:, 7:9]
     for window in (rows.observation, rows.next_observation):
         np.testing.assert_array_equal(window[:, [2, 3, 9, 10]], np.tile(ends, 2))
     for slot, number in zip(slots, numbers):
-        moves = replay[np.arange(number, replay.last(number) + 1) % 70].action.sum(axis=0)
+        moves = replay[np.arange(number, replay.bounds(slot)[1] + 1)].action.sum(axis=0)
         np.testing.assert_allclose(place[slot] + 0.3 * moves, ends[slot], atol=1e-5)
 
 
@@ -138,9 +142,9 @@ def test_goal_rewards_come_from_the_next_achieved_goal(settings, rewards, ends):
     rows, _ = episode(0, 3)
     after = np.zeros((3, 7))
     after[:, DESIRED] = [[0.05, 0], [0.3, 0.4], [0, 1]]
-    rewarded = parts(**settings)[2].rewards(
-        rows._replace(next_observation=after), np.array([True, False, False]), 100
-    )
+    run, _, source = parts(**settings)
+    run.simulator_steps, rows = 100, rows._replace(next_observation=after)
+    rewarded = source.sampler.rewarded(rows, np.array([True, False, False]))
     np.testing.assert_allclose(rewarded.reward, rewards)
     assert np.flatnonzero(rewarded.terminated).tolist() == ends
 
@@ -150,17 +154,17 @@ def test_a_goal_in_a_wall_is_never_reached_if_only_feasible_ones_count():
     after[:, :4] = [[-1, 0.6, -1, 0.7], [-1, 0.6, -1, 0.4]]
     rows = Transitions(after, None, None, after, np.zeros(2))
     for only, due in ((False, [1, 1]), (True, [1, 0])):
-        rewards = parts(U_MAZE, **WEIGHTED, feasible_only=only)[2].rewards
-        assert rewards(rows, np.ones(2, bool), 0).reward.tolist() == due
+        sampler = parts(U_MAZE, **WEIGHTED, feasible_only=only)[2].sampler
+        assert sampler.rewarded(rows, np.ones(2, bool)).reward.tolist() == due
 
 
 def test_an_end_that_the_goal_caused_moves_with_the_goal():
     _, agent, source = parts(env_args={"stops": True})
     rows, ages = episode(0, 4)
     rows.next_observation[-1, DESIRED], rows.terminated[-1] = (0, 4), 1
-    source._store(source.replay, rows, ages)
-    assert not source.replay.arrays.terminated.any()
-    drawn, _ = source.draw(source.replay, agent.rng.integers(4, size=200))
+    source.sampler.add_episodes(rows, ages)
+    assert not source.buffer.arrays.terminated.any()
+    drawn, _ = source.sampler.transitions(agent.rng.integers(4, size=200))
     np.testing.assert_array_equal(drawn.terminated, drawn.reward == 0)
     assert drawn.terminated[drawn.observation[:, 1] == 0].any()
 
@@ -169,8 +173,8 @@ def test_several_steps_keep_one_goal_and_stop_at_a_success_or_the_episodes_end()
     settings = WEIGHTED | {"distance_weight": 1, "n_step": 3, "gamma": 0.5, "strategy": "final"}
     source = parts(**settings, replay_k=1e6)[2]
     for number in range(2):
-        source.replay.add_episodes(*episode(number, 5))
-    rows, discount = source.draw(source.replay, np.arange(5))
+        source.buffer.add_episodes(*episode(number, 5))
+    rows, discount = source.sampler.transitions(np.arange(5))
     due = [-4 - 3 / 2 - 2 / 4, -3 - 2 / 2 - 1 / 4, -2 - 1 / 2 + 1 / 4, -1 + 1 / 2, 1]
     np.testing.assert_allclose(rows.reward, due)
     assert discount.tolist() == [1 / 8, 1 / 8, 1 / 8, 1 / 4, 1 / 2]
@@ -180,8 +184,8 @@ def test_several_steps_keep_one_goal_and_stop_at_a_success_or_the_episodes_end()
 
 def test_a_zero_action_stays_at_its_goal_and_succeeds():
     source = parts(**WEIGHTED, zero_action_probability=0.25, n_step=2)[2]
-    source.replay.add_episodes(*episode(0, 9))
-    rows, _ = source.draw(source.replay, np.arange(4000) % 9)
+    source.buffer.add_episodes(*episode(0, 9))
+    rows, _ = source.sampler.transitions(np.arange(4000) % 9)
     resting = rows.take((rows.action == 0).all(axis=1))
     assert len(resting.reward) == pytest.approx(1000, rel=0.1)
     np.testing.assert_array_equal(resting.observation, resting.next_observation)
@@ -195,8 +199,8 @@ def test_a_share_of_the_goals_is_moved(feasible):
     source = parts(
         U_MAZE, {"max_episode_steps": 3}, ticks=3, strategy="final", **settings, **JITTER
     )[2]
-    goals = source.draw.aims(source.replay, np.zeros(4000, int)).goals
-    reached = source.replay[source.replay.last(np.zeros(1, int))].next_observation[:, ACHIEVED]
+    goals = source.sampler.choose_goals(np.zeros(4000, int)).goals
+    reached = source.buffer[source.buffer.bounds(np.zeros(1, int))[1]].next_observation[:, ACHIEVED]
     moved = goals[(goals != reached).any(axis=1)]
     assert len(moved) == pytest.approx(2000, rel=0.05)
     np.testing.assert_allclose(moved.std(axis=0), 0.8 / 12**0.5 if feasible else 0.7, rtol=0.06)
@@ -208,13 +212,13 @@ def test_straying_from_the_stored_action_costs_only_for_goals_many_cells_away():
     seen[:, :4] = [[-1, 1, -1, -1], [-1, 1, 1, 1]]  # 6 cells around the wall, and 2 along it
     _, agent, source = parts(U_MAZE, nearby_action_penalty=0.001, cells_apart=2)
     action = agent.policy.act(seen, None).action + np.array([0.3, 0.4])
-    rows = source.rewards(Transitions(seen, action, None, seen, np.zeros(2)), np.ones(2, bool), 0)
+    rows = source.sampler.rewarded(Transitions(seen, action, None, seen, np.zeros(2)), True)
     np.testing.assert_allclose(rows.reward, [-0.0005, 0], atol=1e-8)
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=20).filter(any))
 def test_a_sum_tree_draws_in_proportion(values):
-    tree, places = priorities.SumTree(len(values)), np.arange(len(values))
+    tree, places = SumTree(ReplayBuffer(1, 1, len(values))), np.arange(len(values))
     tree.set(places, 5.0)
     tree.set(places, np.array(values))
     shares = (
@@ -225,7 +229,7 @@ def test_a_sum_tree_draws_in_proportion(values):
 
 
 def drawn_shares(priority, held):
-    return np.bincount(priority.draw(np.random.default_rng(0), held, 40_000), minlength=held) / 4e4
+    return np.bincount(priority.draw(np.random.default_rng(0), 40_000), minlength=held) / 4e4
 
 
 def test_episodes_are_drawn_by_the_energy_that_their_object_gained():
@@ -234,41 +238,46 @@ def test_episodes_are_drawn_by_the_energy_that_their_object_gained():
     paths[2, :, 2] = [0, 0.01, 0.01]  # 9.81·0.01 + ½·0.1²
     paths[3, :, 3] = [math.pi - 0.03, 0.03 - math.pi, 0.03 - math.pi]  # ½·0.6², across ±π
     paths[4, :, 1] = [0, 9, 9]  # clipped
-    rows = Transitions(paths[:, :2].reshape(10, 4), None, None, paths[:, 1:].reshape(10, 4), None)
-    energy = priorities.Energy(16, np.arange(3), np.array([3]), 0.1)
-    energy.store(np.arange(10), rows, np.arange(10) // 2)
+    buffer, zeros = ReplayBuffer(4, 1, 16), np.zeros(10)
+    before, after = paths[:, :2].reshape(10, 4), paths[:, 1:].reshape(10, 4)
+    energy = EnergyPriority(buffer, np.arange(3), np.array([3]), 0.1)
+    rows = Transitions(before, zeros[:, None], zeros, after, zeros)
+    energy.add(buffer.add_episodes(rows, np.arange(10) % 2))
     due = np.array([0, 0.08, 0.1031, 0.18, 0.5]) + 0.01
-    np.testing.assert_allclose(energy.tree.values[:10], np.repeat(due, 2) / 2)
+    np.testing.assert_allclose(energy.values[:10], np.repeat(due, 2) / 2, 1e-4)
     np.testing.assert_allclose(
         drawn_shares(energy, 10), np.repeat(due / due.sum(), 2) / 2, atol=0.01
     )
 
 
 def test_td_errors_decide_the_draws_and_the_weights_undo_that():
-    priority, slots = priorities.TDError(4), np.arange(3)
-    priority.store(slots, None, None)
-    priority.learn(slots, np.array([1, 32, 243]))
-    priority.store(np.array([3]), None, None)
+    priority, slots = TDErrorPriority(ReplayBuffer(1, 1, 4)), np.arange(3)
+    priority.add(slots)
+    priority.update(slots, np.array([1, 32, 243]))
+    priority.add(np.array([3]))
     np.testing.assert_allclose(drawn_shares(priority, 4), np.array([1, 8, 27, 27]) / 63, atol=0.01)
-    np.testing.assert_allclose(priority.weights(slots, 0), np.array([1, 8, 27]) ** -0.4, 1e-5)
-    np.testing.assert_allclose(priority.weights(slots, 1), [1, 1 / 8, 1 / 27], 1e-5)
+    np.testing.assert_allclose(
+        priority.importance_weights(slots, 0), np.array([1, 8, 27]) ** -0.4, 1e-5
+    )
+    np.testing.assert_allclose(priority.importance_weights(slots, 1), [1, 1 / 8, 1 / 27], 1e-5)
 
 
 def test_updates_feed_their_errors_back_and_are_weighted():
     _, agent, source = parts(ticks=20, priority="td_error", reward_scale=50)
     for number in range(2):
-        for batch in source.batches(agent, range(1)):
+        for batch in source.batches(range(1)):
             weighted, plain = (
                 agent.critic_loss(batch),
                 agent.critic_loss(batch._replace(weight=None)),
             )
             assert (weighted < 0.99 * plain) == (number == 1)
-    assert source.priority.tree.values.max() == pytest.approx(50**0.6, rel=0.01)
+    assert source.sampler.priority.values.max() == pytest.approx(50**0.6, rel=0.01)
 
 
 def test_episodes_are_drawn_by_their_rank():
-    ranked = priorities.Ranked(4, lambda rows: rows)
-    ranked.store(np.arange(4), np.array([0.1, 900, 0, 0.2]), np.arange(4))
+    estimator = SimpleNamespace(of_steps=lambda rows: np.array([0.1, 900, 0, 0.2]) * 1e-7)
+    ranked = InformationPriority(stored([1] * 4), estimator)
+    ranked.add(np.arange(4))
     np.testing.assert_allclose(drawn_shares(ranked, 4), np.array([3, 7, 1, 5]) / 16, atol=0.01)
 
 
@@ -281,39 +290,37 @@ def walks(rng, follows):
 
 def test_the_estimator_ranks_dependent_above_independent_data_and_is_saved(tmp_path):
     rng, episodes = np.random.default_rng(0), stored([])
-    estimator = Estimator(np.array([4]), np.array([0]), rng)
+    estimator = MutualInformation(np.array([4]), np.array([0]), rng)
     for follows in [True, False] * 20:
         episodes.add_episodes(rows := walks(rng, follows), np.arange(20))
-        estimator.see(rows)
+        estimator.observe(rows)
     for _ in range(200):
-        estimator.learn(episodes, rng)
+        estimator.update(Sampler(None, None, None, Priority(episodes)), None)
     held, loose = walks(rng, True), walks(rng, False)
     assert estimator.of_steps(held).mean() > 0.3 + estimator.of_steps(loose).mean()
-    assert estimator.priority(held).sum() > estimator.priority(loose).sum()
     still = held.next_observation.copy()
     still[:, 0] = held.observation[:, 0]
-    np.testing.assert_allclose(
-        estimator.reward(held._replace(next_observation=still)), -1, atol=1e-3
-    )
+    np.testing.assert_allclose(estimator(held._replace(next_observation=still)), -1, atol=1e-3)
 
     estimator.save(tmp_path)
-    again = Estimator(np.array([4]), np.array([0]), rng, start=tmp_path)
-    again.see(loose)
+    again = MutualInformation(np.array([4]), np.array([0]), rng, start=tmp_path)
+    again.observe(loose)
     np.testing.assert_array_equal(again.of_steps(held), estimator.of_steps(held))
     with pytest.raises(DemograftError, match=r"takes 2 values.*have 3"):
-        Estimator(np.array([4, 5]), np.array([0]), rng, start=tmp_path)
+        MutualInformation(np.array([4, 5]), np.array([0]), rng, start=tmp_path)
 
 
 def test_intrinsic_rewards_follow_their_schedules():
     settings = {"base": "sac", "goal_weight": 0, "gripper_columns": [0, 1]}
     settings |= {"mi_weight": [[0, 2], [10, 0]], "entropy_weight": [[10, 0], [20, 3]]}
-    _, agent, source = parts(ticks=12, intrinsic=["mutual_information", "entropy"], **settings)
-    agent.choose = lambda seen: (None, torch.tensor([-5.0, 10, 99]))
-    rows, informative = source.replay[np.arange(3)], source.estimator.reward
+    run, agent, source = parts(ticks=12, intrinsic=["mutual_information", "entropy"], **settings)
+    agent.sample_action = lambda seen: (None, torch.tensor([-5.0, 10, 99]))
+    rows, informative = source.buffer[np.arange(3)], source.reward.learned[0]
     due = {5: informative(rows), 10: [0, 0, 0], 30: [0, -0.6, -3]}
     assert due[5].any()
     for step, rewards in due.items():
-        np.testing.assert_allclose(source.rewards(rows, False, step).reward, rewards, atol=1e-6)
+        run.simulator_steps = step
+        np.testing.assert_allclose(source.sampler.rewarded(rows, False).reward, rewards, atol=1e-6)
 
 
 def imitating(maze, **settings):
@@ -328,32 +335,32 @@ def test_the_discriminator_pays_for_steps_like_the_demonstrations(maze, seen):
     for penalty in (10, 0):
         _, _, source = imitating(maze, **settings, gradient_penalty=penalty)
         for _ in range(60):
-            source._teach()
-        judge, own = source.rewards.discriminator, source.replay[np.arange(200)]
-        assert judge.reward(source._demos[0][np.arange(80)]).mean() > judge.reward(own).mean() + 0.3
-        inputs = judge._inputs(own).requires_grad_()
+            source.update_reward()
+        judge, own = source.reward.learned[0], source.buffer[np.arange(200)]
+        assert judge(source.demos.buffer[np.arange(80)]).mean() > judge(own).mean() + 0.3
+        inputs = torch.as_tensor(judge.inputs(own)).requires_grad_()
         slopes.append(
-            torch.autograd.grad(judge._logits(inputs).sum(), inputs)[0].norm(dim=1).mean()
+            torch.autograd.grad(judge.discriminator(inputs).sum(), inputs)[0].norm(dim=1).mean()
         )
     assert slopes[0] < 1.3 < slopes[1]
-    assert judge.reward(own).min() == -2
-    changed = judge.reward(own._replace(action=-own.action)) != judge.reward(own)
+    assert judge(own).min() == -2
+    changed = judge(own._replace(action=-own.action)) != judge(own)
     assert changed.any() == (seen == "action")
 
 
 def test_the_imitation_reward_is_weighted_or_kept_apart(maze):
     for two in (False, True):
         run, agent, source = imitating(maze, two_rewards=two, gail_weight=[[0, 0.5], [100, 0]])
-        rows, run.simulator_steps = source.replay[np.arange(5)], 50
+        rows, run.simulator_steps = source.buffer[np.arange(5)], 50
         log_d, reward = (
-            source.rewards.discriminator.reward(rows),
-            source.rewards(rows, False, 50)[2],
+            source.reward.learned[0](rows),
+            source.sampler.rewarded(rows, False).reward,
         )
         np.testing.assert_allclose(reward, np.stack([0 * log_d, log_d], 1) if two else log_d / 4)
     views = agent.critic.views(agent.critic.flat)
     views["weight.2"][:], views["bias.2"][:, 0, 0] = 0, torch.tensor([4.0, 8, 2, 16])
-    agent.slow_critic.follow(1.0)
-    batch = next(source.batches(agent, range(1)))
+    agent.target_critic.update(1.0)
+    batch = next(source.batches(range(1)))
     assert agent.value(batch, batch.action).item() == 0.75 * 4 + 0.25 * 8
     rewards = torch.tensor([[1.0], [2.0]]).expand_as(batch.reward)
     batch = batch._replace(reward=rewards, terminated=0, discount=0.5)
@@ -363,22 +370,22 @@ def test_the_imitation_reward_is_weighted_or_kept_apart(maze):
 def test_relabelled_demonstrations_stand_beside_each_batch_and_are_cloned_where_better(maze):
     _, agent, source = imitating(maze, clone_weight=2, base="ddpg")
     shown = {tuple(row) for row in Table(maze / "demos").read(["action"])["action"]}
-    for batch in source.batches(agent, range(3)):
+    for batch in source.batches(range(3)):
         assert {tuple(row) for row in batch.action[64:].numpy()} <= shown
-        assert batch.cloned.tolist() == [0] * 64 + [10] * 16
+        assert batch.clone_weight.tolist() == [0] * 64 + [10] * 16
     assert len(batch.observation[64:, DESIRED].unique(dim=0)) > 4  # which their own goals are
     agent.critic.values = lambda seen, action, weights=None: action[None, :, 0]
     stored_action, zeros = torch.tensor([[0.5, 0], [-0.5, 0]]), torch.zeros(2)
     seen = batch.observation[:2]
-    batch = Batch(seen, stored_action, zeros, seen, zeros, zeros, cloned=zeros + 4)
+    batch = Batch(seen, stored_action, zeros, seen, zeros, zeros, clone_weight=zeros + 4)
     agent.critic_loss(batch)
-    assert agent.worth(batch, torch.zeros(2, 2), None).tolist() == [[-1, 0]]
+    assert agent.actor_objective(batch, torch.zeros(2, 2), None).tolist() == [[-1, 0]]
 
 
 def test_a_share_of_the_episodes_branches_from_the_demonstrations(maze):
     source = parts(U_MAZE, {"max_episode_steps": 1}, maze / "demos", ticks=100, branch_share=0.3)[2]
     shown = set(Table(maze / "demos").read(["observation"])["observation"][:, 2])
-    goals = source.replay[np.arange(400)].observation[:, 2]
+    goals = source.buffer[np.arange(400)].observation[:, 2]
     assert np.isin(goals, list(shown)).mean() == pytest.approx(0.3, abs=0.06)
 
 

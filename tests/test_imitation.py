@@ -9,8 +9,10 @@ from helpers import contents, loaded
 
 import demograft
 from demograft import DemograftError
-from demograft.learning import classifier, gail
+from demograft.learning import classifier
+from demograft.learning.algorithms import gail
 from demograft.learning.classifier import label_weights, risk
+from demograft.learning.rewards.gail import GAILReward, discriminator_loss
 
 
 class Mirror(gymnasium.Env):
@@ -107,11 +109,11 @@ def test_ic_gail_shows_its_discriminator_the_rows_that_its_settings_ask_for(
     loaded(tmp_path / "rows.npy", tmp_path / "demos", confidence=tmp_path / "labels.npy")
     shown, rng = [], np.random.default_rng(0)
 
-    def watch(run, settings, weights, demos, poor):
-        shown.append([each.draw(rng, 10_000).mean() for each in (demos, poor.rows)])
+    def watch(run, settings, weights, negatives):
+        shown.append([weights[1] / weights.sum(), negatives.rows.draw(rng, 10_000).mean()])
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(gail, "_imitate", watch)
+    monkeypatch.setattr(gail, "GAILReward", watch)
     for settings in ({}, {"distinct": True}, {"filtered": True}):
         with pytest.raises(KeyboardInterrupt):
             demograft.train(
@@ -122,9 +124,9 @@ def test_ic_gail_shows_its_discriminator_the_rows_that_its_settings_ask_for(
 
 def test_the_discriminator_losses():
     agent, demos, poor = torch.tensor([[0.8], [0.3], [0.6]]).logit()
-    plain = gail.discriminator_loss(agent, demos, poor, 0)
+    plain = discriminator_loss(agent, demos, poor, 0)
     assert plain.item() == pytest.approx(-np.log(0.8) - np.log(0.7))
-    mixed = gail.discriminator_loss(agent, demos, poor, 0.25)
+    mixed = discriminator_loss(agent, demos, poor, 0.25)
     assert mixed.item() == pytest.approx(-np.log(0.7) - 0.75 * np.log(0.8) - 0.25 * np.log(0.6))
 
 
@@ -133,7 +135,7 @@ def test_real_demonstrations_beat_random_ones_and_a_constant_reward(tmp_path, mo
     real, given = imitated("gail", tmp_path)
     assert given == ["demonstrations"]
     with monkeypatch.context() as patch:
-        patch.setattr(gail.Discriminator, "rewards", lambda _, batch: np.ones(batch.reward.shape))
+        patch.setattr(GAILReward, "__call__", lambda _, rows: np.ones(len(rows.reward)))
         constant, _ = imitated("gail", tmp_path)
     x, action = np.random.default_rng(0).uniform(-1, 1, (2, 1000, 1))
     np.savez(tmp_path / "rows.npz", observation=x, action=action)

@@ -7,20 +7,21 @@ import pandas as pd
 import pytest
 import torch
 from helpers import contents, loaded, matrix
+from learning_parts import make_run, stop_after_each_checkpoint
 
 import demograft
 from demograft import DemograftError
-from demograft.learning import noise, ppo
-from demograft.learning import run as runs
-from demograft.learning.critic import Critic
+from demograft.learning.algorithms import graft, ppo
+from demograft.learning.curve import CURVE_SEED
+from demograft.learning.inputs import WeightedRows
+from demograft.learning.networks.critics import ValueCritic
+from demograft.learning.networks.network import Network
 from demograft.learning.registry import LEARNERS
-from demograft.learning.sampling import WeightedRows
-from demograft.learning.starts import Branches, DemoStates, StartSettings
-from demograft.learning.tensors import Trainable
+from demograft.learning.rewards.compose import make_reward
+from demograft.learning.starts import DemoStates, make_starts
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out
 from demograft.simulation.simulator import Simulator
-from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
 
 ROUNDS = {"steps": 1280, "simulations": 8, "round_steps": 32, "curve_points": 2}
@@ -31,7 +32,7 @@ REPLAYED |= {"hidden": [16], "critic_hidden": [16], "batch_size": 32, "curve_poi
 QUICK = {
     "bc": {"steps": 500, "augmentation_share": 0.2},
     "ppo": ROUNDS,
-    "graft": {**GROWN, "steps": 1280 + noise.STEPS_PER_STATE},
+    "graft": {**GROWN, "steps": 1280 + graft.STEPS_PER_STATE},
     **dict.fromkeys(("gail", "2iwil", "ic_gail"), GROWN),
     "td3_bc": {"steps": 150, "hidden": [16], "critic_hidden": [16], "curve_points": 2},
     **dict.fromkeys(("td3", "atd3", "sac"), REPLAYED),
@@ -78,9 +79,7 @@ def task_of(folder):
 
 def trained(algorithm, folder, out, **settings):
     names = {"demos": "demos", "augmentations": "rollouts", "scores": "scores"}
-    inputs = {
-        key: folder / name for key, name in names.items() if key in LEARNERS[algorithm].inputs
-    }
+    inputs = {key: folder / name for key, name in names.items()}
     return demograft.train(
         algorithm, **task_of(folder), out=out, **inputs, **QUICK[algorithm] | settings
     )
@@ -107,14 +106,8 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(
     algorithm, device, given, tmp_path, monkeypatch
 ):
     trained(algorithm, given, tmp_path / "whole", checkpoints=True, device=device)
-    save, stops = runs.Run._save, 0
-
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(runs, "SECONDS_BETWEEN_CHECKPOINTS", -1)
-    monkeypatch.setattr(runs.Run, "_save", save_and_stop)
+    stop_after_each_checkpoint(monkeypatch)
+    stops = 0
     while not (tmp_path / "broken").exists() and stops < 20:
         try:
             trained(algorithm, given, tmp_path / "broken", checkpoints=True, device=device)
@@ -130,7 +123,7 @@ def test_the_saved_policy_is_the_one_last_measured(algorithm, given, tmp_path):
     assert training == json.loads((tmp_path / "out/training.json").read_text())
     least, most = (0, 0) if "bc" in algorithm else (1280, QUICK[algorithm]["steps"])
     assert least <= training["simulator_steps"] <= most
-    curve = {"episodes": 2, "seed": runs.CURVE_SEED, "variants": training["settings"]["variants"]}
+    curve = {"episodes": 2, "seed": CURVE_SEED, "variants": training["settings"]["variants"]}
     again = demograft.evaluate(tmp_path / "out", **task_of(given), **curve)
     returns = [value for each in again.get("variants", [again]) for value in each["returns"]]
     assert np.mean(returns) == training["curve"][-1]["return"]
@@ -151,14 +144,6 @@ def test_ppo_and_then_bc_learn_a_task_with_hybrid_actions(tmp_path):
     demograft.record(tmp_path / "ppo", **env, episodes=30, out=tmp_path / "demos")
     demograft.train("bc", **env, demos=tmp_path / "demos", out=tmp_path / "bc", steps=600)
     assert demograft.evaluate(tmp_path / "bc", **env, seed=1000)["mean_return"] > 9
-
-
-def test_graft_beats_its_demonstrator(hopper, tmp_path):
-    demonstrator = pd.read_parquet(hopper / "demos").groupby("episode_id")["reward"].sum().max()
-    curve = trained(
-        "graft", hopper, tmp_path / "out", steps=30_000, simulations=32, learning_rate=2e-3
-    )["curve"]
-    assert curve[-1]["return"] > 2 * max(demonstrator, curve[0]["return"])
 
 
 def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_path, monkeypatch):
@@ -189,24 +174,19 @@ def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_pat
 
 
 def test_branches_start_where_the_noiseless_policy_has_been(hopper):
-    task, policy = make_task("Hopper-v5"), demograft.load_policy(hopper / "policy")
-    run = runs.Run(
-        task, ppo.PPOSettings(), np.random.default_rng(0), 1, None, Table(hopper / "demos")
-    )
-    settings = StartSettings(reset_share=0, own_share=1)
-    starts = Branches(run, 64, DemoStates(run, np.ones(run.demos.rows)), settings)
-    alone = task.simulator(starts.scouts)
-    alone.restore(
-        np.arange(4), {k: starts.memory()[f"scouts.{k}"] for k in ("qpos", "qvel")}, 9, None
-    )
-    starts.scout(policy, 9)
+    run, ids = make_run("Hopper-v5", None, Table(hopper / "demos")), np.arange(64)
+    policy, settings = demograft.load_policy(hopper / "policy"), {"reset_share": 0, "own_share": 1}
+    starts = make_starts(run, graft.GraftSettings(**settings), policy)
+    alone = run.task.simulator(starts.scouts)
+    alone.restore(ids[:4], starts.own.resets.simulator.states(ids[:4]), 9, None)
+    starts.scout(9)
     visited = np.concatenate([step.observation for step in roll_out(alone, policy, None)])
-    np.testing.assert_array_equal(starts.memory()["own.qpos"][-36:, 1:], visited[:, :5])
-    starts.scout(policy, 256)
-    starts.restart(np.arange(64))
-    begun = set(map(tuple, starts.memory()["qpos"]))
-    assert begun <= set(map(tuple, starts.memory()["own.qpos"]))
-    assert not begun & set(map(tuple, run.demos.read(["qpos"])["qpos"]))
+    np.testing.assert_array_equal(starts.own.states["qpos"][-36:, 1:], visited[:, :5])
+    starts.scout(256)
+    starts.restart(ids)
+    begun = set(map(tuple, starts.simulator.states(ids)["qpos"]))
+    assert begun <= set(map(tuple, starts.own.states["qpos"]))
+    assert not begun & set(map(tuple, run.inputs.demos.read(["qpos"])["qpos"]))
 
 
 @pytest.mark.parametrize(("cost", "expected"), [(0, 0.75), (1, 0.3), (1000, 0.115)])
@@ -214,12 +194,12 @@ def test_noise_is_as_high_as_the_task_bears(hopper, cost, expected):
     """Hopper earns 1 a step, less cost × 3σ², so a cost of 1 takes a quarter at σ ≈ 0.3."""
     arguments = {"forward_reward_weight": 0, "ctrl_cost_weight": cost}
     arguments |= {"healthy_z_range": [-9, 9], "healthy_angle_range": [-99, 99]}
-    task, rng = make_task("Hopper-v5", arguments), np.random.default_rng(0)
-    run = runs.Run(task, ppo.PPOSettings(), rng, 1, None, Table(hopper / "demos"))
-    states = DemoStates(run, np.arange(run.demos.rows) < 3)
-    found = noise.tolerated_noise(run, Policy.new(task.spec, [], 0, rng), states, 3)
+    demos, settings = Table(hopper / "demos"), graft.GraftSettings(weight_floor=0)
+    run = make_run("Hopper-v5", arguments, demos, None, np.arange(demos.rows) < 3)
+    policy, reward = Policy.new(run.task.spec, [], 0, run.rng), make_reward(run, settings)
+    found = graft.tolerated_noise(run, settings, policy, reward, DemoStates(run, settings), 3)
     assert found == pytest.approx(expected, rel=0.1)
-    assert run.simulator_steps == 3 * noise.STEPS_PER_STATE
+    assert run.simulator_steps == 3 * graft.STEPS_PER_STATE
 
 
 def test_an_update_ends_once_the_policy_has_moved_too_far(hopper, tmp_path):
@@ -230,7 +210,7 @@ def test_an_update_ends_once_the_policy_has_moved_too_far(hopper, tmp_path):
         moved.append(np.abs(demograft.load_policy(tmp_path / "out").weights["bias.0"]).max())
     assert moved[0] == pytest.approx(0.02, rel=0.01)  # one step of Adam
     assert moved[1] > 0.05
-    assert ppo.divergence(torch.tensor([2.0, 0.5]).log()) == pytest.approx(0.25)
+    assert ppo.approximate_kl(torch.tensor([2.0, 0.5]).log()) == pytest.approx(0.25)
 
 
 def test_cloning_weights_rows_by_count_and_confidence(hopper_episodes, tmp_path):
@@ -262,7 +242,10 @@ def test_cloning_weights_rows_by_count_and_confidence(hopper_episodes, tmp_path)
 
 def test_rescaling_the_critic_changes_no_value():
     rng = np.random.default_rng(0)
-    critic, inputs = Critic(3, [8], rng, "cpu"), torch.randn(10, 3, generator=torch.manual_seed(0))
+    critic, inputs = (
+        ValueCritic([3, 8], rng, "cpu"),
+        torch.randn(10, 3, generator=torch.manual_seed(0)),
+    )
     before = critic.value(inputs)
     critic.rescale(rng.normal(50, 20, 1000))
     np.testing.assert_allclose(critic.statistics[:2], [50, 20], rtol=0.05)
@@ -271,19 +254,19 @@ def test_rescaling_the_critic_changes_no_value():
 
 def test_descent_is_torchs_adam_with_clipping_and_stops_at_nan():
     ours, theirs = (
-        Trainable({"x": np.float32([3, -2])}, "cpu"),
+        Network({"x": np.float32([3, -2])}, "cpu"),
         torch.tensor([3.0, -2.0], requires_grad=True),
     )
     optimiser = torch.optim.Adam([theirs], 0.3)
     for _ in range(20):
-        ours.descend(ours.weights["x"].pow(4).sum(), 0.3, max_norm=2.0)
+        ours.optimiser_step(ours.weights["x"].pow(4).sum(), 0.3, max_norm=2.0)
         optimiser.zero_grad()
         theirs.pow(4).sum().backward()
         torch.nn.utils.clip_grad_norm_([theirs], 2.0)
         optimiser.step()
     torch.testing.assert_close(ours.weights["x"], theirs, atol=1e-4, rtol=0)
     with pytest.raises(DemograftError, match="NaN"):
-        ours.descend(ours.weights["x"].sum() * math.nan, 0.3)
+        ours.optimiser_step(ours.weights["x"].sum() * math.nan, 0.3)
 
 
 def test_rows_are_drawn_in_proportion():

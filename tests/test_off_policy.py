@@ -10,20 +10,20 @@ import torch
 from helpers import contents, matrix, random_policy
 from hypothesis import given
 from hypothesis import strategies as st
+from learning_parts import Player, make_run, stop_after_each_checkpoint
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import demograft
 from demograft import ATD3Settings, DemograftError, SACSettings
 from demograft.gait.rewards import NAMES
-from demograft.learning import run as runs
+from demograft.learning.algorithms.sac import SAC, squashed_log_prob
+from demograft.learning.algorithms.td3 import ATD3, TD3
+from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
 from demograft.learning.off_policy import loop, value_bias
 from demograft.learning.off_policy.agent import Agent, Batch
-from demograft.learning.off_policy.experience import Experience
-from demograft.learning.off_policy.sac import SAC, squashed_log_prob
-from demograft.learning.off_policy.td3 import ATD3, TD3
-from demograft.learning.replay import NONE, Replay, Transitions
+from demograft.learning.off_policy.experience import ReplayExperience
+from demograft.learning.rewards.compose import make_reward
 from demograft.policies.file import save_policy
-from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
 
 SMALL = {"hidden": [32], "critic_hidden": [32, 32], "batch_size": 64, "encoder_size": 16}
@@ -65,9 +65,9 @@ def parts(env="Hopper-v5", env_args=None, tables=(), algorithm=TD3, **settings):
     options = (SACSettings if algorithm is SAC else ATD3Settings).parse(
         SMALL | {"curve_points": 1} | settings
     )
-    run = runs.Run(make_task(env, env_args), options, np.random.default_rng(0), 1, None, *tables)
+    run = make_run(env, env_args, *tables)
     agent = algorithm(run.task, options, run.rng)
-    return run, agent, Experience(run, options, agent.policy)
+    return run, agent, ReplayExperience(run, agent, make_reward(run, options, agent.policy))
 
 
 def constant_critics(critic, first, second):
@@ -96,10 +96,10 @@ def test_each_learner_and_encoder_learns_a_toy_task(algorithm, encoder, lag, pre
 
 @pytest.mark.parametrize(("algorithm", "loss", "value"), [(TD3, 5, 1), (ATD3, 5 - 0.9, 2.5)])
 def test_the_td3_and_atd3_losses(algorithm, loss, value):
-    """Q = (1, 4), and the slow critics say (6, 2), so y = 1 + 0.5 × 2, or 3 at a termination."""
+    """Q = (1, 4), and the target critics say (6, 2), so y = 1 + 0.5 × 2, or 3 at a termination."""
     _, agent, _ = parts(algorithm=algorithm)
     constant_critics(agent.critic, 6, 2)
-    agent.slow_critic.follow(1.0)
+    agent.target_critic.update(1.0)
     constant_critics(agent.critic, 1, 4)
     observation, action = torch.ones(2, 11), torch.zeros(2, 3)
     rest = torch.tensor([1.0, 3]), observation, torch.tensor([0.0, 1]), torch.full((2,), 0.5)
@@ -125,8 +125,8 @@ def test_sacs_log_probability_target_and_temperature():
         agent.actor_loss(batch)
         assert agent.temperature == pytest.approx(2 * math.exp(direction * 0.003))
     constant_critics(agent.critic, 6, 2)
-    agent.slow_critic.follow(1.0)
-    agent.choose = lambda observation: (batch.action, -3 * ones)
+    agent.target_critic.update(1.0)
+    agent.sample_action = lambda observation: (batch.action, -3 * ones)
     y = 1 + 0.5 * (2 + 3 * agent.temperature)
     assert agent.critic_loss(batch).item() == pytest.approx((6 - y) ** 2 + (2 - y) ** 2)
 
@@ -143,16 +143,16 @@ def test_bfloat16_keeps_large_values_exact_enough():
 @given(st.integers(3, 60), st.integers(1, 5), st.integers(0, 99))
 def test_steps_ahead_and_behind_stay_in_their_episode(capacity, n, seed):
     """Three interleaved simulations, whose observations are (episode, step)."""
-    rng, replay = np.random.default_rng(seed), Replay(2, 1, capacity)
+    rng, replay = np.random.default_rng(seed), ReplayBuffer(2, 1, capacity)
     now, latest, lengths = np.column_stack([np.arange(3), np.zeros(3)]), np.full(3, NONE), {}
     for _ in range(15):
         ended, after = rng.random(3) < 0.25, now + np.array([0, 1])
         added = Transitions(now, now[:, :1], now[:, 1], after, ended)
-        latest = np.where(ended, NONE, replay.add(added, latest))
+        latest = np.where(ended, NONE, replay.numbers(replay.add(added, latest)))
         lengths |= dict(after)
         now = np.where(ended[:, None], (now + 3) * [1, 0], after)
     slots = np.arange(len(replay))
-    rows, discount = replay.ahead(slots, n, 0.5)
+    rows, discount = replay.n_step(slots, n, 0.5)
     for slot, (episode, step) in enumerate(rows.observation):
         span = np.arange(min(n, lengths[episode] - step))
         assert rows.reward[slot] == (step + span) @ 0.5**span
@@ -167,9 +167,9 @@ def test_steps_ahead_and_behind_stay_in_their_episode(capacity, n, seed):
 
 @pytest.mark.parametrize(("ratio", "expected"), [(0.05, 12), (2, 512)])
 def test_updates_follow_the_ratio_after_a_uniform_warm_up(ratio, expected, tmp_path, monkeypatch):
-    numbers, stored, store = [], [], Replay.add
+    numbers, stored, store = [], [], ReplayBuffer.add
     monkeypatch.setattr(Agent, "update", lambda *args: numbers.append(args[2]) or torch.zeros(()))
-    monkeypatch.setattr(Replay, "add", lambda *args: stored.append(args[1]) or store(*args))
+    monkeypatch.setattr(ReplayBuffer, "add", lambda *args: stored.append(args[1]) or store(*args))
     settings = SMALL | {"steps": 512, "warmup_steps": 256, "update_ratio": ratio, "noise": 0.05}
     training = demograft.train("td3", env="Echo-v0", out=tmp_path / "out", **settings)
     assert (numbers, training["simulator_steps"]) == (list(range(expected)), 512)
@@ -184,16 +184,15 @@ def test_a_short_run_gets_more_updates_for_each_step_and_a_shorter_warm_up():
 
 
 def test_the_replay_holds_windows_the_offset_and_only_real_terminations():
-    _, agent, experience = parts("Echo-v0", seq_len=2, reward_offset=-5, simulations=2)
-    for _ in range(35):
-        experience.step(agent.policy)
-    rows = experience.replay[np.arange(70)]
+    _, _, experience = parts("Echo-v0", seq_len=2, reward_offset=-5, simulations=2)
+    Player(experience).play(35)
+    rows = experience.buffer[np.arange(70)]
     np.testing.assert_allclose(
         rows.reward, -4 - abs(rows.action[:, 0] - 2 - rows.observation[:, 1]), 1e-5
     )
     np.testing.assert_array_equal(rows.next_observation[:, 0], rows.observation[:, 1])
     firsts = rows.observation[:, 0] == rows.observation[:, 1]
-    assert firsts.tolist() == [not len(experience.replay.history(slot)) for slot in range(70)]
+    assert firsts.tolist() == [not len(experience.buffer.history(slot)) for slot in range(70)]
     assert firsts.sum() >= 8
     assert not rows.terminated.any()
 
@@ -203,31 +202,31 @@ def test_filling_takes_whole_episodes_by_their_scores(hopper):
     tables = Table(hopper / "demos"), Table(hopper / "rollouts")
     _, _, experience = parts(tables=tables, seq_len=2, reward_offset=1)
     both = pd.concat([demos, rollouts], ignore_index=True)
-    rows = experience.replay[np.arange(len(experience.replay))]
+    rows = experience.buffer[np.arange(len(experience.buffer))]
     earlier = both["observation"].shift().where(both["step"] > 0, both["observation"])
     np.testing.assert_array_equal(
         rows.observation, np.hstack([matrix(earlier), matrix(both["observation"])])
     )
     np.testing.assert_allclose(rows.reward, both["reward"] + 1)
-    assert [len(experience.replay.history(slot)) for slot in both.index] == both["step"].tolist()
+    assert [len(experience.buffer.history(slot)) for slot in both.index] == both["step"].tolist()
 
     scores = (demos["episode_id"] == 2).to_numpy(np.float32)
     run, _, experience = parts(tables=(*tables, scores), weight_floor=0, fill_steps=300)
     good = pd.concat([demos[scores > 0], rollouts[rollouts["source_episode_id"] == 2]])
-    rows = experience.replay[np.arange(len(experience.replay))]
+    rows = experience.buffer[np.arange(len(experience.buffer))]
     assert len(rows.reward) == 300
     assert set(map(tuple, rows.action)) <= set(map(tuple, good["action"]))
-    assert "teacher" in run.given
+    assert "teacher" in run.inputs.given
 
 
 def test_impedance_is_stored_and_filled_as_stiffness_damping_and_target(hopper):
     _, agent, experience = parts(tables=[Table(hopper / "demos")], impedance=True)
-    rows, demos = experience.replay[np.arange(experience.filled)], pd.read_parquet(hopper / "demos")
+    rows, demos = experience.buffer[np.arange(experience.filled)], pd.read_parquet(hopper / "demos")
     torque = agent.policy.to_actions(rows.action, rows.observation)
     np.testing.assert_allclose(torque, matrix(demos["action"]), atol=1e-5)
-    experience.step(agent.policy)
-    assert experience.replay.arrays.action.shape[1] == 9
-    assert agent.policy.output_space.contains(experience.replay.arrays.action[experience.filled])
+    Player(experience).play(1)
+    assert experience.buffer.arrays.action.shape[1] == 9
+    assert agent.policy.output_space.contains(experience.buffer.arrays.action[experience.filled])
 
 
 def test_standing_still_ends_a_stored_episode_whether_simulated_or_filled(tmp_path):
@@ -240,16 +239,15 @@ def test_standing_still_ends_a_stored_episode_whether_simulated_or_filled(tmp_pa
     )
     settings = {"rewards": ["r_s"], "simulations": 1, "fill_steps": 200}
     run, _, experience = parts("Walker2d-v5", STANDS, [Table(tmp_path / "demos")], **settings)
-    experience._simulations._starts.restart(np.arange(1))
-    for _ in range(200):
-        experience.step(policy)
+    (player := Player(experience)).starts.restart(np.arange(1))
+    player.play(200, policy)
     for first in (0, 200):
-        rows = experience.replay[first + np.arange(200)]
+        rows = experience.buffer[first + np.arange(200)]
         end = rows.terminated.argmax()
         assert rows.reward[: end + 2].tolist() == [0] * (end - 100) + [-2] * 101 + [0]
-        assert not len(experience.replay.history(first + end + 1))
-    assert experience.replay[[200 + end + 1]].observation[0, 0] == pytest.approx(1.25, abs=0.01)
-    assert "task reward" not in run.given
+        assert not len(experience.buffer.history(first + end + 1))
+    assert experience.buffer[200 + end + 1].observation[0] == pytest.approx(1.25, abs=0.01)
+    assert "task reward" not in run.inputs.given
 
 
 def test_true_returns_are_those_of_the_episodes_themselves():
@@ -258,26 +256,25 @@ def test_true_returns_are_those_of_the_episodes_themselves():
     settings |= {"seq_len": 2, "impedance": True, "rewards": ["default", "final_progress"]}
     run, agent, experience = parts("Walker2d-v5", simulations=1, **settings)
     agent.policy.weights["weight.1"] *= 5
-    experience._simulations._starts.restart(np.arange(1))
-    while not experience.replay.arrays.terminated[:1000].any():
-        experience.step(agent.policy)
-    rewards, slots = experience.replay.arrays.reward[: len(experience.replay)], np.array([0, 2, 4])
+    (player := Player(experience)).starts.restart(np.arange(1))
+    while not experience.buffer.arrays.terminated[:1000].any():
+        player.play(1)
+    rewards, slots = experience.buffer.arrays.reward[: len(experience.buffer)], np.array([0, 2, 4])
     due = [rewards[slot:] @ 0.97 ** np.arange(len(rewards) - slot) for slot in slots]
-    found = value_bias.true_returns(run, agent, experience, slots, run.rng)
+    found = value_bias.true_returns(experience, slots, run.rng)
     np.testing.assert_allclose(found, due, rtol=1e-5)
 
 
 def test_value_bias_compares_the_critics_mean_and_counts_states_that_do_not_restore():
     run, agent, experience = parts("Echo-v0", {"forgets": True}, gamma=0, value_bias_states=200)
-    for _ in range(40):
-        experience.step(agent.policy)
-    rows = experience.replay[np.arange(320)]
-    found = value_bias.true_returns(run, agent, experience, np.arange(320), run.rng)
+    Player(experience).play(40)
+    rows = experience.buffer[np.arange(320)]
+    found = value_bias.true_returns(experience, np.arange(320), run.rng)
     np.testing.assert_allclose(
         found, np.where(rows.observation[:, 0] > 0, np.nan, rows.reward), atol=1e-6
     )
     constant_critics(agent.critic, 0.1, 0.3)
-    point = value_bias.value_bias(run, agent, experience)
+    point = value_bias.value_bias(experience)
     assert point["value_estimate"] == pytest.approx(2)
     assert point["value_true"] == pytest.approx(np.nanmean(found), abs=0.1)
     assert point["value_error"] == pytest.approx(2 / point["value_true"] - 1)
@@ -287,14 +284,11 @@ def test_value_bias_compares_the_critics_mean_and_counts_states_that_do_not_rest
 def test_sacs_true_return_counts_its_entropy():
     found = []
     for temperature in (1e-9, 0.1):
-        run, agent, experience = parts(
+        run, _, experience = parts(
             "Echo-v0", algorithm=SAC, gamma=0.5, value_bias_states=1, temperature=temperature
         )
-        for _ in range(20):
-            experience.step(agent.policy)
-        found.append(
-            value_bias.true_returns(run, agent, experience, np.arange(160), run.rng).mean()
-        )
+        Player(experience).play(20)
+        found.append(value_bias.true_returns(experience, np.arange(160), run.rng).mean())
     # The discounts after the first step sum to 1, and tanh N(0, e⁻¹) has an entropy of 0.61.
     assert found[1] - found[0] == pytest.approx(0.61, abs=0.05)
 
@@ -309,14 +303,7 @@ def test_every_part_at_once_resumes_exactly_and_the_diagnostics_change_nothing(
     demograft.train("atd3", **env, out=tmp_path / "plain", **settings)
     settings |= {"value_bias_states": 3, "curve_points": 1, "curve_episodes": 1}
     curve = demograft.train("atd3", **env, out=tmp_path / "whole", **settings)["curve"]
-    save = runs.Run._save
-
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(runs, "SECONDS_BETWEEN_CHECKPOINTS", -1)
-    monkeypatch.setattr(runs.Run, "_save", save_and_stop)
+    stop_after_each_checkpoint(monkeypatch)
     for _ in range(1024 // loop.STEPS_PER_ROUND):
         with pytest.raises(KeyboardInterrupt):
             demograft.train("atd3", **env, out=tmp_path / "broken", **settings)
@@ -377,10 +364,11 @@ def test_tensorboard_gets_the_losses_and_the_curve(
         ("Hopper-v5", {"rewards": ["r_gs"]}, "rewards: symmetry needs Walker2d"),
         ("Walker2d-v5", {"rewards": ["speed"]}, "rewards: 'speed' is no reward term"),
         ("Walker2d-v5", {"rewards": []}, "rewards: should be a list"),
-        ("Walker2d-v5", {"gait_reference": "a.csv"}, "only human_likeness reads it"),
+        ("Walker2d-v5", {"gait_reference": "a.csv"}, "needs the term human_likeness"),
         ("Walker2d-v5", {"gait_reference": "a.csv", "rewards": "human_likeness"}, "no such file"),
         ("Pendulum-v1", {"impedance": True}, "impedance: needs a built-in robot"),
         ("own_envs:Bandit", {"value_bias_states": 5}, "value_bias_states: .* cannot restore"),
+        ("Hopper-v5", {"value_bias_states": 5, "curve_points": 0}, "needs curve_points above 0"),
         ("Hopper-v5", {"encoder": "cnn", "seq_len": 1}, "seq_len: cnn"),
         ("Hopper-v5", {"encoder": "gru", "seq_len": 1}, "seq_len: gru"),
         ("Hopper-v5", {"disagreement_weight": 0.5}, "disagreement_weight: .*less than 0.5"),

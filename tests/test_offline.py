@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 
 import demograft
 from demograft import DemograftError
-from demograft.learning import td3_bc, twin_critic
-from demograft.learning.replay import Replay, Transitions
-from demograft.learning.weights import merits, mix
+from demograft.learning.algorithms import td3_bc
+from demograft.learning.algorithms.bc import rollout_shares
+from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
+from demograft.learning.buffers.tables import read_episodes
+from demograft.learning.inputs import mix
+from demograft.learning.off_policy.agent import Batch, td_target
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.tasks import make_task
 from demograft.trajectories import reader
@@ -33,11 +36,11 @@ gymnasium.register("Detour-v0", Detour, max_episode_steps=5, disable_env_checker
 
 @given(st.integers(1, 9), st.lists(st.integers(0, 12), max_size=6))
 def test_the_ring_keeps_the_latest(capacity, sizes):
-    replay, total = Replay(11, 3, capacity), 0
+    replay, total = ReplayBuffer(11, 3, capacity), 0
     for size in sizes:
         numbers = total + np.arange(size)
         wide = numbers[:, None]
-        replay.add(Transitions(wide, wide, numbers, wide, numbers))
+        replay.add(Transitions(wide, wide, numbers, wide, numbers), np.full(size, NONE))
         total += size
     stored = replay[np.arange(len(replay))]
     assert sorted(stored.reward) == list(range(total))[-capacity:]
@@ -48,17 +51,18 @@ def test_the_ring_keeps_the_latest(capacity, sizes):
 def test_no_stored_transition_crosses_an_episode(hopper, batch_rows, monkeypatch):
     monkeypatch.setattr(reader, "BATCH_ROWS", batch_rows)
     rows = pd.read_parquet(hopper / "demos")
-    replay = Replay(11, 3, len(rows))
-    assert replay.fill(reader.Table(hopper / "demos")).all()
+    stored, ages, _ = read_episodes(reader.Table(hopper / "demos"), None, None)
+    assert ages.tolist() == rows["step"].tolist()
     following = rows.groupby("episode_id")["observation"].shift(-1)
     expected = matrix(following.fillna(rows["final_observation"]))
-    np.testing.assert_array_equal(replay.arrays.next_observation, expected)
-    np.testing.assert_array_equal(replay.arrays.terminated, rows["terminated"])
+    np.testing.assert_array_equal(stored.next_observation, expected)
+    np.testing.assert_array_equal(stored.terminated, rows["terminated"])
 
 
 def test_the_td3_bc_losses():
     next_values = torch.tensor([[5.0, 1.0, 9.0], [3.0, 2.0, 9.0]])
-    target = twin_critic.bootstrap(torch.ones(3), torch.tensor([0.0, 0, 1]), next_values, 0.5)
+    batch = Batch(None, None, torch.ones(3), None, torch.tensor([0.0, 0, 1]), 0.5)
+    target = td_target(batch, next_values)
     assert target.tolist() == [2.5, 1.5, 1]
     value = torch.tensor([6.0, -2.0], requires_grad=True)
     loss = td3_bc.actor_loss(value, torch.tensor([[1.0], [0.0]]), torch.zeros(2, 1), 2.5)
@@ -92,8 +96,8 @@ def test_td3_bc_pays_now_for_a_later_reward_and_cloning_does_not(tmp_path):
 def test_rollouts_of_one_state_are_each_others_baseline():
     returns = np.array([[100.0, 102.0], [7.0, 7.0]])
     better = 1 / (1 + np.exp(-2))
-    np.testing.assert_allclose(merits(returns, False), [[1 - better, better], [0.5, 0.5]])
-    np.testing.assert_allclose(merits(returns, True), [[0, 1], [0.5, 0.5]])
+    np.testing.assert_allclose(rollout_shares(returns, False), [[1 - better, better], [0.5, 0.5]])
+    np.testing.assert_allclose(rollout_shares(returns, True), [[0, 1], [0.5, 0.5]])
     np.testing.assert_allclose(mix(np.array([1.0, 3]), np.array([50.0]), 0.2), [0.2, 0.6, 0.2])
 
 

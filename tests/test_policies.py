@@ -14,7 +14,7 @@ from stable_baselines3.common.monitor import Monitor
 import demograft
 from demograft import DemograftError
 from demograft.base import spaces
-from demograft.learning.tensors import Actor
+from demograft.learning.networks.actor import Actor
 from demograft.policies.file import save_policy
 from demograft.policies.network import ACTIVATIONS
 

@@ -11,9 +11,11 @@ from helpers import contents, policy_for
 
 import demograft
 from demograft import DemograftError, PPOSettings
-from demograft.learning import bc, ppo
-from demograft.learning.run import CURVE_SEED
-from demograft.learning.tensors import Actor
+from demograft.learning.algorithms import ppo
+from demograft.learning.buffers.replay import Transitions
+from demograft.learning.cloning import cloning_loss
+from demograft.learning.curve import CURVE_SEED
+from demograft.learning.networks.actor import Actor
 
 TURRET = {"env": "turret:Turret-v0", "steps": 2048, "simulations": 8, "curve_points": 1}
 DRIFT = {"env": "own_envs:Drift-v0", "steps": 1024, "simulations": 4, "round_steps": 32}
@@ -29,13 +31,11 @@ def same(first, second):
 
 
 def test_advantages_bootstrap_through_time_outs_and_not_terminations():
-    column = np.array([[1.0], [2.0], [3.0], [4.0]])
-    terminated, truncated = (np.arange(4)[:, None] == row for row in (2, 1))
-    batch = ppo.Batch(None, None, None, None, column, terminated, truncated)
-    result = ppo.advantages(
-        batch, value=np.ones((4, 1)), next_value=10 * column, gamma=0.5, gae_lambda=0.5
-    )
-    np.testing.assert_allclose(result[:, 0], [5 + 0.25 * 11, 11, 2, 23])
+    reward, terminated, ended = np.array([1.0, 2, 3, 4]), np.arange(4) == 2, [[0], [1], [1], [0]]
+    rows = Transitions(None, None, reward, None, terminated)
+    rollout = ppo.Rollout(rows, None, np.array(ended, bool))
+    result = ppo.advantages(rollout, np.ones(4), 10 * reward, gamma=0.5, gae_lambda=0.5)
+    np.testing.assert_allclose(result, [5 + 0.25 * 11, 11, 2, 23])
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_each_head_has_its_own_probability_and_entropy():
     assert actor.log_prob(outputs, sample)[0].tolist() == pytest.approx([aim, fire, move])
     assert actor.entropy(outputs)[0].tolist() == pytest.approx(entropies)
     spread = 0.9 * fire + 0.1 * log(1 / 4)
-    assert bc.cloning_loss(actor, seen, sample, 0.2).item() == pytest.approx(-aim - spread - move)
+    assert cloning_loss(actor, seen, sample, 0.2).item() == pytest.approx(-aim - spread - move)
 
 
 def test_an_entropy_bonus_raises_the_entropy_of_each_head(tmp_path):

@@ -128,7 +128,7 @@ def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_
         ("[0, 1, 2]", "[0, 1, 1]", "seeds: a seed is listed twice"),
         ("steps: 300000    ", "stepz: 300000    ", "experiments.graft.stepz: unknown setting"),
         ("algorithm: ppo", "algorithm: trpo", "experiments.ppo.algorithm: 'trpo' is unknown"),
-        ("given: task", "given: demos", "experiments.ppo.given: .* Choose from task"),
+        ("given: task", "given: films", "experiments.ppo.given: .* Choose from task"),
         ("augment: [demos]", "augment: []", "experiments.weighted_bc.given: .* Choose from demos"),
         ("load: [demos]", "load: []", "augment needs demonstrations"),
         ("  weighted_bc:", "  a; touch ran:", "start the name with a letter"),

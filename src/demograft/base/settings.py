@@ -2,9 +2,18 @@
 
 import difflib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from demograft.base.errors import DemograftError
 
@@ -13,6 +22,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**62)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=4096, strict=True)]], Field(max_length=8)]
+# Only the name of such a file is stored, since outputs hold no absolute path.
+NamedFile = Annotated[Path | None, PlainSerializer(lambda path: path and path.name)]
 
 
 def _holds_text(kind: Any) -> bool:

@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from demograft.base.errors import DemograftError
+from demograft.base.settings import NamedFile
 from demograft.evaluation.episode_settings import EpisodeSettings
 from demograft.evaluation.hooks import Hook, users_hook
 from demograft.evaluation.phases import SHIPPED
-from demograft.gait.reference import ReferenceFile
 from demograft.gait.walker import has_gait
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
@@ -21,7 +21,7 @@ class EvaluateSettings(Varied, EpisodeSettings):
     observation_noise: Annotated[
         list[Annotated[float, Field(ge=0, le=1e6, strict=True)]], Field(max_length=100)
     ] = []
-    gait_reference: ReferenceFile = None
+    gait_reference: NamedFile = None
     hooks: Annotated[list[str], Field(max_length=20)] = []
 
     @field_validator("hooks")

@@ -21,8 +21,8 @@ FEET = {  # each foot's name, and its geom
 
 class Feet:
     def __init__(self, task: Task) -> None:
-        assert task.robot is not None
-        self._model = model = task.robot.model
+        assert task.joints is not None
+        self._model = model = task.joints.model
         self._data, self._floor = mujoco.MjData(model), model.geom("floor").id
         self._feet = [model.geom(name).id for name in FEET[task.spec.family].values()]
 

@@ -3,18 +3,14 @@
 import re
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import PlainSerializer
 
 from demograft.base.errors import reading
 from demograft.formats.source import Request
 from demograft.formats.text import read_columns
 from demograft.gait.walker import JOINTS
-
-# What is stored of it is its name, since outputs hold no absolute path.
-ReferenceFile = Annotated[Path | None, PlainSerializer(lambda path: path and path.name)]
 
 APPROXIMATION = "an approximation from textbook landmarks"
 # Level walking of adults: per cent of the cycle → degrees.

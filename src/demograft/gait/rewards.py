@@ -1,10 +1,9 @@
 """The gait reward terms of Zhang et al. (arXiv 1910.10194). Most are paid after their steps."""
 
-from collections.abc import Collection
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator
 
 from demograft.gait.cycles import ANKLE, HIP, KNEE, LEFT, RIGHT, Cycle, Strides, steps_in
 from demograft.gait.reference import Reference
@@ -30,7 +29,8 @@ PAPERS_STEP, LONGEST_STAND, COUNT_REACH, PROGRESS_TIME = 0.016, 1.6, 8.0, 16.0
 SPEED_WEIGHT = 0.3
 
 
-def _known_names(names: Any) -> list[str]:
+def known_names(names: Any) -> list[str]:
+    """Return the terms that a user listed by either of their names, in a fixed order."""
     if isinstance(names, str):
         names = names.replace(",", " ").split()
     if not isinstance(names, list | tuple) or not names:
@@ -39,9 +39,6 @@ def _known_names(names: Any) -> list[str]:
     if unknown := [name for name in found if name not in NAMES]:
         raise ValueError(f"{unknown[0]!r} is no reward term. Choose from {', '.join(NAMES)}")
     return [name for name in NAMES if name in found]
-
-
-RewardNames = Annotated[list[str], BeforeValidator(_known_names)]
 
 
 class Credit(NamedTuple):
@@ -78,9 +75,9 @@ def cycle_terms(cycle: Cycle, dt: float, reference: Reference) -> dict[str, floa
 
 
 class GaitRewards:
-    """The chosen `terms` of one episode, a reading at a time."""
+    """The terms of one episode, a reading at a time. `terms` holds each chosen one's weight."""
 
-    def __init__(self, terms: Collection[str], dt: float, reference: Reference) -> None:
+    def __init__(self, terms: Mapping[str, float], dt: float, reference: Reference) -> None:
         self._terms, self._dt, self._reference = terms, dt, reference
         self._strides, self._longest_stand = Strides(dt), steps_in(LONGEST_STAND, dt)
         self._steps, self._distance = 0, 0.0
@@ -96,17 +93,19 @@ class GaitRewards:
             credits += self._score(cycle)
         if "standing_still" in self._terms and self._strides.standing > self._longest_stand:
             self.stopped = True
-            credits.append(Credit(slice(self._steps - self._strides.standing, self._steps), -2.0))
+            stood = slice(self._steps - self._strides.standing, self._steps)
+            credits.append(Credit(stood, -2.0 * self._terms["standing_still"]))
         if "final_progress" in self._terms and (last or self.stopped):
-            credits.append(
-                Credit(slice(self._steps), SPEED_WEIGHT * self._distance / PROGRESS_TIME)
-            )
+            progress = SPEED_WEIGHT * self._distance / PROGRESS_TIME
+            credits.append(Credit(slice(self._steps), progress * self._terms["final_progress"]))
         return credits
 
     def _score(self, cycle: Cycle) -> list[Credit]:
         terms, stop = cycle_terms(cycle, self._dt, self._reference), cycle.start + len(cycle)
-        credits = [Credit(slice(cycle.start, stop), sum(terms.get(t, 0.0) for t in self._terms))]
+        earned = sum(weight * terms.get(name, 0.0) for name, weight in self._terms.items())
+        credits = [Credit(slice(cycle.start, stop), earned)]
         if "gait_count" in self._terms and self._scored:
-            credits.append(Credit(self._scored[-steps_in(COUNT_REACH, self._dt) :], 0.05))
+            recent = self._scored[-steps_in(COUNT_REACH, self._dt) :]
+            credits.append(Credit(recent, 0.05 * self._terms["gait_count"]))
         self._scored += range(cycle.start, stop)
         return credits

@@ -12,19 +12,20 @@ SIGNS = np.array([1, -1, 1] * 2)  # the model's knee angle falls as the knee ben
 
 
 def has_gait(task: Task) -> bool:
-    return task.robot is not None and task.spec.family == "Walker2d"
+    return task.observed_state is not None and task.spec.family == "Walker2d"
 
 
 class Walker:
     """Readings come from the observation alone, so stored tables have them too."""
 
     def __init__(self, task: Task) -> None:
-        assert task.robot is not None
-        self._robot, self._feet = task.robot, Feet(task)
-        self.dt = float(task.robot.model.opt.timestep * task.robot.frame_skip)
+        assert task.observed_state is not None
+        assert task.joints is not None
+        self._state, self._feet = task.observed_state, Feet(task)
+        self.dt = float(task.joints.model.opt.timestep * task.joints.frame_skip)
 
     def read(self, observations: np.ndarray) -> np.ndarray:
-        """(n, READING_SIZE)"""
-        qpos, qvel = self._robot.recover(observations)
+        """Return a reading for each observation, with shape (n, READING_SIZE)."""
+        qpos, qvel = self._state.recover(observations)
         contacts = np.reshape([*map(self._feet.touching, qpos)], (-1, 2))
         return np.hstack([np.degrees(qpos[:, 3:]) * SIGNS, contacts, qvel[:, :1]])

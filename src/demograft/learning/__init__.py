@@ -1,1 +1,1 @@
-"""One module per algorithm, and the parts that they share."""
+"""Training: the algorithms, and the parts that they are composed of."""

@@ -1,8 +1,7 @@
 """Optional logging to TensorBoard. Its files hold clock times, so they stay out of the output."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 from demograft.base.errors import DemograftError
@@ -11,33 +10,34 @@ VARIABLE = "DEMOGRAFT_TENSORBOARD"
 
 
 class Board:
-    def __init__(self, folder: Path) -> None:
+    """Logs under `folder`, or nowhere if there is none. A resumed run has the same `key`, and so
+    continues its curves."""
+
+    def __init__(self, folder: Path | str | None, out: Path, key: str) -> None:
+        self._writer = None
+        if not (folder := folder or os.environ.get(VARIABLE)):
+            return
+        if Path(folder).resolve().is_relative_to(out.resolve()):
+            raise DemograftError(f"{folder}: is within the output. Choose another --tensorboard.")
+        folder = Path(folder).resolve() / f"{out.resolve().name}-{key[:8]}"
         try:
             from torch.utils.tensorboard import SummaryWriter
+
+            self._writer = SummaryWriter(str(folder), flush_secs=10)
         except ImportError:
             raise DemograftError(
                 "--tensorboard: needs the `tensorboard` extra. Run `pip install tensorboard`."
             ) from None
-        try:
-            self.writer = SummaryWriter(str(folder), flush_secs=10)
         except OSError as error:
             raise DemograftError(
                 f"{folder}: cannot be written ({error.strerror}). Choose another --tensorboard."
             ) from error
 
     def add(self, group: str, steps: int, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            self.writer.add_scalar(f"{group}/{name}", value, steps)
+        if self._writer:
+            for name, value in values.items():
+                self._writer.add_scalar(f"{group}/{name}", value, steps)
 
-
-@contextmanager
-def open_board(folder: Path | str | None, out: Path, key: str) -> Iterator[Board | None]:
-    """A resumed run has the same `key`, and so continues its curves; any other gets its own."""
-    if not (folder := folder or os.environ.get(VARIABLE)):
-        yield None
-        return
-    if Path(folder).resolve().is_relative_to(out.resolve()):
-        raise DemograftError(f"{folder}: is within the output. Choose another --tensorboard.")
-    board = Board(Path(folder).resolve() / f"{out.resolve().name}-{key[:8]}")
-    with board.writer:
-        yield board
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

@@ -6,9 +6,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from demograft.base.scaling import divisor
-from demograft.learning.sampling import WeightedRows
-from demograft.learning.tensors import Trainable, one_thread
-from demograft.policies.network import mlp, new_mlp
+from demograft.learning.inputs import WeightedRows
+from demograft.learning.networks.network import MLP, one_thread
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_labels
 
@@ -17,7 +16,7 @@ ROWS_AT_ONCE = 65_536
 
 
 def label_weights(labels: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """Weights under which the labelled rows stand for all rows; 0 for the others.
+    """Return weights under which the labelled rows stand for all rows. The others get 0.
 
     A repeated row has a label if any of its repeats had one, so such rows are labelled more often.
     """
@@ -27,14 +26,14 @@ def label_weights(labels: np.ndarray, count: np.ndarray) -> np.ndarray:
 
 
 def risk(labelled: Tensor, confidence: Tensor, unlabelled: Tensor, beta: float) -> Tensor:
-    """E_l[r·ℓ(g)] + max(0, E_l[(1 − r − β)·ℓ(−g)] + β·E_u[ℓ(−g)]), for logits g."""
+    """Return E_l[r·ℓ(g)] + max(0, E_l[(1 − r − β)·ℓ(−g)] + β·E_u[ℓ(−g)]), for logits g."""
     negative = ((1 - confidence - beta) * softplus(labelled)).mean()
     negative = negative + beta * softplus(unlabelled).mean()
     return (confidence * softplus(-labelled)).mean() + negative.clamp(min=0)
 
 
 def classify(demos: Table, rng: np.random.Generator, hints: np.ndarray | None = None) -> np.ndarray:
-    """The given labels, and σ(g) for the other rows. `hints` (rows, n) are further inputs of g."""
+    """Return the given labels, and σ(g) for the other rows. `hints` are further inputs of g."""
     labels, rows = read_labels(demos), demos.read(["observation", "action", "count"])
     unlabelled = np.isnan(labels)
     if not unlabelled.any():
@@ -49,17 +48,13 @@ def classify(demos: Table, rng: np.random.Generator, hints: np.ndarray | None = 
     beta = float(np.average(unlabelled, weights=rows["count"]))
     # Every row is a fair sample of the unlabelled distribution, and the others alone may not be.
     samplers = WeightedRows(weights), WeightedRows(rows["count"])
-    network = Trainable(new_mlp([features.shape[1], *HIDDEN, 1], rng, output_gain=0.1), "cpu")
+    network = MLP([features.shape[1], *HIDDEN], rng, "cpu")
     inputs, targets = network.tensor(features), network.tensor(1 - known if swapped else known)
-
-    def logits(chosen: Tensor) -> Tensor:
-        return mlp(network.weights, chosen, "tanh", torch)[:, 0]
-
     with one_thread():
         for step in range(STEPS):
             first, second = (each.draw(rng, BATCH_SIZE) for each in samplers)
-            loss = risk(logits(inputs[first]), targets[first], logits(inputs[second]), beta)
-            network.descend(loss, LEARNING_RATE * (1 - step / STEPS))
+            loss = risk(network(inputs[first]), targets[first], network(inputs[second]), beta)
+            network.optimiser_step(loss, LEARNING_RATE * (1 - step / STEPS))
         with torch.no_grad():
-            found = torch.cat([logits(part) for part in inputs.split(ROWS_AT_ONCE)])
+            found = torch.cat([network(part) for part in inputs.split(ROWS_AT_ONCE)])
     return np.where(unlabelled, (-found if swapped else found).sigmoid().numpy(), labels)

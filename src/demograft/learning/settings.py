@@ -1,26 +1,79 @@
-"""The settings that every learner has."""
+"""How a learner's settings are composed.
 
+Each part of a learner, such as its starts or its reward, declares its keys in a `Part` beside its
+code. A learner's settings class inherits the parts that it has, so all its keys are flat.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, field_validator, model_validator
 
-from demograft.base.settings import Count, Widths
+from demograft.base.errors import DemograftError
+from demograft.base.settings import Count, Settings, Widths
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
 
+CurveSize = Annotated[int, Field(ge=1, le=10_000)]
 CurvePoints = Annotated[int, Field(ge=0, le=10_000)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+Steps = Annotated[int, Field(ge=0, le=10**12)]
+Weight = Annotated[float, Field(ge=0)]
+# Each item holds some keys, whether they can have an effect, and what they need in order to.
+Requirements = Iterator[tuple[str, bool, str]]
+# Each item holds a key, and the reason why the task cannot meet it.
+Objections = Iterator[tuple[str, str]]
 
 
-class LearnerSettings(Varied):
-    steps: Count  # simulator steps; for a learner that does not simulate, gradient steps
-    hidden: Widths = [64, 64]  # the policy's layers
+class Part(Settings):
+    """The keys of one part of a learner. An override adds its own answers to `super()`'s."""
+
+    def requirements(self) -> Requirements:
+        """Say which keys depend on others. Setting one that would have no effect is an error."""
+        yield from ()
+
+    def objections(self, task: Task) -> Objections:
+        """Say which keys ask for something that `task` cannot do."""
+        yield from ()
+
+    def demo_keys(self) -> list[str]:
+        """Return the keys whose present values need demonstrations."""
+        return []
+
+    def modules(self) -> dict[str, str]:
+        """Return the user's code that these settings name, as module:function, by key."""
+        return {}
+
+    def inputs_read(self) -> set[str]:
+        """Return which of demos, scores and augmentations are read, if they are given."""
+        return {"demos", "scores"} if self.demo_keys() else set()
+
+    def reads_stored_rewards(self) -> bool:
+        """Say whether the learner trains on the reward column of the tables that it reads."""
+        return False
+
+    def is_set(self, key: str) -> bool:
+        return bool(getattr(self, key) != type(self).model_fields[key].default)
+
+    @model_validator(mode="after")
+    def _each_has_an_effect(self) -> Self:
+        for keys, met, needed in self.requirements():
+            if not met and (key := next(filter(self.is_set, keys.split()), None)):
+                raise ValueError(f"{key}: needs {needed}. Change that, or leave {key} out")
+        return self
+
+
+class LearnerSettings(Part, Varied):
+    """The keys that every learner has."""
+
+    steps: Count  # simulator steps, or gradient steps for a learner that does not simulate
+    hidden: Widths = [64, 64]  # the widths of the policy's layers
     device: Literal["cpu", "cuda"] = "cpu"  # where the gradients are computed
     curve_points: CurvePoints = 8  # evaluations during training
-    curve_episodes: Annotated[int, Field(ge=1, le=10_000)] = 2  # episodes in each
+    curve_episodes: CurveSize = 2  # episodes in each evaluation
     checkpoints: bool = False  # keep the policy of each curve point
 
     @model_validator(mode="after")
@@ -41,29 +94,26 @@ class LearnerSettings(Varied):
         return device
 
     def files(self) -> dict[str, Path]:
-        """The files that these settings name, by key."""
+        """Return the files that these settings name, by key."""
         return {key: value for key, value in self if isinstance(value, Path)}
-
-    def demo_keys(self) -> list[str]:
-        """Those that are set and need demonstrations, in a learner that can do without."""
-        return []
-
-    def modules(self) -> dict[str, str]:
-        """The user's code that these settings name, as module:name, by key."""
-        return {}
-
-    @classmethod
-    def fixed_by(cls, policy: Policy) -> dict[str, Any]:
-        """The settings that a `policy` to continue from decides; none if this learner cannot."""
-        return {}
-
-    @classmethod
-    def continuing(cls) -> dict[str, Any]:
-        """The defaults that differ in such a run."""
-        return {}
-
-    def take_up(self, policy: Policy, where: str = "") -> None:
-        """Refuse to continue from `policy`, or give it the noise of these settings."""
 
     def require_suited(self, task: Task, where: str = "") -> None:
         """Refuse a setting that `task` cannot meet. `where` is put before its key."""
+        for key, reason in self.objections(task):
+            raise DemograftError(f"{where}{key}: {reason}. Change it, or leave it out.")
+
+    @classmethod
+    def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
+        """Parse the settings of a run that continues `policy`, and give it their noise."""
+        raise DemograftError(
+            f"{where}policy: this algorithm cannot continue from one. Use ppo, or leave it out."
+        )
+
+    @classmethod
+    def parse_with(cls, fixed: dict[str, Any], values: dict[str, Any], where: str) -> Self:
+        """Parse `values`, which may not contradict those that are `fixed` by a policy."""
+        settings = cls.parse(fixed | values, where)
+        for key, value in fixed.items():
+            if getattr(settings, key) != value:
+                raise DemograftError(f"{where}{key}: the policy has {value}. Leave it out.")
+        return settings

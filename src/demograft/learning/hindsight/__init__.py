@@ -1,1 +1,1 @@
-"""Goal-reaching: one hindsight replay, whose variants are settings."""
+"""Hindsight replay: the sampler that relabels goals, and the rewards and priorities around it."""

@@ -11,23 +11,27 @@ from torch import Tensor
 
 from demograft.base.errors import DemograftError, reading
 from demograft.base.outputs import write_bytes
+from demograft.base.scaling import RunningMeanStd
 from demograft.base.spec import require_version
-from demograft.learning.hindsight.episodes import Episodes
-from demograft.learning.off_policy.simulations import Moments
-from demograft.learning.replay import Transitions
-from demograft.learning.run import Memory
-from demograft.learning.tensors import Trainable
+from demograft.learning.buffers.priorities import Priority
+from demograft.learning.buffers.replay import ReplayBuffer, Transitions
+from demograft.learning.buffers.sampler import Sampler
+from demograft.learning.hindsight.relabelling import LEAST_STD
+from demograft.learning.networks.network import Network
+from demograft.learning.rewards.reward import Draw, LearnedReward
 from demograft.policies.network import mlp, mlp_shapes, new_mlp
 
 FORMAT_VERSION, ESTIMATOR_FILE = 1, "mi_estimator.safetensors"
 HIDDEN, LEARNING_RATE = 128, 1e-3
-EPISODES, STEPS = 16, 16  # in a batch, and of each of those
-LEAST_STD = 0.01
+EPISODES, STEPS = 16, 16  # a batch has this many episodes, and this many steps of each
 REWARD_SCALE, MOST_PRIORITY = 5000, 2e-4
 
 
-class Estimator(Trainable):
-    """T(x, y), where `gripper` and `target` are the columns of x and y in a window."""
+class MutualInformation(LearnedReward):
+    """Estimates it with a network T(x, y), and pays for it. `gripper` and `target` are the columns
+    of x and y in a window. `start` is a stored estimator, whose inputs then keep their scale."""
+
+    checkpointed = ("_network", "_inputs.sums")
 
     def __init__(
         self,
@@ -37,61 +41,72 @@ class Estimator(Trainable):
         device: str = "cpu",
         start: Path | None = None,
     ) -> None:
-        self._columns, self._split = np.r_[gripper, target], len(gripper)
-        sizes, self._moments = [len(self._columns), HIDDEN, 1], Moments(len(self._columns))
+        self._columns, self._split, self._rng = np.r_[gripper, target], len(gripper), rng
+        sizes, self._inputs = [len(self._columns), HIDDEN, 1], RunningMeanStd(len(self._columns))
         arrays = new_mlp(sizes, rng, 0.1) if start is None else read_estimator(start, sizes[0])
-        self._pretrained = start is not None  # whose inputs keep their scale
-        self._moments.sums[:] = arrays.pop("sums", 0)
-        super().__init__(arrays, device)
+        self._pretrained, self._inputs.sums[:] = start is not None, arrays.pop("sums", 0)
+        self._network = Network(arrays, device)
 
-    def see(self, rows: Transitions) -> None:
+    def observe(self, rows: Transitions) -> None:
         if not self._pretrained:
-            self._moments.add(rows.observation[:, self._columns])
+            self._inputs.add(rows.observation[:, self._columns])
 
-    def bound(self, windows: np.ndarray, order: np.ndarray) -> Tensor:
-        """Î = mean T(xₜ, yₜ) − log mean exp T(xₜ, y at `order`), over axis 1."""
-        mean, std = self._moments()
+    def lower_bound(self, windows: np.ndarray, order: np.ndarray) -> Tensor:
+        """Return Î = mean T(xₜ, yₜ) − log mean exp T(xₜ, y at `order`), over axis 1."""
+        mean, std = self._inputs()
         joint = (windows[..., self._columns] - mean) / std.clip(LEAST_STD)
         apart = joint.copy()
         apart[..., self._split :] = joint[:, order, self._split :]
-        inputs = self.tensor(np.stack([joint, apart]))
-        statistic = mlp(self.weights, inputs.flatten(0, -2), "relu", torch).tanh()
+        inputs = self._network.tensor(np.stack([joint, apart]))
+        statistic = mlp(self._network.weights, inputs.flatten(0, -2), "relu", torch).tanh()
         together, shuffled = statistic.view(inputs.shape[:-1])
         return together.mean(1) - shuffled.logsumexp(1) + math.log(len(order))
 
-    def learn(self, episodes: Episodes, rng: np.random.Generator) -> float:
-        """One step up the bound, which it gives. Steps are drawn at random, so a roll shuffles."""
-        some = episodes.numbers(rng.integers(len(episodes), size=(EPISODES, 1)))
-        ends = episodes.first(some), episodes.last(some)
-        steps = rng.integers(*ends, size=(EPISODES, STEPS), endpoint=True)
-        windows = episodes.arrays.next_observation[steps % episodes.capacity]
-        found = self.bound(windows, np.roll(np.arange(STEPS), 1)).mean()
-        self.descend(-found, LEARNING_RATE)
-        return found.item()
+    def update(self, agent: Draw, demos: Draw | None) -> dict[str, float]:
+        """Raise the bound. The steps are drawn in random order, so rolling them shuffles them."""
+        assert isinstance(agent, Sampler)
+        ends = agent.buffer.bounds(self._rng.integers(len(agent.buffer), size=(EPISODES, 1)))
+        steps = self._rng.integers(*ends, size=(EPISODES, STEPS), endpoint=True)
+        windows = agent.buffer[steps].next_observation
+        found = self.lower_bound(windows, np.roll(np.arange(STEPS), 1)).mean()
+        self._network.optimiser_step(-found, LEARNING_RATE)
+        return {"mutual_information": found.item()}
 
     @torch.no_grad()
     def of_steps(self, rows: Transitions) -> np.ndarray:
-        """Î of each transition's two observations, swapped."""
+        """Return Î for each transition, whose two observations are swapped to shuffle them."""
         pairs = np.stack([rows.observation, rows.next_observation], axis=1)
-        return self.bound(pairs, np.array([1, 0])).cpu().numpy()
+        return self.lower_bound(pairs, np.array([1, 0])).cpu().numpy()
 
-    def reward(self, rows: Transitions) -> np.ndarray:
+    def __call__(self, rows: Transitions) -> np.ndarray:
         return (REWARD_SCALE * self.of_steps(rows)).clip(0, 1) - 1
-
-    def priority(self, rows: Transitions) -> np.ndarray:
-        return self.of_steps(rows).clip(0, MOST_PRIORITY)
 
     def save(self, folder: Path) -> None:
         about = {"demograft": json.dumps({"format_version": FORMAT_VERSION})}
-        content = safetensors.numpy.save(self.arrays() | {"sums": self._moments.sums}, about)
-        write_bytes(folder / ESTIMATOR_FILE, content)
+        arrays = self._network.arrays() | {"sums": self._inputs.sums}
+        write_bytes(folder / ESTIMATOR_FILE, safetensors.numpy.save(arrays, about))
 
-    def state(self) -> Memory:
-        return {**self.memory("estimator"), "estimator.sums": self._moments.sums}
+
+class InformationPriority(Priority):
+    """Draws episodes in proportion to their rank by the sum of their steps' information."""
+
+    checkpointed = ("_totals",)
+
+    def __init__(self, buffer: ReplayBuffer, estimator: MutualInformation) -> None:
+        self.buffer, self._estimator, self._totals = buffer, estimator, np.zeros(buffer.capacity)
+
+    def add(self, slots: np.ndarray) -> None:
+        episode, found = self.buffer.episode_of(slots), self._estimator.of_steps(self.buffer[slots])
+        self._totals[slots] = np.bincount(episode, found.clip(0, MOST_PRIORITY))[episode]
+
+    def draw(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        """The higher of two draws has rank r with probability (2r − 1) / n², and needs no sort."""
+        first, second = rng.integers(len(self.buffer), size=(2, size))
+        return np.where(self._totals[first] >= self._totals[second], first, second)
 
 
 def read_estimator(path: Path, inputs: int | None = None) -> dict[str, np.ndarray]:
-    """From its file, or the folder of the run that made it."""
+    """Read an estimator from its file, or from the folder of the run that made it."""
     path = path / ESTIMATOR_FILE if path.is_dir() else path
     with reading(path, "an estimator"), safetensors.safe_open(path, "np") as file:
         if "sums" not in file.keys():  # noqa: SIM118

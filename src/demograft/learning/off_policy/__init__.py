@@ -1,1 +1,1 @@
-"""The learners that simulate and replay: one loop, and a module for each algorithm."""
+"""What the off-policy learners share: an agent, its experience, and one loop."""

@@ -1,4 +1,4 @@
-"""The settings that the off-policy learners share."""
+"""The keys of the off-policy loop, and those of the samplers that it can draw batches with."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,26 +6,29 @@ from pydantic import Field, model_validator
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Count, Positive, Share, Widths
-from demograft.gait.reference import ReferenceFile
-from demograft.gait.rewards import DEFAULT, RewardNames
-from demograft.gait.walker import has_gait
-from demograft.learning.settings import BatchSize, LearnerSettings
-from demograft.learning.weights import WeightSettings
+from demograft.learning.cloning import CloningSettings
+from demograft.learning.hindsight.goal_reward import GoalSettings
+from demograft.learning.hindsight.relabelling import RelabelSettings, Strategy
+from demograft.learning.rewards.compose import GAIL, TASK, OnlineRewardSettings
+from demograft.learning.rewards.gail import DiscriminatorSteps
+from demograft.learning.settings import BatchSize, Objections, Requirements, Steps
+from demograft.learning.starts import StartSettings
 from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLen
 from demograft.policies.policy import Policy
+from demograft.simulation.goals.rules import GoalRules
 from demograft.simulation.task import Task
 
-Steps = Annotated[int, Field(ge=0, le=10**12)]
 FEWEST_UPDATES = 20_000
+UpdateRatio = Annotated[float, Field(gt=0, le=1000)] | None
+DemoBatchSize = Annotated[int, Field(ge=0, le=65_536)]
 
 
-class OffPolicySettings(WeightSettings, LearnerSettings):
+class OffPolicySettings(StartSettings, OnlineRewardSettings):
     steps: Count = 800_000  # rounded down to a multiple of `simulations`
     simulations: BatchSize = 32
-    update_ratio: Annotated[float, Field(gt=0, le=1000)] | None = None  # updates for each step
+    update_ratio: UpdateRatio = None  # updates for each simulator step
     warmup_steps: Steps | None = None  # of random actions and no updates; filled rows count
-    random_actions: Share = 0.0  # of the steps after that
-    episode_steps: Count | None = None  # where training's episodes are cut, and bootstrapped
+    random_actions: Share = 0.0  # the share of the later steps that are also random
     buffer_size: Count = 1_000_000
     fill_steps: Steps = 100_000  # the most rows taken from demonstrations and augmentations
     batch_size: BatchSize = 128
@@ -33,17 +36,16 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
     learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
     critic_learning_rate: Positive = 2e-3
     precision: Literal["auto", "bfloat16", "float32"] = "auto"  # of the hidden layers, in updates
-    # More repay only for wide networks. They round differently, so this is apart from `workers`.
+    # More threads help only wide networks, and round differently, so `workers` does not set this.
     update_threads: Annotated[int, Field(ge=1, le=256)] = 1
     gamma: Share = 0.99
     n_step: Annotated[int, Field(ge=1, le=100)] = 3  # rewards in a target, before it bootstraps
     target_rate: Share = 0.03  # τ
-    policy_delay: Count = 2  # critic updates for each of the actor and the targets
-
-    rewards: RewardNames = [DEFAULT]
-    reward_offset: float = 0.0  # added to each training reward
-    reward_scale: Positive = 0.1  # of the rewards as the critics learn them
-    gait_reference: ReferenceFile = None
+    policy_delay: Count = 2  # critic updates for each update of the actor and the targets
+    reward_scale: Positive = 0.1  # the critics learn the rewards multiplied by this
+    discriminator_steps: DiscriminatorSteps = 1
+    discriminator_batch_size: BatchSize = 128
+    value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0  # tried at each curve point
 
     encoder: EncoderKind = "mlp"
     seq_len: SeqLen | None = None  # observations in a window; None: 1 for mlp, and otherwise 2
@@ -52,11 +54,9 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
     max_stiffness: Positive = 2.0  # for a radian, where the torque's bounds are ±1
     max_damping: Positive = 0.1  # for a radian a second
 
-    value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0  # tried at each curve point
-
     @property
     def ratio(self) -> float:
-        """By default one update for eight steps, and up to one for each in a short run."""
+        """By default there is one update for eight steps, and up to one a step in a short run."""
         return self.update_ratio or min(1.0, max(0.125, FEWEST_UPDATES / self.steps))
 
     @property
@@ -64,27 +64,8 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
         return min(10_000, self.steps // 10) if self.warmup_steps is None else self.warmup_steps
 
     @property
-    def window(self) -> Encoder:
-        seq_len = self.seq_len or (1 if self.encoder == "mlp" else 2)
-        return Encoder(kind=self.encoder, seq_len=seq_len, size=self.encoder_size)
-
-    @property
-    def gait_terms(self) -> list[str]:
-        return [name for name in self.rewards if name != DEFAULT]
-
-    @property
-    def log_std(self) -> float:
-        """Of a new policy."""
-        raise NotImplementedError
-
-    @property
     def separate_rewards(self) -> int:
-        """How many there are, each with critics of its own."""
-        return 1
-
-    @property
-    def updates_together(self) -> int:
-        """Updates come in multiples of this."""
+        """The number of rewards that have critics of their own."""
         return 1
 
     def longest_episode(self, task: Task) -> int:
@@ -92,17 +73,95 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
         return min(limit, self.episode_steps or limit, self.steps // self.simulations + 1)
 
     def architecture(self) -> dict[str, Any]:
-        """Of a new policy."""
-        return {"activation": "relu", "encoder": self.window}
+        """Return the arguments of `Policy.new`. Each algorithm adds those of its action heads."""
+        seq_len = self.seq_len or (1 if self.encoder == "mlp" else 2)
+        encoder = Encoder(kind=self.encoder, seq_len=seq_len, size=self.encoder_size)
+        return {"hidden": self.hidden, "activation": "relu", "encoder": encoder}
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        if self.encoder != "mlp" and self.seq_len == 1:
+            raise ValueError(f"seq_len: {self.encoder} reads a sequence, so give at least 2")
+        if self.buffer_size < self.simulations:
+            raise ValueError("buffer_size: must be at least simulations")
+        return self
+
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        measured = self.curve_points > 0 and not self.variants
+        yield "value_bias_states", measured, "curve_points above 0, and no variants"
+
+    def objections(self, task: Task) -> Objections:
+        yield from super().objections(task)
+        if self.impedance and not task.joints:
+            yield "impedance", f"needs a built-in robot's joints, and {task.spec.env} is none"
+        if self.value_bias_states and not task.restores:
+            yield "value_bias_states", f"{task.spec.env} cannot restore a state"
+
+
+class SamplerSettings(RelabelSettings, CloningSettings, OffPolicySettings):
+    """The keys of a learner that draws single steps from its replay buffer."""
+
+    strategy: Strategy = "none"
+    priority: Literal["uniform", "td_error"] = "uniform"
+    demo_batch_size: DemoBatchSize = 0  # demonstration rows that are added to each batch
+
+    @property
+    def hindsight(self) -> bool:
+        """Whether rewards are computed from the goals as the steps are drawn."""
+        return self.strategy != "none"
+
+    @property
+    def demos_apart(self) -> bool:
+        """Whether the demonstrations have a buffer of their own, and stay out of the agent's."""
+        return self.demo_batch_size > 0 or GAIL in self.terms
+
+    def architecture(self) -> dict[str, Any]:
+        return super().architecture() | self.goal_inputs(self.hindsight)
+
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        yield "clone_weight", self.demo_batch_size > 0, "a demo_batch_size"
+        yield (
+            "demo_batch_size",
+            self.fill_steps > 0 or not self.demo_batch_size,
+            "fill_steps above 0",
+        )
+        yield "goal_first", self.priority != "td_error", "a priority other than td_error"
+        yield (
+            "value_bias_states",
+            not self.hindsight,
+            "the algorithm td3, atd3 or sac, with no strategy",
+        )
+
+    def demo_keys(self) -> list[str]:
+        asked = self.demo_batch_size > 0 and self.is_set("demo_batch_size")
+        return super().demo_keys() + ["demo_batch_size"] * asked
+
+    def inputs_read(self) -> set[str]:
+        filled = {"demos", "scores", "augmentations"} if self.fill_steps else set()
+        return super().inputs_read() | filled
+
+    def reads_stored_rewards(self) -> bool:
+        return self.fill_steps > 0 and TASK in self.terms and not self.hindsight
+
+    @property
+    def goal_settings(self) -> GoalSettings:
+        """Only `her` and `goal_gail` have these keys. Other learners use their defaults."""
+        return self if isinstance(self, GoalSettings) else GoalSettings()
+
+    def require_suited(self, task: Task, where: str = "") -> None:
+        if self.hindsight and self.goal_settings.goal_reward == "environment":
+            GoalRules(task).require_true_reward(where)
+        super().require_suited(task, where)
 
     @classmethod
-    def fixed_by(cls, policy: Policy) -> dict[str, Any]:
-        layers, encoder = policy.architecture.hidden, policy.architecture.encoder
-        window = {"encoder": encoder.kind, "seq_len": encoder.seq_len, "encoder_size": encoder.size}
-        return {"hidden": layers, "impedance": False, **window}
-
-    def take_up(self, policy: Policy, where: str = "") -> None:
-        own, due = policy.architecture, self.architecture()
+    def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
+        own = policy.architecture
+        fixed = {"hidden": own.hidden, "impedance": False, "relative_goals": own.relative_goal}
+        fixed |= {"encoder": own.encoder.kind, "encoder_size": own.encoder.size}
+        settings = cls.parse_with(fixed | {"seq_len": own.encoder.seq_len}, values, where)
+        due = settings.architecture()
         if own.context:
             raise DemograftError(f"{where}policy: has a context, and cannot be continued.")
         if own.bounding != due["bounding"] or own.impedance:
@@ -112,38 +171,5 @@ class OffPolicySettings(WeightSettings, LearnerSettings):
                 f"impedance actions. Give one made by {makers}, or leave it out."
             )
         if not due["state_dependent_std"]:
-            policy.set_log_std(self.log_std)
-
-    @model_validator(mode="after")
-    def _parts_fit(self) -> Self:
-        if self.encoder != "mlp" and self.seq_len == 1:
-            raise ValueError(f"seq_len: {self.encoder} reads a sequence, so give at least 2")
-        if self.buffer_size < self.simulations:
-            raise ValueError("buffer_size: must be at least simulations")
-        if self.gait_reference and "human_likeness" not in self.rewards:
-            raise ValueError("gait_reference: only human_likeness reads it, so add that to rewards")
-        if self.value_bias_states and not self.curve_points:
-            raise ValueError("value_bias_states: is measured at curve points, so set curve_points")
-        if self.value_bias_states and self.variants:
-            raise ValueError(
-                "value_bias_states: is measured on one dynamics, so leave out variants"
-            )
-        return self
-
-    def require_suited(self, task: Task, where: str = "") -> None:
-        env = task.spec.env
-        if self.gait_terms and not has_gait(task):
-            raise DemograftError(
-                f"{where}rewards: {self.gait_terms[0]} needs Walker2d's own model, and this is "
-                f"{env}. Leave it out."
-            )
-        if self.impedance and not task.robot:
-            raise DemograftError(
-                f"{where}impedance: needs a built-in robot, whose joint readings are known, and "
-                f"{env} is none. Leave it out."
-            )
-        if self.value_bias_states and not task.state_widths:
-            raise DemograftError(
-                f"{where}value_bias_states: {env} cannot restore a state. Leave it out, or give "
-                "the environment the two methods for that."
-            )
+            policy.set_log_std(due["log_std"])
+        return settings

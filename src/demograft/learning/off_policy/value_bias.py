@@ -1,51 +1,52 @@
 """The value-bias diagnostic: what the critics say of replayed pairs, and what those really earn."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from demograft.learning.off_policy.agent import Agent
-from demograft.learning.off_policy.experience import Experience
-from demograft.learning.run import CURVE_SEED, Run
+from demograft.learning.collector import transitions_of
+from demograft.learning.curve import CURVE_SEED
+from demograft.learning.off_policy.experience import Experience, ReplayExperience
 from demograft.rollouts.loop import roll_out
 from demograft.rollouts.windows import Windows
 from demograft.trajectories.schema import concatenate, take
 
 TOLERANCE = 1e-3  # in any column of the observations before and after the stored step
-TAIL = 0.005  # the discount at which a return is cut
+TAIL = 0.005  # a return is cut where its discount falls below this
 MOST_EPISODES = 10  # the longest horizon, in time limits
 
 
-def value_bias(run: Run, agent: Agent[Any], experience: Experience) -> dict[str, float]:
-    """For the learning curve. It has a random stream of its own, so it changes no training."""
-    settings, replay = agent.settings, experience.replay
-    rng = np.random.default_rng([CURVE_SEED, run.simulator_steps])
-    oldest = max(experience.filled, replay.added - len(replay))
-    slots = rng.integers(oldest, replay.added, settings.value_bias_states) % replay.capacity
-    earned = true_returns(run, agent, experience, slots, rng)
+def value_bias(experience: Experience) -> dict[str, float]:
+    """Return values for the learning curve. It has its own random stream, so it changes no run."""
+    if not (isinstance(experience, ReplayExperience) and experience.states):
+        return {}
+    agent, settings, buffer = experience.agent, experience.settings, experience.buffer
+    rng = np.random.default_rng([CURVE_SEED, experience.run.simulator_steps])
+    oldest = max(experience.first_simulated, buffer.oldest)
+    slots = rng.integers(oldest, buffer.added, settings.value_bias_states) % buffer.capacity
+    earned = true_returns(experience, slots, rng)
     restored = np.isfinite(earned)
-    skipped = {"value_skipped": int((~restored).sum())}
+    skipped: dict[str, float] = {"value_skipped": int((~restored).sum())}
     if not restored.any():
-        return {**skipped}
-    rows = replay[slots[restored]]
-    values = agent.critic.values(*agent.inputs(rows.observation, rows.action), agent.critic.both)
+        return skipped
+    values = agent.critic.values(*agent.inputs(buffer[slots[restored]]), agent.critic.both)
     estimate, truth = values.mean().item() / settings.reward_scale, float(earned[restored].mean())
     error = {"value_error": (estimate - truth) / abs(truth)} if truth else {}
     return {"value_estimate": estimate, "value_true": truth, **error, **skipped}
 
 
 def true_returns(
-    run: Run, agent: Agent[Any], experience: Experience, slots: np.ndarray, rng: np.random.Generator
+    experience: ReplayExperience, slots: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """The discounted training reward of each stored action and then the policy, from its restored
-    state; NaN where that does not restore. The critics ignore the time limit, so this does too."""
-    task, policy, settings = run.task, agent.policy, agent.settings
-    replay, width, ids = experience.replay, task.spec.observation_size, np.arange(len(slots))
-    rows, horizon = replay[slots], MOST_EPISODES * task.spec.step_limit
-    if settings.gamma < 1:
-        horizon = min(horizon, math.ceil(math.log(TAIL, max(settings.gamma, TAIL))))
-    simulator = task.simulator(len(slots), run.threads)
+    """Return the discounted training reward of each stored action followed by the policy, or NaN
+    where its state does not restore. The critics ignore the time limit, so this does too."""
+    agent, buffer, reward = experience.agent, experience.buffer, experience.reward
+    task, policy, gamma = experience.run.task, agent.policy, agent.settings.gamma
+    rows, width, ids = buffer[slots], task.spec.observation_size, np.arange(len(slots))
+    horizon = MOST_EPISODES * task.spec.step_limit
+    if gamma < 1:
+        horizon = min(horizon, math.ceil(math.log(TAIL, max(gamma, TAIL))))
+    simulator = task.simulator(len(slots), experience.run.workers)
     starts = take(experience.states, slots) | {"observation": rows.observation[:, -width:]}
     simulator.restore(ids, starts, horizon, rng)
     before = np.abs(simulator.observation - starts["observation"])
@@ -56,20 +57,20 @@ def true_returns(
 
     windows = Windows(simulator, policy)
     windows.seen[:] = rows.observation
-    immediate = experience.reward.immediate
-    steps = [{"id": ids, "reward": immediate(first.reward), "seen": first.observation}]
+    paid = reward(rows._replace(reward=first.reward)).reward
+    steps = [{"id": ids, "reward": paid, "seen": first.observation}]
     for step in roll_out(simulator, policy, rng if agent.stochastic else None, windows=windows):
-        bonus = agent.bonus(step.window, step.choice.sample) / settings.reward_scale
-        reward = immediate(step.outcome.reward) + bonus
-        steps.append({"id": step.ids, "reward": reward, "seen": step.outcome.observation})
+        bonus = agent.entropy_bonus(step.window, step.choice.sample) / agent.settings.reward_scale
+        paid = reward(transitions_of(step)).reward + bonus
+        steps.append({"id": step.ids, "reward": paid, "seen": step.outcome.observation})
 
     played, returns = concatenate(steps), np.full(len(slots), np.nan)
     episodes = np.split(played["id"].argsort(kind="stable"), np.bincount(played["id"]).cumsum())
     for place in ids[restored]:
-        reward, seen = (played[name][episodes[place]] for name in ("reward", "seen"))
-        if experience.reward.terms:  # which depend on the episode so far
-            past = replay.arrays.next_observation[replay.history(slots[place]), -width:]
-            terms = experience.reward.afterwards(np.concatenate([past, seen]))[len(past) :]
-            reward = reward[: len(terms)] + terms
-        returns[place] = reward @ settings.gamma ** np.arange(len(reward))
+        paid, seen = (played[name][episodes[place]] for name in ("reward", "seen"))
+        if reward.gait:  # its terms depend on the episode so far
+            past = buffer.arrays.next_observation[buffer.history(slots[place]), -width:]
+            terms = reward.gait.of_episode(np.concatenate([past, seen]))[len(past) :]
+            paid = paid[: len(terms)] + terms
+        returns[place] = paid @ gamma ** np.arange(len(paid))
     return returns

@@ -1,0 +1,1 @@
+"""One algorithm to a file, each with its settings."""

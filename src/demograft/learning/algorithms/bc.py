@@ -1,0 +1,79 @@
+"""Behaviour cloning: maximise the likelihood of the demonstrated actions.
+
+Rows are drawn by their weights, and optionally from the better rollouts too.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demograft.base.errors import DemograftError
+from demograft.base.settings import Count, Positive, Share
+from demograft.learning.cloning import cloning_batch, cloning_loss
+from demograft.learning.inputs import WeightedRows, WeightSettings, mix
+from demograft.learning.networks.actor import Actor
+from demograft.learning.offline import take_gradient_steps
+from demograft.learning.run import Run
+from demograft.learning.settings import BatchSize, CurvePoints, LearnerSettings
+from demograft.policies.policy import Policy
+from demograft.trajectories.schema import concatenate
+
+
+class BCSettings(WeightSettings, LearnerSettings):
+    steps: Count = 3000
+    batch_size: BatchSize = 256
+    learning_rate: Positive = 3e-3  # falls linearly to 0
+    augmentation_share: Share = 0.0  # of each batch, which is drawn from the rollouts
+    noise: Positive | None = None  # σ of sampled actions, where the bounds are ±1; None: as fitted
+    choice_noise: Share = 0.0  # of a discrete choice's probability, which is spread over all
+    curve_points: CurvePoints = 1
+
+    def inputs_read(self) -> set[str]:
+        return {"augmentations"} if self.augmentation_share else set()
+
+
+def rollout_shares(returns: np.ndarray, filtered: bool) -> np.ndarray:
+    """Return each rollout's share among those from its state (axis 1), which are its baseline.
+
+    The shares are a softmax of the standardised returns or, if `filtered`, all go to the best.
+    """
+    behind = returns - returns.max(axis=1, keepdims=True)
+    spread = returns.std(axis=1, keepdims=True) + 1e-8
+    merit = behind == 0 if filtered else np.exp(behind / spread)
+    return merit / merit.sum(axis=1, keepdims=True)
+
+
+def learn(run: Run, settings: BCSettings) -> Policy:
+    rows = run.inputs.required_demos.read(["observation", "action"])
+    weights = run.inputs.row_weights(settings)
+    if settings.augmentation_share:
+        if (table := run.inputs.augmentations) is None:
+            raise DemograftError("augmentation_share: needs rollouts. Give --augmentations.")
+        made_with = table.metadata.settings
+        run.inputs.given.add("own reward" if made_with.get("reward") else "task reward")
+        branches = table.read(["observation", "action", "episode_id", "reward"])
+        returns = np.bincount(branches["episode_id"], branches["reward"])
+        shares = rollout_shares(returns.reshape(-1, made_with["rollouts"]), settings.filtered)
+        branched = run.inputs.rollout_weights(settings) * shares.ravel()[branches["episode_id"]]
+        rows, weights = (
+            concatenate([rows, branches]),
+            mix(weights, branched, settings.augmentation_share),
+        )
+
+    policy, seen = Policy.new(run.task.spec, settings.hidden, -0.5, run.rng), rows["observation"]
+    policy.set_statistics(seen.mean(0, np.float64), seen.std(0, np.float64))
+    actor, chooser = Actor(policy, settings.device), WeightedRows(weights)
+    inputs, targets = cloning_batch(actor, rows)
+
+    def update(step: int) -> Tensor:
+        batch = torch.as_tensor(chooser.draw(run.rng, settings.batch_size))
+        loss = cloning_loss(actor, inputs[batch], targets[batch], settings.choice_noise)
+        actor.optimiser_step(loss, settings.learning_rate * (1 - step / settings.steps))
+        return loss
+
+    take_gradient_steps(run, "cloning", settings, actor, update, actor)
+    if settings.noise is not None:
+        policy.set_log_std(math.log(settings.noise))
+    return policy

@@ -1,0 +1,70 @@
+"""GAIL (Ho and Ermon, 2016), and 2IWIL and IC-GAIL (Wu et al., 2019).
+
+Each is `graft` with the discriminator's reward in the place of the task's. They differ only in the
+demonstration rows that the discriminator is shown.
+"""
+
+import numpy as np
+
+from demograft.base.errors import DemograftError
+from demograft.base.settings import Count, Positive, Share
+from demograft.learning.algorithms.graft import GraftSettings, clone_and_branch
+from demograft.learning.classifier import classify, label_weights
+from demograft.learning.inputs import WeightedRows
+from demograft.learning.rewards.compose import GAIL, Terms, make_reward
+from demograft.learning.rewards.gail import GAILReward, NegativeDemos
+from demograft.learning.run import Run
+from demograft.policies.policy import Policy
+from demograft.trajectories.sidecars import read_labels
+
+
+class GAILSettings(GraftSettings):
+    reward: Terms = {GAIL: 1.0}
+    steps: Count = 400_000
+    noise: Positive | None = 0.4  # None: as the clone fitted it
+    learning_rate: Positive = 1e-3
+    gamma: Share = 0.997
+    reset_share: Share = 0.5
+    reset_steps: Count | None = 200
+
+
+class ICGAILSettings(GAILSettings):
+    least_agent_share: Share = 0.7  # λ = max(α, this), where α is the mean label
+
+
+def gail(run: Run, settings: GAILSettings) -> Policy:
+    return clone_and_branch(run, settings, make_reward(run, settings))
+
+
+def two_step(run: Run, settings: GAILSettings) -> Policy:
+    """2IWIL. Drawing rows by their confidence r equals weighting their term by r / α."""
+    _ensure_confidence(run)
+    return gail(run, settings)
+
+
+def ic_gail(run: Run, settings: ICGAILSettings) -> Policy:
+    """The agent's steps, topped up with the poor rows, have to look like all the rows."""
+    demos, count = run.inputs.required_demos, run.inputs.row_counts(settings)
+    if (labels := run.inputs.confidence) is None:
+        labels = read_labels(demos)
+        run.inputs.given.add("labels")
+    if settings.filtered:
+        labels = np.where(np.isnan(labels), np.nan, labels > 0.5)
+    repeats = demos.read(["count"])["count"]
+    weights, labels = label_weights(labels, repeats) * (count / repeats), np.nan_to_num(labels)
+    share = 1 - max(float(np.average(labels, weights=weights)), settings.least_agent_share)
+    poor = NegativeDemos(WeightedRows(weights * (1 - labels)), share) if share > 0 else None
+    if settings.clone_steps or settings.reset_share < 1:
+        _ensure_confidence(run)  # only the clone and the starts use it
+    imitation = GAILReward(run, settings, weights=count, negatives=poor)
+    return clone_and_branch(run, settings, make_reward(run, settings, gail=imitation))
+
+
+def _ensure_confidence(run: Run) -> None:
+    """Without scores, let the classifier extend the labels to every row."""
+    inputs, demos = run.inputs, run.inputs.required_demos
+    if inputs.confidence is None:
+        inputs.confidence = classify(demos, run.rng)
+        inputs.given.add("labels")
+        if not inputs.confidence.any():
+            raise DemograftError(f"{demos.path}: every label is 0, so nothing is to imitate.")

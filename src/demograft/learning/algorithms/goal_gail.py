@@ -1,0 +1,69 @@
+"""goalGAIL (Ding et al., 2019): `her`, with a discriminator of relabelled steps as a reward."""
+
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from torch.nn.functional import logsigmoid
+
+from demograft.base.settings import Positive, Widths
+from demograft.learning.algorithms import her
+from demograft.learning.buffers.replay import Transitions
+from demograft.learning.hindsight.goal_reward import GoalRewardForm
+from demograft.learning.rewards.compose import GAIL
+from demograft.learning.rewards.gail import GAILReward
+from demograft.learning.rewards.schedule import Schedule
+from demograft.learning.run import Run
+from demograft.learning.settings import Requirements, Weight
+from demograft.policies.policy import Policy
+
+
+class GoalGAILSettings(her.HERSettings):
+    goal_reward: GoalRewardForm = "weighted"
+    gail_weight: Schedule = [[0, 0.1]]
+    gail_bound: Positive = 5.0  # the imitation reward is never below minus this
+    two_rewards: bool = False  # each reward has critics, and the actor gives gail_weight to GAIL's
+    discriminator_input: Literal["next_observation", "action"] = "next_observation"
+    discriminator_hidden: Widths = [256, 256]
+    gradient_penalty: Weight = 10.0
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        return super().terms | {GAIL: self.gail_weight}
+
+    @property
+    def separate_rewards(self) -> int:
+        return 1 + self.two_rewards
+
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        is_share = max(value for _, value in self.gail_weight) <= 1
+        yield "two_rewards", is_share, "a gail_weight of at most 1"
+        yield "fill_steps", self.fill_steps > 0, "to be above 0, for the discriminator"
+        yield "reward", GAIL not in self.reward, "to leave out gail, whose weight is gail_weight"
+
+
+class GoalGAILReward(GAILReward):
+    """Pays log(1 − D), for (s, g, s′) or (s, g, a) as the policy normalises them."""
+
+    def __init__(self, run: Run, settings: GoalGAILSettings, policy: Policy) -> None:
+        self._by_action, self._bound = settings.discriminator_input == "action", settings.gail_bound
+        self._normaliser = policy
+        super().__init__(run, settings, policy)
+
+    def inputs(self, rows: Transitions) -> np.ndarray:
+        unit, normalise = self._normaliser.unit, self._normaliser.normalise
+        then = unit(rows.action) if self._by_action else normalise(rows.next_observation)
+        return np.hstack([normalise(rows.observation), then])
+
+    def input_size(self) -> int:
+        policy = self._normaliser
+        seen = policy.input_size * policy.architecture.encoder.seq_len
+        return seen + (policy.task.action_size if self._by_action else seen)
+
+    def __call__(self, rows: Transitions) -> np.ndarray:
+        return logsigmoid(-self.logits(rows)).clamp(min=-self._bound).cpu().numpy()
+
+
+def learn(run: Run, settings: GoalGAILSettings) -> Policy:
+    return her.learn(run, settings, partial(GoalGAILReward, run, settings))

@@ -1,0 +1,191 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017).
+
+It is DDPG, TD3 or SAC with the hindsight sampler. This file adds the rewards and priorities that
+only a goal task can have.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from demograft.base.settings import Count, NamedFile, Positive, Share, Widths
+from demograft.learning.algorithms.sac import SAC, SQUASHED_HEADS, SACSettings
+from demograft.learning.algorithms.td3 import DDPG, TD3, TD3Settings
+from demograft.learning.buffers.priorities import Priority
+from demograft.learning.buffers.replay import ReplayBuffer, Transitions
+from demograft.learning.hindsight.energy import EnergyPriority
+from demograft.learning.hindsight.goal_reward import GoalSettings
+from demograft.learning.hindsight.information import InformationPriority, MutualInformation
+from demograft.learning.off_policy.agent import Agent
+from demograft.learning.off_policy.experience import ReplayExperience
+from demograft.learning.off_policy.loop import improve
+from demograft.learning.off_policy.settings import DemoBatchSize, UpdateRatio
+from demograft.learning.rewards.compose import TASK, make_reward
+from demograft.learning.rewards.reward import Reward, Term, in_task_terms
+from demograft.learning.rewards.schedule import Schedule
+from demograft.learning.run import Run
+from demograft.learning.settings import (
+    BatchSize,
+    CurveSize,
+    Objections,
+    Requirements,
+    Steps,
+    Weight,
+)
+from demograft.policies.policy import Policy
+from demograft.simulation.goals.rules import GoalRules
+from demograft.simulation.task import Task
+
+AGENTS: dict[str, type[Agent[Any]]] = {"ddpg": DDPG, "td3": TD3, "sac": SAC}
+ENTROPY_SCALE = 0.02
+Columns = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(max_length=64)]
+
+
+class HERSettings(GoalSettings, TD3Settings, SACSettings):
+    base: Literal["ddpg", "td3", "sac"] = "td3"
+    steps: Count = 100_000
+    update_ratio: UpdateRatio = 0.125
+    simulations: BatchSize = 16
+    random_actions: Share = 0.3
+    noise: Positive = 0.2
+    hidden: Widths = [128, 128]
+    target_rate: Share = 0.05
+    saturation_weight: Weight = 0.02
+    curve_episodes: CurveSize = 20
+    demo_batch_size: DemoBatchSize = 96
+    branch_share: Share = 0.0  # another way to give 1 − reset_share
+
+    priority: Literal["uniform", "energy", "td_error", "mutual_information"] = "uniform"  # type: ignore[assignment]
+    intrinsic: list[Literal["mutual_information", "entropy"]] = []  # further reward terms
+    mi_weight: Schedule = [[0, 1.0]]
+    entropy_weight: Schedule = [[0, 0.2]]
+    mi_estimator: NamedFile = None
+    nearby_action_penalty: Weight = 0.0
+    cells_apart: Steps = 1
+    # These are columns within the observation's key "observation". None stands for Fetch's.
+    gripper_columns: Columns | None = None
+    angle_columns: Columns | None = None
+
+    @property
+    def hindsight(self) -> bool:
+        return True
+
+    @property
+    def demos_apart(self) -> bool:
+        return True
+
+    @property
+    def reset_probability(self) -> float:
+        return self.reset_share - self.branch_share
+
+    @property
+    def estimates_information(self) -> bool:
+        return "mutual_information" in (self.priority, *self.intrinsic)
+
+    def architecture(self) -> dict[str, Any]:
+        return super().architecture() | (SQUASHED_HEADS if self.base == "sac" else {})
+
+    def demo_keys(self) -> list[str]:
+        return super().demo_keys() + ["branch_share"] * (
+            self.branch_share > 0 and self.own_share < 1
+        )
+
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        sac, estimated = self.base == "sac", "mutual_information as the priority or in intrinsic"
+        yield "noise saturation_weight", not sac, "base: ddpg or td3"
+        yield "target_noise target_noise_clip", self.base == "td3", "base: td3"
+        yield "temperature temperature_rate target_entropy", sac, "base: sac"
+        yield "impedance max_stiffness max_damping", False, "the algorithm td3, atd3 or sac"
+        yield "branch_share", self.reset_share == 1, "reset_share to be left out"
+        yield "cells_apart", self.nearby_action_penalty > 0, "nearby_action_penalty"
+        yield "intrinsic", sac or "entropy" not in self.intrinsic, "base: sac, for entropy"
+        for key, reward in (("mi_weight", "mutual_information"), ("entropy_weight", "entropy")):
+            yield key, reward in self.intrinsic, f"{reward} in intrinsic"
+        yield "mi_estimator gripper_columns", self.estimates_information, estimated
+        yield "angle_columns", self.priority == "energy", "priority: energy"
+        others = self.distance_weight or self.intrinsic or self.terms.keys() - {TASK}
+        yield "goal_weight", bool(self.goal_weight or others), "another reward, where it is 0"
+
+    def objections(self, task: Task) -> Objections:
+        rules, env = GoalRules(task), task.spec.env
+        yield from super().objections(task)
+        own = rules.columns.own.stop - rules.columns.own.start
+        lacks = {
+            "feasible_only": (rules.find("is_feasible") is None, "has no is_feasible method"),
+            "perturb_to_feasible": (rules.grid is None, "is no PointMaze"),
+            "nearby_action_penalty": (rules.grid is None, "is no PointMaze"),
+            "branch_share": (not task.restores, "cannot restore a state"),
+        }
+        for key in ("gripper_columns", "angle_columns"):
+            beyond = max(getattr(self, key) or [0]) >= own
+            lacks[key] = beyond, f"has {own} values under the key observation"
+        for key, (lacking, what) in lacks.items():
+            if lacking and getattr(self, key):
+                yield key, f"{env} {what}"
+        if self.estimates_information and not (self.gripper_columns or rules.gripper):
+            unknown = f"and this key has to say where the gripper is in {env}'s observation"
+            yield "gripper_columns", f"mutual information is of a gripper and its object, {unknown}"
+
+
+@torch.no_grad()
+def entropy_reward(agent: SAC, rows: Transitions) -> np.ndarray:
+    """Return clip(−0.02·log π, −1, 0), for an action that the policy draws there now."""
+    _, log_prob = agent.sample_action(agent.inputs(rows)[0])
+    return (-ENTROPY_SCALE * log_prob).clamp(-1, 0).cpu().numpy()
+
+
+def action_distance(policy: Policy, rules: GoalRules, cells: int, rows: Transitions) -> np.ndarray:
+    """Return ‖π(s, g) − a‖ where the goal is more than `cells` of the maze away, and else 0."""
+    assert rules.grid is not None
+    seen, chosen = in_task_terms(rows, policy)[0], policy.act(rows.observation, None).output
+    far = rules.grid.apart(seen[:, rules.columns.achieved], seen[:, rules.columns.desired]) > cells
+    return far * np.linalg.norm(chosen - rows.action, axis=1)
+
+
+def assemble(
+    run: Run, settings: HERSettings, gail: Callable[[Policy], Reward] | None = None
+) -> ReplayExperience:
+    """Put the agent, the reward and the priority together. `gail` makes the reward's gail term."""
+    agent = AGENTS[settings.base](run.task, settings, run.rng, run.inputs.policy)
+    policy, rules, terms = agent.policy, GoalRules(run.task), []
+    newest = np.arange(policy.window_size)[-run.task.spec.observation_size :]
+    position, own = newest[rules.columns.achieved], newest[rules.columns.own]
+    priority: Callable[[ReplayBuffer], Priority] | None = None
+    if settings.estimates_information:
+        gripper, stored = own[settings.gripper_columns or rules.gripper], settings.mi_estimator
+        estimator = MutualInformation(gripper, position, run.rng, settings.device, stored)
+        # With a weight of 0 the estimator still learns, which the priority needs.
+        terms.append(
+            Term(estimator, settings.mi_weight if "mutual_information" in settings.intrinsic else 0)
+        )
+        if settings.priority == "mutual_information":
+            priority = partial(InformationPriority, estimator=estimator)
+    if settings.priority == "energy":
+        angles = rules.angles if settings.angle_columns is None else settings.angle_columns
+        priority = partial(EnergyPriority, position=position, angles=own[angles], dt=rules.dt)
+    if "entropy" in settings.intrinsic and isinstance(agent, SAC):
+        terms.append(Term(partial(entropy_reward, agent), settings.entropy_weight))
+    if penalty := settings.nearby_action_penalty:
+        terms.append(Term(partial(action_distance, policy, rules, settings.cells_apart), -penalty))
+    reward = make_reward(run, settings, policy, gail(policy) if gail else None, terms)
+    if settings.separate_rewards > 1:
+        reward.separate = reward.terms[-1]
+    if not (settings.goal_weight or settings.distance_weight):
+        run.inputs.given.discard("task reward")
+    return ReplayExperience(run, agent, reward, priority)
+
+
+def learn(
+    run: Run, settings: HERSettings, gail: Callable[[Policy], Reward] | None = None
+) -> Policy:
+    experience = assemble(run, settings, gail)
+    policy = improve(experience)
+    for term in experience.reward.terms:
+        if isinstance(term.reward, MutualInformation):
+            term.reward.save(run.draft.folder)
+    return policy

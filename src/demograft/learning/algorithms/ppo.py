@@ -1,0 +1,240 @@
+"""Proximal policy optimisation (Schulman et al., 2017), which is the one on-policy loop."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from demograft.base.errors import DemograftError, NotFinite
+from demograft.base.progress import log
+from demograft.base.settings import Count, Positive, Share, Widths
+from demograft.learning.buffers.replay import Transitions
+from demograft.learning.cloning import CloningSettings, cloning_batch, cloning_loss
+from demograft.learning.collector import Collector
+from demograft.learning.curve import is_curve_point
+from demograft.learning.inputs import WeightedRows
+from demograft.learning.networks.actor import Actor
+from demograft.learning.networks.critics import ValueCritic
+from demograft.learning.rewards.compose import OnlineRewardSettings, make_reward
+from demograft.learning.rewards.reward import RewardSum
+from demograft.learning.run import Run
+from demograft.learning.settings import BatchSize, Steps, Weight
+from demograft.learning.starts import Starts, StartSettings, make_starts
+from demograft.policies.policy import Policy
+from demograft.trajectories.schema import take
+
+MAX_ROUND = 2**21  # steps, all of which are held in memory
+NOISE, CRITIC_ROUNDS = 0.5, 8
+
+
+class PPOSettings(StartSettings, OnlineRewardSettings, CloningSettings):
+    steps: Count = 1_500_000  # rounded down to whole rounds, and at least one
+    simulations: BatchSize = 64
+    round_steps: BatchSize = 64  # of each simulation, between updates
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 4
+    minibatches: Count = 8
+    gamma: Share = 0.993
+    gae_lambda: Share = 0.97
+    clip: Positive = 0.3
+    clipping: Literal["joint", "per_head"] = "joint"  # whose probability ratio is clipped
+    max_kl: Positive = 0.1  # an update ends once the policy has moved this far
+    entropy_weight: Weight = 0.0
+    learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
+    critic_learning_rate: Positive = 3e-3
+    critic_hidden: Widths = [64, 64]
+    critic_rounds: Steps = 0  # the first rounds, in which only the critic learns
+    max_grad_norm: Positive = 1.0
+    noise: Positive | None = NOISE  # σ at the start, where the bounds are ±1
+    state_dependent_noise: bool = False  # σ is learned as a function of the observation
+
+    @model_validator(mode="after")
+    def _round_fits(self) -> Self:
+        if not self.minibatches <= self.simulations * self.round_steps <= MAX_ROUND:
+            raise ValueError(f"simulations × round_steps must be from minibatches to {MAX_ROUND:,}")
+        return self
+
+    @classmethod
+    def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
+        """The policy comes without a critic, so by default the first rounds train only that."""
+        own, defaults = policy.architecture, {"noise": None, "critic_rounds": CRITIC_ROUNDS}
+        settings = cls.parse_with({"hidden": own.hidden}, defaults | values, where)
+        if own.impedance or own.context or (own.encoder.kind, own.encoder.seq_len) != ("mlp", 1):
+            raise DemograftError(
+                f"{where}policy: has a context, a window encoder or impedance actions, which this "
+                "algorithm cannot train. Leave it out."
+            )
+        if settings.noise:
+            policy.weights[policy.last("weight")][:, policy.log_std_outputs()] = 0
+            policy.set_log_std(math.log(settings.noise))
+        return settings
+
+
+class Rollout(NamedTuple):
+    """A round of experience. Rows are in order of their step, and then of their simulation."""
+
+    rows: Transitions
+    sample: np.ndarray  # what the action heads drew, before it was clipped
+    ended: np.ndarray  # terminated or truncated, with shape (round steps, simulations)
+
+
+def advantages(
+    rollout: Rollout, value: np.ndarray, next_value: np.ndarray, gamma: float, gae_lambda: float
+) -> np.ndarray:
+    """Return A = δ + γλ(1 − ended)A′ for each row, where δ = r + γ(1 − terminated)V(s′) − V(s)."""
+    delta = rollout.rows.reward + gamma * ~rollout.rows.terminated * next_value - value
+    advantage, carries = delta.reshape(rollout.ended.shape), gamma * gae_lambda * ~rollout.ended
+    for t in reversed(range(len(advantage) - 1)):
+        advantage[t] += carries[t] * advantage[t + 1]
+    return advantage.ravel()
+
+
+def actor_loss(
+    log_ratio: Tensor, advantage: Tensor, entropy: Tensor | None, settings: PPOSettings
+) -> Tensor:
+    """Return minus the clipped surrogate and the entropy bonus. Ratios are (batch, heads)."""
+    ratio = (log_ratio.sum(1, keepdim=True) if settings.clipping == "joint" else log_ratio).exp()
+    clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+    loss = -torch.minimum(ratio * advantage[:, None], clipped * advantage[:, None]).mean()
+    return loss if entropy is None else loss - settings.entropy_weight * entropy.sum(1).mean()
+
+
+def approximate_kl(log_ratio: Tensor) -> float:
+    """Return an estimate of KL(old ‖ new) that is never negative."""
+    return (log_ratio.expm1() - log_ratio).mean().item()
+
+
+def learn(run: Run, settings: PPOSettings) -> Policy:
+    start, log_std = run.inputs.policy, np.log(settings.noise or NOISE)
+    policy = start or Policy.new(run.task.spec, settings.hidden, log_std, run.rng)
+    starts, reward = make_starts(run, settings, policy), make_reward(run, settings)
+    return improve(run, settings, policy, starts, reward, learn_statistics=start is None)
+
+
+def improve(
+    run: Run,
+    settings: PPOSettings,
+    policy: Policy,
+    starts: Starts,
+    reward: RewardSum,
+    learn_statistics: bool = False,
+) -> Policy:
+    """Train `policy` by PPO, on episodes that `starts` begins and `reward` pays."""
+    if settings.state_dependent_noise:
+        policy.architecture = policy.architecture.model_copy(update={"state_dependent_std": True})
+    round_size = (settings.simulations + starts.scouts) * settings.round_steps
+    total, agent = max(1, settings.steps // round_size), PPO(run, settings, policy)
+    collector = Collector(starts, reward, policy, total * settings.round_steps)
+    moments = np.zeros((2, policy.task.observation_size))  # the mean observation, and mean square
+    if total <= settings.critic_rounds:
+        log.warning("All %d rounds are critic_rounds, so PPO changes nothing. Raise steps.", total)
+    run.last_good = None
+    for number in run.rounds("PPO", total, [agent.actor, agent.critic, collector, moments]):
+        agent.actor.sync()  # in case a checkpoint has been restored
+        run.last_good = run.last_good or policy.copy()
+        if number == 0 and settings.curve_points:
+            run.measure(policy, 0)
+        starts.scout(settings.round_steps)
+        rollout = _collect(collector, policy, settings.round_steps, run.rng)
+        run.simulator_steps += round_size
+        if number == 0:
+            ending = 1 - settings.gamma + rollout.rows.terminated.mean()
+            agent.critic.start_at(
+                rollout.rows.reward.mean() / max(ending, 1 / starts.simulator.limit)
+            )
+        run.metrics |= agent.update(rollout, number < settings.critic_rounds, 1 - number / total)
+        run.last_good = policy.copy()  # this is still the policy from before the update
+        if learn_statistics:
+            seen = rollout.rows.observation
+            moments += (np.stack([seen.mean(0), np.square(seen).mean(0)]) - moments) / (number + 1)
+            policy.set_statistics(moments[0], np.sqrt((moments[1] - moments[0] ** 2).clip(0)))
+        run.board.add("train", run.simulator_steps, run.metrics)
+        if is_curve_point(number, total, settings.curve_points):
+            agent.actor.sync()
+            run.measure(policy)
+    agent.actor.sync()
+    return policy
+
+
+def _collect(collector: Collector, policy: Policy, steps: int, rng: np.random.Generator) -> Rollout:
+    """Play a round. A reward that learns does so from this round, before it pays for it."""
+    history = []
+    for _ in range(steps):
+        step, rows = collector.step(policy, rng)
+        collector.restart(step, rows)
+        history.append((rows, step.choice.sample, rows.terminated | step.outcome.truncated))
+    parts, samples, ended = zip(*history)
+    rows = Transitions.join(parts)
+    collector.reward.update(partial(rows.draw, rng))
+    return Rollout(collector.reward.add_changing(rows), np.concatenate(samples), np.stack(ended))
+
+
+class PPO:
+    def __init__(self, run: Run, settings: PPOSettings, policy: Policy) -> None:
+        self._run, self._settings, self.actor = run, settings, Actor(policy, settings.device)
+        self.critic = ValueCritic(
+            [policy.input_size, *settings.critic_hidden], run.rng, settings.device
+        )
+        if settings.clone_weight:
+            self._demos = run.inputs.required_demos.read(["observation", "action"])
+            self._demo_rows = WeightedRows(run.inputs.row_weights(settings))
+
+    def update(self, rollout: Rollout, critic_only: bool, decay: float) -> dict[str, float]:
+        """Fit both networks to a round, with the learning rates times `decay`. Return metrics."""
+        actor, critic, settings, rng = self.actor, self.critic, self._settings, self._run.rng
+        observation = actor.tensor(actor.policy.normalise(rollout.rows.observation))
+        next_observation = actor.tensor(actor.policy.normalise(rollout.rows.next_observation))
+        value, next_value = critic.value(observation), critic.value(next_observation)
+        # A new critic is too short-sighted to lean on, so its first targets use the whole round.
+        gae_lambda = 1.0 if critic_only else settings.gae_lambda
+        raw = advantages(rollout, value, next_value, settings.gamma, gae_lambda)
+        critic.rescale(raw + value)
+        target, sample = actor.tensor(raw + value), actor.tensor(rollout.sample)
+        advantage = actor.tensor((raw - raw.mean()) / (raw.std() + 1e-8))
+        with torch.no_grad():
+            outputs = actor.outputs(observation)
+            old_log_prob, entropy = actor.log_prob(outputs, sample), actor.entropy(outputs).mean(0)
+        epochs = (torch.as_tensor(rng.permutation(len(raw))) for _ in range(settings.epochs))
+        minibatches = [
+            rows for order in epochs for rows in order.tensor_split(settings.minibatches)
+        ]
+
+        def fit_critic() -> float:
+            for rows in minibatches:
+                loss = critic.loss(observation[rows], target[rows])
+                critic.optimiser_step(
+                    loss, settings.critic_learning_rate * decay, settings.max_grad_norm
+                )
+            return loss.item()
+
+        def fit_actor() -> float:
+            moved = 0.0
+            for rows in () if critic_only else minibatches:
+                outputs = actor.outputs(observation[rows])
+                log_ratio = actor.log_prob(outputs, sample[rows]) - old_log_prob[rows]
+                if (moved := approximate_kl(log_ratio.detach().sum(1))) > settings.max_kl:
+                    break
+                bonus = actor.entropy(outputs) if settings.entropy_weight else None
+                loss = actor_loss(log_ratio, advantage[rows], bonus, settings)
+                if settings.clone_weight:
+                    shown = take(self._demos, self._demo_rows.draw(rng, len(rows)))
+                    loss = loss + settings.clone_weight * cloning_loss(
+                        actor, *cloning_batch(actor, shown)
+                    )
+                actor.optimiser_step(loss, settings.learning_rate * decay, settings.max_grad_norm)
+            return moved
+
+        # The two networks share nothing, so they can learn on a core each.
+        threads = min(self._run.workers, 2)
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            value_loss, kl = pool.map(lambda fit: fit(), (fit_critic, fit_actor))
+        if not math.isfinite(kl):
+            raise NotFinite(
+                "Training diverged: the policy is NaN or infinite. Lower learning_rate."
+            )
+        heads = {f"entropy.{slot.name}": h for slot, h in zip(actor.policy.slots, entropy.tolist())}
+        return {"value_loss": value_loss, "kl": kl, "entropy": sum(heads.values()), **heads}

@@ -1,0 +1,84 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from demograft.base.settings import Positive, Share
+from demograft.learning.off_policy.agent import Agent, Batch
+from demograft.learning.off_policy.settings import OffPolicySettings, SamplerSettings
+from demograft.policies.heads import LOG_STD_RANGE
+
+SQUASHED_HEADS = {"bounding": "tanh", "state_dependent_std": True, "log_std": -0.5}
+
+
+class TemperatureSettings(OffPolicySettings):
+    temperature: Positive = 0.01  # α at the start, relative to the scaled rewards
+    temperature_rate: Share = 0.003  # the learning rate of log α; 0 keeps it fixed
+    target_entropy: float = -1.0  # for each dimension of the action
+
+    def architecture(self) -> dict[str, Any]:
+        return super().architecture() | SQUASHED_HEADS
+
+
+class SACSettings(SamplerSettings, TemperatureSettings):
+    pass
+
+
+def squashed_log_prob(sample: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """Return log π(tanh(sample)) for sample = μ + σ·noise. It stays finite where tanh gives ±1."""
+    normal = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+    # log(1 − tanh² x) = 2(log 2 − x − softplus(−2x))
+    return (normal + 2 * (sample + softplus(-2 * sample) - math.log(2))).sum(1)
+
+
+class SAC(Agent[TemperatureSettings]):
+    checkpointed: tuple[str, ...] = (*Agent.checkpointed, "log_temperature")
+    stochastic = True
+
+    @cached_property
+    def log_temperature(self) -> np.ndarray:
+        return np.array(math.log(self.settings.temperature))
+
+    @property
+    def temperature(self) -> float:
+        return math.exp(self.log_temperature)
+
+    def sample_action(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """Return reparameterised actions, and their log π."""
+        mean, log_std = self.actor.gaussian(observation)
+        log_std, noise = log_std.clamp(*LOG_STD_RANGE), self.standard_normal(mean)
+        sample = mean.addcmul(log_std.exp(), noise)
+        return sample.tanh(), squashed_log_prob(sample, noise, log_std)
+
+    @torch.no_grad()
+    def next_values(self, batch: Batch) -> Tensor:
+        action, log_prob = self.sample_action(batch.next_observation)
+        values = self.critic.values(batch.next_observation, action, self.target_critic.weights)
+        return values - self.temperature * log_prob
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """Return the mean of α log π − Q. This also updates the temperature."""
+        action, log_prob = self.sample_action(batch.observation)
+        value = self.actor_objective(batch, action, self.critic.both).min(0).values
+        loss = (self.temperature * log_prob - value).mean()
+        # This is a gradient step on log α · (entropy − target), for each dimension.
+        shortfall = self.settings.target_entropy + log_prob.mean().item() / action.shape[1]
+        self.log_temperature[...] += self.settings.temperature_rate * np.clip(shortfall, -1, 1)
+        return loss
+
+    @torch.no_grad()
+    def entropy_bonus(self, window: np.ndarray, sample: np.ndarray) -> np.ndarray:
+        """Return −α log π."""
+        mean, log_std = self.actor.gaussian(self.actor.tensor(self.policy.normalise(window)))
+        drawn, log_std = self.actor.tensor(sample), log_std.clamp(*LOG_STD_RANGE)
+        log_prob = squashed_log_prob(drawn, (drawn - mean) / log_std.exp(), log_std)
+        return -self.temperature * log_prob.cpu().numpy()
+
+    def metrics(self) -> dict[str, float]:
+        return {"temperature": self.temperature}

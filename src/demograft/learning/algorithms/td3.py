@@ -1,0 +1,72 @@
+"""TD3 (Fujimoto et al., 2018); DDPG, with one critic; and ATD3, whose critics are pushed apart."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import Field
+from torch import Tensor
+
+from demograft.base.settings import Positive, Share
+from demograft.learning.off_policy.agent import Agent, Batch
+from demograft.learning.off_policy.settings import SamplerSettings
+from demograft.learning.settings import Weight
+
+
+class TD3Settings(SamplerSettings):
+    noise: Positive = 0.3  # σ of exploration, where the bounds are ±1
+    target_noise: Share = 0.2
+    target_noise_clip: Share = 0.5
+    # This penalises the squared actions before their tanh, which has no gradient once it saturates.
+    saturation_weight: Weight = 0.05
+
+    def architecture(self) -> dict[str, Any]:
+        heads = {"bounding": "tanh_mean", "state_dependent_std": False}
+        return super().architecture() | heads | {"log_std": math.log(self.noise)}
+
+
+class ATD3Settings(TD3Settings):
+    # From 0.5 upwards, the critics' loss has no minimum.
+    disagreement_weight: Annotated[float, Field(ge=0, lt=0.5)] = 0.1
+
+
+class TD3(Agent[TD3Settings]):
+    def next_action(self, batch: Batch) -> Tensor:
+        return self.actor.gaussian(batch.next_observation, self.target_actor.weights)[0].tanh()
+
+    def smoothed(self, action: Tensor) -> Tensor:
+        limit = self.settings.target_noise_clip
+        noise = self.standard_normal(action).mul_(self.settings.target_noise).clamp_(-limit, limit)
+        return (action + noise).clamp_(-1, 1)
+
+    def next_values(self, batch: Batch) -> Tensor:
+        action = self.smoothed(self.next_action(batch))
+        return self.critic.values(batch.next_observation, action, self.target_critic.weights)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        unsquashed, _ = self.actor.gaussian(batch.observation)
+        penalty = self.settings.saturation_weight * unsquashed.square().mean()
+        return penalty - self.value(batch, unsquashed.tanh())
+
+    def value(self, batch: Batch, action: Tensor) -> Tensor:
+        """Return the mean of Q₁."""
+        return self.actor_objective(batch, action, self.critic.first).mean()
+
+
+class DDPG(TD3):
+    twins = 1
+
+    def smoothed(self, action: Tensor) -> Tensor:
+        return action
+
+
+class ATD3(TD3):
+    settings: ATD3Settings
+
+    def error(self, values: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+        """Return TD3's error minus β(Q₁ − Q₂)²."""
+        disagreement = self.settings.disagreement_weight * values.diff(dim=0).square().mean()
+        return super().error(values, target, weight) - disagreement
+
+    def value(self, batch: Batch, action: Tensor) -> Tensor:
+        """Return the mean of ½(Q₁ + Q₂)."""
+        return self.actor_objective(batch, action, self.critic.both).mean()

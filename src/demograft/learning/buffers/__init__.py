@@ -1,0 +1,1 @@
+"""The replay buffer, how it is filled from tables, and how it is sampled."""

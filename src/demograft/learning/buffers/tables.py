@@ -1,0 +1,114 @@
+"""Reading demonstrations and augmentations as transitions, to fill a replay buffer with."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from demograft.base.errors import DemograftError
+from demograft.learning.buffers.replay import Transitions
+from demograft.learning.inputs import WeightSettings
+from demograft.learning.rewards.reward import RewardSum, task_reward
+from demograft.learning.run import Run
+from demograft.policies.policy import Policy
+from demograft.trajectories.reader import Table
+from demograft.trajectories.schema import Rows, concatenate, take
+
+COLUMNS = ("observation", "action", "reward", "terminated", "truncated", "final_observation")
+
+
+class StoredEpisodes(NamedTuple):
+    """Rows of a table, as a policy would have stored them."""
+
+    transitions: Transitions
+    ages: np.ndarray  # how many steps of its episode come directly before each
+    rows: np.ndarray  # the place of each in the table
+
+
+def choose_rows(
+    run: Run, settings: WeightSettings, room: int
+) -> Iterator[tuple[Table, np.ndarray, np.ndarray]]:
+    """Yield the demonstrations and then the augmentations, each with the rows to store and the
+    weights of all its rows. Where both are given, the demonstrations get up to half the `room`."""
+    inputs = run.inputs
+    if inputs.demos and room:
+        copies = inputs.row_counts(settings)
+        weights = inputs.row_weights(settings) / copies
+        share = -(-room // 2) if inputs.augmentations else room
+        rows = _draw_episodes(run, inputs.demos, weights, copies, share)
+        room -= len(rows)
+        yield inputs.demos, rows, weights
+    if inputs.augmentations and room:
+        weights = inputs.rollout_weights(settings)
+        rows = _draw_episodes(run, inputs.augmentations, weights, np.ones(len(weights)), room)
+        yield inputs.augmentations, rows, weights
+
+
+def _draw_episodes(
+    run: Run, table: Table, weights: np.ndarray, copies: np.ndarray, room: int
+) -> np.ndarray:
+    """Return up to `room` rows in order, of episodes drawn by their mean weight."""
+    episode = np.cumsum(table.read(["step"])["step"] == 0) - 1
+    weight = np.bincount(episode, weights) / np.bincount(episode)
+    with np.errstate(divide="ignore"):  # sorting by these draws samples without replacement
+        waited = run.rng.exponential(size=len(weight)) / weight
+    order = np.argsort(waited[episode], kind="stable")
+    wanted = (copies * (weight > 0)[episode])[order]
+    taken = np.diff(np.cumsum(wanted, dtype=np.int64).clip(max=room), prepend=0)
+    return np.sort(np.repeat(order, taken))
+
+
+def read_episodes(
+    table: Table, rows: np.ndarray | None, policy: Policy | None, reward: RewardSum | None = None
+) -> StoredEpisodes:
+    """Read these sorted `rows`, or all, leaving out any that lack a value which the learner needs.
+
+    They get the windows and outputs of the `policy`, and the stationary terms of the `reward`.
+    """
+    rewarded = reward is not None and any(term.reward is task_reward for term in reward.terms)
+    rows = np.arange(table.rows) if rows is None else rows
+    stored = Transitions.join(_read_transitions(table, rows))
+    if not rewarded:
+        stored.reward[:] = 0
+    if policy and (impedance := policy.architecture.impedance):
+        stored = stored._replace(action=impedance.output_for(stored.action, stored.observation))
+    known = np.isfinite(stored.reward + stored.next_observation[:, 0] + stored.action.sum(axis=1))
+    if not known.any():
+        raise DemograftError(
+            f"{table.path}: no row has {'both a reward and ' * rewarded}a next observation, which "
+            "this learner needs. These demonstrations can still be cloned, with bc."
+        )
+    if not known.all():
+        stored, rows = stored.take(known), rows[known]
+    begins = (np.diff(rows, prepend=-2) != 1) | (table.read(["step"])["step"][rows] == 0)
+    if reward:
+        stored = reward.stationary(stored)
+    if reward and reward.gait:
+        terms, stops = reward.gait.of_table(stored.next_observation, begins)
+        stored = stored._replace(reward=stored.reward + terms, terminated=stored.terminated | stops)
+        begins[1:] |= stops[:-1]
+    places = np.arange(len(rows))
+    ages = places - np.maximum.accumulate(places * begins)
+    if policy and (length := policy.architecture.encoder.seq_len) > 1:
+        back = np.minimum(np.arange(length)[::-1], ages[:, None])
+        windows = stored.observation[places[:, None] - back]
+        following = np.concatenate([windows[:, 1:], stored.next_observation[:, None]], axis=1)
+        windows, following = (each.reshape(len(rows), -1) for each in (windows, following))
+        stored = stored._replace(observation=windows, next_observation=following)
+    return StoredEpisodes(stored, ages, rows)
+
+
+def _read_transitions(table: Table, wanted: np.ndarray) -> Iterator[Transitions]:
+    """Yield the `wanted` rows in batches, with NaN for what the table does not know."""
+    waiting: list[Rows] = []  # a batch's last row needs the next batch's first observation
+    for batch in table.batches(COLUMNS, numbered=True):
+        rows = concatenate([*waiting, batch])
+        waiting, first = [take(rows, slice(-1, None))], rows["row"][0]
+        stop = rows["row"][-1] + (rows["row"][-1] + 1 == table.rows)
+        chosen = wanted[slice(*np.searchsorted(wanted, [first, stop]))] - first
+        following = np.vstack([rows["observation"][1:], rows["final_observation"][-1:]])[chosen]
+        rows = take(rows, chosen)
+        terminated, ended = rows["terminated"], rows["terminated"] | rows["truncated"]
+        after = np.where(ended[:, None], rows["final_observation"], following)
+        after[terminated] = np.nan_to_num(after[terminated])  # it is never bootstrapped from
+        yield Transitions(rows["observation"], rows["action"], rows["reward"], after, terminated)

@@ -1,1 +1,0 @@
-"""SAC with a recurrent context encoder, for tasks whose dynamics vary."""

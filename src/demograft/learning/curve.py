@@ -1,0 +1,53 @@
+"""The learning curve: evaluations during training, whose episodes never reach the learner."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from demograft.evaluation.episode_settings import EpisodeSettings
+from demograft.evaluation.episodes import run_episodes
+from demograft.evaluation.success import AT_ANY_STEP, episode_results, success_rates
+from demograft.learning.board import Board
+from demograft.learning.settings import LearnerSettings
+from demograft.policies.file import save_policy
+from demograft.policies.policy import Policy
+from demograft.simulation.task import Task
+from demograft.trajectories.schema import concatenate
+
+BEST_FILE = "best.safetensors"
+CURVE_SEED = 2**40  # far from the seeds that a final evaluation takes
+
+
+def is_curve_point(number: int, total: int, points: int) -> bool:
+    """Say whether round `number` of `total` ends one of `points` equal stretches."""
+    return (number + 1) * points // total > number * points // total
+
+
+@dataclass
+class LearningCurve:
+    task: Task
+    settings: LearnerSettings
+    workers: int
+    folder: Path  # where the best policy and any others are kept
+    board: Board
+    points: list[dict[str, float]] = field(default_factory=list)
+
+    def measure(self, policy: Policy, steps: int, simulator_steps: int, **metrics: float) -> None:
+        """Add a point with the deterministic policy's results and the learner's own `metrics`."""
+        if self.task.installed:
+            options = EpisodeSettings(episodes=self.settings.curve_episodes, seed=CURVE_SEED)
+            variants = self.settings.dynamics
+            episodes = run_episodes(self.task, policy, options, self.workers, variants=variants)
+            totals = concatenate([episode_results(rows) for rows in episodes])
+            metrics = {"return": float(totals["return"].mean()), **success_rates(totals), **metrics}
+            if all(_rank(metrics) >= _rank(each) for each in self.points):
+                save_policy(policy, self.folder / BEST_FILE)
+        self.points.append({"steps": steps, "simulator_steps": simulator_steps, **metrics})
+        self.board.add("curve", steps, metrics)
+        if self.settings.checkpoints:
+            save_policy(policy, self.folder / "checkpoints" / f"step-{steps}.safetensors")
+
+
+def _rank(point: Mapping[str, float]) -> tuple[float, float]:
+    """Success counts before the return, on a task that defines it."""
+    return point.get(AT_ANY_STEP, 0), point["return"]

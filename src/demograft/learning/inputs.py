@@ -1,0 +1,109 @@
+"""What a run is given to learn from, and how much each of its rows counts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demograft.base.errors import DemograftError
+from demograft.base.progress import log
+from demograft.base.settings import Share
+from demograft.learning.settings import Part
+from demograft.policies.policy import Policy
+from demograft.simulation.agreement import changed_arguments
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import make_task, require_same_rewards
+from demograft.trajectories.reader import Table
+from demograft.trajectories.sidecars import read_scores, read_starts
+
+INPUTS = ("demos", "augmentations", "scores")
+GIVEN = ("demonstrations", "labels", "task reward", "own reward", "teacher", "starting policy")
+
+
+class WeightSettings(Part):
+    weight_floor: Share = 0.002  # added to each confidence, so that no state is left without a row
+    filtered: bool = False  # a confidence counts as 1 above 0.5 and as 0 otherwise
+    distinct: bool = False  # a repeated row counts once
+
+
+@dataclass
+class Inputs:
+    demos: Table | None = None
+    augmentations: Table | None = None
+    confidence: np.ndarray | None = None  # the score of each demonstration row
+    policy: Policy | None = None  # the policy to continue from
+    paths: dict[str, Path] = field(default_factory=dict)  # of the tables and the scores
+    given: set[str] = field(default_factory=set)  # each part adds the names in GIVEN that it uses
+
+    @property
+    def required_demos(self) -> Table:
+        """The demonstrations of a run that `train` would have refused without them."""
+        assert self.demos is not None
+        return self.demos
+
+    def row_counts(self, settings: WeightSettings) -> np.ndarray:
+        """Return how many times each demonstration row counts."""
+        count = self.required_demos.read(["count"])["count"]
+        return np.ones(len(count)) if settings.distinct else count.astype(np.float64)
+
+    def row_weights(self, settings: WeightSettings) -> np.ndarray:
+        """Return count × (confidence + floor) for each demonstration row."""
+        if (confidence := self.confidence) is None:
+            return self.row_counts(settings)
+        if settings.filtered:
+            confidence = (confidence > 0.5) | (confidence == confidence.max())
+        return self.row_counts(settings) * (confidence + settings.weight_floor)
+
+    def rollout_weights(self, settings: WeightSettings) -> np.ndarray:
+        """Return, for each row of the augmentations, the weight of the row it branches from."""
+        assert self.augmentations is not None
+        self.given.add("teacher")
+        if self.demos is None:
+            return np.ones(self.augmentations.rows)
+        episode = self.augmentations.read(["episode_id"])["episode_id"]
+        start = episode // self.augmentations.metadata.settings["rollouts"]
+        return self.row_weights(settings)[read_starts(self.augmentations, self.demos)["row"][start]]
+
+
+def open_inputs(
+    env: str, env_args: Mapping[str, Any] | None, paths: dict[str, Path], settings: Part
+) -> tuple[Task, Inputs]:
+    """Open the tables and the scores in `paths`, and make the task, which they have to fit."""
+    demos = Table(paths["demos"], "demonstrations") if "demos" in paths else None
+    rollouts = Table(paths["augmentations"], "rollouts") if "augmentations" in paths else None
+    task = make_task(env, env_args, demos.task if demos else None)
+    for table in filter(None, (demos, rollouts)):
+        table.task.require_fit(task.spec, table.path)
+        if not settings.reads_stored_rewards():
+            if changed := ", ".join(changed_arguments(table.task, task.spec)):
+                log.warning(
+                    "%s: was made with other values of %s than this run.", table.path, changed
+                )
+        elif own := table.metadata.settings.get("reward"):
+            raise DemograftError(
+                f"{table.path}: holds the rewards of {own}, which would be mixed with the task's. "
+                f"Set reward={own}, or augment without --reward."
+            )
+        else:
+            require_same_rewards(table, task)
+    confidence = read_scores(paths["scores"], demos) if demos and "scores" in paths else None
+    given = {"demonstrations"} if demos else set()
+    return task, Inputs(demos, rollouts, confidence, paths=paths, given=given)
+
+
+def mix(demos: np.ndarray, rollouts: np.ndarray, share: float) -> np.ndarray:
+    """Join the weights of both kinds of rows, so that the rollouts hold `share` of the total."""
+    total = rollouts.sum() or 1.0  # with no floor, every start state may weigh nothing
+    return np.concatenate([(1 - share) * demos / demos.sum(), share * rollouts / total])
+
+
+class WeightedRows:
+    """Draws row numbers by their weights. Unlike `rng.choice`, it adds them up only once."""
+
+    def __init__(self, weights: np.ndarray) -> None:
+        self._cumulative = np.cumsum(weights, dtype=np.float64)
+
+    def draw(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        return np.searchsorted(self._cumulative, rng.random(size) * self._cumulative[-1], "right")

@@ -1,0 +1,1 @@
+"""The rewards that a learner can train on, and their weighted sum."""
