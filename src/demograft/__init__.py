@@ -46,6 +46,7 @@ _MODULES = {
     "init": "project.init",
     "load": "demonstrations.load",
     "load_policy": "policies.file",
+    "make_env": "interop.environment",
     "record": "evaluation.record",
     "register_task": "simulation.batched",
     "report": "reporting.report",
