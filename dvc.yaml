@@ -38,6 +38,8 @@ stages:
           persist: true
       - data/plans/_variants.json:
           persist: true
+      - data/plans/_inputs.json:
+          persist: true
       - data/environment.json:
           persist: true
           cache: false
@@ -186,6 +188,7 @@ stages:
         - data/prepared/task/task.json
         - data/prepared/${item.given}
         - data/plans/_variants.json
+        - data/plans/_inputs.json
       params:
         - experiments.${key}
         - device

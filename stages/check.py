@@ -9,6 +9,7 @@ with stage():
     checked = demograft.check()
     write_json(TASK, checked["task"])
     write_json(VARIANTS, checked["variants"])
+    write_json(Path("data/plans/_inputs.json"), checked["inputs"])
     # Each of these stages depends on its own file, and so on no set of variants that it leaves out.
     used = checked["variants_in"]
     write_json(Path("data/plans/_teacher.json"), used["teacher.ppo"])

@@ -5,13 +5,16 @@ Scores carry the hashes of the demonstrations and augmentations that they came f
 """
 
 import hashlib
+import json
 import sys
 from pathlib import Path
 
 from stages import params, with_variants, write_json
 
 (name,) = sys.argv[1:]
-settings = {"device": params("device"), **with_variants(params("experiments")[name])}
+settings = with_variants(params("experiments")[name])
+if ":" not in settings["algorithm"]:  # your own learner gets only the keys that you give it
+    settings.setdefault("device", params("device"))
 given = settings.pop("given")
 digest = hashlib.sha256()
 inputs = list(Path("data/prepared", given).glob("*.parquet"))
@@ -20,5 +23,6 @@ for key in filter(settings.get, ("policy", "gait_reference", "mi_estimator")):
 for path in sorted(filter(Path.is_file, inputs)):
     with path.open("rb") as file:
         digest.update(hashlib.file_digest(file, "sha256").digest())
-plan = {"given": given, "sha256": digest.hexdigest(), "settings": settings}
+read = json.loads(Path("data/plans/_inputs.json").read_bytes())[name]
+plan = {"given": given, "reads": read, "sha256": digest.hexdigest(), "settings": settings}
 write_json(Path(f"data/plans/{name}.json"), plan)

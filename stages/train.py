@@ -18,4 +18,6 @@ with stage():
     name, seed = sys.argv[1:]
     plan = json.loads(Path(f"data/plans/{name}.json").read_bytes())
     out = f"data/policies/{name}-{seed}"
-    demograft.train(out=out, seed=int(seed), **task(), **INPUTS[plan["given"]], **plan["settings"])
+    given = INPUTS[plan["given"]]
+    inputs = {key: given[key] for key in plan.get("reads", given)}
+    demograft.train(out=out, seed=int(seed), **task(), **inputs, **plan["settings"])

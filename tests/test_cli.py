@@ -45,7 +45,7 @@ def test_the_commands_chain(cli, hopper_episodes, tmp_path):
     cli(f"train graft {env} {inputs} --out graft --steps 1 --set simulations=4 --set clone_steps=9")
     metrics = json.loads(cli(f"evaluate graft/policy.safetensors {env} --episodes 3 --json").out)
     assert metrics["mean_return"] == pytest.approx(np.mean(metrics["returns"]))
-    cli(f"record graft/policy.safetensors bc/policy.safetensors {env} --episodes 3 --out recorded")
+    cli(f"record graft/policy.safetensors bc {env} --episodes 3 --seed 0 --out recorded")
     returns = pd.read_parquet("recorded").groupby("episode_id")["reward"].sum()
     assert len(returns) == 6
     assert list(returns[:3]) == pytest.approx(metrics["returns"], rel=1e-5)
@@ -94,7 +94,7 @@ def test_a_walker_is_trained_and_evaluated(cli):
         ("augment demos --policy policy --out rollouts --workers 0", "workers: should be"),
         (
             "augment demos --policy nan.npy --out rollouts",
-            "nan.npy: cannot be read as a demograft policy",
+            "nan.npy: is a NumPy array, not a policy",
         ),
         ("augment demos --policy policy --out demos", "demos: holds .* did not make"),
         ("augment demos --policy policy --out nan.npy/rollouts", "cannot be written"),

@@ -158,6 +158,8 @@ def test_a_policy_to_continue_from_is_checked_and_enters_the_plan(project):
         run("python", "-m", "stages.plan", "ppo", cwd=project)
         return (project / "data/plans/ppo.json").read_text()
 
+    (project / "data/plans").mkdir()
+    (project / "data/plans/_inputs.json").write_text('{"ppo": []}')
     edit_params(project, lambda p: p["experiments"]["ppo"].update(policy="data/raw/start"))
     random_policy("Hopper-v5", project / "data/raw/start")
     with pytest.raises(DemograftError, match="made for Hopper-v5"):

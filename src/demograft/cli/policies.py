@@ -228,6 +228,8 @@ def check_env(
     print(f"path: {found['path']}")
     print(f"observations: {found['observation_space']}\nactions: {found['action_space']}")
     print(f"restores: {f'from {state}' if state else 'no, so it cannot be augmented'}")
+    if set(found["state_parts"]) - set(found["state_columns"]):
+        print("state: " + ", ".join(f"{name} ({n})" for name, n in found["state_parts"].items()))
     if twin:
         print(
             "twin: the same over {steps:,} steps and {terminations:,} terminations".format(**twin)

@@ -1,8 +1,11 @@
 """`check`: everything that can be known to be wrong with a project before it runs."""
 
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from demograft.base.environment import environment
 from demograft.base.errors import DemograftError
@@ -20,14 +23,16 @@ from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import Params
 from demograft.project.template import stale_stamps
 from demograft.simulation.goals import robotics
+from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
 from demograft.simulation.user_code import ENVS, import_function, is_installed, locate
+from demograft.simulation.user_reward import load_reward
 from demograft.simulation.verification import require_restoring
 
 RAW = Path("data/raw")
-TWIN_STEPS = 1000
+TWIN_STEPS, TRIED_STEPS = 1000, 3
 READERS: dict[str, Callable[[Path], object]] = {
     "gait_reference": load_reference,
     "mi_estimator": read_estimator,
@@ -37,9 +42,9 @@ READERS: dict[str, Callable[[Path], object]] = {
 def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> dict[str, Any]:
     """Validate a project's params.yaml, or `params` in its place, and the files that it names.
 
-    Returns the `task`, the declared `variants`, those that each section uses as
-    `variants_in`, the hashes of the files that `evaluate` reads, and the `environment`: this
-    machine's CPU and packages.
+    Returns the `task`, the declared `variants`, those that each section uses as `variants_in`, the
+    `inputs` that each experiment reads, the hashes of the files that `evaluate` reads, and the
+    `environment`: this machine's CPU and packages.
     """
     project = Path(project)
     checked = Params.read(read_params(project) if params is None else params)
@@ -47,28 +52,34 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     learners = checked.learners(
         lambda *named: load_policy_for(_tracked(project, *named), task.spec)
     )
-    reference, modules = checked.evaluate.gait_reference, {"env": checked.env}
+    inputs = {name: checked.inputs_of(name, *each) for name, each in learners.items()}
+    reference = checked.evaluate.gait_reference
     files = {"evaluate.gait_reference": reference} if reference else {}
     checked.evaluate.require_suited(task, "params.yaml: evaluate.")
-    modules |= {f"evaluate.hooks: {name}": name for name in checked.evaluate.hooks if ":" in name}
     checked.evaluate.open_hooks(task, project)
     task.require_variants(checked.dynamics, "params.yaml: ")
     for key, each in (varied := checked.varied()).items():
         task.require_variants(each.dynamics, f"params.yaml: {key}.")
     if checked.stages.video:
         scene_of(task, "params.yaml: stages.video")
-    for name, (learner, settings) in learners.items():
-        task.require_variants(settings.dynamics, f"params.yaml: experiments.{name}.")
+
+    trained = {f"experiments.{name}": each for name, each in learners.items()}
+    functions: dict[str, str] = {}  # the user's, by the key that names each
+    for section, (learner, settings) in (trained | checked.trained_teacher()).items():
+        task.require_variants(settings.dynamics, f"params.yaml: {section}.")
         learner.check(task)
-        settings.require_suited(task, f"params.yaml: experiments.{name}.")
-        files |= {f"experiments.{name}.{key}": path for key, path in settings.files().items()}
-        for key, function in settings.modules().items():
-            modules[f"experiments.{name}.{key}"] = function
-            import_function(function, project)
+        settings.require_suited(task, f"params.yaml: {section}.")
+        files |= {f"{section}.{key}": path for key, path in settings.files().items()}
+        functions |= {f"{section}.{key}": name for key, name in settings.modules().items()}
+    for section in ("augment", "profile") if checked.stages.augment else ():
+        functions |= {f"{section}.{k}": v for k, v in getattr(checked, section).modules().items()}
     for key, path in files.items():
         READERS[key.rpartition(".")[2]](_tracked(project, path, key))
-    _require_tracked_code(project, modules, task)
+    hooks = {f"evaluate.hooks: {name}": name for name in checked.evaluate.hooks if ":" in name}
+    _require_tracked_code(project, {"env": checked.env} | hooks | functions, task)
     require_steps(task)
+    for key, name in functions.items():
+        _try_function(project, task, key, name)
     # The library's own batched tasks are compared with their twins by its tests.
     if task.batched and task.source and locate(checked.env, project):
         compare_with_twin(task, TWIN_STEPS)
@@ -112,9 +123,27 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         "evaluate": {"gait_reference": hash_path(project / reference)} if reference else {},
         "variants": checked.model_dump(include={"variants"})["variants"],
         "variants_in": {key: each.model_dump()["variants"] for key, each in varied.items()},
+        "inputs": inputs,
         "task": {"env": checked.env, "env_args": checked.env_args},
         "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
     }
+
+
+def _try_function(project: Path, task: Task, key: str, name: str) -> None:
+    """Import one of the user's functions. If it is a reward, try it on a few simulated steps."""
+    section, is_reward, _ = key.partition(".reward.")
+    key = f"{section}.reward" if is_reward else key
+    try:
+        if not key.endswith(".reward"):
+            import_function(name, project)
+            return
+        simulator, ids = task.simulator(TRIED_STEPS), np.arange(TRIED_STEPS)
+        simulator.reset(ids, ids)
+        observation = simulator.observation.copy()
+        action = np.vstack(list(islice(random_actions(task.spec), TRIED_STEPS)))
+        load_reward(name, project)(observation, action, simulator.step(ids, action).observation)
+    except DemograftError as error:
+        raise DemograftError(f"params.yaml: {key}: {error}") from error
 
 
 def _warn_of_shared_resets(params: Params) -> None:

@@ -82,6 +82,11 @@ def init(
     code = {f"{ENVS}/{name}": path for name, path in own_files(params["env"], home).items()}
     if code and home != source:
         log.info("Copied to the project, where you edit it from now on: %s", ", ".join(code)[:500])
+    for each in params["experiments"].values():  # a recipe may bring learners of its own
+        if ":" in each["algorithm"]:
+            code |= {
+                f"{ENVS}/{k}": path for k, path in own_files(each["algorithm"], source).items()
+            }
     code |= {each.name: each for each in source.glob("*.py")}
 
     # An empty folder may be somebody's working directory, so it is filled and not replaced.

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from demograft.augmentation.settings import AugmentSettings
 from demograft.base.errors import DemograftError
+from demograft.base.progress import log
 from demograft.base.settings import Settings
 from demograft.demonstrations.settings import LoadSettings
 from demograft.evaluation.episode_settings import RecordSettings
@@ -21,6 +22,7 @@ from demograft.scoring.settings import ScoreSettings
 from demograft.simulation.variants import Varied, choose_sets
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths and commands
+GIVEN = {"task": [], "demos": ["demos"], "scores": ["demos", "augmentations", "scores"]}
 
 Switch = Annotated[list[Literal["demos"]], Field(max_length=1)]
 StrictSeed = Annotated[int, Field(ge=0, lt=2**62, strict=True)]
@@ -126,6 +128,36 @@ class Params(Varied):
             for source in ("bc", "ppo")
         }
         return taught | {key: getattr(self, key) for key in ("augment", "profile", "evaluate")}
+
+    def trained_teacher(self) -> dict[str, tuple[Learner, LearnerSettings]]:
+        """The teacher's learner and settings by their key, or nothing if none is trained."""
+        source = self.teacher.source
+        if source == "file" or not self.stages.augment:
+            return {}
+        key, learner = f"teacher.{source}", find_learner(source)
+        settings = learner.parse(getattr(self.teacher, source), None, f"params.yaml: {key}.")
+        if source == "ppo" and (keys := settings.demo_keys()):
+            raise DemograftError(
+                f"params.yaml: {key}.{keys[0]}: needs demonstrations, and this teacher is trained "
+                "without them. Leave it out."
+            )
+        return {key: (learner, settings)}
+
+    def inputs_of(self, name: str, learner: Learner, settings: LearnerSettings) -> list[str]:
+        """Those of the things that an experiment is given which its learner will read."""
+        where, given = f"params.yaml: experiments.{name}", self.experiments[name]["given"]
+        read = [each for each in GIVEN[given] if each in learner.inputs_read(settings)]
+        if given not in ("task", *read):
+            log.warning(
+                "%s: is given %s, which it does not read with these settings.", where, given
+            )
+        if "augmentations" in read and self.augment.reward and settings.reads_stored_rewards():
+            raise DemograftError(
+                f"{where}: would learn from the rollouts' rewards, which are those of "
+                f"augment.reward and not the task's. Give it `reward: {self.augment.reward}`, or "
+                "`given: demos`."
+            )
+        return read
 
     def learners(
         self, open_policy: Callable[[Path, str], Policy]
