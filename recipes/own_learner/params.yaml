@@ -27,7 +27,6 @@ experiments:
     given: task
     steps: 8000
     simulations: 8
-    curve_episodes: 5
 
 evaluate:
   episodes: 20

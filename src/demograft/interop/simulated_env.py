@@ -25,7 +25,9 @@ class SimulatedEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        self._simulator.reset(FIRST, [self.np_random.integers(2**62) if seed is None else seed])
+        self._simulator.reset(
+            FIRST, [int(self.np_random.integers(2**62)) if seed is None else seed]
+        )
         return self._observation(), {}
 
     def branch(self, state: Rows, seed: int) -> None:
