@@ -65,7 +65,7 @@ def match(monkeypatch):
 def test_no_transition_crosses_an_episode(tmp_path, caplog):
     caplog.set_level("INFO", "demograft")
     rows = recorded(tmp_path, "own_envs:Counter", 70, max_episode_steps=4)
-    assert "own_envs:Counter runs on Gymnasium's vector environment" in caplog.text
+    assert "own_envs:Counter runs on the Gymnasium path" in caplog.text
     np.testing.assert_array_equal(matrix(rows["observation"]), rows[["episode_id", "step"]])
     ends = rows.groupby("episode_id").tail(1)
     np.testing.assert_array_equal(ends["step"], np.minimum(np.arange(70) % 5, 3))

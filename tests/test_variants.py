@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import demograft
 from demograft import DemograftError
 from demograft.cli.options import variant_sets
+from demograft.simulation.instance import make_env
 from demograft.simulation.tasks import gymnasium_task, make_task
 from demograft.simulation.variants import Variant, Varied
-from demograft.simulation.vector import make_env
 
 EDITS = [{}, {"mass": 1.6}, {"damping": 0.3, "friction": 0.4}, {"crippled": [0, 1], "mass": 0.5}]
 SETS = {"training": [{"mass": [0.5, 2]}], "extreme": [{"crippled": ["foot_joint"]}]}

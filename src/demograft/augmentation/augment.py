@@ -9,7 +9,7 @@ import numpy as np
 
 from demograft.augmentation.settings import AugmentSettings
 from demograft.augmentation.shards import Shard, shard_size
-from demograft.augmentation.workers import open_runner
+from demograft.augmentation.workers import open_runner, scheduler_address
 from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_json, hash_path, hash_rows, software
 from demograft.base.machine import worker_count
@@ -58,6 +58,14 @@ def augment(
     teacher = load_policy_for(policy, task.spec)
     check_folder(out, "rollouts")
     require_same_rewards(table, task)
+    threads = worker_count(workers)
+    horizon = task.spec.step_limit if options.horizon == "episode" else options.horizon
+    size = shard_size(task, horizon)
+    processes = _processes(
+        task, table, options, horizon, 1 if scheduler_address(scheduler) else threads
+    )
+    if processes > 1:
+        task.pool.start(processes)  # They get ready while the states are verified.
     require_restoring(task, table)
     task.announce()
 
@@ -73,8 +81,7 @@ def augment(
         )  # fmt: skip
     if reward:  # a faulty function is refused before any work
         _try_reward(reward, table)
-    horizon = task.spec.step_limit if options.horizon == "episode" else options.horizon
-    total, size = len(starts["row"]) * options.rollouts, shard_size(horizon)
+    total = len(starts["row"]) * options.rollouts
     names = _part_names(out, math.ceil(total / size))
     inputs = {"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))}
     stored = options.model_dump(exclude=None if reward else {"reward"})
@@ -95,10 +102,8 @@ def augment(
     key = hash_json([metadata.model_dump(), software(), *code])
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
     largest = total * ((horizon + 3) * row_bytes)
-    # An environment's Python holds the interpreter's lock, and need not be safe on threads.
-    threads = worker_count(workers)
     with (
-        open_runner(threads if task.batched else 1, scheduler) as run,
+        open_runner(task, threads, scheduler, processes) as run,
         output_folder(out, "rollouts", key, largest) as draft,
     ):
         missing = [index for index, name in enumerate(names) if not (draft.folder / name).exists()]
@@ -116,6 +121,16 @@ def augment(
     if counts["diverged"]:
         log.warning("%d rollouts diverged, and end where they did.", counts["diverged"])
     return counts
+
+
+def _processes(task: Task, table: Table, options: AugmentSettings, horizon: int, most: int) -> int:
+    """How many processes to give whole shards to. With 1, the shards are run by this process."""
+    rollouts = math.ceil(table.rows / options.stride) * options.rollouts
+    if task.batched or not task.installed or not task.pool.is_worth_a_job(rollouts * horizon):
+        return 1
+    if (options.reward or "").startswith("__main__:"):  # A worker does not import the script.
+        return 1
+    return min(most, math.ceil(rollouts / shard_size(task, horizon)))
 
 
 def _try_reward(reward: UserReward, table: Table) -> None:

@@ -1,24 +1,34 @@
 """Shards on an existing Dask cluster. A shard carries its inputs and returns its bytes, so workers
 need the library and no shared file system."""
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from demograft.augmentation.shards import Shard, run_shard
+from demograft.augmentation.shards import SHARDS_PER_THREAD, Shard, run_in_worker, run_shard
 from demograft.base.environment import differences, environment
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.rollouts.loop import one_blas_thread
+from demograft.simulation.factory import install
+from demograft.simulation.processes import Worker
 
 CONNECT_SECONDS, WORKER_SECONDS = 10, 60
+IDLE_SECONDS = 5  # after which a Dask thread lets its environment's process go
 
 
 @contextmanager
-def open_cluster(address: str) -> Iterator[tuple[Callable[[Shard], Future[bytes]], int]]:
-    """Yield a function that submits a shard, and the number of threads that will run them."""
+def open_cluster(
+    address: str, packed: bytes | None = None
+) -> Iterator[tuple[Callable[[Shard], Future[bytes]], int]]:
+    """Yield a function that submits a shard, and how many shards to keep in flight.
+
+    With the `packed` factory of a Gymnasium environment, each of Dask's threads steps it in a
+    process of its own.
+    """
     try:
         import distributed
     except ImportError:
@@ -33,7 +43,10 @@ def open_cluster(address: str) -> Iterator[tuple[Callable[[Shard], Future[bytes]
         threads = _check_workers(client, address)
         executor = client.get_executor(pure=False)
         try:
-            yield lambda shard: executor.submit(_run_on_worker, shard), threads
+            yield (
+                lambda shard: executor.submit(_run_on_worker, shard, packed),
+                SHARDS_PER_THREAD * threads,
+            )
         except (
             CancelledError,
             distributed.KilledWorker,
@@ -71,6 +84,29 @@ def _limit_threads() -> object:
     return one_blas_thread()
 
 
-def _run_on_worker(shard: Shard) -> bytes:
-    _limit_threads()
-    return run_shard(shard)
+_of_thread = threading.local()  # its worker process, and the timer that ends it once it is idle
+
+
+def _run_on_worker(shard: Shard, packed: bytes | None) -> bytes:
+    if packed is None:
+        _limit_threads()
+        return run_shard(shard)
+    worker, job = _take_process(), (shard.metadata, packed)
+    if worker is None or _of_thread.job != job:
+        worker = Worker(shard.metadata.task.env)
+        worker.call(install, shard.metadata.task.env, packed)
+    part = worker.call(run_in_worker, shard)
+    _of_thread.idle, _of_thread.job = [worker], job
+    _of_thread.timer = threading.Timer(IDLE_SECONDS, _of_thread.idle.clear)
+    _of_thread.timer.daemon = True
+    _of_thread.timer.start()
+    return bytes(part)
+
+
+def _take_process() -> Worker | None:
+    """The process that ran this thread's last shard, unless it has been idle for too long."""
+    try:
+        _of_thread.timer.cancel()
+        return _of_thread.idle.pop()
+    except (AttributeError, IndexError):
+        return None

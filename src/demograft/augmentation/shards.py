@@ -8,19 +8,27 @@ import numpy as np
 from demograft.augmentation.settings import AugmentSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step, roll_out, to_rows
+from demograft.simulation.factory import installed
+from demograft.simulation.simulator import Simulator
+from demograft.simulation.task import COPIES_AT_ONCE, Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.user_reward import UserReward, load_reward
+from demograft.simulation.vector import GymnasiumSimulator
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.writer import encode
 
 # The size of a shard fixes the random streams and the rounding of matrix products, so it depends
-# on the horizon alone. About a second of work keeps the last worker from finishing alone.
+# on the horizon and the task alone. About a second of work keeps the last worker from finishing
+# alone.
 SHARD_STEPS = 25_600
+UNBATCHED_SLOWDOWN = 8  # MuJoCo on the Gymnasium path gets shards this much smaller.
 FEWEST_ROLLOUTS, MOST_ROLLOUTS = 16, 2048
+SHARDS_PER_THREAD = 3  # in flight: enough that no thread waits for the next
 
 
-def shard_size(horizon: int) -> int:
-    return min(max(SHARD_STEPS // horizon, FEWEST_ROLLOUTS), MOST_ROLLOUTS)
+def shard_size(task: Task, horizon: int) -> int:
+    steps = SHARD_STEPS // (UNBATCHED_SLOWDOWN if task.layout.data else 1)
+    return min(max(steps // horizon, FEWEST_ROLLOUTS), MOST_ROLLOUTS)
 
 
 @dataclass(frozen=True)
@@ -34,11 +42,21 @@ class Shard:
     metadata: Metadata
 
 
-def run_shard(shard: Shard) -> bytes:
+def run_shard(shard: Shard, task: Task | None = None, workers: int = 1) -> bytes:
     """The shard's rollouts, as a Parquet part."""
-    starts, size, spec = shard.starts, len(shard.starts["row"]), shard.metadata.task
-    task = make_task(spec.env, spec.env_args)  # which `augment` has accepted
-    simulator, batches, options = task.simulator(task.at_once(size)), [], shard.settings
+    spec, size = shard.metadata.task, len(shard.starts["row"])
+    task = task or make_task(spec.env, spec.env_args)  # which `augment` has accepted
+    return _simulate(shard, task.simulator(task.at_once(size), workers, size * shard.horizon))
+
+
+def run_in_worker(shard: Shard) -> bytes:
+    """The same, in a worker process in which the shard's environment is installed."""
+    copies = min(len(shard.starts["row"]), COPIES_AT_ONCE)
+    return _simulate(shard, GymnasiumSimulator(installed(), copies))
+
+
+def _simulate(shard: Shard, simulator: Simulator) -> bytes:
+    starts, size, batches, options = shard.starts, len(shard.starts["row"]), [], shard.settings
     variant = (shard.first_episode + np.arange(size)) % max(1, len(options.dynamics))
     rng = np.random.default_rng([options.seed, shard.index])
     reward = None if options.reward is None else load_reward(options.reward)

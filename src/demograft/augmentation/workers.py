@@ -1,37 +1,89 @@
-"""Running shards on local threads or on a Dask cluster, a bounded number at a time."""
+"""Running shards on threads, in processes or on a Dask cluster, a bounded number at a time."""
 
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
+from queue import SimpleQueue
 
 from demograft.augmentation.cluster import open_cluster
-from demograft.augmentation.shards import Shard, run_shard
+from demograft.augmentation.shards import SHARDS_PER_THREAD, Shard, run_in_worker, run_shard
 from demograft.rollouts.loop import one_blas_thread
+from demograft.simulation.pool import Pool
+from demograft.simulation.processes import Worker
+from demograft.simulation.task import Task
 
 Submit = Callable[[Shard], Future[bytes]]
+Place = tuple[Submit, int]  # and how many shards to keep in flight
 # Takes shards, and yields each one's index and bytes as it finishes.
 Runner = Callable[[Iterator[Shard]], Iterator[tuple[int, bytes]]]
-SHARDS_PER_THREAD = 3  # in flight: enough that no thread waits for the next
+
+
+def scheduler_address(scheduler: str | None) -> str | None:
+    return scheduler or os.environ.get("DEMOGRAFT_SCHEDULER")
 
 
 @contextmanager
-def open_runner(workers: int, scheduler: str | None) -> Iterator[Runner]:
-    address = scheduler or os.environ.get("DEMOGRAFT_SCHEDULER")
-    place = open_cluster(address) if address else _open_threads(workers)
-    with place as (submit, threads):
-        yield lambda shards: _run(submit, shards, SHARDS_PER_THREAD * threads)
+def open_runner(
+    task: Task, workers: int, scheduler: str | None, processes: int
+) -> Iterator[Runner]:
+    """On the Gymnasium path, whole shards go to that many `processes`, if there are two or more."""
+    place: AbstractContextManager[Place]
+    if address := scheduler_address(scheduler):
+        place = open_cluster(address, None if task.batched else task.factory.packed)
+    elif task.batched:
+        place = _open_threads(workers, run_shard)
+    elif processes > 1 and (own := task.pool.workers(processes)):
+        place = _open_processes(task.pool, own)
+    else:
+        place = _open_here(task, workers)
+    with place as (submit, window):
+        yield lambda shards: _run(submit, shards, window)
 
 
 @contextmanager
-def _open_threads(threads: int) -> Iterator[tuple[Submit, int]]:
+def _open_threads(threads: int, run: Callable[[Shard], bytes]) -> Iterator[Place]:
     """Physics and Parquet release the GIL, so threads scale."""
-    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(threads) as executor:
         try:
-            yield lambda shard: pool.submit(run_shard, shard), threads
+            yield lambda shard: executor.submit(run, shard), SHARDS_PER_THREAD * threads
         finally:
-            pool.shutdown(cancel_futures=True)
+            executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _open_processes(pool: Pool, workers: list[Worker]) -> Iterator[Place]:
+    """An environment's Python holds the GIL, so each thread here only waits for a process."""
+    idle: SimpleQueue[Worker] = SimpleQueue()
+    for each in workers:
+        idle.put(each)
+
+    def run(shard: Shard) -> bytes:
+        worker = idle.get()
+        try:
+            return bytes(worker.call(run_in_worker, shard))
+        finally:
+            idle.put(worker)
+
+    with _open_threads(len(workers), run) as place:
+        try:
+            yield place
+        finally:
+            pool.kill()  # which also releases the threads, if the job was interrupted
+
+
+@contextmanager
+def _open_here(task: Task, workers: int) -> Iterator[Place]:
+    """One shard at a time in this thread, though workers may share each of its steps."""
+
+    def submit(shard: Shard) -> Future[bytes]:
+        done: Future[bytes] = Future()
+        done.set_result(run_shard(shard, task, workers))
+        return done
+
+    with one_blas_thread():
+        yield submit, 1
 
 
 def _run(submit: Submit, shards: Iterator[Shard], window: int) -> Iterator[tuple[int, bytes]]:

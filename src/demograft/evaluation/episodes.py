@@ -33,7 +33,7 @@ def run_episodes(
     total = options.episodes * max(1, len(variants))
     fitting = OBSERVED_VALUES_AT_ONCE // (task.spec.step_limit * task.spec.observation_size)
     at_once = max(EPISODES_AT_ONCE, min(VARIED_AT_ONCE, fitting) if variants else 0)
-    simulator = task.simulator(min(total, at_once), threads)
+    simulator = task.simulator(min(total, at_once), threads, total * task.spec.step_limit)
     context_of = policy.context_of if policy.architecture.context else None
     for first, ids in simulator.turns(total):
         variant, episode = np.divmod(first + ids, options.episodes)

@@ -11,10 +11,10 @@ from typing import Any
 from demograft.base.hashing import hash_path
 from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder, write_bytes, write_json
+from demograft.evaluation.evaluation_run import EvaluationRun
 from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.evaluation.success import AT_ANY_STEP, AT_THE_END
-from demograft.evaluation.trial import Trial
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata
@@ -56,22 +56,22 @@ def evaluate(
     )
     with open_window(task) if render else nullcontext() as window:
         task.announce()
-        trial = Trial(task, actor, options, threads, out is not None, hooks, window)
+        run = EvaluationRun(task, actor, options, threads, out is not None, hooks, window)
         if out is not None:
-            return _write(Path(out), trial, about)
-        deque(chain(trial.clean(), trial.varied(), trial.noisy()), maxlen=0)
-        return trial.finish()
+            return _write(Path(out), run, about)
+        deque(chain(run.clean(), run.varied(), run.noisy()), maxlen=0)
+        return run.finish()
 
 
-def _write(out: Path, trial: Trial, about: Metadata) -> dict[str, Any]:
+def _write(out: Path, run: EvaluationRun, about: Metadata) -> dict[str, Any]:
     with output_folder(out, "episodes") as draft:
-        write_table(draft.folder, trial.clean(), about)
+        write_table(draft.folder, run.clean(), about)
         if about.settings["variants"]:
-            write_table(draft.folder / VARIANTS_FOLDER, trial.varied(), about)
+            write_table(draft.folder / VARIANTS_FOLDER, run.varied(), about)
         if about.settings["observation_noise"]:
-            write_table(draft.folder / NOISE_FOLDER, trial.noisy(), about)
-        write_json(draft.folder / METRICS_FILE, metrics := trial.finish())
-        write_records(draft.folder / EPISODES, "episode summaries", trial.episodes)
+            write_table(draft.folder / NOISE_FOLDER, run.noisy(), about)
+        write_json(draft.folder / METRICS_FILE, metrics := run.finish())
+        write_records(draft.folder / EPISODES, "episode summaries", run.episodes)
         if "variants" in metrics:
             write_records(draft.folder / VARIANTS, "variants", [*map(_flat, metrics["variants"])])
         if metrics.keys() & {"gait", "observation_noise", "variants", "labels"}:

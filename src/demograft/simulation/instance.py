@@ -1,6 +1,7 @@
 """One copy of a Gymnasium environment, which takes and gives flat rows and can be restored."""
 
 import random
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -66,31 +67,39 @@ class Instance:
 
     def __init__(self, env: gymnasium.Env, layout: Layout | None = None) -> None:
         """Without a `layout`, this plays a few short episodes to discover one."""
-        self.env, self._roots = env, places.layers(env)
+        self.env, self.roots = env, places.layers(env)
         self._observations, self._actions = env.observation_space, env.action_space
         self._bounds = spaces.bounds(self._actions, np.float64)
         self.has_pair = all(map(env.has_wrapper_attr, PAIR))  # its own methods then win
-        self.layout, self._was_reset = layout or Layout(), False
+        self.layout = layout or Layout()
+        self.seed: int | None = None  # of its latest reset
+        self.is_varied = False  # whether a dynamics variant has edited its model
+        self._durations: list[float] = []  # of the steps that discovered the layout
         if layout is None:
             self.layout = discover(env, self._play)
 
     @property
     def data(self) -> mujoco.MjData | None:
-        data = self.layout.mujoco_data(self._roots)
+        data = self.layout.mujoco_data(self.roots)
         return data if isinstance(data, mujoco.MjData) else None
 
     @property
     def substeps(self) -> int:
         """The number of MuJoCo's steps in one of the environment's."""
-        own = places.read(self._roots, (self.layout.data or ())[:-1])
+        own = places.read(self.roots, (self.layout.data or ())[:-1])
         return getattr(own, "frame_skip", getattr(own, "n_substeps", 1))
+
+    @property
+    def step_seconds(self) -> float:
+        """About how long a step took while the layout was discovered."""
+        return float(np.median(self._durations or [0]))
 
     def reset(self, seed: int) -> np.ndarray:
         """Start the episode of Gymnasium's `reset(seed=seed)`, and return its first observation."""
         # Many environments hand the seed to np.random.seed, which takes 32 bits.
         seed = int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
         self.reseed(seed)  # Some ignore the seed, and some wrappers draw before they pass it on.
-        self._was_reset = True
+        self.seed = seed
         return self._flat(self.env.reset(seed=seed)[0])
 
     def branch(self, state: Rows, seed: int) -> None:
@@ -100,7 +109,7 @@ class Instance:
         and the state leaves nothing out.
         """
         slow = self.layout.reset_simulates and self.layout.is_whole and not self.has_pair
-        if slow and self._was_reset and not np.isnan(state.get(COLUMN, np.nan)).any():
+        if slow and self.seed is not None and not np.isnan(state.get(COLUMN, np.nan)).any():
             self.reseed(seed)
         else:
             self.reset(seed)
@@ -112,7 +121,9 @@ class Instance:
         if data is not None:
             data.warning.number[:] = 0
         # Rounding to float32 can take an action just outside the bounds of a float64 space.
-        chosen = spaces.unflatten(self._actions, np.clip(action, *self._bounds))
+        chosen = spaces.unflatten(
+            self._actions, np.minimum(np.maximum(action, self._bounds[0]), self._bounds[1])
+        )
         seen, reward, terminated, truncated, info = self.env.step(chosen)
         if truncated and self.layout.timers:
             self.set_timers(0)
@@ -129,7 +140,7 @@ class Instance:
     def save(self) -> Rows:
         """The table's state columns, each as one float64 vector."""
         if not self.has_pair:
-            return self.layout.save(self._roots)
+            return self.layout.save(self.roots)
         state = self.env.get_wrapper_attr("save_state")()
         try:
             numbers = np.array(state, np.float64)
@@ -147,7 +158,7 @@ class Instance:
         A column that is missing, or an entry that is NaN, keeps its present value.
         """
         if not self.has_pair:
-            self.layout.restore(self._roots, state)
+            self.layout.restore(self.roots, state)
         elif COLUMN in state:
             numbers = state[COLUMN].astype(np.float64)
             if np.isnan(numbers).any():
@@ -164,11 +175,11 @@ class Instance:
     def set_timers(self, steps: int) -> None:
         """Tell the environment's own time limits that the episode is `steps` old."""
         for path in self.layout.timers:
-            places.write(self._roots, path, steps, ())
+            places.write(self.roots, path, steps, ())
 
     def generators(self) -> list[Any]:
         """The environment's own random generators, with None for one that does not exist yet."""
-        found = (places.read(self._roots, path) for path in self.layout.generators)
+        found = (places.read(self.roots, path) for path in self.layout.generators)
         return [each if isinstance(each, places.GENERATORS) else None for each in found]
 
     def reseed(self, seed: int) -> None:
@@ -200,10 +211,12 @@ class Instance:
         space.seed(seed)
         yield self.reset(seed)
         for _ in range(steps):
+            action, start = spaces.flatten(space, space.sample()), time.perf_counter()
             try:
-                transition = self.step(spaces.flatten(space, space.sample()))
+                transition = self.step(action)
             except Exception:  # A job that steps it reports this, and `load` may not need to.
                 return
+            self._durations.append(time.perf_counter() - start)
             yield transition.observation
             if transition.terminated or transition.truncated:
                 return
@@ -226,7 +239,7 @@ class Instance:
             lambda each=each: self._flat(each()) for each in methods if callable(each)
         ]
         for attribute in self.layout.attributes:  # a simple environment observes its state
-            ways.append(lambda path=attribute.path: self._flat(places.read(self._roots, path)))
+            ways.append(lambda path=attribute.path: self._flat(places.read(self.roots, path)))
         ways += [self._frozen_step] * (self.data is not None)
         before = self.save()
         try:

@@ -16,8 +16,8 @@ ROUNDING = 1e-4  # errors below this are all as good as none
 
 
 def step_once(task: Task, starts: Rows, action: np.ndarray, threads: int, seed: int = 0) -> Outcome:
-    simulator, rng = task.simulator(task.at_once(len(action)), threads), np.random.default_rng(seed)
-    outcomes = []
+    simulator = task.simulator(task.at_once(len(action)), threads, len(action))
+    outcomes, rng = [], np.random.default_rng(seed)
     for first, ids in simulator.turns(len(action)):
         simulator.restore(ids, take(starts, first + ids), 1, rng)
         outcomes.append(simulator.step(ids, action[first + ids])[:-1])

@@ -104,19 +104,18 @@ class Simulator:
     def state_dict(self) -> dict[str, np.ndarray]:
         """Arrays from which `load_state_dict` continues every episode exactly.
 
-        It is empty if the task cannot be restored. Save the arrays before the next step, since
-        some may be the simulator's own.
+        Save the arrays before the next step, since some may be the simulator's own.
         """
-        return {}
+        raise NotImplementedError
 
     def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
         """Continue from the `state_dict` of a simulator of the same task, size and variants."""
         for name, own in self.state_dict().items():
             own[...] = state[name]
 
-    def memory(self) -> dict[str, np.ndarray]:
-        """The earlier name of `state_dict`."""
-        return self.state_dict()
+    def _episodes(self) -> dict[str, np.ndarray]:
+        names = ("observation", "steps_left", "age", "action")
+        return {name: getattr(self, name) for name in names}
 
     def _vary(self, models: Sequence[mujoco.MjModel]) -> None:
         raise NotImplementedError
@@ -196,8 +195,7 @@ class BatchedSimulator(Simulator):
         return states
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        own = {"observation": self.observation, "steps_left": self.steps_left, "age": self.age}
-        return {**own, "action": self.action, "state": self.physics.state, **self.physics.fields}
+        return {**self._episodes(), "state": self.physics.state, **self.physics.fields}
 
 
 def random_actions(spec: TaskSpec) -> Iterator[np.ndarray]:

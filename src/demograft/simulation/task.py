@@ -1,5 +1,6 @@
 """A task that can be simulated, on either path."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,14 +17,16 @@ from demograft.base.spec import TaskSpec
 from demograft.simulation import user_code
 from demograft.simulation.batched import BatchedTask
 from demograft.simulation.capabilities import Goals, Joints, ObservedState
+from demograft.simulation.factory import Factory
 from demograft.simulation.goals.task import GoalTask
-from demograft.simulation.instance import Instance, make_env
+from demograft.simulation.instance import Instance
+from demograft.simulation.pool import Pool
 from demograft.simulation.robot import Robot
 from demograft.simulation.simulator import BatchedSimulator, Simulator, random_actions
 from demograft.simulation.snapshots import stored
 from demograft.simulation.snapshots.layout import COLUMN, Layout, StatePart
 from demograft.simulation.variants import Variant
-from demograft.simulation.vector import GymnasiumSimulator
+from demograft.simulation.vector import GymnasiumSimulator, SharedCopies
 
 COPIES_AT_ONCE = 16  # of a Gymnasium environment, each of which may be slow to make
 SUCCESS_SEARCH_STEPS = 1000
@@ -39,6 +42,7 @@ class Task:
     state_widths: dict[str, int] = field(default_factory=dict)  # of the columns that restore it
     layout: Layout = field(default_factory=Layout)  # of its snapshots, on the Gymnasium path
     has_pair: bool = False  # whether its own save_state and restore_state take their place
+    step_seconds: float = 0.0  # about how long a step of the Gymnasium environment takes
     # The results of checks that are slow, so that each runs once.
     verdicts: dict[str, str | None] = field(default_factory=dict, compare=False, repr=False)
 
@@ -151,17 +155,31 @@ class Task:
 
     def instance(self) -> Instance:
         """A new copy of the Gymnasium environment of a task that is not batched."""
+        return self.factory.take()
+
+    @cached_property
+    def factory(self) -> Factory:
         assert self.source is not None
         assert self.batched is None
-        with user_code.blaming(self.spec.env):
-            return Instance(make_env(self.source, self.spec.env_args), self.layout)
+        return Factory(self.spec, self.source, self.layout)
 
-    def simulator(self, size: int, threads: int = 1) -> Simulator:
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self.factory, self.step_seconds)
+
+    def simulator(self, size: int, threads: int = 1, steps: float = math.inf) -> Simulator:
+        """`size` simulations on up to `threads` cores, which changes none of their results.
+
+        `steps` is about how many they will take in all. A short job starts no worker processes.
+        """
         self.require_installed()
         if self.batched:
             return BatchedSimulator(self.spec, self.batched, size, threads)
-        assert self.source is not None
-        return GymnasiumSimulator(self.spec, self.source, self.layout, size)
+        pool, count, shared = self.pool, min(size, threads), None
+        worth = count > 1 and pool.is_worth_each_step(size) and pool.is_worth_a_job(steps)
+        if worth and (workers := pool.workers(count)):
+            shared = SharedCopies(pool, workers, size)
+        return GymnasiumSimulator(self.factory, size, shared)
 
     @cached_property
     def model(self) -> mujoco.MjModel | None:
@@ -183,7 +201,7 @@ class Task:
 
     def announce(self) -> None:
         if self.installed:
-            where = "the batched path" if self.batched else "Gymnasium's vector environment"
+            where = "the batched path" if self.batched else "the Gymnasium path"
             log.info("%s runs on %s.", self.spec.env, where)
 
     def require_installed(self) -> None:

@@ -205,7 +205,9 @@ def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
         instance = Instance(made)
         instance.reset(0)
         widths = {name: len(each) for name, each in instance.save().items()}
-    return Task(spec, None, source, widths, instance.layout, instance.has_pair)
+    return Task(
+        spec, None, source, widths, instance.layout, instance.has_pair, instance.step_seconds
+    )
 
 
 def _own_limit(env: gymnasium.Env) -> int | None:

@@ -1,59 +1,106 @@
-"""The Gymnasium path: copies of any environment, stepped one after another."""
+"""The Gymnasium path: copies of any environment, in this process or shared among workers."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy as copied
+from functools import cached_property
 
 import mujoco
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
-from demograft.base.spec import TaskSpec
-from demograft.simulation.instance import Instance, make_env
+from demograft.simulation.copies import Copies
+from demograft.simulation.factory import Factory
+from demograft.simulation.pool import Pool, call_copies
+from demograft.simulation.processes import Worker
 from demograft.simulation.simulator import Outcome, Seeds, Simulator
-from demograft.simulation.snapshots.layout import Layout
 from demograft.simulation.user_code import blaming
 from demograft.simulation.variants import EDITED
-from demograft.trajectories.schema import Rows
+from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take
+
+OF_COPIES = "copies."  # the prefix of their arrays in a state dict
+
+
+class SharedCopies:
+    """Copy `i` lives in worker `i % len(workers)`, and meets the calls that it would meet here."""
+
+    def __init__(self, pool: Pool, workers: list[Worker], size: int) -> None:
+        self._pool, self._workers = pool, workers
+        sizes = [len(range(first, size, len(workers))) for first in range(len(workers))]
+        self._key = pool.open_copies(workers, sizes)
+
+    def call(self, method: str, ids: np.ndarray, given: Rows) -> Rows:
+        place, owner = np.divmod(ids, len(self._workers))
+        shares = {number: np.flatnonzero(owner == number) for number in set(owner.tolist())}
+        calls = [
+            (call_copies, (self._key, method, place[k], take(given, k))) for k in shares.values()
+        ]
+        results = self._pool.call([self._workers[number] for number in shares], calls)
+        return take(concatenate(results), np.argsort(np.concatenate(list(shares.values()))))
+
+    def close(self) -> None:
+        """The collector may call this during another call, so it only leaves a note."""
+        self._pool.closed_keys.append(self._key)
 
 
 class GymnasiumSimulator(Simulator):
-    def __init__(self, spec: TaskSpec, source: EnvSpec, layout: Layout, size: int) -> None:
-        super().__init__(spec, size)
-        with blaming(spec.env):
-            self.copies = [Instance(make_env(source, spec.env_args), layout) for _ in range(size)]
-        data = self.copies[0].data
-        self.model = None if data is None else copied(data.model)
-        self.substeps = self.copies[0].substeps
-        for each in self.copies:
-            weakref.finalize(self, each.close)
+    def __init__(self, factory: Factory, size: int, shared: SharedCopies | None = None) -> None:
+        """Without `shared` copies, it makes its own in this process."""
+        super().__init__(factory.spec, size)
+        self._factory, self._copies = factory, shared or Copies(factory, size)
+        weakref.finalize(self, self._copies.close)
+
+    @cached_property
+    def _nominal(self) -> tuple[mujoco.MjModel | None, int]:
+        instance = self._factory.take()
+        found = None if instance.data is None else copied(instance.data.model), instance.substeps
+        self._factory.give_back([instance])
+        return found
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        return self._nominal[0]
+
+    @property
+    def substeps(self) -> int:  # type: ignore[override]
+        return self._nominal[1]
+
+    def _call(self, method: str, ids: np.ndarray, given: Rows) -> Rows:
+        if isinstance(self._copies, SharedCopies):
+            return self._copies.call(method, ids, given)
+        return dict(getattr(self._copies, method)(ids, given))
+
+    def _call_all(self, method: str, given: Rows) -> Rows:
+        with blaming(self.spec.env):
+            return self._call(method, np.arange(self.size), given)
 
     def _vary(self, models: Sequence[mujoco.MjModel]) -> None:
-        for each, variant in zip(self.copies, models):
-            assert each.data is not None
-            own = each.data.model
-            for name in EDITED:
-                getattr(own, name)[:] = getattr(variant, name)
-            mujoco.mj_setConst(own, mujoco.MjData(own))
+        self._call_all("vary", {k: np.array([getattr(each, k) for each in models]) for k in EDITED})
 
     def _reset(self, ids: np.ndarray, seeds: Seeds) -> np.ndarray:
-        return np.array([self.copies[i].reset(seed) for i, seed in zip(ids, seeds, strict=True)])
+        return self._call("reset", ids, {"seed": np.asarray(seeds)})["observation"]
 
     def _restore(self, ids: np.ndarray, starts: Rows, rng: np.random.Generator) -> np.ndarray:
-        for place, (i, seed) in enumerate(zip(ids, rng.integers(2**32, size=len(ids)).tolist())):
-            self.copies[i].branch({k: values[place] for k, values in starts.items()}, seed)
+        state = {name: starts[name] for name in STATE_COLUMNS if name in starts}
+        self._call("branch", ids, state | {"seed": rng.integers(2**32, size=len(ids))})
         return starts["observation"]
 
     def _advance(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
-        action = action.astype(np.float32, copy=False)
-        steps = [self.copies[i].step(each) for i, each in zip(ids, action)]
-        return Outcome._make(map(np.array, zip(*steps)))
+        return Outcome(**self._call("step", ids, {"action": action.astype(np.float32, copy=False)}))
 
     def states(self, ids: np.ndarray) -> Rows:
         with blaming(self.spec.env):
-            saved = [self.copies[i].save() for i in ids]
-            return {name: np.stack([each[name] for each in saved]) for name in saved[0]}
+            return self._call("states", ids, {})
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        copies = self._call_all("state_dict", {})
+        return self._episodes() | {OF_COPIES + name: each for name, each in copies.items()}
+
+    def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
+        for name, own in self._episodes().items():
+            own[...] = state[name]
+        copies = [name for name in state if name.startswith(OF_COPIES)]
+        given = {name.removeprefix(OF_COPIES): np.asarray(state[name]) for name in copies}
+        self._call_all("load_state_dict", given)
 
     def reseed(self, seed: int) -> None:
-        for each in self.copies:
-            each.reseed(seed)
+        self._call_all("reseed", {"seed": np.full(self.size, seed)})

@@ -82,8 +82,7 @@ def restore_fault(task: Task) -> str | None:
 
 def _find_fault(task: Task) -> str | None:
     """Play at random, and from every state take the next two steps again in another copy."""
-    assert task.source is not None
-    first, second = (GymnasiumSimulator(task.spec, task.source, task.layout, 1) for _ in range(2))
+    first, second = (GymnasiumSimulator(task.factory, 1) for _ in range(2))
     trials, rng = _play(first), np.random.default_rng(0)
     expected = np.array([_compared(each.outcome) for each in trials])
     allowed = np.tile(STEP_TOLERANCE * expected.std(axis=0), (2, 1))

@@ -39,9 +39,11 @@ def discover(env: gymnasium.Env, play: Play) -> Layout:
     roots, moments, watch, data = places.layers(env), [], None, None
     generators: dict[Path, None] = {}
     classes: set[type] = set()
-    shared_random = _shared_random()
+    shared_random, draws = _shared_random(), []  # the ages at which it drew from those
     for seed, steps in [*enumerate(EPISODE_STEPS), (0, EPISODE_STEPS[0])]:
         for age, observation in enumerate(play(seed, steps)):
+            if shared_random != (shared_random := _shared_random()):
+                draws.append(age)
             walk = Walk(roots)
             moments.append(Moment(seed, age, observation, walk.tree))
             generators |= dict.fromkeys(walk.generators)
@@ -70,7 +72,8 @@ def discover(env: gymnasium.Env, play: Play) -> Layout:
         unsaved=tuple(search.unsaved),
         doubtful=tuple(search.doubtful),
         reset_simulates=bool(watch and watch.reset_simulates),
-        global_random=_shared_random() != shared_random,
+        global_random=bool(draws),
+        steps_share_random=any(draws),
     )
 
 

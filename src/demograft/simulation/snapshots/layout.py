@@ -120,6 +120,7 @@ class Layout:
     doubtful: tuple[str, ...] = ()  # likewise, of what only its source shows to change
     reset_simulates: bool = False  # whether a reset steps the physics, which makes it slow
     global_random: bool = False  # whether it draws from the generators that a process shares
+    steps_share_random: bool = False  # whether it does so in `step` too
     warned: set[str] = field(default_factory=set, compare=False)
 
     @cached_property

@@ -30,7 +30,7 @@ NOMINAL = {"set": None, "name": Variant().name, **Variant().model_dump()}
 UNLABELLED = "no label"
 
 
-class Trial:
+class EvaluationRun:
     """Run `clean`, `varied` and `noisy` to their ends, in that order, and then `finish`."""
 
     def __init__(

@@ -1,0 +1,66 @@
+"""Some copies of a Gymnasium environment that live in one process, stepped one after another."""
+
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+
+from demograft.simulation.checkpoint import load_checkpoint, save_checkpoint
+from demograft.simulation.factory import Factory
+from demograft.trajectories.schema import Rows, take
+
+
+class Copies:
+    """Each method takes the places of some copies, and `Rows` with a row for each of those."""
+
+    def __init__(self, factory: Factory, size: int) -> None:
+        self._factory, self._instances = factory, [factory.take() for _ in range(size)]
+
+    def reset(self, ids: np.ndarray, given: Rows) -> Rows:
+        seeds = zip(ids, given["seed"].tolist(), strict=True)
+        return {"observation": np.array([self._instances[i].reset(seed) for i, seed in seeds])}
+
+    def branch(self, ids: np.ndarray, given: Rows) -> Rows:
+        for place, i in enumerate(ids):
+            state = {name: values[place] for name, values in given.items()}
+            self._instances[i].branch(state, int(state.pop("seed")))
+        return {}
+
+    def step(self, ids: np.ndarray, given: Rows) -> Rows:
+        steps = [self._instances[i].step(action) for i, action in zip(ids, given["action"])]
+        return dict(zip(steps[0]._fields, map(np.array, zip(*steps))))
+
+    def states(self, ids: np.ndarray, given: Rows) -> Rows:
+        return _stacked([self._instances[i].save() for i in ids])
+
+    def reseed(self, ids: np.ndarray, given: Rows) -> Rows:
+        for i, seed in zip(ids, given["seed"].tolist()):
+            self._instances[i].reseed(seed)
+        return {}
+
+    def vary(self, ids: np.ndarray, given: Rows) -> Rows:
+        """`given` holds new values for fields of each copy's model."""
+        for place, i in enumerate(ids):
+            instance = self._instances[i]
+            assert instance.data is not None
+            model, instance.is_varied = instance.data.model, True
+            for name, values in given.items():
+                getattr(model, name)[:] = values[place]
+            mujoco.mj_setConst(model, mujoco.MjData(model))
+        return {}
+
+    def state_dict(self, ids: np.ndarray, given: Rows) -> Rows:
+        return _stacked([save_checkpoint(self._instances[i]) for i in ids])
+
+    def load_state_dict(self, ids: np.ndarray, given: Rows) -> Rows:
+        for place, i in enumerate(ids):
+            load_checkpoint(self._instances[i], take(given, place))  # type: ignore[arg-type]
+        return {}
+
+    def close(self) -> None:
+        self._factory.give_back(self._instances)
+        self._instances = []
+
+
+def _stacked(rows: Sequence[Rows]) -> Rows:
+    return {name: np.stack([each[name] for each in rows]) for name in rows[0]}
