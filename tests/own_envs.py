@@ -261,7 +261,7 @@ class Errands(gymnasium.Env):
         reward += 0 if self.last is None else self.last
         self.last, self.when, self.lifetime = action[0], time.perf_counter(), self.lifetime + 1
         self.log.append(reward)
-        return self.observe(), reward, False, False, {}
+        return self.observe(), reward, False, counts["steps"] >= 60, {}
 
     def observe(self):
         own = [self.has_key, sum(self.keys), len(self.visited)]

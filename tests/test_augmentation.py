@@ -23,10 +23,12 @@ def test_every_rollout_replays_in_plain_gymnasium(env_id, tmp_path):
         policy, env=env_id, env_args=limit, episodes=1, stochastic=True, out=tmp_path / "demos"
     )
     rows, env = augmented(tmp_path, tmp_path / "out", rollouts=2, stride=5), gymnasium.make(env_id)
+    demos = pd.read_parquet(tmp_path / "demos")
     for _, rollout in rows.groupby("episode_id"):
         env.reset()
         env.unwrapped.set_state(rollout["qpos"].iloc[0].copy(), rollout["qvel"].iloc[0].copy())
-        seen = [env.unwrapped._get_obs()]
+        # Ant and Humanoid observe the forces of the step before, which `set_state` leaves at zero.
+        seen = [demos["observation"][rollout["source_step"].iloc[0]]]
         observations, rewards, terminated, _, _ = zip(*(env.step(a) for a in rollout["action"]))
         stored = np.vstack([matrix(rollout["observation"]), matrix(rollout["final_observation"])])
         np.testing.assert_array_equal(stored, np.float32([*seen, *observations]))

@@ -33,6 +33,7 @@ def recorded(folder, env=DRIFT, episodes=6, **arguments):
         env_args=arguments,
         episodes=episodes,
         stochastic=True,
+        seed=0,
         out=folder / "demos",
     )
     return pd.read_parquet(folder / "demos")

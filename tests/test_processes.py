@@ -4,6 +4,7 @@ import gc
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import distributed
 import gymnasium
@@ -12,6 +13,7 @@ import own_envs
 import psutil
 import pytest
 from helpers import contents, environment, free_port, random_policy, wait_for
+from learning_parts import stop_after_each_checkpoint
 from test_own_envs import augmented, recorded
 
 import demograft
@@ -78,6 +80,19 @@ def test_a_state_dict_continues_every_episode(env):
     played(second, 1, 5)
     second.load_state_dict({name: each.copy() for name, each in first.state_dict().items()})
     np.testing.assert_equal(played(second, 2, 40), played(first, 2, 40))
+
+
+def test_training_resumes_to_the_same_bytes(tmp_path, monkeypatch):
+    quick = {"steps": 48, "simulations": 2, "round_steps": 6, "curve_points": 0, "workers": 1}
+    demograft.train("ppo", env=CRANE, out=tmp_path / "whole", **quick)
+    stop_after_each_checkpoint(monkeypatch)
+    stops = 0
+    while not (tmp_path / "broken").exists():
+        with suppress(KeyboardInterrupt):
+            stops += 1
+            demograft.train("ppo", env=CRANE, out=tmp_path / "broken", **quick)
+    assert stops > 4
+    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
 
 
 def test_workers_change_no_step_and_a_dead_one_gives_one_clear_error(eager):

@@ -119,6 +119,32 @@ def test_a_wrappers_time_limit_is_the_tasks_and_starts_afresh_in_a_branch():
     assert [env.step(np.zeros(1)).truncated for _ in range(30)] == [False] * 29 + [True]
 
 
+@pytest.mark.parametrize(("age", "length"), [(57, 3), (59, 1), (60, 9), (75, 9)])
+def test_a_branch_from_beyond_the_environments_own_limit_goes_on(age, length):
+    task, ids, rng = make_task(ERRANDS), np.arange(1), np.random.default_rng(0)
+    env, simulator = task.instance(), task.simulator(1)
+    env.reset(0)
+    seen = played(env, np.zeros((age, 1)))[-1:, :-2]
+    start = {"simulator_state": env.save()["simulator_state"][None], "observation": seen}
+    simulator.restore(ids, start, 9, rng)
+    while simulator.running().size:
+        simulator.step(ids, np.zeros((1, 1)))
+    assert simulator.age[0] == length
+
+
+def test_a_start_without_its_scene_is_approximate_and_observes_what_is_there(tmp_path):
+    demos = recorded(tmp_path, CRANE, 1)
+    rewritten(tmp_path / "demos", lambda x: x[:, :8], None)
+    rows = augmented(tmp_path, stride=5, horizon=2)
+    assert not pd.read_parquet(tmp_path / "rollouts/_starts.parquet")["state_exact"].any()
+    first, task = rows.query("step == 0"), make_task(CRANE)
+    env = task.instance()
+    for _, row in first.iterrows():
+        env.restore({name: row[name] for name in task.state_widths})
+        np.testing.assert_allclose(row["observation"], env.observe(), atol=1e-6)
+        assert row["observation"][2] != demos["observation"][row["source_step"]][2]
+
+
 def rewritten(folder, change, layout):
     """The table in `folder`, with `change` applied to its states, under another `layout`."""
     (part,) = folder.glob("*.parquet")

@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from helpers import random_policy
 
 import demograft
 from demograft import DemograftError, MissingProgram
@@ -51,6 +52,18 @@ def test_rollouts_are_replayed_beside_their_state_which_stays_still(hopper, tmp_
     assert counts == {"episodes": 3, "frames": 3} and len(frames) == 3  # noqa: PT018
     moved = (np.abs(frames[-1] - frames[0]) > 30).reshape(2, 120, 2, 160).sum(axis=(1, 3)).ravel()
     assert moved[0] == 0 < moved[1:].min()
+
+
+@draws
+def test_each_episode_is_drawn_in_its_own_scene(tmp_path):
+    env, limit = "AdroitHandDoorSparse-v1", {"max_episode_steps": 1}
+    policy = random_policy(env, tmp_path / "policy")
+    demograft.record(policy, env=env, env_args=limit, episodes=2, out=tmp_path / "demos")
+    demograft.video(tmp_path / "demos", out=tmp_path / "v.mp4", width=160)
+    first, second = np.hsplit(decoded(tmp_path / "v.mp4", 320, 120)[0], 2)
+    # The hand starts in one place, and the door is what differs, right of the captions.
+    assert (np.abs(first - second)[:, 70:] > 30).sum() > 50
+    assert (np.abs(first - second)[80:] > 30).sum() < 10
 
 
 @draws

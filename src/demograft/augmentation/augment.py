@@ -176,6 +176,7 @@ def _summarise(rollouts: Table, starts: Rows, per_state: int) -> Rows:
     returns, lengths, diverged = (each.reshape(states, -1) for each in (returns, lengths, diverged))
     return {
         **{name: starts[name] for name in ("episode_id", "step", "row", "source_row", "row_hash")},
+        "state_exact": starts["state_exact"],
         "mean_return": returns.mean(axis=1),
         "std_return": returns.std(axis=1),
         "mean_length": lengths.mean(axis=1),

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import mujoco
 
 from demograft.base.errors import DemograftError
-from demograft.evaluation.scene import aim, pose, poses_of, scene_of
+from demograft.evaluation.scene import aim, framed, pose, poses_of, scene_of
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
 
@@ -28,9 +28,16 @@ def open_window(task: Task) -> Iterator[Window]:
     viewer = launch_passive(scene.model, data, show_left_ui=False, show_right_ui=False)
     own = set(threading.enumerate()) - before
     aim(viewer.cam, scene)
+    unframed = scene.unframed
 
     def play(episode: Rows) -> None:
-        poses, start, step = poses_of(task, scene, episode), time.monotonic(), 0
+        nonlocal unframed
+        poses = poses_of(task, scene, episode)
+        if unframed:  # only once, since the user may then move the camera
+            with viewer.lock():
+                aim(viewer.cam, framed(scene, [poses]))
+            unframed = False
+        start, step = time.monotonic(), 0
         while step < len(episode["step"]) and viewer.is_running():
             with viewer.lock():
                 pose(scene, data, poses, step)

@@ -12,8 +12,8 @@ CLIP = 3.0  # standard deviations
 def sensor_noise(task: Task, level: float, seed: int) -> Disturbance:
     """Clipped Gaussian noise of σ `level`, in the observation's own units: on a built-in robot's
     joint angles and velocities, and on every continuous column of any other task."""
-    if task.robot:
-        columns = np.concatenate(task.robot.joint_columns())
+    if task.joints:
+        columns = np.concatenate(task.joints.joint_columns())
     else:
         columns = np.flatnonzero(~spaces.discrete_columns(task.spec.observations))
     rng = np.random.default_rng([seed, 2])

@@ -18,7 +18,7 @@ class GaitPhase(Hook):
     """By the feet that touch the floor, before the step."""
 
     def __init__(self, task: Task) -> None:
-        if not (task.robot and task.spec.family in FEET):
+        if not (task.joints and task.spec.family in FEET):
             raise DemograftError(
                 f"gait_phase: is for {', '.join(FEET)} with their own models, and this is "
                 f"{task.spec.env}. Leave it out."

@@ -14,9 +14,10 @@ import numpy as np
 from pydantic import Field
 
 from demograft.base.errors import DemograftError, MissingProgram
-from demograft.base.outputs import atomic, check_file
+from demograft.base.outputs import check_file, output_file
 from demograft.base.settings import Settings
-from demograft.evaluation.scene import poses_of, scene_of
+from demograft.evaluation.scene import framed, poses_of, scene_of
+from demograft.simulation.restoring import adapted_state
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import task_for
 from demograft.simulation.variants import Varied
@@ -54,6 +55,9 @@ def video(
     check_file(out, _require_own)
     task = task_for(stored, env, env_args)
     scene, episodes = scene_of(task, "video"), _read(stored, _chosen(stored, options))
+    for rows in episodes:
+        if task.takes_snapshots and rows.get("simulator_state", np.empty(0)).size:
+            rows["simulator_state"] = adapted_state(task, stored, rows["simulator_state"])
     steps = math.ceil(options.seconds / scene.step_seconds)
     tiles = [(_caption(each), take(each, slice(steps))) for each in episodes]
     if stored.metadata.kind == "rollouts":
@@ -64,8 +68,9 @@ def video(
         raise DemograftError(f"{table}: these episodes have rows with no qpos to draw.")
     if shutil.which("ffmpeg") is None:
         raise MissingProgram(f"video: needs ffmpeg and OpenGL. {INSTALL}")
-    with atomic(out) as temporary:
+    with output_file(out, _require_own) as temporary:
         posed = [(caption, poses_of(task, scene, rows)) for caption, rows in tiles]
+        scene = framed(scene, [poses for _, poses in posed])
         frames = _draw(scene, posed, options.width, temporary, MARK.decode())
     return {"episodes": len(episodes), "frames": frames}
 

@@ -29,7 +29,7 @@ def save_checkpoint(instance: Instance) -> Rows:
     if instance.seed is None:
         instance.reset(0)
     layout, roots, data = instance.layout, instance.roots, instance.data
-    saved = layout.save(roots) | {"seed": np.array([instance.seed])}
+    saved = layout.save(roots) | {"episode": np.array([instance.seed, instance.is_overdue])}
     if instance.has_pair:
         saved["own_state"] = instance.save()["simulator_state"]
     if layout.timers:
@@ -46,11 +46,12 @@ def save_checkpoint(instance: Instance) -> Rows:
 
 def load_checkpoint(instance: Instance, saved: Rows) -> None:
     # The episode's own reset brings back whatever it drew that a snapshot cannot hold.
-    instance.reset(int(saved["seed"][0]))
+    instance.reset(int(saved["episode"][0]))
     layout, roots, data = instance.layout, instance.roots, instance.data
     if instance.has_pair:
         instance.restore({"simulator_state": saved["own_state"]})
     layout.restore(roots, saved)
+    instance.is_overdue = bool(saved["episode"][1])
     for path, steps in zip(layout.timers, saved.get("timers", ())):
         places.write(roots, path, int(steps), ())
     for number, generator in enumerate(instance.generators()):

@@ -7,7 +7,7 @@ import numpy as np
 
 from demograft.simulation.checkpoint import load_checkpoint, save_checkpoint
 from demograft.simulation.factory import Factory
-from demograft.trajectories.schema import Rows, take
+from demograft.trajectories.schema import STATE_COLUMNS, Rows, take
 
 
 class Copies:
@@ -21,10 +21,17 @@ class Copies:
         return {"observation": np.array([self._instances[i].reset(seed) for i, seed in seeds])}
 
     def branch(self, ids: np.ndarray, given: Rows) -> Rows:
+        """The stored observation is the first, unless the state is not exact and the environment
+        can say what it really observes."""
+        first = np.array(given["observation"], np.float64)
         for place, i in enumerate(ids):
-            state = {name: values[place] for name, values in given.items()}
-            self._instances[i].branch(state, int(state.pop("seed")))
-        return {}
+            instance = self._instances[i]
+            looks = not given["exact"][place] and instance.can_observe
+            state = {name: given[name][place] for name in STATE_COLUMNS if name in given}
+            instance.branch(state, int(given["seed"][place]))
+            if looks:
+                first[place] = instance.observe()
+        return {"observation": first}
 
     def step(self, ids: np.ndarray, given: Rows) -> Rows:
         steps = [self._instances[i].step(action) for i, action in zip(ids, given["action"])]

@@ -1,5 +1,7 @@
 """One copy of a Gymnasium environment, which takes and gives flat rows and can be restored."""
 
+import bisect
+import dataclasses
 import random
 import time
 import warnings
@@ -27,6 +29,7 @@ OBSERVERS = (
     "_get_obs", "get_obs", "_get_observation", "get_observation", "_observe", "observe", "_get_ob",
     "_obs", "_observation", "observation",
 )  # fmt: skip
+LONGEST_LIMIT = 2**17  # steps, up to which an environment's own time limit is looked for
 FROZEN_TIMESTEP = 1e-12  # seconds, in which nothing moves
 
 
@@ -73,10 +76,12 @@ class Instance:
         self.has_pair = all(map(env.has_wrapper_attr, PAIR))  # its own methods then win
         self.layout = layout or Layout()
         self.seed: int | None = None  # of its latest reset
+        self.is_overdue = False  # whether it was restored to beyond its own time limit
         self.is_varied = False  # whether a dynamics variant has edited its model
         self._durations: list[float] = []  # of the steps that discovered the layout
         if layout is None:
             self.layout = discover(env, self._play)
+            self.layout = dataclasses.replace(self.layout, counter_limit=self._counter_limit())
 
     @property
     def data(self) -> mujoco.MjData | None:
@@ -94,12 +99,18 @@ class Instance:
         """About how long a step took while the layout was discovered."""
         return float(np.median(self._durations or [0]))
 
+    @property
+    def camera(self) -> dict[str, Any]:
+        """The fields of MjvCamera with which the environment would draw itself, if it has any."""
+        own = places.read(self.roots, (self.layout.data or ())[:-1])
+        return getattr(getattr(own, "mujoco_renderer", None), "default_cam_config", None) or {}
+
     def reset(self, seed: int) -> np.ndarray:
         """Start the episode of Gymnasium's `reset(seed=seed)`, and return its first observation."""
         # Many environments hand the seed to np.random.seed, which takes 32 bits.
         seed = int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
         self.reseed(seed)  # Some ignore the seed, and some wrappers draw before they pass it on.
-        self.seed = seed
+        self.seed, self.is_overdue = seed, False
         return self._flat(self.env.reset(seed=seed)[0])
 
     def branch(self, state: Rows, seed: int) -> None:
@@ -132,7 +143,7 @@ class Instance:
             self._flat(seen),
             float(_scalar(reward)),
             bool(terminated),
-            bool(truncated),
+            bool(truncated) and not self.is_overdue,
             data is not None and bool(data.warning.number[DIVERGENCE].any()),
             np.nan if success is None else float(success),
         )
@@ -165,6 +176,14 @@ class Instance:
                 numbers = np.where(np.isnan(numbers), self.save()[COLUMN], numbers)
             self.env.get_wrapper_attr("restore_state")(numbers)
         self.set_timers(0)
+        # A person's episode can outlast the limit. A branch from there would end at once.
+        if limit := self.layout.counter_limit:
+            self.is_overdue = places.read(self.roots, self.layout.counters[0]) >= limit
+
+    @property
+    def can_observe(self) -> bool:
+        """Whether `observe` works. Finding out resets the environment, and then restores it."""
+        return self._observer is not None
 
     def observe(self) -> np.ndarray | None:
         """The observation of the present state, or None if the environment gives no way to it."""
@@ -220,6 +239,20 @@ class Instance:
             yield transition.observation
             if transition.terminated or transition.truncated:
                 return
+
+    def _counter_limit(self) -> int | None:
+        """The number of steps at which the environment truncates by a counter of its own."""
+
+        def truncates(steps: int) -> bool:
+            self.reset(0)
+            for path in self.layout.counters:
+                places.write(self.roots, path, steps - 1, ())
+            return self.step(np.zeros(len(self._bounds[0]))).truncated
+
+        with suppress(Exception):  # as where the counter is an index
+            if self.layout.counters and truncates(LONGEST_LIMIT) and not truncates(1):
+                return bisect.bisect(range(LONGEST_LIMIT), False, lo=1, key=truncates)
+        return None
 
     def _undone(self, observer: Callable[[], np.ndarray]) -> np.ndarray:
         """Observing may change the environment, as where it remembers the previous frame."""

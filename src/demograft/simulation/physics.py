@@ -18,6 +18,15 @@ STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 # The state beyond qpos and qvel, in the order in which the `simulator_state` column holds it.
 EXTRAS = ("act", "mocap_pos", "mocap_quat", "userdata")
 FORCES = {"cacc", "cfrc_int", "cfrc_ext"}
+# These depend on the step that led to a state, so the state alone does not give them.
+FROM_LAST_STEP = {
+    *FORCES,
+    "qfrc_actuator",
+    "actuator_force",
+    "qfrc_constraint",
+    "qacc",
+    "sensordata",
+}
 # On these warnings MuJoCo resets the simulation and carries on.
 DIVERGENCE = [
     int(mujoco.mjtWarning.mjWARN_BADQPOS),

@@ -56,7 +56,17 @@ def stored_starts(task: Task, demos: Table, columns: Sequence[str] = ()) -> Iter
                     f"{demos.path}: its {name} has {found} values, and {task.spec.env} now has "
                     f"{width}. Record or load the demonstrations again."
                 )
+        # Tables from before snapshots lack the scene, which a reset then draws afresh.
+        if "state_exact" in batch and task.takes_snapshots:
+            batch["state_exact"] = batch["state_exact"] & ~_lacks_scene(task, batch)
         yield batch
+
+
+def _lacks_scene(task: Task, starts: Rows) -> np.ndarray:
+    """Which rows lack a part of the MuJoCo model that resets move."""
+    parts = [part for part in task.state_parts if part.name.startswith("model.")]
+    lacks = [np.isnan(starts[p.column][:, p.place][:, p.moved]).any(axis=1) for p in parts]
+    return np.any([np.zeros(len(starts["row"]), bool), *lacks], axis=0)
 
 
 def adapted_state(task: Task, table: Table, values: np.ndarray) -> np.ndarray:

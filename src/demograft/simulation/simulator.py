@@ -10,7 +10,7 @@ from demograft.base import spaces
 from demograft.base.errors import NotFinite
 from demograft.base.spec import TaskSpec
 from demograft.simulation.batched import BatchedTask, Fields
-from demograft.simulation.physics import FORCES, BatchedPhysics, ForcePhysics
+from demograft.simulation.physics import FORCES, FROM_LAST_STEP, BatchedPhysics, ForcePhysics
 from demograft.simulation.user_code import blaming
 from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows
@@ -154,7 +154,10 @@ class BatchedSimulator(Simulator):
     def _restore(self, ids: np.ndarray, starts: Rows, rng: np.random.Generator) -> np.ndarray:
         fields = {name: starts[name] for name in ("qpos", "qvel")}
         self.physics.restore(ids, fields, starts.get("simulator_state"))
-        return self._observe(self._fields(ids))
+        seen = self._observe(self._fields(ids))
+        if FROM_LAST_STEP.intersection(self.task.derived) and "observation" in starts:
+            return np.where(np.isfinite(starts["observation"]), starts["observation"], seen)
+        return seen
 
     def _advance(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
         task, before, size = self.task, self._fields(ids), len(ids)

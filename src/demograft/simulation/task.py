@@ -20,6 +20,7 @@ from demograft.simulation.capabilities import Goals, Joints, ObservedState
 from demograft.simulation.factory import Factory
 from demograft.simulation.goals.task import GoalTask
 from demograft.simulation.instance import Instance
+from demograft.simulation.physics import FROM_LAST_STEP
 from demograft.simulation.pool import Pool
 from demograft.simulation.robot import Robot
 from demograft.simulation.simulator import BatchedSimulator, Simulator, random_actions
@@ -100,8 +101,10 @@ class Task:
 
     @property
     def start_columns(self) -> list[str]:
-        """What `Simulator.restore` reads. Gymnasium has no way to ask for an observation."""
-        return [*self.state_widths] + ([] if self.batched else ["observation"])
+        """What `Simulator.restore` reads. The first observation is the stored one wherever the
+        state does not give it: Gymnasium cannot be asked, and forces come from the step before."""
+        computed = self.batched and not FROM_LAST_STEP.intersection(self.batched.derived)
+        return [*self.state_widths] + ([] if computed else ["observation"])
 
     @property
     def needed_columns(self) -> list[str]:

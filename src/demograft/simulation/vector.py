@@ -80,9 +80,10 @@ class GymnasiumSimulator(Simulator):
         return self._call("reset", ids, {"seed": np.asarray(seeds)})["observation"]
 
     def _restore(self, ids: np.ndarray, starts: Rows, rng: np.random.Generator) -> np.ndarray:
-        state = {name: starts[name] for name in STATE_COLUMNS if name in starts}
-        self._call("branch", ids, state | {"seed": rng.integers(2**32, size=len(ids))})
-        return starts["observation"]
+        given = {name: starts[name] for name in ("observation", *STATE_COLUMNS) if name in starts}
+        given["seed"] = rng.integers(2**32, size=len(ids))
+        given["exact"] = starts.get("state_exact", np.ones(len(ids), bool))
+        return self._call("branch", ids, given)["observation"]
 
     def _advance(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
         return Outcome(**self._call("step", ids, {"action": action.astype(np.float32, copy=False)}))

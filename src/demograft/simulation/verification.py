@@ -140,7 +140,7 @@ def _compared(outcome: Outcome) -> np.ndarray:
 def _replay_rows(task: Task, demos: Table) -> None:
     rows = _rows_with_next_observation(task, demos)
     if not len(rows["row"]):
-        log.warning("%s: has no next observations to check its states against.", demos.path)
+        log.warning("%s: has no exact states with next observations to check them by.", demos.path)
         return
     std = np.vstack([rows["observation"], rows["next"]]).std(axis=0, dtype=np.float64)
     once, again = (step_once(task, rows, rows["action"], 1, seed).observation for seed in (0, 1))
@@ -160,11 +160,11 @@ def _replay_rows(task: Task, demos: Table) -> None:
 def _rows_with_next_observation(task: Task, demos: Table) -> Rows:
     columns = ["observation", "action", "step", "final_observation", "final_observation_simulated"]
     found = []
-    for batch in stored_starts(task, demos, columns):
+    for batch in stored_starts(task, demos, [*columns, "state_exact"]):
         continues = np.append(batch["step"][1:] > 0, False)[:, None]
         following = np.roll(batch["observation"], -1, axis=0)
         batch["next"] = np.where(continues, following, batch["final_observation"])
         given = ~np.isnan(batch["next"][:, 0]) & ~batch["final_observation_simulated"]
-        usable = np.flatnonzero(given & is_known(task, batch))
+        usable = np.flatnonzero(given & is_known(task, batch) & batch.get("state_exact", True))
         found.append(take(batch, usable[:: math.ceil(demos.rows / TRIAL_ROWS)]))
     return concatenate(found)

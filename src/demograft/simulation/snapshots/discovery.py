@@ -69,6 +69,7 @@ def discover(env: gymnasium.Env, play: Play) -> Layout:
         shared=frozenset(search.shared),
         generators=tuple(generators),
         timers=tuple(search.timers),
+        counters=tuple(search.counters),
         unsaved=tuple(search.unsaved),
         doubtful=tuple(search.doubtful),
         reset_simulates=bool(watch and watch.reset_simulates),
@@ -91,6 +92,7 @@ class _Search:
         self.attributes: dict[Attribute, np.ndarray] = {}  # with the entries that resets move
         self.shared: list[Path] = []
         self.timers: list[Path] = []
+        self.counters: list[Path] = []
         self.unsaved: list[str] = []
         self.doubtful: list[str] = []
         first = [place for place, each in enumerate(moments) if each.seed == 0]
@@ -112,11 +114,21 @@ class _Search:
         if self._has_fixed_parts(name, nodes):
             if changes or name in self.source.assigned or _holds_objects(nodes[0]):
                 keys = {key: None for each in nodes for key in each.children or ()}
+                if isinstance(nodes[0].value, dict):
+                    self._note_new_keys(path, nodes, name in self.source.assigned)
                 for key in sorted(keys, key=_order):
                     below = [(each.children or {}).get(key, MISSING) for each in nodes]
                     self.visit((*path, key), below)
         elif changes or name in self.source.assigned:
             self._add(path, nodes, changes, name in self.source.resized)
+
+    def _note_new_keys(self, path: Path, nodes: list[Node], assigned: bool) -> None:
+        """A snapshot holds the keys that were seen, and a dict may come to have others."""
+        keys = {frozenset(each.children or ()) for each in nodes}
+        if len(keys) > 1 and not all(isinstance(key.name, str) for each in keys for key in each):
+            self.unsaved.append(places.name_of(path, self._roots))
+        elif assigned and not any(keys):
+            self.doubtful.append(places.name_of(path, self._roots))
 
     def _has_fixed_parts(self, name: str | None, nodes: list[Node]) -> bool:
         """Whether this is always an object, a dict, or a sequence of one length."""
@@ -146,6 +158,12 @@ class _Search:
             spread = (np.array(arrays) != arrays[0]).any(axis=0) & ~np.isnan(arrays[0])
             moved[attribute.header : attribute.header + len(spread)] = spread
         self.attributes[attribute] = moved
+        counted = zip(nodes, self._moments)
+        if all(
+            isinstance(each.value, int | np.integer) and each.value == at.age
+            for each, at in counted
+        ):
+            self.counters.append(path)
 
     def _differs_on_repeat(self, nodes: list[Node]) -> bool:
         return any(nodes[a].digest != nodes[b].digest for a, b in self._repeats)

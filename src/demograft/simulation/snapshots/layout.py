@@ -116,6 +116,8 @@ class Layout:
     shared: frozenset[Path] = frozenset()  # as `places.write` takes them
     generators: tuple[Path, ...] = ()  # the random generators
     timers: tuple[Path, ...] = ()  # counters of time limits, which start afresh in a branch
+    counters: tuple[Path, ...] = ()  # attributes that count the episode's steps, and are saved
+    counter_limit: int | None = None  # the count from which on the environment truncates
     unsaved: tuple[str, ...] = ()  # the names of what changes and cannot be held as numbers
     doubtful: tuple[str, ...] = ()  # likewise, of what only its source shows to change
     reset_simulates: bool = False  # whether a reset steps the physics, which makes it slow

@@ -24,6 +24,8 @@ IGNORED_TYPES = (
     type, types.ModuleType, types.FunctionType, types.MethodType, gymnasium.Space, EnvSpec,
     logging.Logger, mujoco.MjModel, PurePath,
 )  # fmt: skip
+# Objects of these libraries hold data and caches, and no state that could be set from outside.
+IGNORED_PACKAGES = {"pandas", "torch", "scipy", "sklearn", "matplotlib", "pygame", "threading"}
 IGNORED_NAMES = {
     "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs", "_saved_kwargs", "_model_names",
     "mujoco_renderer", "metadata", "_metadata",
@@ -88,7 +90,7 @@ class Walk:
             return Node(value, hash(value.__qualname__))
         elif id(value) in self._seen:  # a second reference, such as to the present target
             return Node(value, hash(self._seen[id(value)]))
-        elif not isinstance(value, IGNORED_TYPES) and len(path) < MOST_DEPTH:
+        elif not _is_ignored(value) and len(path) < MOST_DEPTH:
             self._seen[id(value)] = path
             return self._object(value, path)
         return Node(value)
@@ -117,6 +119,11 @@ class Walk:
         return Node(value, digest, None, children)
 
 
+def _is_ignored(value: Any) -> bool:
+    package = type(value).__module__.partition(".")[0]
+    return isinstance(value, IGNORED_TYPES) or package in IGNORED_PACKAGES
+
+
 def _array(array: np.ndarray) -> Node:
     base: Any = array
     while isinstance(base, np.ndarray):
@@ -124,5 +131,7 @@ def _array(array: np.ndarray) -> Node:
     # MuJoCo's bindings hand out their memory with a capsule or the structure itself as its owner.
     is_view = type(base).__name__ == "PyCapsule" or type(base).__module__.startswith("mujoco")
     encoded = values.encode(array) if array.size <= MOST_NUMBERS else None
-    digest = 0 if array.dtype.hasobject else zlib.crc32(np.ascontiguousarray(array).tobytes())
+    # An array that is too large to hold is only sampled, since it may be a whole dataset.
+    sample = array.flat[:: max(1, array.size // MOST_NUMBERS)]
+    digest = 0 if array.dtype.hasobject else zlib.crc32(sample.tobytes())
     return Node(array, hash((digest, array.shape)), encoded, None, is_view)
