@@ -25,7 +25,7 @@ OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 OutFile = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Seed = Annotated[int, Option(help="The seed of every random draw.")]
 Workers = Annotated[
-    int | None, Option(help="Threads to simulate on. Default: DEMOGRAFT_WORKERS, or every core.")
+    int | None, Option(help="Cores to simulate on. Default: DEMOGRAFT_WORKERS, or every core.")
 ]
 VariantsFile = Annotated[
     Path | None,

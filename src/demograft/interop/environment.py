@@ -13,7 +13,7 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Settings, Share
-from demograft.interop.simulated_env import SimulatedEnv
+from demograft.interop.simulated_env import SimulatedEnv, SimulatedGoalEnv
 from demograft.interop.weights import row_weights
 from demograft.simulation import instance
 from demograft.simulation.restoring import is_known, stored_starts
@@ -77,7 +77,7 @@ def _restorable(task: Task, render_mode: str | None) -> tuple[gymnasium.Env, Bra
                 f"render_mode: {task.spec.env} is restored on the batched path, which does not "
                 "render. Leave it out, and draw stored episodes with `demograft video`."
             )
-        simulated = SimulatedEnv(task)
+        simulated = SimulatedGoalEnv(task) if task.goals else SimulatedEnv(task)
         return simulated, simulated.branch
     assert task.source is not None
     rendering = {} if render_mode is None else {"render_mode": render_mode}

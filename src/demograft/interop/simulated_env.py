@@ -6,7 +6,6 @@ import gymnasium
 import numpy as np
 
 from demograft.base import spaces
-from demograft.base.errors import DemograftError
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
 
@@ -44,11 +43,13 @@ class SimulatedEnv(gymnasium.Env):
         ending = bool(outcome.terminated[0]), bool(outcome.truncated[0])
         return self._observation(), float(outcome.reward[0]), *ending, info
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> np.ndarray:
-        """The method that hindsight replay calls on a goal environment."""
-        if self._task.goals is None:
-            raise DemograftError(f"{self._task.spec.env}: has no goals to compute a reward for.")
-        return self._task.goals.compute_reward(achieved_goal, desired_goal, info)
-
     def _observation(self) -> Any:
         return spaces.unflatten(self.observation_space, self._simulator.observation[0])
+
+
+class SimulatedGoalEnv(SimulatedEnv):
+    """Libraries take an environment for a goal task if it has `compute_reward`."""
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> np.ndarray:
+        assert self._task.goals is not None
+        return self._task.goals.compute_reward(achieved_goal, desired_goal, info)

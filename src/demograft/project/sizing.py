@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ STUDY_SECONDS = 900
 SHARES = {"augment": 0.12, "profile": 0.03}
 FEWEST_ROLLOUTS, FEWEST_STEPS = 2, 50_000
 TIMED_STEPS, TIMED_SECONDS = 2000, 1.0  # the measurement ends at whichever comes first
+TIMED_COPIES = 8  # stepped together, as the stages step several
 
 
 def fit_sizes(params: Any, task: Task, audit: dict[str, Any]) -> None:
@@ -64,20 +66,20 @@ def spread_stride(least: int, rows: int, lengths: Collection[int]) -> int:
 def steps_per_second(task: Task) -> float:
     """The task's speed on one core, with random actions and its resets.
 
-    It is measured in processor time, so other programs hardly change it, and is rounded to one
-    significant digit.
+    It is measured in processor time, so other programs hardly change it, and is rounded to two
+    significant digits.
     """
-    simulator, ids = task.simulator(1), np.arange(1)
-    simulator.reset(ids, [0])
-    start = time.process_time()
-    for steps, action in enumerate(random_actions(task.spec), 1):
-        simulator.step(ids, action)
-        if not simulator.running().size:
-            simulator.reset(ids, [steps])
+    simulator, ids = task.simulator(TIMED_COPIES, 1), np.arange(TIMED_COPIES)
+    actions = np.vstack(list(islice(random_actions(task.spec), TIMED_STEPS)))
+    simulator.reset(ids, ids)
+    start, steps, seconds = time.process_time(), 0, 0.0
+    while steps < TIMED_STEPS and seconds < TIMED_SECONDS:
+        simulator.step(ids, actions[steps + ids])
+        steps += len(ids)
+        ended = np.flatnonzero(simulator.steps_left == 0)
+        simulator.reset(ended, steps + ended)
         seconds = time.process_time() - start
-        if steps == TIMED_STEPS or seconds > TIMED_SECONDS:
-            break
-    return float(f"{steps / max(seconds, 1e-6):.0e}")
+    return float(f"{steps / max(seconds, 1e-6):.1e}")
 
 
 def fit_to_speed(params: Any, rows: int, step_limit: int, speed: float) -> None:
