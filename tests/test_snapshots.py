@@ -101,6 +101,13 @@ def test_the_scene_is_named_and_a_restored_state_can_be_observed():
     np.testing.assert_array_equal(env.observe(), seen)
 
 
+def test_a_divergence_is_reported_once():
+    env = make_task(CRANE).instance()
+    env.reset(0)
+    env.restore({"qvel": np.array([1e300])})
+    assert [env.step(np.zeros(2)).diverged for _ in range(2)] == [True, False]
+
+
 def test_a_failure_names_what_differs_and_offers_the_two_methods():
     message = (
         r"(observation 0|the reward) differs .* env\.heading\. .* save_state and restore_state"

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
+from demograft.base import spaces
 from demograft.simulation.checkpoint import load_checkpoint, save_checkpoint
 from demograft.simulation.factory import Factory
+from demograft.simulation.instance import Transition
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, take
 
 
@@ -15,6 +17,7 @@ class Copies:
 
     def __init__(self, factory: Factory, size: int) -> None:
         self._factory, self._instances = factory, [factory.take() for _ in range(size)]
+        self._low, self._high = spaces.bounds(factory.spec.actions, np.float64)
 
     def reset(self, ids: np.ndarray, given: Rows) -> Rows:
         seeds = zip(ids, given["seed"].tolist(), strict=True)
@@ -34,8 +37,21 @@ class Copies:
         return {"observation": first}
 
     def step(self, ids: np.ndarray, given: Rows) -> Rows:
-        steps = [self._instances[i].step(action) for i, action in zip(ids, given["action"])]
-        return dict(zip(steps[0]._fields, map(np.array, zip(*steps))))
+        """Simple spaces are converted for the whole batch, which for a cheap environment takes
+        less time than converting for each copy."""
+        instances, spec = [self._instances[i] for i in ids.tolist()], self._factory.spec
+        rows = np.minimum(np.maximum(given["action"], self._low), self._high)
+        if isinstance(spec.actions, spaces.Leaf):
+            actions = spaces.unflatten(spec.actions, rows)
+        else:
+            actions = [spaces.unflatten(spec.actions, row) for row in rows]
+        seen, *results = zip(*(each.take_action(one) for each, one in zip(instances, actions)))
+        space = spec.observations
+        if isinstance(space, spaces.Leaf) and all(np.shape(each) == space.shape for each in seen):
+            observation = spaces.flatten(space, seen)
+        else:
+            observation = np.array([each.flat(one) for each, one in zip(instances, seen)])
+        return dict(zip(Transition._fields, (observation, *map(np.array, results))))
 
     def states(self, ids: np.ndarray, given: Rows) -> Rows:
         return _stacked([self._instances[i].save() for i in ids])
@@ -70,4 +86,4 @@ class Copies:
 
 
 def _stacked(rows: Sequence[Rows]) -> Rows:
-    return {name: np.stack([each[name] for each in rows]) for name in rows[0]}
+    return {name: np.array([each[name] for each in rows]) for name in rows[0]}

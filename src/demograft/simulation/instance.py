@@ -29,6 +29,7 @@ OBSERVERS = (
     "_get_obs", "get_obs", "_get_observation", "get_observation", "_observe", "observe", "_get_ob",
     "_obs", "_observation", "observation",
 )  # fmt: skip
+TIMED_STEPS = 12
 LONGEST_LIMIT = 2**17  # steps, up to which an environment's own time limit is looked for
 FROZEN_TIMESTEP = 1e-12  # seconds, in which nothing moves
 
@@ -77,14 +78,16 @@ class Instance:
         self.layout = layout or Layout()
         self.seed: int | None = None  # of its latest reset
         self.is_overdue = False  # whether it was restored to beyond its own time limit
+        self._warnings = np.zeros(0)  # MuJoCo's count of each kind, since they were last read
         self.is_varied = False  # whether a dynamics variant has edited its model
-        self._durations: list[float] = []  # of the steps that discovered the layout
         if layout is None:
             self.layout = discover(env, self._play)
             self.layout = dataclasses.replace(self.layout, counter_limit=self._counter_limit())
 
     @property
     def data(self) -> mujoco.MjData | None:
+        if self.layout.data is None:
+            return None
         data = self.layout.mujoco_data(self.roots)
         return data if isinstance(data, mujoco.MjData) else None
 
@@ -94,10 +97,19 @@ class Instance:
         own = places.read(self.roots, (self.layout.data or ())[:-1])
         return getattr(own, "frame_skip", getattr(own, "n_substeps", 1))
 
-    @property
-    def step_seconds(self) -> float:
-        """About how long a step took while the layout was discovered."""
-        return float(np.median(self._durations or [0]))
+    def time_steps(self) -> float:
+        """About how many seconds a step takes, measured on a few."""
+        durations = [0.0]
+        with suppress(Exception):  # A job that steps it reports the error.
+            action = spaces.unflatten(self._actions, np.clip(0, *self._bounds))
+            self.reset(0)
+            for _ in range(TIMED_STEPS):
+                start = time.perf_counter()
+                _, _, terminated, truncated, _ = self.env.step(action)
+                durations.append(time.perf_counter() - start)
+                if terminated or truncated:
+                    self.reset(0)
+        return float(np.median(durations))
 
     @property
     def camera(self) -> dict[str, Any]:
@@ -111,7 +123,11 @@ class Instance:
         seed = int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
         self.reseed(seed)  # Some ignore the seed, and some wrappers draw before they pass it on.
         self.seed, self.is_overdue = seed, False
-        return self._flat(self.env.reset(seed=seed)[0])
+        observation = self.flat(self.env.reset(seed=seed)[0])
+        if (data := self.data) is not None:  # which a reset may have made anew
+            self._warnings = data.warning.number
+            self._warnings[:] = 0
+        return observation
 
     def branch(self, state: Rows, seed: int) -> None:
         """Start an episode from `state`, with the random draws of `seed`.
@@ -128,24 +144,24 @@ class Instance:
 
     def step(self, action: np.ndarray) -> Transition:
         """An episode may be stepped on after it was truncated, and past its time limit."""
-        data = self.data
-        if data is not None:
-            data.warning.number[:] = 0
         # Rounding to float32 can take an action just outside the bounds of a float64 space.
-        chosen = spaces.unflatten(
-            self._actions, np.minimum(np.maximum(action, self._bounds[0]), self._bounds[1])
-        )
-        seen, reward, terminated, truncated, info = self.env.step(chosen)
-        if truncated and self.layout.timers:
+        inside = np.minimum(np.maximum(action, self._bounds[0]), self._bounds[1])
+        results = self.take_action(spaces.unflatten(self._actions, inside))
+        return Transition(self.flat(results[0]), *results[1:])
+
+    def take_action(self, action: Any) -> tuple[Any, float, bool, bool, bool, float]:
+        """`step`, with the action and the observation in the environment's own forms."""
+        seen, reward, terminated, truncated, info = self.env.step(action)
+        if truncated:
             self.set_timers(0)
-        success = _scalar(info.get("is_success", info.get("success")))
-        return Transition(
-            self._flat(seen),
+        success = info.get("is_success", info.get("success")) if info else None
+        return (
+            seen,
             float(_scalar(reward)),
             bool(terminated),
             bool(truncated) and not self.is_overdue,
-            data is not None and bool(data.warning.number[DIVERGENCE].any()),
-            np.nan if success is None else float(success),
+            any(self._warnings.tolist()) and self._take_divergence(),
+            np.nan if success is None else float(_scalar(success)),
         )
 
     def save(self) -> Rows:
@@ -216,7 +232,7 @@ class Instance:
     def close(self) -> None:
         self.env.close()
 
-    def _flat(self, observation: Any) -> np.ndarray:
+    def flat(self, observation: Any) -> np.ndarray:
         flat = np.array(spaces.flatten(self._observations, observation))
         if flat.ndim != 1:
             raise DemograftError(
@@ -225,17 +241,22 @@ class Instance:
             )
         return flat
 
+    def _take_divergence(self) -> bool:
+        """Whether MuJoCo has warned of a divergence. This clears its warnings."""
+        diverged = bool(self._warnings[DIVERGENCE].any())
+        self._warnings[:] = 0
+        return diverged
+
     def _play(self, seed: int, steps: int) -> Iterator[np.ndarray]:
         space = spaces.from_json(spaces.to_json(self._actions))
         space.seed(seed)
         yield self.reset(seed)
         for _ in range(steps):
-            action, start = spaces.flatten(space, space.sample()), time.perf_counter()
+            action = spaces.flatten(space, space.sample())
             try:
                 transition = self.step(action)
             except Exception:  # A job that steps it reports this, and `load` may not need to.
                 return
-            self._durations.append(time.perf_counter() - start)
             yield transition.observation
             if transition.terminated or transition.truncated:
                 return
@@ -269,11 +290,13 @@ class Instance:
         """The first way of observing that repeats the observations of two episodes."""
         methods = (getattr(self.env.unwrapped, name, None) for name in OBSERVERS)
         ways: list[Any] = [
-            lambda each=each: self._flat(each()) for each in methods if callable(each)
+            lambda each=each: self.flat(each()) for each in methods if callable(each)
         ]
         for attribute in self.layout.attributes:  # a simple environment observes its state
-            ways.append(lambda path=attribute.path: self._flat(places.read(self.roots, path)))
+            ways.append(lambda path=attribute.path: self.flat(places.read(self.roots, path)))
         ways += [self._frozen_step] * (self.data is not None)
+        if self.seed is None:
+            self.reset(0)
         before = self.save()
         try:
             return next((way for way in ways if all(self._repeats(way, k) for k in (0, 1))), None)

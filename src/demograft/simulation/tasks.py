@@ -205,9 +205,8 @@ def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
         instance = Instance(made)
         instance.reset(0)
         widths = {name: len(each) for name, each in instance.save().items()}
-    return Task(
-        spec, None, source, widths, instance.layout, instance.has_pair, instance.step_seconds
-    )
+        seconds = instance.time_steps()
+    return Task(spec, None, source, widths, instance.layout, instance.has_pair, seconds)
 
 
 def _own_limit(env: gymnasium.Env) -> int | None:

@@ -63,33 +63,29 @@ class Attribute:
     shape: tuple[int, ...]
     resizes: bool = False
 
-    @property
+    @cached_property
     def header(self) -> int:
         return (self.form is None) + self.resizes
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.header + math.prod(self.shape)
 
-    def encode(self, value: Any) -> np.ndarray | None:
-        """None for a value that does not fit."""
-        if (encoded := values.encode(value)) is None:
+    def encode(self, value: Any) -> list[float] | None:
+        """None for a value that does not fit. Lists are quicker than arrays at these sizes."""
+        if (flat := values.flatten(value)) is None:
             return None
-        form, array = encoded
+        form, shape, numbers = flat
         if self.form is not None:
-            return array.ravel() if array.size == self.size and form.kind > values.NONE else None
+            return numbers if len(numbers) == self.size else None
+        header = [form.code, shape[0] if shape else 0] if self.resizes else [form.code]
+        spare = self.size - self.header - len(numbers)
         if self.resizes:
-            alike = array.ndim == len(self.shape) and array.shape[1:] == self.shape[1:]
-            fits = not array.size or (alike and len(array) <= self.shape[0])
+            alike = len(shape) == len(self.shape) and shape[1:] == self.shape[1:]
+            fits = not numbers or (alike and spare >= 0)
         else:
-            fits = form.kind <= values.NONE or array.size in (1, math.prod(self.shape))
-            fits &= array.size != 1 or self.size == 2 or form.kind < values.ARRAY
-        if not fits:
-            return None
-        numbers = np.zeros(self.size)
-        numbers[: self.header] = (form.code, len(array) if array.ndim else 0)[: self.header]
-        numbers[self.header : self.header + array.size] = array.ravel()
-        return numbers
+            fits = not spare or form.kind < values.ARRAY
+        return header + numbers + [0.0] * spare if fits else None
 
     def decode(self, numbers: np.ndarray, present: Any) -> Any:
         if self.form is None and numbers[0] == UNSAVED:
@@ -157,18 +153,19 @@ class Layout:
 
     def save(self, roots: list[Any]) -> Rows:
         """The state columns of the environment whose `places.layers` are `roots`."""
-        data, vector = self.mujoco_data(roots), np.empty(self.widths.get(COLUMN, 0))
+        data, numbers = self.mujoco_data(roots), []
         owners = _owners(data)
-        for each, place in self._placed:
-            if isinstance(each, MujocoField):
-                vector[place] = each.get(owners)
-            elif (numbers := each.encode(places.read(roots, each.path))) is not None:
-                vector[place] = numbers
-            else:
+        for part in self.fields:
+            numbers += part.get(owners).tolist()
+        for each in self.attributes:
+            if (own := each.encode(places.read(roots, each.path))) is None:
                 self._warn(each)
-                vector[place] = UNSAVED if each.form is None else np.nan
+                own = [UNSAVED if each.form is None else np.nan] * each.size
+            numbers += own
         state = {} if data is None else {"qpos": data.qpos.copy(), "qvel": data.qvel.copy()}
-        return state | ({COLUMN: vector} if vector.size else {})
+        if numbers:
+            state[COLUMN] = np.array(numbers, np.float64)
+        return state
 
     def restore(self, roots: list[Any], state: Rows) -> None:
         """A column that is missing, or an entry that is NaN, keeps its present value."""

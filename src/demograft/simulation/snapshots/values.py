@@ -43,6 +43,14 @@ class Form(NamedTuple):
         return cls(kind, rest % 100, rest // 100)
 
 
+FLOAT_FORM, NONE_FORM = Form(NUMBER), Form(NONE)
+NUMPY_FORMS = {  # by whether the value is an array, and by its dtype
+    (kind == ARRAY, dtype): Form(kind, number)
+    for kind in (SCALAR, ARRAY)
+    for dtype, number in DTYPE_NUMBERS.items()
+}
+
+
 def encode(value: Any) -> tuple[Form, np.ndarray] | None:
     """The form and the numbers of `value`, or None if it is not made of numbers."""
     if value is None or value is Absent:
@@ -62,6 +70,19 @@ def encode(value: Any) -> tuple[Form, np.ndarray] | None:
     if type(value) in COLLECTIONS:
         return _encode_collection(value)
     return None
+
+
+def flatten(value: Any) -> tuple[Form, tuple[int, ...], list[float]] | None:
+    """The form, the shape and the numbers that `encode` finds, with short cuts for usual values."""
+    kind = type(value)
+    if kind is float or value is None:
+        return (FLOAT_FORM, (), [value]) if kind is float else (NONE_FORM, (0,), [])
+    if (kind is np.ndarray or isinstance(value, np.generic)) and (
+        form := NUMPY_FORMS.get((kind is np.ndarray, value.dtype))
+    ):
+        return form, value.shape, value.ravel().tolist() if kind is np.ndarray else [value.item()]
+    encoded = encode(value)
+    return encoded and (encoded[0], encoded[1].shape, encoded[1].ravel().tolist())
 
 
 def _encode_collection(value: Any) -> tuple[Form, np.ndarray] | None:
