@@ -165,6 +165,8 @@ def _rows_with_next_observation(task: Task, demos: Table) -> Rows:
         following = np.roll(batch["observation"], -1, axis=0)
         batch["next"] = np.where(continues, following, batch["final_observation"])
         given = ~np.isnan(batch["next"][:, 0]) & ~batch["final_observation_simulated"]
-        usable = np.flatnonzero(given & is_known(task, batch) & batch.get("state_exact", True))
+        if task.takes_snapshots:  # which `load` may have fitted, and marked as approximate
+            given &= batch.get("state_exact", True)
+        usable = np.flatnonzero(given & is_known(task, batch))
         found.append(take(batch, usable[:: math.ceil(demos.rows / TRIAL_ROWS)]))
     return concatenate(found)
