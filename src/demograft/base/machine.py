@@ -12,7 +12,7 @@ def core_count() -> int:
 
 
 def worker_count(workers: int | None = None) -> int:
-    """The threads to simulate on: the argument, else `DEMOGRAFT_WORKERS`, else every core."""
+    """The cores to simulate on: the argument, else `DEMOGRAFT_WORKERS`, else every core."""
     name = "DEMOGRAFT_WORKERS" if workers is None else "workers"
     value = (os.environ.get(name) or core_count()) if workers is None else workers
     if not str(value).isdecimal() or not 1 <= int(value) <= 1024:

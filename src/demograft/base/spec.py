@@ -65,7 +65,7 @@ class TaskSpec(BaseModel):
         self.require_order(task, name)
 
     def require_order(self, task: "TaskSpec", name: object) -> None:
-        """Dict spaces are equal in any order of their keys, and their flat rows are not."""
+        """Refuse Dict spaces whose keys are in another order, which changes their flat rows."""
         for pair in ((self.observations, task.observations), (self.actions, task.actions)):
             own, due = map(spaces.leaf_names, pair)
             if own != due and sorted(own) == sorted(due):

@@ -27,7 +27,7 @@ def run_episodes(
     variants: Sequence[Variant] = (),
 ) -> Iterator[Rows]:
     """Batches of whole episodes, numbered from 0. Each of any `variants` has them all in turn."""
-    # A stream apart from the resets', which take the plain seeds.
+    # The resets take the plain seeds, so the policy's noise needs a stream of its own.
     samples = options.stochastic or policy.always_samples
     rng = np.random.default_rng([options.seed, 1]) if samples else None
     total = options.episodes * max(1, len(variants))

@@ -55,7 +55,7 @@ class EvaluationRun:
         self._noisy: dict[float, list[Rows]] = defaultdict(list)
         self._totals: dict[int, list[Rows]] = defaultdict(list)
         self._labels: dict[int, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-        self.episodes: list[dict[str, Any]] = []  # a record of each, less those under noise
+        self.episodes: list[dict[str, Any]] = []  # a record of each, except those with noise
         self._gait = None
         if has_gait(task):
             self._gait = GaitMeasures(Walker(task), load_reference(options.gait_reference))
@@ -94,7 +94,7 @@ class EvaluationRun:
                 yield rows
 
     def _followed(self, rows: Rows, first_place: int) -> dict[str, Any]:
-        """`rows` with their labels."""
+        """Show these episodes to the hooks, and return the rows with the hooks' labels."""
         edges = [*np.flatnonzero(rows["step"] == 0), len(rows["step"])]
         labels = [self._follow(take(rows, slice(*each)), first_place) for each in pairwise(edges)]
         return rows | {k: pa.array(each, pa.string()) for k, each in concatenate(labels).items()}

@@ -18,7 +18,7 @@ COSTLY = (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION)
 
 
 def film(scene: Scene, tiles: list[tuple[str, Rows]], width: int, out: Path, mark: str) -> int:
-    """An episode that has ended keeps its last picture."""
+    """Write the video and count its frames. An episode that has ended keeps its last picture."""
     height, columns = width * 3 // 4, math.ceil(math.sqrt(len(tiles)))
     size = columns * width, math.ceil(len(tiles) / columns) * height
     every = math.ceil(round(1 / (MOST_FRAMES_A_SECOND * scene.step_seconds), 6))

@@ -14,7 +14,7 @@ from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming, import_function
 from demograft.trajectories.schema import Rows
 
-LABEL = "label."  # before a hook's name, in that of its column
+LABEL = "label."  # A hook's column is named with this prefix and the hook's name.
 MOST_LABELS, LONGEST_LABEL = 100, 100  # of one hook; in characters
 
 
@@ -75,7 +75,7 @@ class Hooks:
         return answers
 
     def show(self, episode: Rows, seed: int, totals: Mapping[str, Any]) -> Rows:
-        """One episode. Gives the label columns."""
+        """Show one episode to every hook, and return a column of labels for each."""
         if not self._hooks:
             return {}
         spec, copy = self._spec, {name: values.copy() for name, values in episode.items()}

@@ -19,7 +19,7 @@ Window = Callable[[Rows], None]
 
 @contextmanager
 def open_window(task: Task) -> Iterator[Window]:
-    """Once the user has closed it, the evaluation goes on without."""
+    """Yield a function that plays an episode. If the window is closed, the evaluation goes on."""
     scene = scene_of(task, "--render")
     _require_window()
     from mujoco.viewer import launch_passive
@@ -54,7 +54,7 @@ def open_window(task: Task) -> Iterator[Window]:
 
 
 def _require_window() -> None:
-    """MuJoCo's viewer ends the process where it cannot open one."""
+    """Try to open a window first, since MuJoCo's viewer ends the process if it cannot."""
     fix = "Leave it out, and make a video of the episodes with `demograft video`."
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
         raise DemograftError(f"--render: there is no display. {fix}")

@@ -31,7 +31,7 @@ CAPTIONED = ("variant_set", "variant", "source_episode_id", "source_step")
 
 class VideoSettings(Settings):
     episodes: Annotated[int, Field(ge=1, le=64)] = 4  # side by side
-    state: Annotated[int, Field(ge=0)] | None = None  # of rollouts, its number; None: the middle
+    state: Annotated[int, Field(ge=0)] | None = None  # which start state; None is the middle one
     seconds: Annotated[float, Field(gt=0, le=600)] = 5.0  # the most that is shown of an episode
     width: Annotated[int, Field(ge=64, le=1920, multiple_of=8)] = 320  # of each, in pixels
 
@@ -76,7 +76,10 @@ def video(
 
 
 def _draw(*job: Any) -> int:
-    """In a process of its own, since MuJoCo chooses its GL on import, and a poor one can crash."""
+    """Draw the video in another process, and return its number of frames.
+
+    MuJoCo chooses its OpenGL back end as it is imported, and a faulty one can crash the process.
+    """
     gl = os.environ.get("MUJOCO_GL") or ("osmesa" if sys.platform == "linux" else "")
     done = subprocess.run(
         [sys.executable, "-P", "-m", "demograft.evaluation.frames"],
@@ -100,7 +103,7 @@ def _require_own(path: Path) -> None:
 
 
 def _chosen(table: Table, options: VideoSettings) -> np.ndarray:
-    """Episode ids."""
+    """The ids of the episodes to draw."""
     about, batches = table.metadata, table.batches(["episode_id", "step"])
     ids = np.concatenate([each["episode_id"][each["step"] == 0] for each in batches])
     if about.kind == "rollouts":
@@ -139,7 +142,7 @@ def _caption(episode: Rows) -> str:
 
 
 def _replayed(task: Task, table: Table, rollout: Rows) -> Rows:
-    """A rollout stores its first state alone, and its actions give the others."""
+    """Every state of a rollout, found by replaying its actions from its first state."""
     simulator, ids, seen = task.simulator(1), np.arange(1), []
     sets = Varied.parse({"variants": table.metadata.settings.get("variants")}, f"{table.path}: ")
     simulator.vary(sets.dynamics, rollout["episode_id"][:1] % max(1, len(sets.dynamics)))

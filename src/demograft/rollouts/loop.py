@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
 
 def one_blas_thread() -> threadpool_limits:
-    """Matrix products round differently on other thread counts, and physics needs the cores."""
+    """Limit BLAS to one thread, since matrix products round differently on other counts."""
     return threadpool_limits(1, "blas")
 
 
@@ -101,9 +101,3 @@ def episode_totals(rows: Rows) -> Rows:
         "diverged": rows["diverged"][ends],
         "success": rows["success"][ends] if "success" in rows else np.full(len(ends), np.nan),
     }
-
-
-def success_rate(totals: Rows) -> dict[str, float]:
-    """The share of these episodes that end in success, by its name; nothing if none says."""
-    success = totals["success"]
-    return {} if np.isnan(success).all() else {"success_rate": float((success > 0).mean())}

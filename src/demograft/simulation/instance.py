@@ -257,7 +257,7 @@ class Instance:
                 transition = self.step(action)
             except Exception:  # A job that steps it reports this, and `load` may not need to.
                 return
-            yield transition.observation
+            yield np.append(transition.observation, transition.reward)
             if transition.terminated or transition.truncated:
                 return
 

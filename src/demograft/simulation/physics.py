@@ -94,7 +94,7 @@ class Physics:
 
 
 class BatchedPhysics(Physics):
-    """The fast path."""
+    """Steps all simulations in one call of mjbatch, on its threads."""
 
     def __init__(
         self, model: mujoco.MjModel, size: int, threads: int, derived: tuple[str, ...]

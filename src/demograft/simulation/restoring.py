@@ -11,11 +11,12 @@ from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take
 
 # Errors are in standard deviations.
-POOR_REPLAY = 0.2  # another MuJoCo version costs about 0.01
-ROUNDING = 1e-4  # errors below this are all as good as none
+POOR_REPLAY = 0.2  # Replaying in another version of MuJoCo gives about 0.01.
+ROUNDING = 1e-4  # Errors below this count as none.
 
 
 def step_once(task: Task, starts: Rows, action: np.ndarray, threads: int, seed: int = 0) -> Outcome:
+    """Restore each of the `starts`, and take its `action`."""
     simulator = task.simulator(task.at_once(len(action)), threads, len(action))
     outcomes, rng = [], np.random.default_rng(seed)
     for first, ids in simulator.turns(len(action)):
@@ -42,7 +43,10 @@ def is_known(task: Task, starts: Rows) -> np.ndarray:
 
 
 def stored_starts(task: Task, demos: Table, columns: Sequence[str] = ()) -> Iterator[Rows]:
-    """Batches with the task's `start_columns`, NaN where unknown, these `columns`, and "row"."""
+    """Read the table in batches, with the task's `start_columns` and these further `columns`.
+
+    A state that is unknown is NaN. "row" holds each row's index in the table.
+    """
     wanted = [name for name in {*task.start_columns, *columns} if name in demos.columns]
     for batch in demos.batches(sorted(wanted), numbered=True):
         for name, width in task.state_widths.items():

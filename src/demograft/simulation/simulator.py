@@ -28,13 +28,14 @@ class Outcome(NamedTuple):
 
 
 class Simulator:
-    """Nothing resets by itself: a simulation whose episode ended waits to be started again.
+    """Steps several simulations together. None of them resets by itself: one whose episode has
+    ended waits until it is reset or restored.
 
-    Every `ids` is sorted.
+    Every `ids` argument holds indices of simulations, in ascending order.
     """
 
-    model: mujoco.MjModel  # the nominal one, if it simulates with MuJoCo
-    substeps: int  # of that, in a step
+    model: mujoco.MjModel  # the model before any variant, if the task uses MuJoCo
+    substeps: int  # how many of MuJoCo's steps make one step of the task
 
     def __init__(self, spec: TaskSpec, size: int) -> None:
         self.spec, self.size = spec, size
@@ -42,12 +43,12 @@ class Simulator:
         self.observation = np.zeros((size, spec.observation_size))
         self.steps_left = np.zeros(size, np.int64)
         self.age = np.zeros(size, np.int64)  # the steps that each episode has had
-        self.action = np.zeros((size, spec.action_size), np.float32)  # each one's latest
-        self.variant = np.zeros(size, np.int64)  # each one's place among the variants
+        self.action = np.zeros((size, spec.action_size), np.float32)  # the latest actions
+        self.variant = np.zeros(size, np.int64)  # the index of each one's dynamics variant
 
     def vary(self, variants: Sequence[Variant], numbers: np.ndarray | None = None) -> None:
-        """Give the simulations the `variants` of these `numbers`, or of each in turn. Episodes
-        that are under way have to be started again."""
+        """Give simulation i the variant `numbers[i]`. By default the variants are dealt out in
+        turn. Episodes that are under way have to be started again."""
         if variants:
             numbers = np.arange(len(variants)) if numbers is None else numbers
             self.variant[:] = np.resize(numbers, self.size)
@@ -60,7 +61,7 @@ class Simulator:
         return np.flatnonzero(self.steps_left)
 
     def turns(self, episodes: int) -> Iterator[tuple[int, np.ndarray]]:
-        """For more episodes than simulations: each turn's first episode, and its `ids`."""
+        """Split `episodes` into batches that fit. Yields each one's first episode and `ids`."""
         for first in range(0, episodes, self.size):
             yield first, np.arange(min(self.size, episodes - first))
 
@@ -202,7 +203,7 @@ class BatchedSimulator(Simulator):
 
 
 def random_actions(spec: TaskSpec) -> Iterator[np.ndarray]:
-    """Seeded rows of one action."""
+    """An endless, seeded stream of random actions, each with shape (1, action size)."""
     space = spaces.from_json(spec.action_space)
     space.seed(0)
     while True:
@@ -210,7 +211,7 @@ def random_actions(spec: TaskSpec) -> Iterator[np.ndarray]:
 
 
 def _shaped(method: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Broadcasting would hide a method that treats the batch as one simulation."""
+    """Require the exact shape. Broadcasting would hide a method that ignores the batch."""
     array = np.array(values, np.float64)
     if array.shape != shape:
         raise ValueError(f"`{method}` gave shape {array.shape}, where {shape} is due")

@@ -29,18 +29,22 @@ from demograft.simulation.snapshots.layout import COLUMN, Layout, StatePart
 from demograft.simulation.variants import Variant
 from demograft.simulation.vector import GymnasiumSimulator, SharedCopies
 
-COPIES_AT_ONCE = 16  # of a Gymnasium environment, each of which may be slow to make
+COPIES_AT_ONCE = 16  # Each copy of a Gymnasium environment may be slow to make.
 SUCCESS_SEARCH_STEPS = 1000
 
 
 @dataclass(frozen=True)
 class Task:
-    """With neither `batched` nor `source`, it is known only from a dataset's description."""
+    """An environment with its arguments, and what can be done with it.
+
+    A task that has neither `batched` nor `source` is not installed. It is known only from a
+    dataset's description, and cannot be simulated.
+    """
 
     spec: TaskSpec
     batched: BatchedTask | None = None
-    source: EnvSpec | None = None  # the Gymnasium environment; of a batched task, its twin
-    state_widths: dict[str, int] = field(default_factory=dict)  # of the columns that restore it
+    source: EnvSpec | None = None  # the Gymnasium environment, which is a batched task's twin
+    state_widths: dict[str, int] = field(default_factory=dict)  # the size of each state column
     layout: Layout = field(default_factory=Layout)  # of its snapshots, on the Gymnasium path
     has_pair: bool = False  # whether its own save_state and restore_state take their place
     step_seconds: float = 0.0  # about how long a step of the Gymnasium environment takes

@@ -12,7 +12,8 @@ from demograft.simulation.task import Task
 from demograft.simulation.tasks import gymnasium_task
 
 TOLERANCE = 1e-5  # relative and absolute, which leaves room for float32 observations
-# Several at once, at different points of their episodes, expose a method that mixes its rows.
+# Running several simulations, at different points of their episodes, exposes a method that mixes
+# the rows of a batch.
 SIMULATIONS = 4
 
 
@@ -48,7 +49,7 @@ def compare_with_twin(
         for name in ("observation", "reward", "terminated", "truncated"):
             require_same(name, getattr(mine, name), getattr(other, name))
         if mine.success is not None and other.success is not None:
-            last = ours.steps_left == 0  # only there does it count
+            last = ours.steps_left == 0  # A twin may report success only as an episode ends.
             require_same("success", mine.success * last, np.nan_to_num(other.success) * last)
         counts["steps"] += SIMULATIONS
         counts["episodes"] += len(ended)

@@ -24,8 +24,8 @@ from demograft.trajectories.schema import Rows, concatenate, take
 TRIAL_STEPS, TRIAL_ROWS = 300, 256
 # Errors are in standard deviations.
 STEP_TOLERANCE = 0.05
-# MuJoCo's solver starts cold after a restore, which shows in some steps with contacts. And body
-# positions lag by a substep until they are restored, which shows in a first reward for speed.
+# After a step, MuJoCo's body positions lag the state by a substep, and a restore brings them up to
+# date. That shows in a first reward for speed, and now and then in a contact.
 MUJOCO_WRONG_SHARE, MUJOCO_REWARD_TOLERANCE = 0.1, 1.0
 ADD_THE_PAIR = "Give the environment save_state and restore_state methods"
 MOST_NAMED = 5  # of the attributes that snapshots miss, in a message
@@ -44,13 +44,13 @@ def missing_states(task: Task, demos: Table | None = None) -> str | None:
     """Why there are no states to start from, if there are none."""
     if not task.restores:
         return f"{task.spec.env}: its state cannot be restored. {_unsaved(task)}{ADD_THE_PAIR}."
-    # An environment that its snapshots fail on is one that cannot be restored, and no mistake.
+    # Failing snapshots mean that the task cannot be restored, which is no mistake of the user's.
     if task.takes_snapshots and task.layout.data is None and (fault := restore_fault(task)):
         return fault
     if demos and not any(is_known(task, each).any() for each in stored_starts(task, demos)):
         return (
             f"{demos.path}: has no {' and '.join(task.needed_columns)} to restore {task.spec.env} "
-            "from. Save the state with each row, as `demograft record` does."
+            "from. `demograft audit` says why. Save the state with each row, as `record` does."
         )
     return None
 

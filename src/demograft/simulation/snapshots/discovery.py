@@ -23,7 +23,8 @@ SPARE_ITEMS = 16  # the room, beyond the most that was seen, in a collection tha
 # Counters of time limits: Gymnasium's TimeLimit's, and Meta-World's own.
 TIMERS = ("_elapsed_steps", "curr_path_length")
 
-# Takes a seed and a number of steps. Yields what is observed after the reset and after each step.
+# Takes a seed and a number of steps. Yields the first observation, and then each step's with its
+# reward.
 Play = Callable[[int, int], Iterator[np.ndarray]]
 
 
