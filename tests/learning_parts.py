@@ -5,7 +5,7 @@ import numpy as np
 from demograft.learning import run as runs
 from demograft.learning.collector import Collector
 from demograft.learning.inputs import Inputs
-from demograft.learning.starts import make_starts
+from demograft.learning.starts import Starts
 from demograft.simulation.tasks import make_task
 
 
@@ -20,9 +20,10 @@ class Player:
 
     def __init__(self, experience):
         self.experience, policy = experience, experience.agent.policy
-        self.starts = make_starts(experience.run, experience.settings, policy)
+        self.starts = Starts(experience.run, experience.settings, policy)
         self.collector = Collector(self.starts, experience.reward, policy, 10**4)
-        self.collector.every_state, self.collector.lump_sums = bool(experience.states), False
+        self.collector.every_state = bool(experience.states)
+        self.collector.lump_sums = bool(experience.open)
 
     def play(self, ticks, policy=None):
         experience = self.experience

@@ -18,7 +18,7 @@ import demograft
 from demograft import DemograftError, SACSettings
 from demograft.learning.algorithms.sac import SAC
 from demograft.learning.checkpoints import save_checkpoint
-from demograft.learning.off_policy.experience import ReplayExperience
+from demograft.learning.off_policy.experience import Experience
 from demograft.learning.rewards.compose import make_reward
 from demograft.learning.starts import DemoStates
 from demograft.simulation.simulator import Simulator
@@ -115,7 +115,7 @@ def sac_experience(env, demos=None, env_args=None, **settings):
     options = SACSettings.parse(REPLAYED | settings)
     run = make_run(env, env_args, demos and Table(demos))
     agent = SAC(run.task, options, run.rng)
-    return ReplayExperience(run, agent, make_reward(run, options, agent.policy))
+    return Experience(run, agent, make_reward(run, options, agent.policy))
 
 
 def test_a_weighted_sum_pays_simulated_and_filled_rows_alike(dial):
@@ -132,7 +132,7 @@ def test_a_learned_term_is_computed_for_each_of_n_steps_as_they_are_drawn(dial):
     (player := Player(experience)).starts.restart(np.arange(8))
     player.play(2)
     assert len(experience.buffer) == 16  # the demonstrations are not among the agent's steps
-    experience.update_reward()
+    experience.reward.update(experience.sampler, experience.demos)
     steps = experience.buffer[np.arange(16)]
     paid = steps.action[:, 0] + experience.reward.learned[0](steps)
     rows, discount = experience.sampler.transitions(np.arange(16))
@@ -148,12 +148,26 @@ def test_sac_takes_priorities_a_share_of_demonstrations_and_hindsight_together(m
     )
     Player(experience).play(4)
     shown = {tuple(row) for row in Table(maze / "demos").read(["action"])["action"]}
-    for batch in experience.batches(range(1)):
+    for batch in experience.batches(1):
         assert [tuple(row) in shown for row in batch.action.numpy()] == [False] * 32 + [True] * 8
         # After two steps the ball is still near its last place, so each new goal is reached.
         np.testing.assert_allclose(batch.reward[:32], 1 - 100 * batch.action[:32, 0], atol=1e-4)
         experience.agent.critic_loss(batch)
     assert len(np.unique(experience.sampler.priority.values)) > 10
+
+
+@pytest.mark.parametrize(("algorithm", "settings"), [("atd3", REPLAYED), ("context_sac", CONTEXT)])
+def test_every_sampler_at_once_trains_and_resumes(algorithm, settings, maze, tmp_path, monkeypatch):
+    settings = settings | {"env": "PointMaze_UMaze-v3", "env_args": {"max_episode_steps": 20}}
+    settings |= {"demos": maze / "demos", "demo_batch_size": 8, "clone_weight": 1}
+    settings |= {"strategy": "future", "priority": "td_error"}
+    demograft.train(algorithm, out=tmp_path / "whole", **settings)
+    stop_after_each_checkpoint(monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        demograft.train(algorithm, out=tmp_path / "broken", **settings)
+    monkeypatch.undo()
+    demograft.train(algorithm, out=tmp_path / "broken", **settings)
+    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-from itertools import islice
+from itertools import islice, pairwise
 
 import gymnasium
 import numpy as np
@@ -8,13 +8,17 @@ import torch
 from helpers import matrix
 from hypothesis import given
 from hypothesis import strategies as st
-from learning_parts import make_run
+from learning_parts import Player, make_run
 
 import demograft
 from demograft import ContextSACSettings, DemograftError
-from demograft.learning.algorithms.context_sac import ContextSAC, VariantEpisodes
+from demograft.learning.algorithms.context_sac import (
+    ContextExperience,
+    ContextSAC,
+    contrastive_loss,
+    contrasts,
+)
 from demograft.learning.buffers.replay import Transitions
-from demograft.learning.context import contrastive_loss, contrasts, side_by_side
 from demograft.policies.file import save_policy
 from demograft.rollouts.loop import roll_out
 from demograft.simulation.tasks import make_task
@@ -54,17 +58,30 @@ def episode(length, seed, reward=None):
     return Transitions(seen[:-1], action, rewards, seen[1:], np.arange(length) == length - 1)
 
 
+def holding(episodes, **settings):
+    experience = ContextExperience(make_run("Hopper-v5"), new_agent(**settings))
+    for rows in episodes:
+        experience.sampler.add_episodes(experience.agent.to_stored(rows), np.arange(len(rows[0])))
+    return experience
+
+
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=4))
-def test_stepping_the_encoder_equals_running_it_on_whole_episodes(lengths):
-    agent, episodes = new_agent(), [episode(n, seed) for seed, n in enumerate(lengths)]
-    whole = agent.encoder(side_by_side(episodes, np.zeros(len(lengths)), agent.policy).inputs)
-    window, action = np.ones((1, agent.policy.window_size)), np.ones((1, 3))  # of an earlier one
-    for place, each in enumerate(episodes):
+def test_drawn_steps_have_the_contexts_that_the_acting_policy_would(lengths):
+    episodes, due = [episode(n, seed) for seed, n in enumerate(lengths)], []
+    experience = holding(episodes)
+    policy = experience.agent.policy
+    window, action = np.ones((1, policy.window_size)), np.ones((1, 3))  # of an earlier episode
+    for each in episodes:
+        contexts = []
         for step, seen in enumerate([*each.observation, each.next_observation[-1]]):
-            window = agent.policy.remember(window, action, seen[None], np.array([step == 0]))
-            context = agent.policy.context_of(window)[0]
-            np.testing.assert_allclose(context, whole[step, place].detach(), atol=1e-5)
+            window = policy.remember(window, action, seen[None], np.array([step == 0]))
+            contexts.append(policy.context_of(window)[0])
             action = each.action[step : step + 1] if step < len(each.action) else action
+        due += pairwise(contexts)
+    slots = experience.draw_slots(experience.sampler, 200)
+    rows = experience.buffer[slots]
+    found = np.stack([rows.observation[:, :6], rows.next_observation[:, :6]], axis=1)
+    np.testing.assert_allclose(found, np.array(due)[slots], atol=1e-5)
 
 
 def test_nothing_leaks_across_episodes_or_simulations(tmp_path):
@@ -106,39 +123,50 @@ def test_the_stored_context_is_that_of_the_episode_s_last_step(tmp_path):
 
 @pytest.mark.parametrize("mode", ["tesac", "ccm", "satesac", "saccm"])
 def test_padding_never_enters_a_loss(mode):
-    episodes, found = [episode(n, n) for n in (2, 9, 5, 1)], []
-    for padding in (0, 50):
-        agent = new_agent(mode=mode, variants=[{}, {"mass": 2}])
-        before, batch = (
-            agent.encoder.flat.clone(),
-            side_by_side(episodes, np.arange(4) % 2, agent.policy),
-        )
-        for place, length in enumerate(batch.length):
-            batch.inputs[length + 1 :, place] = batch.reward[length:, place] = padding
-        losses = [agent.update(each, n, 1).item() for n, each in enumerate(agent.encode(batch))]
-        found.append([*losses, *agent.metrics().values(), *agent.encoder.flat.tolist()])
-        assert not torch.equal(before, agent.encoder.flat)
-    assert found[0] == found[1]
+    lengths, gradients = [2, 9, 5, 1], []
+    experience = holding([episode(n, n) for n in lengths], mode=mode, variants=[{}, {"mass": 2}])
+    experience.variant[:17] = np.repeat([0, 1, 0, 1], lengths)
+    agent, batches = experience.agent, experience.batches(2)
+    for number, batch in zip(range(2), batches):
+        agent.update(batch, number, 1)
+    _, contexts, slots, _, _ = experience._encoded
+    contexts.register_hook(gradients.append)
+    assert not list(batches)  # the encoder takes its step now
+    used = gradients[0].abs().sum(-1).numpy() > 0
+    real = np.arange(len(used))[:, None] < np.repeat(lengths, lengths)[slots[0]]
+    assert not used[~real].any()
+    assert used[real].mean() > 0.3
 
 
 def test_a_batch_holds_the_discounted_rewards_up_to_its_episode_s_end():
-    agent = new_agent(gamma=0.5, reward_scale=1, mode="tesac")
-    batch = next(agent.encode(side_by_side([episode(5, 0, reward=8)], np.zeros(1), agent.policy)))
+    batch = next(holding([episode(5, 0, reward=8)], gamma=0.5, reward_scale=1).batches(2))
     found = set(zip(batch.reward.tolist(), batch.discount.tolist(), batch.terminated.tolist()))
     assert found == {(14, 0.125, 0), (14, 0.125, 1), (12, 0.25, 1), (8, 0.5, 1)}
 
 
-def test_a_batch_has_whole_episodes_of_each_variant_across_a_wrap():
-    agent = new_agent(variants=[{"mass": [1, 2, 3]}], buffer_size=60, episode_steps=9)
-    experience = VariantEpisodes(make_run("Hopper-v5"), agent)
-    for length in range(3, 9):
-        for variant in (0, 2):
-            rows = episode(length, 0, length + variant)
-            experience.buffers[variant].add_episodes(rows, np.arange(length))
-    batch = side_by_side(*experience.draw_episodes(40), agent.policy)
-    assert np.bincount(batch.variant).tolist() == [20, 0, 20]
-    assert set(batch.length) == {7, 8}  # and five of the six steps before them are still there
-    assert np.array_equal(batch.mean_rewards(), batch.length + batch.variant)
+def test_only_whole_episodes_are_drawn_once_the_ring_has_wrapped():
+    episodes = [episode(length, 0, reward=length) for length in range(3, 9)]
+    experience = holding(episodes, buffer_size=20, simulations=1)
+    rewards = experience.buffer[experience.draw_slots(experience.sampler, 500)].reward
+    assert set(rewards) == {7, 8}  # and five of the six steps before them are still there
+
+
+def test_each_stored_step_is_marked_with_its_simulations_variant():
+    experience = holding([], variants=[{"mass": [1, 2, 3]}], simulations=6, episode_steps=4)
+    player, steps = Player(experience), []
+    experience.add = lambda *both, add=experience.add: steps.append(both[0]) or add(*both)
+    player.play(9)
+    variant = player.starts.simulator.variant
+    due = {step.choice.action[i, 0]: variant[i] for step in steps for i in step.ids}
+    stored = experience.buffer.arrays.action[: len(experience.buffer), 0]
+    assert experience.variant[: len(stored)].tolist() == [due[action] for action in stored]
+
+
+def test_steps_are_drawn_by_their_priority_across_and_within_episodes():
+    experience = holding([episode(2, 0), episode(2, 1)], priority="td_error", context_episodes=1000)
+    experience.sampler.priority.set(np.arange(4), np.array([1, 3, 0, 6]))
+    drawn = experience.draw_slots(experience.sampler, 20_000)
+    np.testing.assert_allclose(np.bincount(drawn) / 20_000, [0.1, 0.3, 0, 0.6], atol=0.04)
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,11 @@ import demograft
 from demograft import DemograftError, GoalGAILSettings, HERSettings
 from demograft.learning.algorithms import her
 from demograft.learning.algorithms.goal_gail import GoalGAILReward
-from demograft.learning.buffers.priorities import Priority, SumTree, TDErrorPriority
+from demograft.learning.algorithms.her import EnergyPriority
 from demograft.learning.buffers.replay import ReplayBuffer, Transitions
-from demograft.learning.buffers.sampler import Sampler
-from demograft.learning.hindsight.energy import EnergyPriority
+from demograft.learning.buffers.sampler import Priority, Sampler, SumTree, TDErrorPriority
 from demograft.learning.hindsight.information import InformationPriority, MutualInformation
-from demograft.learning.hindsight.relabelling import Relabeller
+from demograft.learning.hindsight.sampler import Relabeller
 from demograft.learning.off_policy.agent import Batch
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
@@ -265,7 +264,7 @@ def test_td_errors_decide_the_draws_and_the_weights_undo_that():
 def test_updates_feed_their_errors_back_and_are_weighted():
     _, agent, source = parts(ticks=20, priority="td_error", reward_scale=50)
     for number in range(2):
-        for batch in source.batches(range(1)):
+        for batch in source.batches(1):
             weighted, plain = (
                 agent.critic_loss(batch),
                 agent.critic_loss(batch._replace(weight=None)),
@@ -335,7 +334,7 @@ def test_the_discriminator_pays_for_steps_like_the_demonstrations(maze, seen):
     for penalty in (10, 0):
         _, _, source = imitating(maze, **settings, gradient_penalty=penalty)
         for _ in range(60):
-            source.update_reward()
+            source.reward.update(source.sampler, source.demos)
         judge, own = source.reward.learned[0], source.buffer[np.arange(200)]
         assert judge(source.demos.buffer[np.arange(80)]).mean() > judge(own).mean() + 0.3
         inputs = torch.as_tensor(judge.inputs(own)).requires_grad_()
@@ -360,7 +359,7 @@ def test_the_imitation_reward_is_weighted_or_kept_apart(maze):
     views = agent.critic.views(agent.critic.flat)
     views["weight.2"][:], views["bias.2"][:, 0, 0] = 0, torch.tensor([4.0, 8, 2, 16])
     agent.target_critic.update(1.0)
-    batch = next(source.batches(range(1)))
+    batch = next(source.batches(1))
     assert agent.value(batch, batch.action).item() == 0.75 * 4 + 0.25 * 8
     rewards = torch.tensor([[1.0], [2.0]]).expand_as(batch.reward)
     batch = batch._replace(reward=rewards, terminated=0, discount=0.5)
@@ -370,7 +369,7 @@ def test_the_imitation_reward_is_weighted_or_kept_apart(maze):
 def test_relabelled_demonstrations_stand_beside_each_batch_and_are_cloned_where_better(maze):
     _, agent, source = imitating(maze, clone_weight=2, base="ddpg")
     shown = {tuple(row) for row in Table(maze / "demos").read(["action"])["action"]}
-    for batch in source.batches(range(3)):
+    for batch in source.batches(3):
         assert {tuple(row) for row in batch.action[64:].numpy()} <= shown
         assert batch.clone_weight.tolist() == [0] * 64 + [10] * 16
     assert len(batch.observation[64:, DESIRED].unique(dim=0)) > 4  # which their own goals are

@@ -109,11 +109,14 @@ def test_ic_gail_shows_its_discriminator_the_rows_that_its_settings_ask_for(
     loaded(tmp_path / "rows.npy", tmp_path / "demos", confidence=tmp_path / "labels.npy")
     shown, rng = [], np.random.default_rng(0)
 
-    def watch(run, settings, weights, negatives):
-        shown.append([weights[1] / weights.sum(), negatives.rows.draw(rng, 10_000).mean()])
+    def watch(run, settings, reward):
+        (term,) = reward.learned
+        shown.append(
+            [each.draw(rng, 10_000).mean() for each in (term.positives, term.negatives.rows)]
+        )
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(gail, "GAILReward", watch)
+    monkeypatch.setattr(gail, "clone_and_branch", watch)
     for settings in ({}, {"distinct": True}, {"filtered": True}):
         with pytest.raises(KeyboardInterrupt):
             demograft.train(
@@ -124,9 +127,9 @@ def test_ic_gail_shows_its_discriminator_the_rows_that_its_settings_ask_for(
 
 def test_the_discriminator_losses():
     agent, demos, poor = torch.tensor([[0.8], [0.3], [0.6]]).logit()
-    plain = discriminator_loss(agent, demos, poor, 0)
+    plain = discriminator_loss([agent, demos, poor], 0)
     assert plain.item() == pytest.approx(-np.log(0.8) - np.log(0.7))
-    mixed = discriminator_loss(agent, demos, poor, 0.25)
+    mixed = discriminator_loss([agent, demos, poor], 0.25)
     assert mixed.item() == pytest.approx(-np.log(0.7) - 0.75 * np.log(0.8) - 0.25 * np.log(0.6))
 
 

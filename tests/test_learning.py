@@ -18,7 +18,7 @@ from demograft.learning.networks.critics import ValueCritic
 from demograft.learning.networks.network import Network
 from demograft.learning.registry import LEARNERS
 from demograft.learning.rewards.compose import make_reward
-from demograft.learning.starts import DemoStates, make_starts
+from demograft.learning.starts import DemoStates, Starts
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out
 from demograft.simulation.simulator import Simulator
@@ -41,7 +41,7 @@ QUICK = {
     "goal_gail": REPLAYED | {"priority": "mutual_information", "gripper_columns": [2, 3]},
     "goal_bc": {"steps": 500, "hidden": [16]},
 }
-QUICK["context_sac"] = {k: v for k, v in REPLAYED.items() if k != "fill_steps"}
+QUICK["context_sac"] = dict(REPLAYED)
 QUICK["context_sac"] |= {"context_memory": 8, "context_updates": 2, "context_episodes": 6}
 QUICK["context_sac"] |= {"variants": [{"mass": [1, 2]}], "episode_steps": 12}
 QUICK["goal_gail"] |= {"two_rewards": True, "discriminator_hidden": [16], "curve_episodes": 2}
@@ -176,9 +176,9 @@ def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_pat
 def test_branches_start_where_the_noiseless_policy_has_been(hopper):
     run, ids = make_run("Hopper-v5", None, Table(hopper / "demos")), np.arange(64)
     policy, settings = demograft.load_policy(hopper / "policy"), {"reset_share": 0, "own_share": 1}
-    starts = make_starts(run, graft.GraftSettings(**settings), policy)
+    starts = Starts(run, graft.GraftSettings(**settings), policy)
     alone = run.task.simulator(starts.scouts)
-    alone.restore(ids[:4], starts.own.resets.simulator.states(ids[:4]), 9, None)
+    alone.restore(ids[:4], starts.own.simulator.states(ids[:4]), 9, None)
     starts.scout(9)
     visited = np.concatenate([step.observation for step in roll_out(alone, policy, None)])
     np.testing.assert_array_equal(starts.own.states["qpos"][-36:, 1:], visited[:, :5])
@@ -197,7 +197,9 @@ def test_noise_is_as_high_as_the_task_bears(hopper, cost, expected):
     demos, settings = Table(hopper / "demos"), graft.GraftSettings(weight_floor=0)
     run = make_run("Hopper-v5", arguments, demos, None, np.arange(demos.rows) < 3)
     policy, reward = Policy.new(run.task.spec, [], 0, run.rng), make_reward(run, settings)
-    found = graft.tolerated_noise(run, settings, policy, reward, DemoStates(run, settings), 3)
+    found = graft.tolerated_noise(
+        run, run.task.simulator(3), policy, reward, DemoStates(run, settings)
+    )
     assert found == pytest.approx(expected, rel=0.1)
     assert run.simulator_steps == 3 * graft.STEPS_PER_STATE
 

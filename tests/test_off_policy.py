@@ -21,7 +21,7 @@ from demograft.learning.algorithms.td3 import ATD3, TD3
 from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
 from demograft.learning.off_policy import loop, value_bias
 from demograft.learning.off_policy.agent import Agent, Batch
-from demograft.learning.off_policy.experience import ReplayExperience
+from demograft.learning.off_policy.experience import Experience
 from demograft.learning.rewards.compose import make_reward
 from demograft.policies.file import save_policy
 from demograft.trajectories.reader import Table
@@ -67,7 +67,7 @@ def parts(env="Hopper-v5", env_args=None, tables=(), algorithm=TD3, **settings):
     )
     run = make_run(env, env_args, *tables)
     agent = algorithm(run.task, options, run.rng)
-    return run, agent, ReplayExperience(run, agent, make_reward(run, options, agent.policy))
+    return run, agent, Experience(run, agent, make_reward(run, options, agent.policy))
 
 
 def constant_critics(critic, first, second):

@@ -13,7 +13,6 @@ import demograft
 from demograft import DemograftError, PPOSettings
 from demograft.learning.algorithms import ppo
 from demograft.learning.buffers.replay import Transitions
-from demograft.learning.cloning import cloning_loss
 from demograft.learning.curve import CURVE_SEED
 from demograft.learning.networks.actor import Actor
 
@@ -68,7 +67,7 @@ def test_each_head_has_its_own_probability_and_entropy():
     assert actor.log_prob(outputs, sample)[0].tolist() == pytest.approx([aim, fire, move])
     assert actor.entropy(outputs)[0].tolist() == pytest.approx(entropies)
     spread = 0.9 * fire + 0.1 * log(1 / 4)
-    assert cloning_loss(actor, seen, sample, 0.2).item() == pytest.approx(-aim - spread - move)
+    assert actor.cloning_loss(seen, sample, 0.2).item() == pytest.approx(-aim - spread - move)
 
 
 def test_an_entropy_bonus_raises_the_entropy_of_each_head(tmp_path):

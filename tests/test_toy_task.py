@@ -54,15 +54,22 @@ def play(seed, gain):
     return rows
 
 
-@pytest.fixture(scope="module")
-def demos(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("homing")
+def demonstrate(folder, gain):
     names = ("observations", "next_observations", "actions", "rewards", "timeouts")
-    rows = [row for seed in range(60) for row in play(seed, 3)]
+    rows = [row for seed in range(60) for row in play(seed, gain)]
     np.savez(folder / "rows.npz", **dict(zip(names, map(np.array, zip(*rows)))))
     np.save(folder / "labels.npy", np.full(len(rows), 0.9))
     demograft.load(folder / "rows.npz", env=ENV, confidence=folder / "labels.npy", out=folder / "d")
     return folder / "d"
+
+
+def scripted_return(gain):
+    return sum(row[3] for seed in range(1000, 1030) for row in play(seed, gain)) / 30
+
+
+@pytest.fixture(scope="module")
+def demos(tmp_path_factory):
+    return demonstrate(tmp_path_factory.mktemp("homing"), 3)
 
 
 @pytest.mark.parametrize("algorithm", LEARNERS)
@@ -71,8 +78,20 @@ def test_it_gets_most_of_the_way_from_standing_still_to_a_good_script(algorithm,
     given = None if LEARNERS[algorithm].alone else demos
     demograft.train(algorithm, env=ENV, demos=given, out=tmp_path / "out", **settings)
     found = demograft.evaluate(tmp_path / "out", env=ENV, episodes=30, seed=1000)["mean_return"]
-    still, script = (
-        sum(row[3] for seed in range(1000, 1030) for row in play(seed, gain)) / 30
-        for gain in (0, 3)
-    )
+    still, script = scripted_return(0), scripted_return(3)
     assert (found - still) / (script - still) > 0.7
+
+
+def test_graft_starts_level_with_a_slow_demonstrator_and_ends_well_above_it(tmp_path):
+    settings = ROUNDS | {"hidden": [32], "clone_steps": 200, "critic_rounds": 1, "noise": 0.3}
+    settings |= {"steps": 4000, "curve_points": 1, "checkpoints": True}
+    demograft.train(
+        "graft", env=ENV, demos=demonstrate(tmp_path, 0.7), out=tmp_path / "out", **settings
+    )
+    clone, last = (
+        demograft.evaluate(tmp_path / "out" / name, env=ENV, episodes=30, seed=1000)["mean_return"]
+        for name in ("checkpoints/step-0.safetensors", "policy.safetensors")
+    )
+    slow, best = scripted_return(0.7), scripted_return(3)
+    assert clone == pytest.approx(slow, rel=0.05)
+    assert last > slow + (best - slow) / 2

@@ -18,6 +18,9 @@ from pydantic import (
 from demograft.base.errors import DemograftError
 
 Count = Annotated[int, Field(ge=1, le=10**12)]
+Steps = Annotated[int, Field(ge=0, le=10**12)]
+BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+Weight = Annotated[float, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**62)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]

@@ -20,14 +20,14 @@ class Cycle:
     angles: np.ndarray  # (steps, foot, joint)
     contacts: np.ndarray  # (steps, foot), debounced
     speed: np.ndarray  # (steps,)
-    left_was_down: bool  # on the step before it
+    left_was_down: bool  # whether the left foot was down on the step before the cycle
 
     def __len__(self) -> int:
         return len(self.speed)
 
     @cached_property
     def left_strike(self) -> int | None:
-        """h, the step of the left foot's first strike."""
+        """The step of the left foot's first strike, which the paper calls h."""
         return _first(np.diff(self.contacts[:, LEFT], prepend=self.left_was_down) > 0)
 
     def lift_off(self, foot: int) -> int | None:
@@ -35,7 +35,7 @@ class Cycle:
         return _first(np.diff(self.contacts[:, foot], prepend=0) < 0)
 
     def resampled(self, points: int) -> np.ndarray:
-        """(points, 6): the angles at equal shares of the cycle."""
+        """Return the angles at equal shares of the cycle, with shape (points, 6)."""
         at, steps = np.arange(points) * len(self) / points, np.arange(len(self))
         return np.stack([np.interp(at, steps, each) for each in self.angles.reshape(-1, 6).T], 1)
 
@@ -52,7 +52,7 @@ class Cycle:
 
 
 class Strides:
-    """One episode, a reading at a time. A change of contact is dated from its first reading."""
+    """Follows an episode's readings. A change of contact is dated from its first reading."""
 
     def __init__(self, dt: float) -> None:
         self._debounce, self._shortest = steps_in(DEBOUNCE, dt), steps_in(SHORTEST_CYCLE, dt)
@@ -64,7 +64,7 @@ class Strides:
         self.cycles = self.short_cycles = 0
 
     def add(self, reading: np.ndarray) -> Cycle | None:
-        """Gives a cycle as it is completed. The first starts from rest, and is left out."""
+        """Return any cycle that this completes, except the first, which starts from rest."""
         self._readings.append(reading)
         right, left = map(self._strikes, (RIGHT, LEFT), reading[CONTACTS].tolist())
         both = self._contacts[RIGHT][-1] and self._contacts[LEFT][-1]
@@ -106,6 +106,6 @@ def _first(flags: np.ndarray) -> int | None:
 
 
 def _cosine(first: np.ndarray, second: np.ndarray) -> float:
-    """The mean over the columns. One that is all zero counts as 0."""
+    """Return the mean cosine of the columns. A column that is all zero counts as 0."""
     lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
     return float(((first * second).sum(axis=0) / lengths.clip(1e-12)).mean())

@@ -50,13 +50,13 @@ def _approximation() -> np.ndarray:
 
 
 def _with_left_leg(right: np.ndarray) -> np.ndarray:
-    """The left does the same, half a cycle later."""
+    """Add the left leg, which does what the right does half a cycle later."""
     at = np.arange(len(right)) / len(right)
     return np.column_stack([right, *(np.interp(at + 0.5, at, each, period=1) for each in right.T)])
 
 
 def _role(name: str) -> str | None:
-    """Any other word, as in "hip moment" or "knee SD", makes a column none of ours."""
+    """A column whose name has any other word, as in "hip moment" or "knee SD", is not read."""
     if name.rstrip().endswith((",", ";", "|")):  # the line was split at its spaces instead
         return None
     spaced = re.sub(r"(?i)(hip|knee|ankle|angle|percent)", r" \1", name).lower()

@@ -24,7 +24,7 @@ PAPERS_NAMES = {
 }
 NAMES = (*PAPERS_NAMES.values(), "human_likeness")
 
-# Seconds: 1, 100, 500 and 1,000 of the paper's steps.
+# These are in seconds, and equal 1, 100, 500 and 1,000 of the paper's steps.
 PAPERS_STEP, LONGEST_STAND, COUNT_REACH, PROGRESS_TIME = 0.016, 1.6, 8.0, 16.0
 SPEED_WEIGHT = 0.3
 
@@ -85,7 +85,7 @@ class GaitRewards:
         self.stopped = False  # standing still has ended the episode
 
     def add(self, reading: np.ndarray, last: bool) -> list[Credit]:
-        """Take the reading after a step, and give what has become due."""
+        """Take the reading after a step, and return the credits that have become due."""
         credits, cycle = [], self._strides.add(reading)
         self._steps += 1
         self._distance += reading[SPEED] * self._dt

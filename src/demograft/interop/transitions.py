@@ -6,6 +6,7 @@ import numpy as np
 
 from demograft.base.progress import log
 from demograft.interop.weights import row_weights
+from demograft.trajectories.following import read_transitions
 from demograft.trajectories.reader import Table
 
 D4RL_NAMES = {
@@ -30,10 +31,8 @@ def transitions(table: Path | str, scores: Path | str | None = None) -> dict[str
     """
     stored = Table(table)
     weights = row_weights(stored, scores)
-    rows = stored.read([*D4RL_NAMES, "final_observation"])
-    ends = rows["terminated"] | rows["truncated"]
-    following = np.roll(rows["observation"], -1, axis=0)
-    following[ends] = rows["final_observation"][ends]
+    rows = read_transitions(stored)
+    following = rows["next_observation"]
     unknown = {"next_observations": following[:, 0], "rewards": rows["reward"]}
     for name, values in unknown.items():
         if count := int(np.isnan(values).sum()):

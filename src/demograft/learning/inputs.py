@@ -11,6 +11,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Share
 from demograft.learning.settings import Part
+from demograft.policies.file import require_policy_fit
 from demograft.policies.policy import Policy
 from demograft.simulation.agreement import changed_arguments
 from demograft.simulation.task import Task
@@ -42,6 +43,11 @@ class Inputs:
         """The demonstrations of a run that `train` would have refused without them."""
         assert self.demos is not None
         return self.demos
+
+    def continue_from(self, policy: Policy, task: Task, path: Path | str) -> None:
+        require_policy_fit(policy, task.spec, path)
+        self.policy = Policy(task.spec, policy.architecture, policy.weights)
+        self.given.add("starting policy")
 
     def row_counts(self, settings: WeightSettings) -> np.ndarray:
         """Return how many times each demonstration row counts."""
@@ -78,9 +84,7 @@ def open_inputs(
         table.task.require_fit(task.spec, table.path)
         if not settings.reads_stored_rewards():
             if changed := ", ".join(changed_arguments(table.task, task.spec)):
-                log.warning(
-                    "%s: was made with other values of %s than this run.", table.path, changed
-                )
+                log.warning("%s: was made with other values of %s.", table.path, changed)
         elif own := table.metadata.settings.get("reward"):
             raise DemograftError(
                 f"{table.path}: holds the rewards of {own}, which would be mixed with the task's. "

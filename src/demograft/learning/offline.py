@@ -1,12 +1,14 @@
-"""The loop of a learner that does not simulate."""
+"""What the learners that do not simulate share: their keys and their loop."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
+from demograft.base.settings import BatchSize, Positive
 from demograft.learning.curve import is_curve_point
+from demograft.learning.inputs import WeightSettings
 from demograft.learning.networks.actor import Actor
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
@@ -14,16 +16,17 @@ from demograft.learning.settings import LearnerSettings
 STEPS_PER_ROUND = 100
 
 
+class OfflineSettings(WeightSettings, LearnerSettings):
+    phase: ClassVar[str] = "cloning"  # what progress bars and logs call this training
+    batch_size: BatchSize = 256
+    learning_rate: Positive = 3e-3  # falls linearly to 0
+
+
 def take_gradient_steps(
-    run: Run,
-    phase: str,
-    settings: LearnerSettings,
-    actor: Actor,
-    update: Callable[[int], Tensor],
-    state: Any,
+    run: Run, settings: OfflineSettings, actor: Actor, update: Callable[[int], Tensor], state: Any
 ) -> None:
     """Call `update` with each step's number. It changes only `state`, and returns its loss."""
-    total = math.ceil(settings.steps / STEPS_PER_ROUND)
+    total, phase = math.ceil(settings.steps / STEPS_PER_ROUND), settings.phase
     for number in run.rounds(phase, total, state):
         steps = range(settings.steps)[number * STEPS_PER_ROUND :][:STEPS_PER_ROUND]
         actor.sync()

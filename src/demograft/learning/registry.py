@@ -24,9 +24,8 @@ from demograft.learning.algorithms import (
 from demograft.learning.inputs import INPUTS
 from demograft.learning.off_policy import loop
 from demograft.learning.off_policy.agent import require_box
-from demograft.learning.rewards.compose import FUNCTION
 from demograft.learning.run import Run
-from demograft.learning.settings import LearnerSettings
+from demograft.learning.settings import FUNCTION, LearnerSettings
 from demograft.learning.starts import StartSettings
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task

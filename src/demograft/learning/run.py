@@ -59,11 +59,8 @@ class Run:
                 if due or number + 1 == total or len(curve.points) > points:
                     own = number + 1, self.simulator_steps, self.metrics, curve.points, stream.state
                     save_checkpoint(path, state, own)
-                    saved, cost, points = (
-                        time.monotonic(),
-                        time.monotonic() - now,
-                        len(curve.points),
-                    )
+                    saved, points = time.monotonic(), len(curve.points)
+                    cost = saved - now
 
     def measure(self, policy: Policy, steps: int | None = None, **more: float) -> None:
         """Add a point to the learning curve, at these `steps` or else at the simulator's."""

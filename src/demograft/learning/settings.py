@@ -4,6 +4,7 @@ Each part of a learner, such as its starts or its reward, declares its keys in a
 code. A learner's settings class inherits the parts that it has, so all its keys are flat.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -17,11 +18,9 @@ from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
 
+FUNCTION = re.compile(r"[\w.]+:[^\W\d]\w*")  # a user's module:function
 CurveSize = Annotated[int, Field(ge=1, le=10_000)]
 CurvePoints = Annotated[int, Field(ge=0, le=10_000)]
-BatchSize = Annotated[int, Field(ge=1, le=65_536)]
-Steps = Annotated[int, Field(ge=0, le=10**12)]
-Weight = Annotated[float, Field(ge=0)]
 # Each item holds some keys, whether they can have an effect, and what they need in order to.
 Requirements = Iterator[tuple[str, bool, str]]
 # Each item holds a key, and the reason why the task cannot meet it.

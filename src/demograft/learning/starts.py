@@ -6,15 +6,16 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.base.settings import Count, Share
+from demograft.base.settings import BatchSize, Count, Share
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.inputs import WeightedRows, WeightSettings
 from demograft.learning.run import Run
-from demograft.learning.settings import BatchSize, LearnerSettings, Requirements
+from demograft.learning.settings import LearnerSettings, Requirements
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out
 from demograft.rollouts.windows import Windows
 from demograft.simulation.restoring import is_known, stored_starts
+from demograft.simulation.simulator import Simulator
 from demograft.simulation.verification import require_restoring
 from demograft.trajectories.schema import Rows, concatenate, take
 
@@ -51,32 +52,6 @@ class StartSettings(WeightSettings, LearnerSettings):
         return super().demo_keys() + ["reset_share"] * (max(self.reset_share, self.own_share) < 1)
 
 
-class Starts(Stateful):
-    """Begins the episodes of a batch of simulations. This base class only ever resets."""
-
-    checkpointed: tuple[str, ...] = ("simulator",)
-    scouts = 0  # the number of further simulations that `scout` steps
-
-    def __init__(self, run: Run, settings: StartSettings, workers: int) -> None:
-        self.simulator, self._rng = run.task.simulator(settings.simulations, workers), run.rng
-        self.simulator.vary(settings.dynamics)
-        if settings.episode_steps:
-            self.simulator.limit = min(self.simulator.limit, settings.episode_steps)
-
-    def begin(self) -> None:
-        """Start every simulation. The first episodes are cut at random, because on a task that
-        never terminates they would otherwise stay in step."""
-        self.restart(np.arange(self.simulator.size))
-        self.simulator.steps_left[:] = self._rng.integers(self.simulator.steps_left) + 1
-
-    def restart(self, ids: np.ndarray) -> None:
-        """Begin a new episode in each of these simulations."""
-        self.simulator.reset(ids, self._rng.integers(2**62, size=len(ids)))
-
-    def scout(self, steps: int) -> None:
-        """Look for new start states. This is called before each round of `steps` steps."""
-
-
 class DemoStates:
     """The states of the demonstration rows, drawn by the rows' weights."""
 
@@ -108,51 +83,64 @@ class PolicyStates(Stateful):
     would otherwise fall. Until the scouts have filled it, the pool holds the `first` states.
     """
 
-    checkpointed = ("states", "resets", "_windows.seen")
+    checkpointed = ("states", "simulator", "_windows.seen")
 
-    def __init__(
-        self, run: Run, settings: StartSettings, policy: Policy, first: Rows | None
-    ) -> None:
+    def __init__(self, run: Run, settings: StartSettings, policy: Policy, first: Rows) -> None:
         ids = np.arange(-(-settings.simulations // SIMULATIONS_PER_SCOUT))
-        scouts = settings.model_copy(update={"simulations": len(ids), "episode_steps": None})
-        self.resets, self._policy = Starts(run, scouts, workers=1), policy
-        self.resets.restart(ids)
-        simulator = self.resets.simulator
-        self._windows = Windows(simulator, policy)
+        self.simulator, self._policy, self._rng = run.task.simulator(len(ids)), policy, run.rng
+        self.simulator.vary(settings.dynamics)
+        reset(self.simulator, ids, run.rng)
+        self._windows, left = Windows(self.simulator, policy), self.simulator.steps_left
         # Spread their endings, so that together they come to cover the whole of an episode.
-        simulator.steps_left[:] = np.ceil(simulator.limit * np.linspace(1, 0, len(ids), False))
-        now = {"observation": simulator.observation, **simulator.states(ids)}
+        left[:] = np.ceil(left * np.linspace(1, 0, len(ids), endpoint=False))
+        now = {"observation": self.simulator.observation, **self.simulator.states(ids)}
         repeated = np.resize(ids, SCOUTED_STATES)
         self.states = first or {name: now[name][repeated] for name in run.task.start_columns}
 
     def advance(self, steps: int) -> None:
-        seen = []
-        played = roll_out(self.resets.simulator, self._policy, None, None, True, self._windows)
+        seen, played = [], roll_out(self.simulator, self._policy, None, None, True, self._windows)
         for step in islice(played, steps):
-            self.resets.restart(step.ids[step.outcome.terminated | step.outcome.truncated])
+            reset(self.simulator, np.flatnonzero(self.simulator.steps_left == 0), self._rng)
             seen.append({"observation": step.observation, **step.state})
         for name, kept in self.states.items():
             kept[:] = np.concatenate([kept, *(each[name] for each in seen)])[-SCOUTED_STATES:]
 
 
-class Branching(Starts):
-    """Starts a share of the episodes from the states of the `demos`, or from the policy's own."""
+class Starts(Stateful):
+    """Begins each episode of a run's simulations from a reset, or branches it from a state of the
+    demonstrations or of the policy's own. Pass `demos` if they have been read already."""
 
     checkpointed = ("simulator", "own")
 
     def __init__(
-        self, run: Run, settings: StartSettings, policy: Policy, demos: DemoStates | None
+        self, run: Run, settings: StartSettings, policy: Policy, demos: DemoStates | None = None
     ) -> None:
-        super().__init__(run, settings, run.workers)
-        self._settings, self._demos = settings, demos
-        first = demos.draw(run.rng, SCOUTED_STATES) if demos else None
-        self.own = PolicyStates(run, settings, policy, first) if settings.own_share else None
-        self.scouts = self.own.resets.simulator.size if self.own else 0
+        self._settings, self._rng, self._demos = settings, run.rng, demos
+        self.own: PolicyStates | None = None
+        if settings.reset_probability < 1:
+            require_restoring(run.task)
+            self._demos = demos or (DemoStates(run, settings) if settings.own_share < 1 else None)
+            first = self._demos.draw(run.rng, SCOUTED_STATES) if self._demos else {}
+            self.own = PolicyStates(run, settings, policy, first) if settings.own_share else None
+        self.simulator = run.task.simulator(settings.simulations, run.workers, settings.steps)
+        self.simulator.vary(settings.dynamics)
+        if settings.episode_steps:
+            self.simulator.limit = min(self.simulator.limit, settings.episode_steps)
+        self.scouts = self.own.simulator.size if self.own else 0  # further simulations
+
+    def begin(self) -> None:
+        """Start every simulation. The first episodes are cut at random, because on a task that
+        never terminates they would otherwise stay in step."""
+        self.restart(np.arange(self.simulator.size))
+        self.simulator.steps_left[:] = self._rng.integers(self.simulator.steps_left) + 1
 
     def restart(self, ids: np.ndarray) -> None:
+        """Begin a new episode in each of these simulations."""
         rng, settings, limit = self._rng, self._settings, self.simulator.limit
+        if settings.reset_probability == 1:
+            return reset(self.simulator, ids, rng)
         resets = rng.random(len(ids)) < settings.reset_probability
-        super().restart(ids[resets])
+        reset(self.simulator, ids[resets], rng)
         count = len(ids[~resets])
         starts = self._demos.draw(rng, count) if self._demos else {}
         scouted = rng.integers(SCOUTED_STATES, size=count)
@@ -164,18 +152,10 @@ class Branching(Starts):
         self.simulator.steps_left[ids] = lengths.clip(max=limit)
 
     def scout(self, steps: int) -> None:
+        """Look for new start states. This is called before each round of `steps` steps."""
         if self.own:
             self.own.advance(steps)
 
 
-def make_starts(
-    run: Run, settings: StartSettings, policy: Policy, demos: DemoStates | None = None
-) -> Starts:
-    """Return the starts that `settings` ask for. Pass `demos` if they have been read already."""
-    if settings.reset_probability == 1:
-        return Starts(run, settings, run.workers)
-    if demos is None and settings.own_share < 1:
-        demos = DemoStates(run, settings)
-    elif demos is None:
-        require_restoring(run.task)
-    return Branching(run, settings, policy, demos)
+def reset(simulator: Simulator, ids: np.ndarray, rng: np.random.Generator) -> None:
+    simulator.reset(ids, rng.integers(2**62, size=len(ids)))

@@ -19,13 +19,7 @@ from demograft.learning.inputs import GIVEN, open_inputs
 from demograft.learning.networks.network import one_thread
 from demograft.learning.registry import find_learner
 from demograft.learning.run import Run
-from demograft.policies.file import (
-    POLICY_FILE,
-    load_policy,
-    policy_path,
-    require_policy_fit,
-    save_policy,
-)
+from demograft.policies.file import POLICY_FILE, load_policy, policy_path, save_policy
 from demograft.policies.policy import Policy
 from demograft.simulation.user_code import code_hash
 from demograft.trajectories.sidecars import scores_origin
@@ -81,9 +75,7 @@ def train(
     files = dict(paths)
     if policy is not None and start is not None:
         files["policy"] = policy_path(policy)
-        require_policy_fit(start, task.spec, policy)
-        inputs.policy = Policy(task.spec, start.architecture, start.weights)
-        inputs.given.add("starting policy")
+        inputs.continue_from(start, task, policy)
     learner.check(task)
     options.require_suited(task)
     task.require_variants(options.dynamics)

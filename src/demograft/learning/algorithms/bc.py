@@ -11,20 +11,17 @@ from torch import Tensor
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Count, Positive, Share
-from demograft.learning.cloning import cloning_batch, cloning_loss
-from demograft.learning.inputs import WeightedRows, WeightSettings, mix
+from demograft.learning.inputs import WeightedRows, mix
 from demograft.learning.networks.actor import Actor
-from demograft.learning.offline import take_gradient_steps
+from demograft.learning.offline import OfflineSettings, take_gradient_steps
 from demograft.learning.run import Run
-from demograft.learning.settings import BatchSize, CurvePoints, LearnerSettings
+from demograft.learning.settings import CurvePoints
 from demograft.policies.policy import Policy
 from demograft.trajectories.schema import concatenate
 
 
-class BCSettings(WeightSettings, LearnerSettings):
+class BCSettings(OfflineSettings):
     steps: Count = 3000
-    batch_size: BatchSize = 256
-    learning_rate: Positive = 3e-3  # falls linearly to 0
     augmentation_share: Share = 0.0  # of each batch, which is drawn from the rollouts
     noise: Positive | None = None  # σ of sampled actions, where the bounds are ±1; None: as fitted
     choice_noise: Share = 0.0  # of a discrete choice's probability, which is spread over all
@@ -57,23 +54,21 @@ def learn(run: Run, settings: BCSettings) -> Policy:
         returns = np.bincount(branches["episode_id"], branches["reward"])
         shares = rollout_shares(returns.reshape(-1, made_with["rollouts"]), settings.filtered)
         branched = run.inputs.rollout_weights(settings) * shares.ravel()[branches["episode_id"]]
-        rows, weights = (
-            concatenate([rows, branches]),
-            mix(weights, branched, settings.augmentation_share),
-        )
+        rows = concatenate([rows, branches])
+        weights = mix(weights, branched, settings.augmentation_share)
 
     policy, seen = Policy.new(run.task.spec, settings.hidden, -0.5, run.rng), rows["observation"]
     policy.set_statistics(seen.mean(0, np.float64), seen.std(0, np.float64))
     actor, chooser = Actor(policy, settings.device), WeightedRows(weights)
-    inputs, targets = cloning_batch(actor, rows)
+    inputs, targets = actor.cloning_batch(rows)
 
     def update(step: int) -> Tensor:
         batch = torch.as_tensor(chooser.draw(run.rng, settings.batch_size))
-        loss = cloning_loss(actor, inputs[batch], targets[batch], settings.choice_noise)
+        loss = actor.cloning_loss(inputs[batch], targets[batch], settings.choice_noise)
         actor.optimiser_step(loss, settings.learning_rate * (1 - step / settings.steps))
         return loss
 
-    take_gradient_steps(run, "cloning", settings, actor, update, actor)
+    take_gradient_steps(run, settings, actor, update, actor)
     if settings.noise is not None:
         policy.set_log_std(math.log(settings.noise))
     return policy

@@ -6,42 +6,39 @@ contexts go back through the episodes together.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
 from pydantic import Field, field_validator, model_validator
 from torch import Tensor
+from torch.nn.functional import logsigmoid, normalize
 
-from demograft.base.errors import DemograftError
 from demograft.base.settings import Count, Positive, Share
-from demograft.learning.algorithms.sac import SAC, TemperatureSettings
-from demograft.learning.buffers.replay import (
-    OpenEpisodes,
-    ReplayBuffer,
-    Transitions,
-    require_memory,
-)
-from demograft.learning.context import ContextEncoder, EpisodeBatch, contrastive_loss, side_by_side
-from demograft.learning.networks.network import TargetNetwork
+from demograft.learning.algorithms.sac import SAC, SACSettings
+from demograft.learning.buffers.replay import Transitions
+from demograft.learning.buffers.sampler import Sampler, SumTree
+from demograft.learning.inputs import WeightedRows
+from demograft.learning.networks.network import Network, TargetNetwork, Weights
 from demograft.learning.off_policy.agent import Batch
 from demograft.learning.off_policy.experience import Experience
 from demograft.learning.off_policy.loop import improve
 from demograft.learning.rewards.compose import make_reward
+from demograft.learning.rewards.reward import in_task_terms
 from demograft.learning.run import Run
-from demograft.learning.settings import Requirements
-from demograft.policies.context import Context
+from demograft.learning.settings import Objections, Requirements
+from demograft.policies.context import PREFIX, Context
 from demograft.policies.encoders import EncoderSize
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step
 from demograft.simulation.task import Task
 
 CONTRASTED_STEPS = 8  # of each episode, as queries and again as keys
+TEMPERATURE = 0.1  # of the contrastive loss
 MAX_GRAD_NORM = 1.0  # of the encoder
 
 
-class ContextSACSettings(TemperatureSettings):
+class ContextSACSettings(SACSettings):
     mode: Literal["tesac", "ccm", "satesac", "saccm"] = "saccm"
     episode_steps: Count | None = 200
     context_size: EncoderSize = 6
@@ -63,24 +60,91 @@ class ContextSACSettings(TemperatureSettings):
             raise ValueError("variants: ccm tells them apart, so give at least two")
         return self
 
+    @property
+    def whole_episodes(self) -> bool:
+        return True
+
     def architecture(self) -> dict[str, Any]:
         context = Context(size=self.context_size, memory=self.context_memory)
         return super().architecture() | {"context": context}
 
     def requirements(self) -> Requirements:
         yield from super().requirements()
-        keys = "encoder seq_len encoder_size impedance max_stiffness max_damping value_bias_states"
-        yield f"{keys} fill_steps", False, "the algorithm td3, atd3 or sac"
+        keys = "encoder seq_len encoder_size impedance max_stiffness max_damping goal_first"
+        yield keys, False, "the algorithm td3, atd3 or sac"
         yield "contrastive_weight key_rate", self.mode != "tesac", "another mode"
+
+    def objections(self, task: Task) -> Objections:
+        yield from super().objections(task)
+        if self.buffer_size < (longest := self.longest_episode(task)):
+            yield "buffer_size", f"has to hold an episode, of {longest:,} steps"
 
 
 def learn(run: Run, settings: ContextSACSettings) -> Policy:
     agent = ContextSAC(run.task, settings, run.rng)
-    return improve(VariantEpisodes(run, agent), settings.context_updates)
+    return improve(ContextExperience(run, agent))
+
+
+class ContextEncoder(Network):
+    """The context's LSTM in training, which reads whole episodes at once."""
+
+    def __init__(self, policy: Policy, device: str) -> None:
+        assert policy.architecture.context is not None
+        self._context = policy.architecture.context
+        super().__init__({k: v for k, v in policy.weights.items() if k.startswith(PREFIX)}, device)
+
+    def __call__(self, inputs: np.ndarray, weights: Weights | None = None) -> Tensor:
+        """Return the context at each of the (steps, episodes). Padding affects no earlier step."""
+        weights = weights or self.weights
+        layer = [weights[PREFIX + name] for name in ("input", "state", "bias")]
+        blank = self.tensor(np.zeros((1, inputs.shape[1], self._context.memory)))
+        # cuDNN's kernel wants its weights in a layout of its own, and is not repeatable.
+        with torch.backends.cudnn.flags(enabled=False):
+            hidden, _, _ = torch.lstm(
+                self.tensor(inputs), (blank, blank), [*layer, torch.zeros_like(layer[-1])],
+                has_biases=True, num_layers=1, dropout=0.0, train=True, bidirectional=False,
+                batch_first=False,
+            )  # fmt: skip
+        return self._context.read(weights, hidden)
+
+
+def contrasts(
+    mode: str, variant: np.ndarray, reward: np.ndarray, weight: float
+) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    """Yield the positive episodes, the negative ones and their weight, for each variant that has
+    both kinds. `reward` holds each episode's mean reward.
+    """
+    for own in (variant == each for each in np.unique(variant)):
+        if mode == "ccm":
+            positive, negative = own, ~own
+        else:
+            among = own if mode == "satesac" else np.ones_like(own)
+            worse = np.flatnonzero(among)[np.argsort(reward[among], kind="stable")]
+            negative = np.isin(np.arange(len(own)), worse[: len(worse) // 2])
+            positive = own & (reward > reward[negative].max(initial=-np.inf))
+        if positive.any() and negative.any():
+            lead = 1 if mode == "ccm" else reward[positive].mean() - reward[negative].mean()
+            yield positive, negative, float(np.clip(weight * lead, 0, 1))
+
+
+def contrastive_loss(
+    mode: str, queries: Tensor, keys: Tensor, variant: np.ndarray, reward: np.ndarray, weight: float
+) -> Tensor:
+    """Return the mean loss over the variants. `queries` and `keys` are (steps, episodes, size)."""
+    size = len(variant)
+    queries, keys = (normalize(each, dim=-1).flatten(0, 1) for each in (queries, keys))
+    logits = (queries @ keys.T / TEMPERATURE).view(-1, size, len(keys) // size, size)
+    # For each pair of episodes, these are the losses of calling them alike and unlike.
+    alike, unlike = (-logsigmoid(each).mean((0, 2)) for each in (logits, -logits))
+    loss = logits.new_zeros(())
+    for positive, negative, share in contrasts(mode, variant, reward, weight):
+        pull, push = alike[positive][:, positive].mean(), unlike[positive][:, negative].mean()
+        loss = loss + share * (pull + push)
+    return loss / len(np.unique(variant))
 
 
 class ContextSAC(SAC):
-    """The observations in its batches begin with the context."""
+    """Its stored observations, and those in its batches, begin with the context."""
 
     settings: ContextSACSettings
     checkpointed = (*SAC.checkpointed, "encoder", "target_encoder")
@@ -89,114 +153,94 @@ class ContextSAC(SAC):
         super().__init__(task, settings, rng)
         self.encoder = ContextEncoder(self.policy, settings.device)
         self.target_encoder = TargetNetwork(self.encoder)
-        self._gradients: list[Tensor] = []  # of each update's loss, with respect to its contexts
-        self._decay = 1.0
-        self._metrics: dict[str, float] = {}
+        self.stored_size, self.decay = settings.context_size + task.spec.observation_size, 1.0
+        self.gradients: list[Tensor] = []  # of each update's loss, with respect to its contexts
 
     def sync(self) -> None:
         super().sync()
         self.policy.weights |= self.encoder.arrays()
 
-    def encode(self, batch: EpisodeBatch) -> Iterator[Batch]:
-        """Yield batches of these episodes' steps, and after their updates train the encoder."""
-        settings, tensor = self.settings, self.actor.tensor
-        size = settings.context_updates * settings.batch_size
-        steps, episodes = batch.draw(self.rng, self.rng.integers(len(batch.length), size=size))
-        reward, count = batch.n_step_rewards(steps, episodes, settings.gamma, settings.n_step)
-        contexts, observation = (
-            self.encoder(batch.inputs),
-            batch.inputs[..., batch.action.shape[-1] :],
-        )
-        seen = torch.cat([contexts.detach(), tensor(observation)], -1)
-        columns = (
-            seen[steps, episodes],
-            tensor(batch.action[steps, episodes]),
-            tensor(reward * settings.reward_scale),
-            seen[steps + count, episodes],
-            tensor(batch.terminated[episodes] * (steps + count == batch.length[episodes])),
-            tensor(settings.gamma**count),
-        )
-        self._gradients.clear()
-        for inputs, *rest in zip(*(each.split(settings.batch_size) for each in columns)):
-            yield Batch(inputs.requires_grad_(), *rest)
-        loss = (
-            contexts[steps, episodes] * torch.cat(self._gradients)
-        ).sum() / settings.context_updates
-        if settings.mode != "tesac":
-            loss = loss + self._contrastive_loss(batch, contexts)
-        self.encoder.optimiser_step(
-            loss, settings.context_learning_rate * self._decay, MAX_GRAD_NORM
-        )
-        self.target_encoder.update(settings.key_rate)
+    def to_stored(self, rows: Transitions) -> Transitions:
+        """The contexts are left blank. They are filled in each time that an episode is drawn."""
+        blank = np.zeros((len(rows.reward), self.settings.context_size))
+        before, after = (np.hstack([blank, each]) for each in in_task_terms(rows, self.policy)[::2])
+        return rows._replace(observation=before, next_observation=after)
+
+    def normalise(self, stored: np.ndarray) -> np.ndarray:
+        context, observation = np.hsplit(stored, [self.settings.context_size])
+        return np.hstack([context, self.policy.standardise(observation)])
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        batch.observation.requires_grad_()
+        return super().critic_loss(batch)
 
     def update_critics(self, batch: Batch, loss: Tensor, decay: float) -> None:
-        rate, self._decay = self.settings.critic_learning_rate * decay, decay
+        rate, self.decay = self.settings.critic_learning_rate * decay, decay
         (gradient,) = self.critic.optimiser_step(loss, rate, None, batch.observation)
-        self._gradients.append(gradient[:, : self.settings.context_size])
-
-    def _contrastive_loss(self, batch: EpisodeBatch, contexts: Tensor) -> Tensor:
-        every = np.tile(np.arange(len(batch.length)), (CONTRASTED_STEPS, 1))
-        queries = contexts[batch.draw(self.rng, every)]
-        keys = self.encoder(batch.inputs, self.target_encoder.weights)[batch.draw(self.rng, every)]
-        about = batch.variant, batch.mean_rewards(), self.settings.contrastive_weight
-        loss = contrastive_loss(self.settings.mode, queries, keys, *about)
-        self._metrics = {"contrastive_loss": loss.item()}
-        return loss
-
-    def metrics(self) -> dict[str, float]:
-        return super().metrics() | self._metrics
+        self.gradients.append(gradient[: self.settings.batch_size, : self.settings.context_size])
 
 
-class VariantEpisodes(Experience):
-    """A replay buffer for each variant, which an episode enters once it has ended."""
+class ContextExperience(Experience):
+    """Draws the steps of several batches from a few episodes, which it encodes first."""
 
     agent: ContextSAC
-    checkpointed = ("buffers", "observations.sums", "_open")
+    checkpointed = (*Experience.checkpointed, "variant")
 
     def __init__(self, run: Run, agent: ContextSAC) -> None:
-        super().__init__(run, agent, make_reward(run, agent.settings))
-        settings, widths = (
-            agent.settings,
-            (run.task.spec.observation_size, run.task.spec.action_size),
-        )
-        size, count = settings.simulations, max(1, len(settings.dynamics))
-        if settings.buffer_size < count * (longest := settings.longest_episode(run.task)):
-            raise DemograftError(
-                f"buffer_size: has to hold an episode of each variant, so give {count * longest:,}."
-            )
-        most_steps = -(-size // count) * max(longest, settings.steps // size)
-        capacity = min(settings.buffer_size // count, most_steps)
-        encoding = settings.context_episodes * longest * 16 * settings.context_memory
-        require_memory(count * capacity * 8 * sum(widths) + encoding)
-        self.buffers = [ReplayBuffer(*widths, capacity) for _ in range(count)]
-        self._open = OpenEpisodes(size, longest, *widths)
+        super().__init__(run, agent, make_reward(run, agent.settings, agent.policy))
+        self.updates_together = agent.settings.context_updates
+        self.variant = np.full(self.buffer.capacity, -1)  # by slot; tables count as one more
 
     def add(self, step: Step, rows: Transitions) -> None:
-        """Store observations, and not the windows, whose LSTM states go out of date."""
-        rows = rows._replace(
-            observation=step.observation, next_observation=step.outcome.observation
-        )
-        self.observations.add(step.observation)
-        ended = self._open.add(step, rows)
-        variant = ended % len(self.buffers)  # the simulations take the variants in turn
-        for each in np.unique(variant):
-            self.buffers[each].add_episodes(*self._open.episodes(step, ended[variant == each]))
+        first, ended = self.buffer.added, step.ids[rows.terminated | step.outcome.truncated]
+        super().add(step, rows)
+        variant = ended % max(1, len(self.settings.dynamics))  # simulations take them in turn
+        slots = np.arange(first, self.buffer.added) % self.buffer.capacity
+        self.variant[slots] = variant.repeat(step.age[ended] + 1)
 
-    def draw_episodes(self, size: int) -> tuple[list[Transitions], np.ndarray]:
-        """Return episodes in equal shares from the buffers that have any, and their variants."""
-        ready = self.run.rng.permutation([n for n, each in enumerate(self.buffers) if len(each)])
-        variant, episodes = np.sort(np.resize(ready, size)), []
-        for number, count in zip(*np.unique(variant, return_counts=True)):
-            episodes += self.buffers[number].draw_episodes(self.run.rng, count)
-        return episodes, variant
+    def draw_slots(self, sampler: Sampler, size: int) -> np.ndarray:
+        """Draw episodes and then their steps, so that each step still comes by its priority."""
+        buffer, priority, policy = sampler.buffer, sampler.priority, self.agent.policy
+        some_steps = priority.draw(self.run.rng, self.settings.context_episodes)
+        first, last = buffer.whole_episodes(some_steps)
+        numbers = first + np.arange((last - first).max() + 1)[:, None]  # (steps, episodes)
+        slots, real = np.minimum(numbers, last) % buffer.capacity, numbers <= last
+        rows, width = buffer[slots], self.settings.context_size
+        seen = np.vstack([rows.observation[0], *rows.next_observation])[:, width:]
+        acted = np.vstack([0 * rows.action[0], *policy.unit(rows.action)])
+        inputs = np.stack(np.split(np.hstack([acted, policy.standardise(seen)]), len(slots) + 1))
+        contexts = self.agent.encoder(inputs)
+        found = contexts.detach().cpu().numpy()
+        buffer.arrays.observation[slots[real], :width] = found[:-1][real]
+        buffer.arrays.next_observation[slots[real], :width] = found[1:][real]
+        weights = real * (priority.values[slots] if isinstance(priority, SumTree) else 1)
+        drawn = WeightedRows((weights / weights.sum(axis=0)).ravel()).draw(self.run.rng, size)
+        if sampler is self.sampler:
+            self._encoded = inputs, contexts, slots, real, drawn
+        return slots.ravel()[drawn]
 
-    def update_reward(self) -> None:
-        if any(map(len, self.buffers)):
-            rows = Transitions.join(self.draw_episodes(self.settings.context_episodes)[0])
-            self.reward.update(partial(rows.draw, self.run.rng))
+    def batches(self, total: int) -> Iterator[Batch]:
+        agent, settings = self.agent, self.settings
+        for _ in range(total // settings.context_updates):
+            agent.gradients.clear()
+            yield from self.draw_batches(settings.context_updates)
+            inputs, contexts, slots, real, drawn = self._encoded
+            passed_back = contexts.flatten(0, 1)[drawn] * torch.cat(agent.gradients)
+            loss = passed_back.sum() / settings.context_updates
+            if settings.mode != "tesac":
+                loss = loss + self._contrastive_loss(inputs, contexts, slots, real)
+            rate = settings.context_learning_rate * agent.decay
+            agent.encoder.optimiser_step(loss, rate, MAX_GRAD_NORM)
+            agent.target_encoder.update(settings.key_rate)
 
-    def batches(self, updates: range) -> Iterator[Batch]:
-        for _ in updates[:: self.settings.context_updates] if any(map(len, self.buffers)) else ():
-            episodes, variant = self.draw_episodes(self.settings.context_episodes)
-            episodes = [self.reward.add_changing(each) for each in episodes]
-            yield from self.agent.encode(side_by_side(episodes, variant, self.agent.policy))
+    def _contrastive_loss(
+        self, inputs: np.ndarray, contexts: Tensor, slots: np.ndarray, real: np.ndarray
+    ) -> Tensor:
+        agent, settings, episodes = self.agent, self.settings, np.arange(slots.shape[1])
+        steps = self.run.rng.integers(real.sum(axis=0), size=(2, CONTRASTED_STEPS, len(episodes)))
+        keys = agent.encoder(inputs, agent.target_encoder.weights)[steps[1], episodes]
+        paid = self.reward.add_changing(self.buffer[slots.ravel()]).reward.reshape(slots.shape)
+        about = self.variant[slots[0]], paid.mean(axis=0, where=real), settings.contrastive_weight
+        loss = contrastive_loss(settings.mode, contexts[steps[0], episodes], keys, *about)
+        self.run.metrics["contrastive_loss"] = loss.item()
+        return loss

@@ -56,7 +56,8 @@ def ic_gail(run: Run, settings: ICGAILSettings) -> Policy:
     poor = NegativeDemos(WeightedRows(weights * (1 - labels)), share) if share > 0 else None
     if settings.clone_steps or settings.reset_share < 1:
         _ensure_confidence(run)  # only the clone and the starts use it
-    imitation = GAILReward(run, settings, weights=count, negatives=poor)
+    imitation = GAILReward(run, settings, None)
+    imitation.positives, imitation.negatives = WeightedRows(count), poor
     return clone_and_branch(run, settings, make_reward(run, settings, gail=imitation))
 
 

@@ -3,24 +3,22 @@
 import numpy as np
 from torch import Tensor
 
-from demograft.base.settings import Count, Positive, Widths
+from demograft.base.settings import Count, Widths
 from demograft.learning.buffers.replay import ReplayBuffer
 from demograft.learning.buffers.tables import read_episodes
-from demograft.learning.cloning import cloning_batch, cloning_loss
-from demograft.learning.hindsight.relabelling import LEAST_STD, Relabeller, RelabelSettings
-from demograft.learning.inputs import WeightedRows, WeightSettings
+from demograft.learning.hindsight.sampler import Relabeller
+from demograft.learning.hindsight.settings import LEAST_STD, RelabelSettings
+from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.actor import Actor
-from demograft.learning.offline import take_gradient_steps
+from demograft.learning.offline import OfflineSettings, take_gradient_steps
 from demograft.learning.run import Run
-from demograft.learning.settings import BatchSize, CurvePoints, LearnerSettings
+from demograft.learning.settings import CurvePoints
 from demograft.policies.policy import Policy
 
 
-class GoalBCSettings(RelabelSettings, WeightSettings, LearnerSettings):
+class GoalBCSettings(RelabelSettings, OfflineSettings):
     steps: Count = 500  # with more, it learns the noise of a few demonstrations by heart
     hidden: Widths = [128, 128]
-    batch_size: BatchSize = 256
-    learning_rate: Positive = 3e-3  # falls linearly to 0
     curve_points: CurvePoints = 1
 
 
@@ -30,10 +28,8 @@ def learn(run: Run, settings: GoalBCSettings) -> Policy:
     policy = Policy.new(spec, settings.hidden, -0.5, run.rng, **form, **settings.goal_inputs())
     stored, ages, kept = read_episodes(run.inputs.required_demos, None, policy)
     buffer = ReplayBuffer(spec.observation_size, spec.action_size, len(ages))
-    goals, chooser = (
-        Relabeller(buffer, spec, settings),
-        WeightedRows(run.inputs.row_weights(settings)[kept]),
-    )
+    goals = Relabeller(buffer, spec, settings)
+    chooser = WeightedRows(run.inputs.row_weights(settings)[kept])
     every = goals.transitions(goals.choose(buffer.add_episodes(stored, ages), run.rng))
     seen = policy.as_seen(every.observation)
     policy.set_statistics(seen.mean(0, np.float64), seen.std(0, np.float64).clip(LEAST_STD))
@@ -41,9 +37,9 @@ def learn(run: Run, settings: GoalBCSettings) -> Policy:
 
     def update(step: int) -> Tensor:
         rows = goals.transitions(goals.choose(chooser.draw(run.rng, settings.batch_size), run.rng))
-        loss = cloning_loss(actor, *cloning_batch(actor, rows._asdict()))
+        loss = actor.cloning_loss(*actor.cloning_batch(rows._asdict()))
         actor.optimiser_step(loss, settings.learning_rate * (1 - step / settings.steps))
         return loss
 
-    take_gradient_steps(run, "cloning", settings, actor, update, actor)
+    take_gradient_steps(run, settings, actor, update, actor)
     return policy

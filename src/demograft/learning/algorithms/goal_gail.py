@@ -6,15 +6,15 @@ from typing import Any, Literal
 import numpy as np
 from torch.nn.functional import logsigmoid
 
-from demograft.base.settings import Positive, Widths
+from demograft.base.schedule import Schedule
+from demograft.base.settings import Positive, Weight, Widths
 from demograft.learning.algorithms import her
 from demograft.learning.buffers.replay import Transitions
-from demograft.learning.hindsight.goal_reward import GoalRewardForm
+from demograft.learning.hindsight.settings import GoalRewardForm
 from demograft.learning.rewards.compose import GAIL
 from demograft.learning.rewards.gail import GAILReward
-from demograft.learning.rewards.schedule import Schedule
 from demograft.learning.run import Run
-from demograft.learning.settings import Requirements, Weight
+from demograft.learning.settings import Requirements
 from demograft.policies.policy import Policy
 
 
@@ -46,20 +46,18 @@ class GoalGAILSettings(her.HERSettings):
 class GoalGAILReward(GAILReward):
     """Pays log(1 − D), for (s, g, s′) or (s, g, a) as the policy normalises them."""
 
+    _policy: Policy
+
     def __init__(self, run: Run, settings: GoalGAILSettings, policy: Policy) -> None:
         self._by_action, self._bound = settings.discriminator_input == "action", settings.gail_bound
-        self._normaliser = policy
+        seen = policy.input_size * policy.architecture.encoder.seq_len
+        self.input_size = seen + (policy.task.action_size if self._by_action else seen)
         super().__init__(run, settings, policy)
 
     def inputs(self, rows: Transitions) -> np.ndarray:
-        unit, normalise = self._normaliser.unit, self._normaliser.normalise
+        unit, normalise = self._policy.unit, self._policy.normalise
         then = unit(rows.action) if self._by_action else normalise(rows.next_observation)
         return np.hstack([normalise(rows.observation), then])
-
-    def input_size(self) -> int:
-        policy = self._normaliser
-        seen = policy.input_size * policy.architecture.encoder.seq_len
-        return seen + (policy.task.action_size if self._by_action else seen)
 
     def __call__(self, rows: Transitions) -> np.ndarray:
         return logsigmoid(-self.logits(rows)).clamp(min=-self._bound).cpu().numpy()

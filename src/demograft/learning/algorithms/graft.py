@@ -9,17 +9,17 @@ import math
 import numpy as np
 
 from demograft.base.progress import log
-from demograft.base.settings import Count, Positive, Share
+from demograft.base.settings import Count, Positive, Share, Steps
 from demograft.learning.algorithms import bc, ppo
 from demograft.learning.collector import transitions_of
 from demograft.learning.curve import CURVE_SEED
 from demograft.learning.rewards.compose import make_reward
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
-from demograft.learning.settings import Steps
-from demograft.learning.starts import DemoStates, make_starts
+from demograft.learning.starts import DemoStates
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out
+from demograft.simulation.simulator import Simulator
 from demograft.simulation.verification import missing_states
 
 LEAST_NOISE, MOST_NOISE = 0.1, 0.8  # σ, where the bounds are ±1
@@ -58,35 +58,29 @@ def clone_and_branch(
         else:
             states = DemoStates(run, settings)
     shared = {"hidden", "device", "noise", "choice_noise", "weight_floor", "filtered", "distinct"}
-    cloning = settings.model_dump(include=shared) | {
-        "steps": settings.clone_steps,
-        "curve_points": 0,
-    }
-    policy = run.inputs.policy or bc.learn(run, bc.BCSettings.model_construct(None, **cloning))
+    cloning = bc.BCSettings(**settings.model_dump(include=shared), curve_points=0)
+    cloning = cloning.model_copy(update={"steps": settings.clone_steps})  # which may be 0
+    policy = run.inputs.policy or bc.learn(run, cloning)
     if search_noise and run.inputs.policy is None and policy.log_std_outputs().any():
         # Spend at most a tenth of the step budget on the search, and take it from PPO's share.
         count = min(SEARCH_STATES, math.ceil(settings.steps / 10 / STEPS_PER_STATE))
-        policy.set_log_std(math.log(tolerated_noise(run, settings, policy, reward, states, count)))
+        simulator = run.task.simulator(count, run.workers, count * STEPS_PER_STATE)
+        simulator.vary(settings.dynamics)
+        policy.set_log_std(math.log(tolerated_noise(run, simulator, policy, reward, states)))
         settings = settings.model_copy(update={"steps": settings.steps - count * STEPS_PER_STATE})
-    return ppo.improve(run, settings, policy, make_starts(run, settings, policy, states), reward)
+    return ppo.improve(run, settings, reward, policy, states)
 
 
 def tolerated_noise(
-    run: Run,
-    settings: GraftSettings,
-    policy: Policy,
-    reward: RewardSum,
-    states: DemoStates | None,
-    count: int,
+    run: Run, simulator: Simulator, policy: Policy, reward: RewardSum, states: DemoStates | None
 ) -> float:
-    """Return the σ at which `count` rollouts, from `states` or else resets, lose `TOLERATED_LOSS`.
+    """Return the σ at which short rollouts, from `states` or else resets, lose `TOLERATED_LOSS`.
 
     Too little noise finds nothing better than the demonstrator, and too much wrecks a delicate
     gait. What suits one task is several times too much for another, so it is measured.
     """
-    ids, simulator = np.arange(count), run.task.simulator(count, run.workers)
-    simulator.vary(settings.dynamics)
-    starts = states.draw(run.rng, count) if states else None
+    ids = np.arange(simulator.size)
+    starts = states.draw(run.rng, len(ids)) if states else None
 
     def earned(noise: float) -> float:
         policy.set_log_std(math.log(noise))

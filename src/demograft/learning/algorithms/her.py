@@ -12,36 +12,32 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from demograft.base.settings import Count, NamedFile, Positive, Share, Widths
+from demograft.base.schedule import Schedule
+from demograft.base.settings import BatchSize, Count, NamedFile, Positive, Share, Weight, Widths
 from demograft.learning.algorithms.sac import SAC, SQUASHED_HEADS, SACSettings
 from demograft.learning.algorithms.td3 import DDPG, TD3, TD3Settings
-from demograft.learning.buffers.priorities import Priority
 from demograft.learning.buffers.replay import ReplayBuffer, Transitions
-from demograft.learning.hindsight.energy import EnergyPriority
-from demograft.learning.hindsight.goal_reward import GoalSettings
+from demograft.learning.buffers.sampler import SumTree
 from demograft.learning.hindsight.information import InformationPriority, MutualInformation
+from demograft.learning.hindsight.settings import GoalSettings
 from demograft.learning.off_policy.agent import Agent
-from demograft.learning.off_policy.experience import ReplayExperience
+from demograft.learning.off_policy.experience import Experience, MakePriority
 from demograft.learning.off_policy.loop import improve
 from demograft.learning.off_policy.settings import DemoBatchSize, UpdateRatio
 from demograft.learning.rewards.compose import TASK, make_reward
 from demograft.learning.rewards.reward import Reward, Term, in_task_terms
-from demograft.learning.rewards.schedule import Schedule
 from demograft.learning.run import Run
-from demograft.learning.settings import (
-    BatchSize,
-    CurveSize,
-    Objections,
-    Requirements,
-    Steps,
-    Weight,
-)
+from demograft.learning.settings import CurveSize, Objections, Requirements
 from demograft.policies.policy import Policy
 from demograft.simulation.goals.rules import GoalRules
 from demograft.simulation.task import Task
 
 AGENTS: dict[str, type[Agent[Any]]] = {"ddpg": DDPG, "td3": TD3, "sac": SAC}
 ENTROPY_SCALE = 0.02
+GRAVITY = 9.81
+MOST_GAIN = 0.5  # the most energy that one step can count for
+ENERGY_FLOOR = 0.01  # so that an episode in which nothing moved is still drawn
+MakeReward = Callable[[Policy], Reward]
 Columns = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(max_length=64)]
 
 
@@ -65,18 +61,10 @@ class HERSettings(GoalSettings, TD3Settings, SACSettings):
     entropy_weight: Schedule = [[0, 0.2]]
     mi_estimator: NamedFile = None
     nearby_action_penalty: Weight = 0.0
-    cells_apart: Steps = 1
+    cells_apart: Annotated[int, Field(ge=0)] = 1
     # These are columns within the observation's key "observation". None stands for Fetch's.
     gripper_columns: Columns | None = None
     angle_columns: Columns | None = None
-
-    @property
-    def hindsight(self) -> bool:
-        return True
-
-    @property
-    def demos_apart(self) -> bool:
-        return True
 
     @property
     def reset_probability(self) -> float:
@@ -90,9 +78,8 @@ class HERSettings(GoalSettings, TD3Settings, SACSettings):
         return super().architecture() | (SQUASHED_HEADS if self.base == "sac" else {})
 
     def demo_keys(self) -> list[str]:
-        return super().demo_keys() + ["branch_share"] * (
-            self.branch_share > 0 and self.own_share < 1
-        )
+        branches = self.branch_share > 0 and self.own_share < 1
+        return super().demo_keys() + ["branch_share"] * branches
 
     def requirements(self) -> Requirements:
         yield from super().requirements()
@@ -132,6 +119,28 @@ class HERSettings(GoalSettings, TD3Settings, SACSettings):
             yield "gripper_columns", f"mutual information is of a gripper and its object, {unknown}"
 
 
+class EnergyPriority(SumTree):
+    """Draws episodes by the energy that their object gained (Zhao and Tresp, 2018). `position` and
+    `angles` are the object's columns in a window, and `dt` is the duration of a step."""
+
+    def __init__(
+        self, buffer: ReplayBuffer, position: np.ndarray, angles: np.ndarray, dt: float
+    ) -> None:
+        super().__init__(buffer)
+        self._position, self._angles, self._dt = position, angles, dt
+
+    def add(self, slots: np.ndarray) -> None:
+        rows, episode = self.buffer[slots], self.buffer.episode_of(slots)
+        change = rows.next_observation.astype(np.float64) - rows.observation
+        moved, turned = change[:, self._position], change[:, self._angles]
+        turned = (turned + np.pi) % (2 * np.pi) - np.pi
+        kinetic = 0.5 * np.square(np.hstack([moved, turned]) / self._dt).sum(axis=1)
+        before = np.roll(kinetic, 1) * (np.diff(episode, prepend=-1) == 0)
+        lifted = GRAVITY * moved[:, 2] if moved.shape[1] == 3 else 0
+        gained = np.bincount(episode, (lifted + kinetic - before).clip(0, MOST_GAIN))
+        self.set(slots, (gained + ENERGY_FLOOR)[episode] / np.bincount(episode)[episode])
+
+
 @torch.no_grad()
 def entropy_reward(agent: SAC, rows: Transitions) -> np.ndarray:
     """Return clip(−0.02·log π, −1, 0), for an action that the policy draws there now."""
@@ -147,22 +156,21 @@ def action_distance(policy: Policy, rules: GoalRules, cells: int, rows: Transiti
     return far * np.linalg.norm(chosen - rows.action, axis=1)
 
 
-def assemble(
-    run: Run, settings: HERSettings, gail: Callable[[Policy], Reward] | None = None
-) -> ReplayExperience:
+def assemble(run: Run, settings: HERSettings, gail: MakeReward | None = None) -> Experience:
     """Put the agent, the reward and the priority together. `gail` makes the reward's gail term."""
     agent = AGENTS[settings.base](run.task, settings, run.rng, run.inputs.policy)
     policy, rules, terms = agent.policy, GoalRules(run.task), []
+    reward = make_reward(run, settings, policy, gail(policy) if gail else None)
+    reward.separate = reward.terms[-1] if settings.separate_rewards > 1 else None
     newest = np.arange(policy.window_size)[-run.task.spec.observation_size :]
     position, own = newest[rules.columns.achieved], newest[rules.columns.own]
-    priority: Callable[[ReplayBuffer], Priority] | None = None
+    priority: MakePriority | None = None
     if settings.estimates_information:
         gripper, stored = own[settings.gripper_columns or rules.gripper], settings.mi_estimator
         estimator = MutualInformation(gripper, position, run.rng, settings.device, stored)
         # With a weight of 0 the estimator still learns, which the priority needs.
-        terms.append(
-            Term(estimator, settings.mi_weight if "mutual_information" in settings.intrinsic else 0)
-        )
+        paid = "mutual_information" in settings.intrinsic
+        terms.append(Term(estimator, settings.mi_weight if paid else 0))
         if settings.priority == "mutual_information":
             priority = partial(InformationPriority, estimator=estimator)
     if settings.priority == "energy":
@@ -172,20 +180,16 @@ def assemble(
         terms.append(Term(partial(entropy_reward, agent), settings.entropy_weight))
     if penalty := settings.nearby_action_penalty:
         terms.append(Term(partial(action_distance, policy, rules, settings.cells_apart), -penalty))
-    reward = make_reward(run, settings, policy, gail(policy) if gail else None, terms)
-    if settings.separate_rewards > 1:
-        reward.separate = reward.terms[-1]
+    reward.terms += terms
     if not (settings.goal_weight or settings.distance_weight):
         run.inputs.given.discard("task reward")
-    return ReplayExperience(run, agent, reward, priority)
+    return Experience(run, agent, reward, priority)
 
 
-def learn(
-    run: Run, settings: HERSettings, gail: Callable[[Policy], Reward] | None = None
-) -> Policy:
+def learn(run: Run, settings: HERSettings, gail: MakeReward | None = None) -> Policy:
     experience = assemble(run, settings, gail)
     policy = improve(experience)
-    for term in experience.reward.terms:
-        if isinstance(term.reward, MutualInformation):
-            term.reward.save(run.draft.folder)
+    for term in experience.reward.learned:
+        if isinstance(term, MutualInformation):
+            term.save(run.draft.folder)
     return policy

@@ -2,7 +2,6 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -12,19 +11,18 @@ from torch import Tensor
 
 from demograft.base.errors import DemograftError, NotFinite
 from demograft.base.progress import log
-from demograft.base.settings import Count, Positive, Share, Widths
+from demograft.base.settings import BatchSize, Count, Positive, Share, Steps, Weight, Widths
 from demograft.learning.buffers.replay import Transitions
-from demograft.learning.cloning import CloningSettings, cloning_batch, cloning_loss
 from demograft.learning.collector import Collector
 from demograft.learning.curve import is_curve_point
 from demograft.learning.inputs import WeightedRows
-from demograft.learning.networks.actor import Actor
+from demograft.learning.networks.actor import Actor, CloningSettings
 from demograft.learning.networks.critics import ValueCritic
-from demograft.learning.rewards.compose import OnlineRewardSettings, make_reward
+from demograft.learning.rewards.compose import RewardSettings, make_reward
+from demograft.learning.rewards.gail import DiscriminatorSettings
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
-from demograft.learning.settings import BatchSize, Steps, Weight
-from demograft.learning.starts import Starts, StartSettings, make_starts
+from demograft.learning.starts import DemoStates, Starts, StartSettings
 from demograft.policies.policy import Policy
 from demograft.trajectories.schema import take
 
@@ -32,7 +30,7 @@ MAX_ROUND = 2**21  # steps, all of which are held in memory
 NOISE, CRITIC_ROUNDS = 0.5, 8
 
 
-class PPOSettings(StartSettings, OnlineRewardSettings, CloningSettings):
+class PPOSettings(StartSettings, DiscriminatorSettings, RewardSettings, CloningSettings):
     steps: Count = 1_500_000  # rounded down to whole rounds, and at least one
     simulations: BatchSize = 64
     round_steps: BatchSize = 64  # of each simulation, between updates
@@ -109,21 +107,20 @@ def approximate_kl(log_ratio: Tensor) -> float:
 
 
 def learn(run: Run, settings: PPOSettings) -> Policy:
-    start, log_std = run.inputs.policy, np.log(settings.noise or NOISE)
-    policy = start or Policy.new(run.task.spec, settings.hidden, log_std, run.rng)
-    starts, reward = make_starts(run, settings, policy), make_reward(run, settings)
-    return improve(run, settings, policy, starts, reward, learn_statistics=start is None)
+    return improve(run, settings, make_reward(run, settings), run.inputs.policy, None)
 
 
 def improve(
     run: Run,
     settings: PPOSettings,
-    policy: Policy,
-    starts: Starts,
     reward: RewardSum,
-    learn_statistics: bool = False,
+    start: Policy | None,
+    demos: DemoStates | None,
 ) -> Policy:
-    """Train `policy` by PPO, on episodes that `starts` begins and `reward` pays."""
+    """Train `start` by PPO, or else a new policy, which also learns its observation statistics."""
+    log_std = np.log(settings.noise or NOISE)
+    policy = start or Policy.new(run.task.spec, settings.hidden, log_std, run.rng)
+    starts = Starts(run, settings, policy, demos)
     if settings.state_dependent_noise:
         policy.architecture = policy.architecture.model_copy(update={"state_dependent_std": True})
     round_size = (settings.simulations + starts.scouts) * settings.round_steps
@@ -139,17 +136,15 @@ def improve(
         if number == 0 and settings.curve_points:
             run.measure(policy, 0)
         starts.scout(settings.round_steps)
-        rollout = _collect(collector, policy, settings.round_steps, run.rng)
+        rows, _, _ = rollout = _collect(collector, policy, settings.round_steps, run.rng)
         run.simulator_steps += round_size
         if number == 0:
-            ending = 1 - settings.gamma + rollout.rows.terminated.mean()
-            agent.critic.start_at(
-                rollout.rows.reward.mean() / max(ending, 1 / starts.simulator.limit)
-            )
+            ending = max(1 - settings.gamma + rows.terminated.mean(), 1 / starts.simulator.limit)
+            agent.critic.start_at(rows.reward.mean() / ending)
         run.metrics |= agent.update(rollout, number < settings.critic_rounds, 1 - number / total)
         run.last_good = policy.copy()  # this is still the policy from before the update
-        if learn_statistics:
-            seen = rollout.rows.observation
+        if start is None:
+            seen = rows.observation
             moments += (np.stack([seen.mean(0), np.square(seen).mean(0)]) - moments) / (number + 1)
             policy.set_statistics(moments[0], np.sqrt((moments[1] - moments[0] ** 2).clip(0)))
         run.board.add("train", run.simulator_steps, run.metrics)
@@ -169,16 +164,15 @@ def _collect(collector: Collector, policy: Policy, steps: int, rng: np.random.Ge
         history.append((rows, step.choice.sample, rows.terminated | step.outcome.truncated))
     parts, samples, ended = zip(*history)
     rows = Transitions.join(parts)
-    collector.reward.update(partial(rows.draw, rng))
+    collector.reward.update(lambda size: rows.take(rng.integers(len(rows.reward), size=size)))
     return Rollout(collector.reward.add_changing(rows), np.concatenate(samples), np.stack(ended))
 
 
 class PPO:
     def __init__(self, run: Run, settings: PPOSettings, policy: Policy) -> None:
         self._run, self._settings, self.actor = run, settings, Actor(policy, settings.device)
-        self.critic = ValueCritic(
-            [policy.input_size, *settings.critic_hidden], run.rng, settings.device
-        )
+        sizes = [policy.input_size, *settings.critic_hidden]
+        self.critic = ValueCritic(sizes, run.rng, settings.device)
         if settings.clone_weight:
             self._demos = run.inputs.required_demos.read(["observation", "action"])
             self._demo_rows = WeightedRows(run.inputs.row_weights(settings))
@@ -199,16 +193,13 @@ class PPO:
             outputs = actor.outputs(observation)
             old_log_prob, entropy = actor.log_prob(outputs, sample), actor.entropy(outputs).mean(0)
         epochs = (torch.as_tensor(rng.permutation(len(raw))) for _ in range(settings.epochs))
-        minibatches = [
-            rows for order in epochs for rows in order.tensor_split(settings.minibatches)
-        ]
+        minibatches = [rows for each in epochs for rows in each.tensor_split(settings.minibatches)]
+        max_norm = settings.max_grad_norm
 
         def fit_critic() -> float:
             for rows in minibatches:
                 loss = critic.loss(observation[rows], target[rows])
-                critic.optimiser_step(
-                    loss, settings.critic_learning_rate * decay, settings.max_grad_norm
-                )
+                critic.optimiser_step(loss, settings.critic_learning_rate * decay, max_norm)
             return loss.item()
 
         def fit_actor() -> float:
@@ -222,10 +213,8 @@ class PPO:
                 loss = actor_loss(log_ratio, advantage[rows], bonus, settings)
                 if settings.clone_weight:
                     shown = take(self._demos, self._demo_rows.draw(rng, len(rows)))
-                    loss = loss + settings.clone_weight * cloning_loss(
-                        actor, *cloning_batch(actor, shown)
-                    )
-                actor.optimiser_step(loss, settings.learning_rate * decay, settings.max_grad_norm)
+                    loss += settings.clone_weight * actor.cloning_loss(*actor.cloning_batch(shown))
+                actor.optimiser_step(loss, settings.learning_rate * decay, max_norm)
             return moved
 
         # The two networks share nothing, so they can learn on a core each.
@@ -233,8 +222,6 @@ class PPO:
         with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
             value_loss, kl = pool.map(lambda fit: fit(), (fit_critic, fit_actor))
         if not math.isfinite(kl):
-            raise NotFinite(
-                "Training diverged: the policy is NaN or infinite. Lower learning_rate."
-            )
+            raise NotFinite("Training diverged: the policy is NaN. Lower learning_rate.")
         heads = {f"entropy.{slot.name}": h for slot, h in zip(actor.policy.slots, entropy.tolist())}
         return {"value_loss": value_loss, "kl": kl, "entropy": sum(heads.values()), **heads}

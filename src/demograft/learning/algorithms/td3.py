@@ -6,13 +6,12 @@ from typing import Annotated, Any
 from pydantic import Field
 from torch import Tensor
 
-from demograft.base.settings import Positive, Share
+from demograft.base.settings import Positive, Share, Weight
 from demograft.learning.off_policy.agent import Agent, Batch
-from demograft.learning.off_policy.settings import SamplerSettings
-from demograft.learning.settings import Weight
+from demograft.learning.off_policy.settings import OffPolicySettings
 
 
-class TD3Settings(SamplerSettings):
+class TD3Settings(OffPolicySettings):
     noise: Positive = 0.3  # σ of exploration, where the bounds are ±1
     target_noise: Share = 0.2
     target_noise_clip: Share = 0.5

@@ -13,21 +13,20 @@ from demograft.base.settings import Count, Positive, Share, Widths
 from demograft.learning.algorithms.td3 import TD3, TD3Settings
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.buffers.tables import read_episodes
-from demograft.learning.inputs import WeightedRows, WeightSettings, mix
+from demograft.learning.inputs import WeightedRows, mix
 from demograft.learning.off_policy.agent import Batch
-from demograft.learning.offline import take_gradient_steps
+from demograft.learning.offline import OfflineSettings, take_gradient_steps
 from demograft.learning.rewards.compose import TASK, RewardSettings, make_reward
 from demograft.learning.run import Run
-from demograft.learning.settings import BatchSize, LearnerSettings
 from demograft.policies.policy import Policy
 
 ACTING_NOISE = 0.1  # σ of the saved policy, where it is asked to sample
 
 
-class TD3BCSettings(WeightSettings, RewardSettings, LearnerSettings):
+class TD3BCSettings(OfflineSettings, RewardSettings):
+    phase = "TD3+BC"
     steps: Count = 5000
     critic_hidden: Widths = [128, 128]
-    batch_size: BatchSize = 256
     learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
     critic_learning_rate: Positive = 2e-3
     gamma: Share = 0.998
@@ -55,15 +54,10 @@ class TD3BC(TD3):
         self, run: Run, settings: TD3BCSettings, seen: Transitions, shown: Callable[[], Transitions]
     ) -> None:
         scale = 1 / (float(np.abs(seen.reward).mean()) * 10 or 1)  # keeps Q of the order of 10
-        own = dict(settings) | {
-            "noise": ACTING_NOISE,
-            "reward_scale": scale,
-            "precision": "float32",
-        }
-        super().__init__(run.task, TD3Settings.model_construct(None, **own), run.rng)
-        self.policy.architecture = self.policy.architecture.model_copy(
-            update={"activation": "tanh"}
-        )
+        own = {"noise": ACTING_NOISE, "reward_scale": scale, "precision": "float32"}
+        super().__init__(run.task, TD3Settings().model_copy(update=dict(settings) | own), run.rng)
+        form = self.policy.architecture
+        self.policy.architecture = form.model_copy(update={"activation": "tanh"})
         self.policy.set_statistics(seen.observation.mean(0), seen.observation.std(0))
         self._shown, self._value_weight = shown, settings.value_weight
 
@@ -90,5 +84,5 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
         (batch,) = agent.batches(rows.take(every.draw(rng, size)), discount, 1)
         return agent.update(batch, step, 1 - step / settings.steps)
 
-    take_gradient_steps(run, "TD3+BC", settings, agent.actor, update, agent)
+    take_gradient_steps(run, settings, agent.actor, update, agent)
     return agent.policy

@@ -32,26 +32,21 @@ class Transitions(NamedTuple):
     def take(self, index: np.ndarray | tuple[np.ndarray, ...]) -> "Transitions":
         return Transitions(*(array[index] for array in self))
 
-    def draw(self, rng: np.random.Generator, size: int) -> "Transitions":
-        return self.take(rng.integers(len(self.reward), size=size))
-
     @staticmethod
     def join(parts: Iterable["Transitions"]) -> "Transitions":
         return Transitions(*map(np.concatenate, zip(*parts)))
 
-    @staticmethod
-    def zeros(shape: tuple[int, ...], observation_size: int, action_size: int) -> "Transitions":
-        require_memory(4 * math.prod(shape) * (2 * observation_size + action_size + 8))
-        widths = ((observation_size,), (action_size,), (), (observation_size,), ())
-        return Transitions(*(np.zeros((*shape, *each), np.float32) for each in widths))
 
-
-def require_memory(size: int) -> None:
-    if COPIES * size > (total := psutil.virtual_memory().total):
+def allocate(shape: tuple[int, ...], window: int, action: int, reserve: int = 0) -> Transitions:
+    """Return empty transitions, if they fit in memory with `reserve` further bytes for each."""
+    needed = COPIES * math.prod(shape) * (4 * (2 * window + action + 8) + reserve)
+    if needed > (total := psutil.virtual_memory().total):
         raise DemograftError(
-            f"buffer_size: this replay needs {COPIES * size / 1e9:,.1f} GB with its checkpoints, "
-            f"and the machine has {total / 1e9:,.1f}. Lower it."
+            f"buffer_size: this replay needs {needed / 1e9:,.1f} GB with its checkpoints, and the "
+            f"machine has {total / 1e9:,.1f}. Lower it."
         )
+    widths = ((window,), (action,), (), (window,), ())
+    return Transitions(*(np.zeros((*shape, *each), np.float32) for each in widths))
 
 
 class ReplayBuffer(Stateful):
@@ -60,8 +55,8 @@ class ReplayBuffer(Stateful):
 
     checkpointed = ("arrays", "_added", "_previous", "next_slot", "_bounds")
 
-    def __init__(self, observation_size: int, action_size: int, capacity: int) -> None:
-        self.arrays = Transitions.zeros((capacity,), observation_size, action_size)
+    def __init__(self, window_size: int, action_size: int, capacity: int, reserve: int = 0) -> None:
+        self.arrays = allocate((capacity,), window_size, action_size, reserve)
         self.capacity, self._added = capacity, np.zeros((), np.int64)
         self._previous = np.full(capacity, NONE)  # the number of the step before, in its episode
         self.next_slot = np.full(capacity, NONE)  # the slot of the step after, in its episode
@@ -140,11 +135,11 @@ class ReplayBuffer(Stateful):
         """Number the episodes of these slots from 0, in the order in which they were stored."""
         return np.unique(self._bounds[0, slots], return_inverse=True)[1]
 
-    def draw_episodes(self, rng: np.random.Generator, size: int) -> list[Transitions]:
-        """Draw episodes in proportion to their lengths, leaving out one that is partly gone."""
-        first, last = self._bounds[:, self.oldest % self.capacity]
-        drawn = rng.integers(first if first == self.oldest else last + 1, self.added, size)
-        return [self[np.arange(a, b + 1)] for a, b in self._bounds[:, drawn % self.capacity].T]
+    def whole_episodes(self, slots: np.ndarray) -> np.ndarray:
+        """Return the first and last numbers of each slot's episode, with shape (2, slots). The
+        newest episode takes the place of one that has been partly overwritten."""
+        is_whole = self._bounds[0, slots] >= self.oldest
+        return self._bounds[:, np.where(is_whole, slots, (self.added - 1) % self.capacity)]
 
 
 class OpenEpisodes(Stateful):
@@ -152,16 +147,14 @@ class OpenEpisodes(Stateful):
 
     checkpointed = ("_steps",)
 
-    def __init__(self, size: int, longest: int, observation_size: int, action_size: int) -> None:
-        self._steps = Transitions.zeros((size, longest), observation_size, action_size)
+    def __init__(self, size: int, longest: int, window_size: int, action_size: int) -> None:
+        self._steps = allocate((size, longest), window_size, action_size)
 
-    def add(self, step: Step, rows: Transitions) -> np.ndarray:
-        """Take a step of every simulation, and return the ids of those whose episode it ended."""
+    def add(self, step: Step, rows: Transitions) -> tuple[Transitions, np.ndarray] | None:
+        """Take a step of every simulation. Return the episodes that it ended, and their ages."""
         for kept, values in zip(self._steps, rows):
             kept[step.ids, step.age] = values
-        return step.ids[rows.terminated | step.outcome.truncated]
-
-    def episodes(self, step: Step, ended: np.ndarray) -> tuple[Transitions, np.ndarray]:
-        """Return the transitions of these simulations' episodes, and the age of each."""
+        if not (ended := step.ids[rows.terminated | step.outcome.truncated]).size:
+            return None
         ages = np.concatenate([np.arange(age + 1) for age in step.age[ended]])
         return self._steps.take((np.repeat(ended, step.age[ended] + 1), ages)), ages

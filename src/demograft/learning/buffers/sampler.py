@@ -1,24 +1,90 @@
-"""The sampler, which turns a buffer's stored steps into the transitions that critics learn from."""
+"""Drawing from a buffer: a `Priority` chooses steps, and a `Sampler` gives their transitions."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from demograft.learning.buffers.priorities import Priority
-from demograft.learning.buffers.replay import NONE, Transitions
+from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
 from demograft.learning.checkpoints import Stateful
-from demograft.learning.off_policy.settings import SamplerSettings
+from demograft.learning.inputs import WeightedRows
+from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
 
+EXPONENT, LEAST_ERROR, FIRST_BETA = 0.6, 1e-6, 0.4  # α, ε and the first β of prioritised replay
+
+
+class Priority(Stateful):
+    """This base class draws every step alike, or by `weights` if the buffer never changes."""
+
+    def __init__(self, buffer: ReplayBuffer, weights: np.ndarray | None = None) -> None:
+        self.buffer, self._rows = buffer, None if weights is None else WeightedRows(weights)
+
+    def add(self, slots: np.ndarray) -> None:
+        """Take in the steps that have just been stored in these slots."""
+
+    def draw(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        if self._rows:
+            return self._rows.draw(rng, size)
+        return rng.integers(len(self.buffer), size=size)
+
+
+class SumTree(Priority):
+    """Draws slots in proportion to their `values`. Each node is the sum of the two below it."""
+
+    checkpointed: tuple[str, ...] = ("_nodes",)
+
+    def __init__(self, buffer: ReplayBuffer) -> None:
+        super().__init__(buffer)
+        self._depth = max(1, (buffer.capacity - 1).bit_length())
+        self._nodes = np.zeros(2 << self._depth)
+        self.values = self._nodes[1 << self._depth :]
+
+    def set(self, slots: np.ndarray, values: np.ndarray) -> None:
+        self.values[slots], nodes = values, slots + (1 << self._depth)
+        for _ in range(self._depth):
+            nodes = nodes >> 1
+            self._nodes[nodes] = self._nodes[2 * nodes] + self._nodes[2 * nodes + 1]
+
+    def draw(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        mass, nodes = rng.random(size) * self._nodes[1], np.ones(size, np.int64)
+        for _ in range(self._depth):
+            left = self._nodes[2 * nodes]
+            # Rounding must never lead into an empty branch.
+            right = (mass >= left) & (self._nodes[2 * nodes + 1] > 0)
+            mass, nodes = mass - left * right, 2 * nodes + right
+        return nodes - (1 << self._depth)
+
+
+class TDErrorPriority(SumTree):
+    """Prioritised experience replay (Schaul et al., 2016). New steps get the highest priority."""
+
+    checkpointed = (*SumTree.checkpointed, "_highest")
+
+    def __init__(self, buffer: ReplayBuffer) -> None:
+        super().__init__(buffer)
+        self._highest = np.ones(())
+
+    def add(self, slots: np.ndarray) -> None:
+        self.set(slots, self._highest)
+
+    def importance_weights(self, slots: np.ndarray, progress: float) -> np.ndarray:
+        """Return (NP)^−β over the batch's highest. β reaches 1 as the run's `progress` does."""
+        priority = self.values[slots]
+        return (priority.min() / priority) ** (FIRST_BETA + (1 - FIRST_BETA) * progress)
+
+    def update(self, slots: np.ndarray, td_errors: np.ndarray) -> None:
+        self.set(slots, priority := (td_errors.astype(np.float64) + LEAST_ERROR) ** EXPONENT)
+        np.maximum(self._highest, priority.max(), out=self._highest)
+
 
 class Sampler(Stateful):
-    """Its `priority` chooses slots, and `transitions` gives their n-step transitions."""
+    """Gives the steps of its `priority`'s buffer as transitions, with their training `reward`."""
 
     checkpointed = ("buffer", "priority")
 
     def __init__(
-        self, run: Run, settings: SamplerSettings, reward: RewardSum, priority: Priority
+        self, run: Run, settings: OffPolicySettings, reward: RewardSum, priority: Priority
     ) -> None:
         self.run, self.settings, self.reward = run, settings, reward
         self.priority, self.buffer = priority, priority.buffer
@@ -33,11 +99,11 @@ class Sampler(Stateful):
 
     def __call__(self, size: int) -> Transitions:
         """Draw single steps as often as they occur, whatever their priority."""
-        return self.single_steps(self.priority.draw_unbiased(self.run.rng, size))
+        return self.single_steps(Priority.draw(self.priority, self.run.rng, size))
 
     def transitions(self, slots: np.ndarray) -> tuple[Transitions, np.ndarray]:
         """Return transitions of up to `n_step` steps, and γ to the power of their lengths."""
-        if not self.reward.changing_terms:
+        if all(term.stationary for term in self.reward.terms):
             return self.buffer.n_step(slots, self.settings.n_step, self.settings.gamma)
         rows = self.reward.add_changing(self.buffer[slots])
         return self.look_ahead(rows, slots, lambda _, at: self.reward.add_changing(self.buffer[at]))

@@ -1,7 +1,7 @@
 """Reading demonstrations and augmentations as transitions, to fill a replay buffer with."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from operator import itemgetter
 
 import numpy as np
 
@@ -11,18 +11,8 @@ from demograft.learning.inputs import WeightSettings
 from demograft.learning.rewards.reward import RewardSum, task_reward
 from demograft.learning.run import Run
 from demograft.policies.policy import Policy
+from demograft.trajectories.following import read_transitions
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Rows, concatenate, take
-
-COLUMNS = ("observation", "action", "reward", "terminated", "truncated", "final_observation")
-
-
-class StoredEpisodes(NamedTuple):
-    """Rows of a table, as a policy would have stored them."""
-
-    transitions: Transitions
-    ages: np.ndarray  # how many steps of its episode come directly before each
-    rows: np.ndarray  # the place of each in the table
 
 
 def choose_rows(
@@ -60,14 +50,17 @@ def _draw_episodes(
 
 def read_episodes(
     table: Table, rows: np.ndarray | None, policy: Policy | None, reward: RewardSum | None = None
-) -> StoredEpisodes:
+) -> tuple[Transitions, np.ndarray, np.ndarray]:
     """Read these sorted `rows`, or all, leaving out any that lack a value which the learner needs.
 
     They get the windows and outputs of the `policy`, and the stationary terms of the `reward`.
+    Returns them with their ages (the steps of the episode directly before each) and row numbers.
     """
     rewarded = reward is not None and any(term.reward is task_reward for term in reward.terms)
     rows = np.arange(table.rows) if rows is None else rows
-    stored = Transitions.join(_read_transitions(table, rows))
+    stored = Transitions(*itemgetter(*Transitions._fields)(read_transitions(table, rows)))
+    after, terminated = stored.next_observation, stored.terminated
+    after[terminated] = np.nan_to_num(after[terminated])  # nothing is bootstrapped from these
     if not rewarded:
         stored.reward[:] = 0
     if policy and (impedance := policy.architecture.impedance):
@@ -95,20 +88,4 @@ def read_episodes(
         following = np.concatenate([windows[:, 1:], stored.next_observation[:, None]], axis=1)
         windows, following = (each.reshape(len(rows), -1) for each in (windows, following))
         stored = stored._replace(observation=windows, next_observation=following)
-    return StoredEpisodes(stored, ages, rows)
-
-
-def _read_transitions(table: Table, wanted: np.ndarray) -> Iterator[Transitions]:
-    """Yield the `wanted` rows in batches, with NaN for what the table does not know."""
-    waiting: list[Rows] = []  # a batch's last row needs the next batch's first observation
-    for batch in table.batches(COLUMNS, numbered=True):
-        rows = concatenate([*waiting, batch])
-        waiting, first = [take(rows, slice(-1, None))], rows["row"][0]
-        stop = rows["row"][-1] + (rows["row"][-1] + 1 == table.rows)
-        chosen = wanted[slice(*np.searchsorted(wanted, [first, stop]))] - first
-        following = np.vstack([rows["observation"][1:], rows["final_observation"][-1:]])[chosen]
-        rows = take(rows, chosen)
-        terminated, ended = rows["terminated"], rows["terminated"] | rows["truncated"]
-        after = np.where(ended[:, None], rows["final_observation"], following)
-        after[terminated] = np.nan_to_num(after[terminated])  # it is never bootstrapped from
-        yield Transitions(rows["observation"], rows["action"], rows["reward"], after, terminated)
+    return stored, ages, rows

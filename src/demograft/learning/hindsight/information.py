@@ -13,10 +13,9 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.outputs import write_bytes
 from demograft.base.scaling import RunningMeanStd
 from demograft.base.spec import require_version
-from demograft.learning.buffers.priorities import Priority
 from demograft.learning.buffers.replay import ReplayBuffer, Transitions
-from demograft.learning.buffers.sampler import Sampler
-from demograft.learning.hindsight.relabelling import LEAST_STD
+from demograft.learning.buffers.sampler import Priority, Sampler
+from demograft.learning.hindsight.settings import LEAST_STD
 from demograft.learning.networks.network import Network
 from demograft.learning.rewards.reward import Draw, LearnedReward
 from demograft.policies.network import mlp, mlp_shapes, new_mlp
@@ -93,7 +92,8 @@ class InformationPriority(Priority):
     checkpointed = ("_totals",)
 
     def __init__(self, buffer: ReplayBuffer, estimator: MutualInformation) -> None:
-        self.buffer, self._estimator, self._totals = buffer, estimator, np.zeros(buffer.capacity)
+        super().__init__(buffer)
+        self._estimator, self._totals = estimator, np.zeros(buffer.capacity)
 
     def add(self, slots: np.ndarray) -> None:
         episode, found = self.buffer.episode_of(slots), self._estimator.of_steps(self.buffer[slots])

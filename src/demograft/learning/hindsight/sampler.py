@@ -1,27 +1,82 @@
 """The hindsight sampler, which relabels steps as they are drawn and then computes their rewards."""
 
+from pathlib import Path
+from typing import NamedTuple
+
 import numpy as np
 
 from demograft.base import spaces
-from demograft.learning.buffers.priorities import Priority
-from demograft.learning.buffers.replay import NONE, Transitions
-from demograft.learning.buffers.sampler import Sampler
-from demograft.learning.hindsight.goal_reward import GoalReward
-from demograft.learning.hindsight.relabelling import RelabelledSteps, Relabeller
-from demograft.learning.off_policy.settings import SamplerSettings
+from demograft.base.goals import goal_columns
+from demograft.base.schedule import value_at
+from demograft.base.spec import TaskSpec
+from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
+from demograft.learning.buffers.sampler import Priority, Sampler
+from demograft.learning.hindsight.settings import NORMS, RelabelSettings
+from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
 from demograft.simulation.goals.rules import GoalRules
+from demograft.simulation.user_code import import_function
+from demograft.simulation.user_reward import for_each_row
+
+EXACTLY = 1e-6  # the distance within which a goal is met exactly
+
+
+class RelabelledSteps(NamedTuple):
+    slots: np.ndarray
+    relabelled: np.ndarray  # which of the steps have a new goal
+    goals: np.ndarray  # the new goals, which mean nothing in the other rows
+
+
+class Relabeller:
+    """Gives stored steps, as their goal, what another step of their episode achieved."""
+
+    def __init__(
+        self, buffer: ReplayBuffer, task: TaskSpec, settings: RelabelSettings, seq_len: int = 1
+    ) -> None:
+        self._buffer, self._settings, self._seq_len = buffer, settings, seq_len
+        self.columns, self._width = goal_columns(task), task.observation_size
+
+    def newest(self, window: np.ndarray) -> np.ndarray:
+        return window[..., -self._width :]
+
+    def choose(self, slots: np.ndarray, rng: np.random.Generator) -> RelabelledSteps:
+        """Choose new goals for a share k / (k + 1) of these steps."""
+        buffer, settings = self._buffer, self._settings
+        numbers, k = buffer.numbers(slots), settings.replay_k * (settings.strategy != "none")
+        relabelled = rng.random(len(slots)) < k / (k + 1)
+        first, reached = buffer.bounds(slots)
+        if settings.goal_first:
+            earlier = rng.integers(first, numbers, endpoint=True)
+            slots, reached = np.where(relabelled, earlier % buffer.capacity, slots), numbers
+        elif settings.strategy != "final":
+            earliest = numbers if settings.strategy == "future" else first
+            reached = rng.integers(earliest, reached, endpoint=True)
+        achieved = self.newest(buffer.arrays.next_observation)[:, self.columns.achieved]
+        return RelabelledSteps(slots, relabelled, achieved[reached % buffer.capacity])
+
+    def transitions(self, steps: RelabelledSteps) -> Transitions:
+        """Return the steps' transitions, with the new goals in every observation."""
+        rows = self._buffer[steps.slots]
+        for window in (rows.observation, rows.next_observation):
+            self.set_goals(window, steps.relabelled, steps.goals[steps.relabelled])
+        return rows
+
+    def set_goals(self, window: np.ndarray, rows: np.ndarray, goals: np.ndarray) -> None:
+        steps = window[:, -self._seq_len * self._width :].reshape(-1, self._seq_len, self._width)
+        steps[rows, :, self.columns.desired] = goals[:, None]
 
 
 class HindsightSampler(Sampler):
     def __init__(
-        self, run: Run, settings: SamplerSettings, reward: RewardSum, priority: Priority
+        self, run: Run, settings: OffPolicySettings, reward: RewardSum, priority: Priority
     ) -> None:
         super().__init__(run, settings, reward, priority)
         self._rules, self._options = GoalRules(run.task), settings.goal_settings
-        self._goal_reward = GoalReward(self._rules, self._options)
-        self.relabeller = Relabeller(self.buffer, run.task.spec, settings)
+        name = self._options.distance
+        self._distance = None if name in NORMS else import_function(name, Path())
+        seq_len = settings.architecture()["encoder"].seq_len
+        self.relabeller = Relabeller(self.buffer, run.task.spec, settings, seq_len)
 
     def add_episodes(self, rows: Transitions, ages: np.ndarray) -> tuple[np.ndarray, Transitions]:
         """A termination that the goal caused is not stored, since it changes with the goal."""
@@ -57,15 +112,32 @@ class HindsightSampler(Sampler):
             steps = RelabelledSteps(later, relabelled[places], goals[places])
             return self.rewarded(self.relabeller.transitions(steps), steps.relabelled)
 
-        return self.look_ahead(
-            self.rewarded(rows, relabelled), np.where(resting, NONE, slots), following
-        )
+        rows = self.rewarded(rows, relabelled)
+        return self.look_ahead(rows, np.where(resting, NONE, slots), following)
 
     def rewarded(self, rows: Transitions, relabelled: np.ndarray) -> Transitions:
         """Return `rows` with the rewards and terminations that belong to their present goals."""
-        after = self.relabeller.newest(rows.next_observation)
-        reward, ended = self._goal_reward(after, relabelled, self.run.simulator_steps)
+        reward, ended = self._goal_reward(self.relabeller.newest(rows.next_observation), relabelled)
         return self.reward(rows._replace(reward=reward, terminated=(rows.terminated != 0) | ended))
+
+    def _goal_reward(self, after: np.ndarray, relabelled: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return each reward, and whether the goal ends the episode, from the next observations."""
+        rules, settings = self._rules, self._options
+        goals = after[:, rules.columns.achieved], after[:, rules.columns.desired]
+        if settings.goal_reward == "environment":
+            return settings.goal_weight * rules.reward(*goals), rules.terminated(*goals)
+        if self._distance:
+            distance = for_each_row(self._distance, settings.distance, *goals)
+        else:
+            distance = np.linalg.norm(goals[1] - goals[0], NORMS[settings.distance], axis=1)
+        possible = rules.feasible(goals[1]) if settings.feasible_only else True
+        if settings.goal_reward == "threshold":
+            threshold = value_at(settings.threshold, self.run.simulator_steps)
+            reached = possible & (distance <= threshold)
+            return settings.goal_weight * (reached - 1.0), rules.terminated(*goals)
+        exact = relabelled & (not settings.with_termination)
+        reached = possible & (distance < np.where(exact, EXACTLY, settings.terminal_eps))
+        return settings.goal_weight * reached - settings.distance_weight * distance, reached
 
     def _rest_at_goal(self, rows: Transitions) -> np.ndarray:
         """Turn some rows into a step that does nothing at its goal, and say which."""

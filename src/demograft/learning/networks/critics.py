@@ -1,13 +1,14 @@
 """The value networks: V(s) for PPO, and Q(s, a) for the off-policy learners."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from demograft.base import spaces
-from demograft.learning.networks.network import MLP, Network
+from demograft.learning.networks.network import MLP, Network, Weights
+from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.policies.encoders import join
 from demograft.policies.network import mlp, new_mlp
 from demograft.policies.policy import Policy
@@ -55,35 +56,27 @@ class ValueCritic(MLP):
 class TwinCritic(Network):
     """Q₁ and Q₂, whose weights are stacked so that each layer is one batched product.
 
-    Each has an encoder of its own, of the same kind as the `policy`'s. Where several `rewards`
+    Each has an encoder of its own, of the same kind as the `policy`'s. Where several rewards
     are kept apart, each of those has twins of its own.
     """
 
     def __init__(
-        self,
-        policy: Policy,
-        hidden: Sequence[int],
-        rng: np.random.Generator,
-        device: str,
-        precision: str = "float32",
-        twins: int = 2,
-        rewards: int = 1,
+        self, policy: Policy, settings: OffPolicySettings, twins: int, rng: np.random.Generator
     ) -> None:
-        self._rewards = rewards
+        self._rewards = rewards = settings.separate_rewards
         self._encoder, width = policy.architecture.encoder, policy.input_size
-        sizes = [self._encoder.outputs(width) + spaces.width(policy.output_space), *hidden, 1]
+        inputs = self._encoder.outputs(width) + spaces.width(policy.output_space)
+        sizes = [inputs, *settings.critic_hidden, 1]
         made = [
             new_mlp(sizes, rng, 0.1) | self._encoder.new(width, rng) for _ in range(twins * rewards)
         ]
         stacked = {name: np.stack([np.atleast_2d(each[name]) for each in made]) for name in made[0]}
-        super().__init__(stacked, device, precision)
+        super().__init__(stacked, settings.device, settings.precision)
         # An actor's loss reads these detached views, of both critics or of Q₁ alone.
         self.both = {name: each.detach() for name, each in self.weights.items()}
         self.first = {name: each[:rewards] for name, each in self.both.items()}
 
-    def values(
-        self, window: Tensor, action: Tensor, weights: Mapping[str, Tensor] | None = None
-    ) -> Tensor:
+    def values(self, window: Tensor, action: Tensor, weights: Weights | None = None) -> Tensor:
         """Return Q for normalised windows and actions within ±1, as (twins, [rewards,] batch)."""
         weights = weights or self.weights
         inputs = join([self._encoder(weights, window, torch), action], torch)

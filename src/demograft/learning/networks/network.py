@@ -18,6 +18,7 @@ from demograft.learning.checkpoints import Stateful
 from demograft.policies.network import mlp, new_mlp
 from demograft.rollouts.loop import one_blas_thread
 
+Weights = Mapping[str, Tensor]
 WIDE = 128  # in narrower layers, bfloat16 does not repay the greater cost of each call
 
 

@@ -1,7 +1,7 @@
 """What an off-policy algorithm is: a policy, its critics, and an update of both from a batch."""
 
-from collections.abc import Iterator, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -13,7 +13,7 @@ from demograft.learning.buffers.replay import Transitions
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.networks.actor import Actor
 from demograft.learning.networks.critics import TwinCritic
-from demograft.learning.networks.network import TargetNetwork
+from demograft.learning.networks.network import TargetNetwork, Weights
 from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.policies.impedance import Impedance
 from demograft.policies.policy import Policy
@@ -61,19 +61,14 @@ class Agent(Stateful, Generic[S]):
         self, task: Task, settings: S, rng: np.random.Generator, start: Policy | None = None
     ) -> None:
         self.settings, self.rng, form = settings, rng, settings.architecture()
-        if settings.impedance and task.joints:
-            form["impedance"] = Impedance.of(
-                task.joints, settings.max_stiffness, settings.max_damping
-            )
+        if settings.impedance and (joints := task.joints):
+            form["impedance"] = Impedance.of(joints, settings.max_stiffness, settings.max_damping)
         self.policy = start or Policy.new(task.spec, rng=rng, **form)
         self._first_actor_update = CRITIC_WARMUP if start else 0
-        where, sets = (settings.device, settings.precision), (self.twins, settings.separate_rewards)
-        self.actor = Actor(self.policy, *where)
-        self.critic = TwinCritic(self.policy, settings.critic_hidden, rng, *where, *sets)
-        self.target_actor, self.target_critic = (
-            TargetNetwork(self.actor),
-            TargetNetwork(self.critic),
-        )
+        self.actor = Actor(self.policy, settings.device, settings.precision)
+        self.critic = TwinCritic(self.policy, settings, self.twins, rng)
+        self.target_actor, self.target_critic = map(TargetNetwork, (self.actor, self.critic))
+        self.stored_size = self.policy.window_size  # the width of an observation in the buffer
 
     def sync(self) -> None:
         """Bring the policy up to date with what has been learned."""
@@ -116,9 +111,7 @@ class Agent(Stateful, Generic[S]):
     def update_critics(self, batch: Batch, loss: Tensor, decay: float) -> None:
         self.critic.optimiser_step(loss, self.settings.critic_learning_rate * decay)
 
-    def actor_objective(
-        self, batch: Batch, action: Tensor, critics: Mapping[str, Tensor]
-    ) -> Tensor:
+    def actor_objective(self, batch: Batch, action: Tensor, critics: Weights) -> Tensor:
         """Return Q(s, action) minus the cloning term, with shape (critics, batch). That term counts
         only where the stored action has the higher value (the Q-filter of Nair et al., 2018)."""
         values = _mixed(self.critic.values(batch.observation, action, critics), batch)
@@ -135,18 +128,27 @@ class Agent(Stateful, Generic[S]):
         """Return the algorithm's own values for the learning curve."""
         return {}
 
+    def to_stored(self, rows: Transitions) -> Transitions:
+        """Return `rows` in the form that the replay buffer holds."""
+        return rows
+
+    def normalise(self, stored: np.ndarray) -> np.ndarray:
+        return self.policy.normalise(stored)
+
     def inputs(self, rows: Transitions) -> tuple[Tensor, Tensor]:
         """Return the stored observations and actions as the critics take them."""
-        tensor, policy = self.actor.tensor, self.policy
-        return tensor(policy.normalise(rows.observation)), tensor(policy.unit(rows.action))
+        tensor = self.actor.tensor
+        return tensor(self.normalise(rows.observation)), tensor(self.policy.unit(rows.action))
 
-    def batches(self, rows: Transitions, discount: np.ndarray, count: int) -> Iterator[Batch]:
+    def batches(
+        self, rows: Transitions, discount: np.ndarray, count: int, **extras: Any
+    ) -> Iterator[Batch]:
         """Split stored `rows` into `count` batches. Their rewards are (n,) or (n, 2)."""
-        following = self.policy.normalise(rows.next_observation)
+        following = self.normalise(rows.next_observation)
         rest = rows.reward * self.settings.reward_scale, following, rows.terminated, discount
         columns = *self.inputs(rows), *map(self.actor.tensor, rest)
         for seen, action, reward, *more in zip(*(each.tensor_split(count) for each in columns)):
-            yield Batch(seen, action, reward.t(), *more)
+            yield Batch(seen, action, reward.t(), *more)._replace(**extras)
 
     def standard_normal(self, like: Tensor) -> Tensor:
         return self.actor.tensor(self.rng.standard_normal(like.shape, np.float32))

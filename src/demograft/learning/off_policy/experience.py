@@ -7,19 +7,12 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.scaling import RunningMeanStd
-from demograft.learning.buffers.priorities import FixedWeights, Priority, TDErrorPriority
-from demograft.learning.buffers.replay import (
-    NONE,
-    OpenEpisodes,
-    ReplayBuffer,
-    Transitions,
-    require_memory,
-)
-from demograft.learning.buffers.sampler import Sampler
+from demograft.learning.buffers.replay import NONE, OpenEpisodes, ReplayBuffer, Transitions
+from demograft.learning.buffers.sampler import Priority, Sampler, TDErrorPriority
 from demograft.learning.buffers.tables import choose_rows, read_episodes
 from demograft.learning.checkpoints import Stateful
-from demograft.learning.hindsight.relabelling import LEAST_STD
 from demograft.learning.hindsight.sampler import HindsightSampler
+from demograft.learning.hindsight.settings import LEAST_STD
 from demograft.learning.off_policy.agent import Agent, Batch
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
@@ -27,92 +20,51 @@ from demograft.rollouts.loop import Step
 
 ROWS_AT_ONCE = 2**13  # are drawn together, since a NumPy call on one batch costs more than its work
 PRIORITIES = {"uniform": Priority, "td_error": TDErrorPriority}
+MakePriority = Callable[[ReplayBuffer], Priority]
 
 
 class Experience(Stateful):
-    """The interface through which the loop stores steps and gets batches."""
+    """The agent's buffer, which the tables fill first, and perhaps one for the demonstrations."""
 
-    filled = 0  # the number of rows that came from tables
-
-    def __init__(self, run: Run, agent: Agent[Any], reward: RewardSum) -> None:
-        self.run, self.agent, self.settings, self.reward = run, agent, agent.settings, reward
-        self.observations = RunningMeanStd(run.task.spec.observation_size)
-
-    def add(self, step: Step, rows: Transitions) -> None:
-        """Store a step of every simulation."""
-        raise NotImplementedError
-
-    def update_reward(self) -> None:
-        """Let the reward's learned terms learn from what is stored."""
-        raise NotImplementedError
-
-    def batches(self, updates: range) -> Iterator[Batch]:
-        """Yield a batch for each of these updates, which is made before the next is asked for.
-        There are none while nothing is stored."""
-        raise NotImplementedError
-
-    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and standard deviation by which the policy normalises its inputs."""
-        return self.observations()
-
-
-class ReplayExperience(Experience):
-    """A replay buffer, which the tables fill first, and perhaps one for the demonstrations.
-
-    Hindsight needs whole episodes, so with it an episode is stored only once it has ended.
-    """
-
-    checkpointed = ("sampler", "observations.sums", "states", "_latest", "_open")
+    checkpointed: tuple[str, ...] = ("sampler", "observations.sums", "states", "_latest", "open")
+    updates_together = 1  # batches are asked for in multiples of this
 
     def __init__(
-        self,
-        run: Run,
-        agent: Agent[Any],
-        reward: RewardSum,
-        priority: Callable[[ReplayBuffer], Priority] | None = None,
+        self, run: Run, agent: Agent[Any], reward: RewardSum, priority: MakePriority | None = None
     ) -> None:
-        super().__init__(run, agent, reward)
-        settings, policy, size = self.settings, agent.policy, self.settings.simulations
-        room, stored_reward = (
-            min(settings.fill_steps, settings.buffer_size),
-            None if settings.hindsight else reward,
-        )
-        tables = [
-            (table, read_episodes(table, rows, policy, stored_reward), weights)
-            for table, rows, weights in choose_rows(run, settings, room)
-        ]
-        self.filled = sum(len(stored.ages) for _, stored, _ in tables)
+        self.run, self.agent, self.settings, self.reward = run, agent, agent.settings, reward
+        settings, policy, size = agent.settings, agent.policy, agent.settings.simulations
+        kind, paid = (HindsightSampler, None) if settings.hindsight else (Sampler, reward)
+        chosen = choose_rows(run, settings, min(settings.fill_steps, settings.buffer_size))
+        tables = [(t, read_episodes(t, rows, policy, paid), weights) for t, rows, weights in chosen]
+        self.filled = sum(len(ages) for _, (_, ages, _), _ in tables)
         capacity = min(settings.buffer_size, self.filled + max(settings.steps, size))
-        widths = policy.window_size, spaces.width(policy.output_space)
-        self.buffer, kind = (
-            ReplayBuffer(*widths, capacity),
-            HindsightSampler if settings.hindsight else Sampler,
-        )
-        self.sampler = kind(
-            run, settings, reward, (priority or PRIORITIES[settings.priority])(self.buffer)
-        )
+        widths = agent.stored_size, spaces.width(policy.output_space)
+        # The value-bias diagnostic needs the simulator's state before each stored step.
+        saved = run.task.state_widths if settings.value_bias_states else {}
+        self.buffer = ReplayBuffer(*widths, capacity, reserve=8 * sum(saved.values()))
+        self.states = {name: np.zeros((capacity, width)) for name, width in saved.items()}
+        priority = priority or PRIORITIES[settings.priority]
+        self.sampler = kind(run, settings, reward, priority(self.buffer))
         self.demos: Sampler | None = None
+        self.observations = RunningMeanStd(run.task.spec.observation_size)
         for table, (rows, ages, places), weights in tables:
             sampler = self.sampler
             if table is run.inputs.demos and settings.demos_apart:
-                by_weight = FixedWeights(ReplayBuffer(*widths, len(ages)), weights[places])
+                by_weight = Priority(ReplayBuffer(*widths, len(ages)), weights[places])
                 sampler = self.demos = kind(run, settings, reward, by_weight)
-            self._added(sampler, *sampler.add_episodes(rows, ages))
+            self._added(sampler, *sampler.add_episodes(agent.to_stored(rows), ages))
         self.first_simulated = self.buffer.added  # the number of the first step from no table
-        # The value-bias diagnostic needs the simulator's state before each stored step.
-        saved = run.task.state_widths if settings.value_bias_states else {}
-        require_memory(8 * capacity * (widths[0] + sum(saved.values())))
-        self.states = {name: np.zeros((capacity, width)) for name, width in saved.items()}
         self._latest = np.full(size, NONE)  # the number of each simulation's last transition
         longest = settings.longest_episode(run.task)
-        self._open = OpenEpisodes(size, longest, *widths) if settings.hindsight else None
+        self.open = OpenEpisodes(size, longest, *widths) if settings.whole_episodes else None
 
     def add(self, step: Step, rows: Transitions) -> None:
-        if self._open:
-            if (ended := self._open.add(step, rows)).size:
-                self._added(
-                    self.sampler, *self.sampler.add_episodes(*self._open.episodes(step, ended))
-                )
+        """Store a step of every simulation, or hold it back until its episode has ended."""
+        rows = self.agent.to_stored(rows)
+        if self.open:
+            if episodes := self.open.add(step, rows):
+                self._added(self.sampler, *self.sampler.add_episodes(*episodes))
             return
         slots = self.buffer.add(rows, np.where(step.age > 0, self._latest, NONE))
         self._latest[:] = self.buffer.numbers(slots)
@@ -129,53 +81,45 @@ class ReplayExperience(Experience):
             reward.observe(rows)
         sampler.priority.add(slots)
 
-    def update_reward(self) -> None:
-        if len(self.buffer):
-            self.reward.update(self.sampler, self.demos)
+    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and standard deviation by which the policy normalises its inputs."""
+        (mean, std), floored = self.observations(), self.settings.hindsight
+        return mean, std.clip(LEAST_STD) if floored and self.observations.sums.any() else std
 
-    def batches(self, updates: range) -> Iterator[Batch]:
+    def batches(self, total: int) -> Iterator[Batch]:
+        """Yield `total` batches. The agent has to be updated on each before it takes the next."""
+        shown = self.settings.demo_batch_size if self.demos else 0
+        at_once = max(1, ROWS_AT_ONCE // (self.settings.batch_size + shown))
+        for first in range(0, total, at_once):
+            yield from self.draw_batches(min(at_once, total - first))
+
+    def draw_slots(self, sampler: Sampler, size: int) -> np.ndarray:
+        return sampler.priority.draw(self.run.rng, size)
+
+    def draw_batches(self, count: int) -> Iterator[Batch]:
+        """Draw `count` batches at once. Each ends with its share of demonstration rows."""
         settings, agent, priority = self.settings, self.agent, self.sampler.priority
         size, shown = settings.batch_size, settings.demo_batch_size if self.demos else 0
         extras: dict[str, Any] = {}
-        if shown and settings.clone_weight:
-            each = settings.clone_weight * (size + shown) / shown  # for a mean over the shown rows
-            extras["clone_weight"] = agent.actor.tensor(np.repeat([0, each], [size, shown]))
+        slots = self.draw_slots(self.sampler, count * size)
+        rows, discount = self.sampler.transitions(slots)
+        if self.demos and shown:
+            more, further = self.demos.transitions(self.draw_slots(self.demos, count * shown))
+            batch_of_row = np.r_[np.arange(count).repeat(size), np.arange(count).repeat(shown)]
+            order = batch_of_row.argsort(kind="stable")
+            rows = Transitions.join([rows, more]).take(order)
+            discount = np.r_[discount, further][order]
+            if settings.clone_weight:
+                each = settings.clone_weight * (size + shown) / shown  # for a mean over those rows
+                extras["clone_weight"] = agent.actor.tensor(np.repeat([0, each], [size, shown]))
         if self.reward.separate:
             extras["second_share"] = self.reward.weight(self.reward.separate)
-        at_once, progress = (
-            max(1, ROWS_AT_ONCE // (size + shown)),
-            self.run.simulator_steps / settings.steps,
-        )
-        for first in range(0, len(updates) if len(self.buffer) else 0, at_once):
-            count, errors = min(at_once, len(updates) - first), []
-            slots = priority.draw(agent.rng, count * size)
-            batches = agent.batches(*self._transitions(slots, count, shown), count)
-            if not isinstance(priority, TDErrorPriority):
-                yield from (batch._replace(**extras) for batch in batches)
-                continue
-            for batch, own in zip(batches, np.split(slots, count)):
-                weight = priority.importance_weights(own, progress)
-                weight = np.r_[weight, [weight.mean()] * shown]
-                yield batch._replace(**extras, weight=agent.actor.tensor(weight))
-                errors.append(agent.td_errors()[:size])
-            priority.update(slots, np.concatenate(errors))
-
-    def _transitions(
-        self, slots: np.ndarray, count: int, shown: int
-    ) -> tuple[Transitions, np.ndarray]:
-        """Return the rows of `count` batches, each followed by `shown` demonstration rows."""
-        rows, discount = self.sampler.transitions(slots)
-        if not (self.demos and shown):
-            return rows, discount
-        more, more_discount = self.demos.transitions(
-            self.demos.priority.draw(self.run.rng, count * shown)
-        )
-        *columns, discount = (
-            np.hstack([each.reshape(count, -1) for each in pair]).reshape(-1, *pair[0].shape[1:])
-            for pair in zip((*rows, discount), (*more, more_discount))
-        )
-        return Transitions(*columns), discount
-
-    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, std = self.observations()
-        return mean, std.clip(LEAST_STD) if self._open and self.observations.sums.any() else std
+        batches, errors = agent.batches(rows, discount, count, **extras), []
+        if not isinstance(priority, TDErrorPriority):
+            yield from batches
+            return
+        for batch, own in zip(batches, np.split(slots, count)):
+            weight = priority.importance_weights(own, self.run.simulator_steps / settings.steps)
+            yield batch._replace(weight=agent.actor.tensor(np.r_[weight, [weight.mean()] * shown]))
+            errors.append(agent.td_errors()[:size])
+        priority.update(slots, np.concatenate(errors))

@@ -2,54 +2,34 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
-from demograft.base import spaces
 from demograft.base.progress import log
 from demograft.learning.collector import Collector
 from demograft.learning.curve import is_curve_point
 from demograft.learning.off_policy.agent import Agent
-from demograft.learning.off_policy.experience import Experience, ReplayExperience
-from demograft.learning.off_policy.settings import SamplerSettings
+from demograft.learning.off_policy.experience import Experience
+from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.off_policy.value_bias import value_bias
 from demograft.learning.rewards.compose import make_reward
 from demograft.learning.run import Run
-from demograft.learning.starts import make_starts
-from demograft.policies.policy import Choice, Policy
+from demograft.learning.starts import Starts
+from demograft.policies.exploring import Exploring
+from demograft.policies.policy import Policy
 
 STEPS_PER_ROUND = 256  # simulator steps, after which the observation statistics are renewed
 UPDATES_PER_REWARD_UPDATE = 8  # a reward that learns is updated this much less often than the agent
 
 
-class Exploring(Policy):
-    """Acts as `policy` does, but uniformly at random in a `share` of the steps."""
-
-    def __init__(self, policy: Policy, share: float) -> None:
-        super().__init__(policy.task, policy.architecture, {})
-        self._policy, self._share, self._bounds = policy, share, spaces.bounds(self.output_space)
-
-    def act(self, window: np.ndarray, rng: np.random.Generator | None) -> Choice:
-        assert rng is not None
-        if not self._share:
-            return self._policy.act(window, rng)
-        low, high = self._bounds
-        output = rng.uniform(low, high, (len(window), len(low))).astype(np.float32)
-        if self._share < 1:
-            own = rng.random(len(window)) >= self._share
-            output[own] = self._policy.act(window, rng).output[own]
-        return Choice(output, output, self.to_actions(output, window))
-
-
-def learn(algorithm: type[Agent[Any]], run: Run, settings: SamplerSettings) -> Policy:
+def learn(algorithm: type[Agent[Any]], run: Run, settings: OffPolicySettings) -> Policy:
     agent = algorithm(run.task, settings, run.rng, run.inputs.policy)
-    return improve(ReplayExperience(run, agent, make_reward(run, settings, agent.policy)))
+    return improve(Experience(run, agent, make_reward(run, settings, agent.policy)))
 
 
-def improve(experience: Experience, updates_together: int = 1) -> Policy:
-    """Train the experience's agent. Its updates come in multiples of `updates_together`."""
+def improve(experience: Experience) -> Policy:
+    """Train the experience's agent."""
     run, agent, settings = experience.run, experience.agent, experience.settings
-    policy, starts = agent.policy, make_starts(run, settings, agent.policy)
+    policy, starts = agent.policy, Starts(run, settings, agent.policy)
     torch.set_num_threads(settings.update_threads)  # `train` sets this back
     # A tick is one step of every simulation, including any scouts.
     size = settings.simulations + starts.scouts
@@ -60,11 +40,10 @@ def improve(experience: Experience, updates_together: int = 1) -> Policy:
 
     def updates_before(tick: int) -> int:
         due = int(max(0, tick - warmup) * size * settings.ratio)
-        return due - due % updates_together
+        return due - due % experience.updates_together
 
     collector = Collector(starts, experience.reward, policy, ticks)
-    if isinstance(experience, ReplayExperience):
-        collector.every_state, collector.lump_sums = bool(experience.states), False
+    collector.every_state, collector.lump_sums = bool(experience.states), bool(experience.open)
     total, exploring = -(-ticks // per_round), Exploring(policy, settings.random_actions)
     warming = exploring if run.inputs.policy else Exploring(policy, 1)
     for number in run.rounds("off-policy", total, [agent, experience, collector]):
@@ -80,19 +59,20 @@ def improve(experience: Experience, updates_together: int = 1) -> Policy:
             experience.add(step, rows)
             collector.restart(step, rows)
             run.simulator_steps += size
-            updates, loss = range(updates_before(tick), updates_before(tick + 1)), None
-            for update in updates if experience.reward.learned else ():
+            updates = range(updates_before(tick), updates_before(tick + 1))
+            if not (updates and len(experience.buffer)):
+                continue
+            for update in updates:
                 if update % UPDATES_PER_REWARD_UPDATE == 0:
-                    experience.update_reward()
-            for update, batch in enumerate(experience.batches(updates), updates.start):
+                    experience.reward.update(experience.sampler, experience.demos)
+            for update, batch in enumerate(experience.batches(len(updates)), updates.start):
                 loss = agent.update(batch, update, 1 - update / updates_before(ticks))
-            if loss is not None:
-                agent.sync()
-                run.metrics |= {"value_loss": loss.item(), **agent.metrics()}
+            agent.sync()
+            run.metrics |= {"value_loss": loss.item(), **agent.metrics()}
         run.last_good = before
         run.board.add("train", run.simulator_steps, run.metrics)
         if is_curve_point(number, total, settings.curve_points):
-            run.measure(policy, None, **value_bias(experience))
+            run.measure(policy, None, **(value_bias(experience) if experience.states else {}))
     if warmup < ticks and not agent.critic.optimiser_steps:
         log.warning("The run ended before its first update, so nothing is learned. Raise steps.")
     agent.sync()

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from demograft.base.errors import DemograftError
-from demograft.base.settings import Count, Positive, Share, Widths
-from demograft.learning.cloning import CloningSettings
-from demograft.learning.hindsight.goal_reward import GoalSettings
-from demograft.learning.hindsight.relabelling import RelabelSettings, Strategy
-from demograft.learning.rewards.compose import GAIL, TASK, OnlineRewardSettings
-from demograft.learning.rewards.gail import DiscriminatorSteps
-from demograft.learning.settings import BatchSize, Objections, Requirements, Steps
+from demograft.base.settings import BatchSize, Count, Positive, Share, Steps, Widths
+from demograft.learning.hindsight.settings import GoalSettings, RelabelSettings, Strategy
+from demograft.learning.inputs import INPUTS
+from demograft.learning.networks.actor import CloningSettings
+from demograft.learning.rewards.compose import GAIL, TASK, RewardSettings
+from demograft.learning.rewards.gail import DiscriminatorSettings, DiscriminatorSteps
+from demograft.learning.settings import Objections, Requirements
 from demograft.learning.starts import StartSettings
 from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLen
 from demograft.policies.policy import Policy
@@ -23,7 +23,9 @@ UpdateRatio = Annotated[float, Field(gt=0, le=1000)] | None
 DemoBatchSize = Annotated[int, Field(ge=0, le=65_536)]
 
 
-class OffPolicySettings(StartSettings, OnlineRewardSettings):
+class OffPolicySettings(
+    StartSettings, DiscriminatorSettings, RewardSettings, CloningSettings, RelabelSettings
+):
     steps: Count = 800_000  # rounded down to a multiple of `simulations`
     simulations: BatchSize = 32
     update_ratio: UpdateRatio = None  # updates for each simulator step
@@ -47,6 +49,10 @@ class OffPolicySettings(StartSettings, OnlineRewardSettings):
     discriminator_batch_size: BatchSize = 128
     value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0  # tried at each curve point
 
+    strategy: Strategy = "none"
+    priority: Literal["uniform", "td_error"] = "uniform"
+    demo_batch_size: DemoBatchSize = 0  # demonstration rows that are added to each batch
+
     encoder: EncoderKind = "mlp"
     seq_len: SeqLen | None = None  # observations in a window; None: 1 for mlp, and otherwise 2
     encoder_size: EncoderSize = 32
@@ -68,6 +74,21 @@ class OffPolicySettings(StartSettings, OnlineRewardSettings):
         """The number of rewards that have critics of their own."""
         return 1
 
+    @property
+    def hindsight(self) -> bool:
+        """Whether rewards are computed from the goals as the steps are drawn."""
+        return self.strategy != "none" or isinstance(self, GoalSettings)
+
+    @property
+    def whole_episodes(self) -> bool:
+        """Whether an episode enters the replay buffer only once it has ended."""
+        return self.hindsight
+
+    @property
+    def demos_apart(self) -> bool:
+        """Whether the demonstrations have a buffer of their own, and stay out of the agent's."""
+        return self.demo_batch_size > 0 or GAIL in self.terms or isinstance(self, GoalSettings)
+
     def longest_episode(self, task: Task) -> int:
         limit = task.spec.step_limit
         return min(limit, self.episode_steps or limit, self.steps // self.simulations + 1)
@@ -76,7 +97,8 @@ class OffPolicySettings(StartSettings, OnlineRewardSettings):
         """Return the arguments of `Policy.new`. Each algorithm adds those of its action heads."""
         seq_len = self.seq_len or (1 if self.encoder == "mlp" else 2)
         encoder = Encoder(kind=self.encoder, seq_len=seq_len, size=self.encoder_size)
-        return {"hidden": self.hidden, "activation": "relu", "encoder": encoder}
+        layers = {"hidden": self.hidden, "activation": "relu", "encoder": encoder}
+        return layers | self.goal_inputs(clipped=self.hindsight)
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
@@ -88,7 +110,11 @@ class OffPolicySettings(StartSettings, OnlineRewardSettings):
 
     def requirements(self) -> Requirements:
         yield from super().requirements()
-        measured = self.curve_points > 0 and not self.variants
+        yield "clone_weight", self.demo_batch_size > 0, "a demo_batch_size"
+        yield "demo_batch_size", self.fill_steps > 0 or not self.demo_batch_size, "fill_steps"
+        yield "goal_first", self.priority != "td_error", "a priority other than td_error"
+        plain, measured = not self.whole_episodes, self.curve_points > 0 and not self.variants
+        yield "value_bias_states", plain, "the algorithm td3, atd3 or sac, with no strategy"
         yield "value_bias_states", measured, "curve_points above 0, and no variants"
 
     def objections(self, task: Task) -> Objections:
@@ -98,49 +124,12 @@ class OffPolicySettings(StartSettings, OnlineRewardSettings):
         if self.value_bias_states and not task.restores:
             yield "value_bias_states", f"{task.spec.env} cannot restore a state"
 
-
-class SamplerSettings(RelabelSettings, CloningSettings, OffPolicySettings):
-    """The keys of a learner that draws single steps from its replay buffer."""
-
-    strategy: Strategy = "none"
-    priority: Literal["uniform", "td_error"] = "uniform"
-    demo_batch_size: DemoBatchSize = 0  # demonstration rows that are added to each batch
-
-    @property
-    def hindsight(self) -> bool:
-        """Whether rewards are computed from the goals as the steps are drawn."""
-        return self.strategy != "none"
-
-    @property
-    def demos_apart(self) -> bool:
-        """Whether the demonstrations have a buffer of their own, and stay out of the agent's."""
-        return self.demo_batch_size > 0 or GAIL in self.terms
-
-    def architecture(self) -> dict[str, Any]:
-        return super().architecture() | self.goal_inputs(self.hindsight)
-
-    def requirements(self) -> Requirements:
-        yield from super().requirements()
-        yield "clone_weight", self.demo_batch_size > 0, "a demo_batch_size"
-        yield (
-            "demo_batch_size",
-            self.fill_steps > 0 or not self.demo_batch_size,
-            "fill_steps above 0",
-        )
-        yield "goal_first", self.priority != "td_error", "a priority other than td_error"
-        yield (
-            "value_bias_states",
-            not self.hindsight,
-            "the algorithm td3, atd3 or sac, with no strategy",
-        )
-
     def demo_keys(self) -> list[str]:
         asked = self.demo_batch_size > 0 and self.is_set("demo_batch_size")
         return super().demo_keys() + ["demo_batch_size"] * asked
 
     def inputs_read(self) -> set[str]:
-        filled = {"demos", "scores", "augmentations"} if self.fill_steps else set()
-        return super().inputs_read() | filled
+        return set(INPUTS) if self.fill_steps else super().inputs_read()
 
     def reads_stored_rewards(self) -> bool:
         return self.fill_steps > 0 and TASK in self.terms and not self.hindsight
@@ -152,7 +141,7 @@ class SamplerSettings(RelabelSettings, CloningSettings, OffPolicySettings):
 
     def require_suited(self, task: Task, where: str = "") -> None:
         if self.hindsight and self.goal_settings.goal_reward == "environment":
-            GoalRules(task).require_true_reward(where)
+            GoalRules(task).require_true_reward(where if self.goal_settings is self else "her's ")
         super().require_suited(task, where)
 
     @classmethod
@@ -162,8 +151,8 @@ class SamplerSettings(RelabelSettings, CloningSettings, OffPolicySettings):
         fixed |= {"encoder": own.encoder.kind, "encoder_size": own.encoder.size}
         settings = cls.parse_with(fixed | {"seq_len": own.encoder.seq_len}, values, where)
         due = settings.architecture()
-        if own.context:
-            raise DemograftError(f"{where}policy: has a context, and cannot be continued.")
+        if own.context or "context" in due:
+            raise DemograftError(f"{where}policy: no run that has a context can be continued.")
         if own.bounding != due["bounding"] or own.impedance:
             makers = "sac" if due["bounding"] == "tanh" else "td3, atd3, goal_bc or DDPG"
             raise DemograftError(

@@ -6,7 +6,7 @@ import numpy as np
 
 from demograft.learning.collector import transitions_of
 from demograft.learning.curve import CURVE_SEED
-from demograft.learning.off_policy.experience import Experience, ReplayExperience
+from demograft.learning.off_policy.experience import Experience
 from demograft.rollouts.loop import roll_out
 from demograft.rollouts.windows import Windows
 from demograft.trajectories.schema import concatenate, take
@@ -18,8 +18,6 @@ MOST_EPISODES = 10  # the longest horizon, in time limits
 
 def value_bias(experience: Experience) -> dict[str, float]:
     """Return values for the learning curve. It has its own random stream, so it changes no run."""
-    if not (isinstance(experience, ReplayExperience) and experience.states):
-        return {}
     agent, settings, buffer = experience.agent, experience.settings, experience.buffer
     rng = np.random.default_rng([CURVE_SEED, experience.run.simulator_steps])
     oldest = max(experience.first_simulated, buffer.oldest)
@@ -35,9 +33,7 @@ def value_bias(experience: Experience) -> dict[str, float]:
     return {"value_estimate": estimate, "value_true": truth, **error, **skipped}
 
 
-def true_returns(
-    experience: ReplayExperience, slots: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def true_returns(experience: Experience, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the discounted training reward of each stored action followed by the policy, or NaN
     where its state does not restore. The critics ignore the time limit, so this does too."""
     agent, buffer, reward = experience.agent, experience.buffer, experience.reward
@@ -46,7 +42,7 @@ def true_returns(
     horizon = MOST_EPISODES * task.spec.step_limit
     if gamma < 1:
         horizon = min(horizon, math.ceil(math.log(TAIL, max(gamma, TAIL))))
-    simulator = task.simulator(len(slots), experience.run.workers)
+    simulator = task.simulator(len(slots), experience.run.workers, len(slots) * horizon)
     starts = take(experience.states, slots) | {"observation": rows.observation[:, -width:]}
     simulator.restore(ids, starts, horizon, rng)
     before = np.abs(simulator.observation - starts["observation"])

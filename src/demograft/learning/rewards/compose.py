@@ -3,8 +3,6 @@
 The gait package is imported only where a gait term is named.
 """
 
-import re
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,14 +12,13 @@ from demograft.base.settings import NamedFile
 from demograft.learning.rewards.gail import DiscriminatorSettings, GAILReward
 from demograft.learning.rewards.reward import Reward, RewardSum, Term, in_task_terms, task_reward
 from demograft.learning.run import Run
-from demograft.learning.settings import Objections, Part, Requirements
+from demograft.learning.settings import FUNCTION, Objections, Part, Requirements
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
 from demograft.simulation.user_reward import load_reward
 
 TASK, GAIL, DEFAULT = "task", "gail", "default"
 Terms = Annotated[dict[str, float], Field(min_length=1, max_length=32)]
-FUNCTION = re.compile(r"[\w.]+:[^\W\d]\w*")
 
 
 class RewardSettings(Part):
@@ -67,6 +64,8 @@ class RewardSettings(Part):
         yield "gait_reference", "human_likeness" in self.terms, "the term human_likeness"
         simulates = isinstance(self, DiscriminatorSettings)
         yield "reward", simulates or GAIL not in self.terms, "an algorithm that simulates, for gail"
+        keys = " ".join(DiscriminatorSettings.__annotations__)
+        yield keys, GAIL in self.terms or not simulates, "the term gail in reward"
 
     def objections(self, task: Task) -> Objections:
         yield from super().objections(task)
@@ -84,15 +83,6 @@ class RewardSettings(Part):
         return super().modules() | {f"reward.{name}": name for name in self.terms if ":" in name}
 
 
-class OnlineRewardSettings(DiscriminatorSettings, RewardSettings):
-    """The reward of a learner that simulates, and so has steps to show a discriminator."""
-
-    def requirements(self) -> Requirements:
-        yield from super().requirements()
-        keys = " ".join(DiscriminatorSettings.__annotations__)
-        yield keys, GAIL in self.terms, "the term gail in reward"
-
-
 def _term_name(name: str) -> str:
     if name in (TASK, GAIL) or FUNCTION.fullmatch(name):
         return name
@@ -105,14 +95,9 @@ def _term_name(name: str) -> str:
 
 
 def make_reward(
-    run: Run,
-    settings: RewardSettings,
-    policy: Policy | None = None,
-    gail: Reward | None = None,
-    extra: Sequence[Term] = (),
+    run: Run, settings: RewardSettings, policy: Policy | None = None, gail: Reward | None = None
 ) -> RewardSum:
-    """Return the sum that `settings` ask for, with an algorithm's `extra` terms. `gail` takes the
-    place of the usual term of that name, which always comes last."""
+    """Return the sum that `settings` ask for. `gail` replaces the usual term of that name."""
     weights, terms, gait = settings.terms, [], None
     if TASK in weights:
         run.inputs.given.add("task reward")
@@ -122,7 +107,6 @@ def make_reward(
     for name in filter(FUNCTION.fullmatch, weights):
         run.inputs.given.add("own reward")
         terms.append(Term(_users_reward(name, policy), weights[name], stationary=True))
-    terms += extra
     if GAIL in weights:
         assert isinstance(settings, DiscriminatorSettings)
         terms.append(Term(gail or GAILReward(run, settings, policy), weights[GAIL]))

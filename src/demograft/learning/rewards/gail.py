@@ -3,6 +3,7 @@
 D = σ(logit) is the probability that a step is the agent's (Ho and Ermon, 2016).
 """
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -12,13 +13,13 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from demograft.base.scaling import divisor
-from demograft.base.settings import Positive, Widths
+from demograft.base.settings import BatchSize, Positive, Weight, Widths
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.inputs import WeightedRows, WeightSettings
 from demograft.learning.networks.network import MLP
 from demograft.learning.rewards.reward import Draw, LearnedReward, in_task_terms
 from demograft.learning.run import Run
-from demograft.learning.settings import BatchSize, LearnerSettings, Weight
+from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
 
 DiscriminatorSteps = Annotated[int, Field(ge=1, le=1000)]
@@ -39,58 +40,31 @@ class NegativeDemos(NamedTuple):
     share: float
 
 
-def discriminator_loss(agent: Tensor, demos: Tensor, negatives: Tensor, share: float) -> Tensor:
-    """Return −E_demos log(1 − D) − (1 − share)·E_agent log D − share·E_negatives log D."""
-    loss = softplus(demos).mean() + (1 - share) * softplus(-agent).mean()
-    return loss + share * softplus(-negatives).mean() if share else loss
-
-
-class Discriminator(MLP):
-    def __init__(
-        self, inputs: int, settings: DiscriminatorSettings, rng: np.random.Generator
-    ) -> None:
-        super().__init__([inputs, *settings.discriminator_hidden], rng, settings.device)
-        self._settings, self._rng = settings, rng
-
-    def update(self, batches: list[np.ndarray], negative_share: float = 0.0) -> dict[str, float]:
-        """Take a step on equal batches of the agent's, the demonstrated and any negative inputs."""
-        inputs, size = self.tensor(np.concatenate(batches)), len(batches[0])
-        logits = self(inputs).split(size)
-        total = loss = discriminator_loss(logits[0], logits[1], logits[-1], negative_share)
-        if weight := self._settings.gradient_penalty:
-            agent, demos, *_ = inputs.split(size)
-            between = agent.lerp(demos, self.tensor(self._rng.random((size, 1)))).requires_grad_()
-            (slope,) = torch.autograd.grad(self(between).sum(), between, create_graph=True)
-            total = loss + weight * (slope.norm(dim=1) - 1).square().mean()
-        self.optimiser_step(total, self._settings.discriminator_learning_rate)
-        return {"discriminator_loss": loss.item()}
+def discriminator_loss(logits: Sequence[Tensor], share: float) -> Tensor:
+    """Return −(1 − share)·E_agent log D − E_demos log(1 − D) − share·E_negatives log D, from the
+    logits of those kinds of rows in that order."""
+    loss = softplus(logits[1]).mean() + (1 - share) * softplus(-logits[0]).mean()
+    return loss + share * softplus(-logits[2]).mean() if share else loss
 
 
 class GAILReward(LearnedReward):
-    """Pays −log D(s, a). The demonstration rows are drawn by `weights`, or else by their own."""
+    """Pays −log D(s, a). `policy` is needed where it has windows or impedance actions."""
 
     checkpointed = ("discriminator",)
+    input_size: int | None = None  # a subclass that overrides `inputs` sets this to their width
 
-    def __init__(
-        self,
-        run: Run,
-        settings: DiscriminatorSettings,
-        policy: Policy | None = None,
-        weights: np.ndarray | None = None,
-        negatives: NegativeDemos | None = None,
-    ) -> None:
+    def __init__(self, run: Run, settings: DiscriminatorSettings, policy: Policy | None) -> None:
         self._settings, self._policy, self._rng = settings, policy, run.rng
         pairs = np.hstack([*run.inputs.required_demos.read(["observation", "action"]).values()])
         self._centre, self._scale = pairs.mean(0, np.float64), divisor(pairs.std(0, np.float64))
-        self._pairs, self._negatives = self._standardised(pairs), negatives
-        self._rows = WeightedRows(run.inputs.row_weights(settings) if weights is None else weights)
-        self.discriminator = Discriminator(self.input_size(), settings, run.rng)
+        self._pairs = self._standardised(pairs)
+        self.positives = WeightedRows(run.inputs.row_weights(settings))  # the demonstrations' class
+        self.negatives: NegativeDemos | None = None
+        sizes = [self.input_size or pairs.shape[1], *settings.discriminator_hidden]
+        self.discriminator = MLP(sizes, run.rng, settings.device)
 
     def _standardised(self, pairs: np.ndarray) -> np.ndarray:
         return ((pairs - self._centre) / self._scale).clip(-10, 10).astype(np.float32)
-
-    def input_size(self) -> int:
-        return self._pairs.shape[1]
 
     def inputs(self, rows: Transitions) -> np.ndarray:
         return self._standardised(np.hstack(in_task_terms(rows, self._policy)[:2]))
@@ -103,11 +77,19 @@ class GAILReward(LearnedReward):
         return softplus(-self.logits(rows)).cpu().numpy()
 
     def update(self, agent: Draw, demos: Draw | None) -> dict[str, float]:
-        size, rng, negatives = self._settings.discriminator_batch_size, self._rng, self._negatives
-        for _ in range(self._settings.discriminator_steps):
-            own = self.inputs(agent(size))
-            shown = self.inputs(demos(size)) if demos else self._pairs[self._rows.draw(rng, size)]
-            poor = [self._pairs[negatives.rows.draw(rng, size)]] if negatives else []
-            share = negatives.share if negatives else 0
-            metrics = self.discriminator.update([own, shown, *poor], share)
-        return metrics
+        settings, network, rng, poor = self._settings, self.discriminator, self._rng, self.negatives
+        size, pairs = settings.discriminator_batch_size, self._pairs
+        for _ in range(settings.discriminator_steps):
+            shown = [self.inputs(agent(size))]
+            shown += [self.inputs(demos(size)) if demos else pairs[self.positives.draw(rng, size)]]
+            shown += [pairs[poor.rows.draw(rng, size)]] if poor else []
+            logits = network(inputs := network.tensor(np.concatenate(shown))).split(size)
+            total = loss = discriminator_loss(logits, poor.share if poor else 0)
+            if settings.gradient_penalty:
+                own, demonstrated, *_ = inputs.split(size)
+                between = own.lerp(demonstrated, network.tensor(rng.random((size, 1))))
+                logit = network(between.requires_grad_()).sum()
+                (slope,) = torch.autograd.grad(logit, between, create_graph=True)
+                total = loss + settings.gradient_penalty * (slope.norm(dim=1) - 1).square().mean()
+            network.optimiser_step(total, settings.discriminator_learning_rate)
+        return {"discriminator_loss": loss.item()}

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from demograft.base.schedule import Points, value_at
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.checkpoints import Stateful
-from demograft.learning.rewards.schedule import Points, value_at
 from demograft.learning.run import Run
 from demograft.policies.policy import Policy
 
@@ -60,9 +60,11 @@ class RewardSum(Stateful):
 
     def __init__(self, run: Run, terms: list[Term], gait: "GaitTracker | None" = None) -> None:
         self._run, self.terms, self.gait = run, terms, gait
-        self.changing_terms = [term for term in terms if not term.stationary]
-        self.learned = [term.reward for term in terms if isinstance(term.reward, LearnedReward)]
         self.separate: Term | None = None  # a term with critics of its own, which is not added
+
+    @property
+    def learned(self) -> list[LearnedReward]:
+        return [term.reward for term in self.terms if isinstance(term.reward, LearnedReward)]
 
     def weight(self, term: Term) -> float:
         steps = self._run.simulator_steps
@@ -80,11 +82,11 @@ class RewardSum(Stateful):
     def add_changing(self, rows: Transitions) -> Transitions:
         """Return `rows` with the other terms added. With a `separate` term, rewards are (n, 2)."""
         total = rows.reward
-        for term in self.changing_terms:
-            if term is self.separate:
-                total = np.stack([total, term.reward(rows)], axis=1)
-            elif term.weight:
+        for term in self.terms:
+            if term.weight and not term.stationary and term is not self.separate:
                 total = total + self.weight(term) * term.reward(rows)
+        if self.separate:
+            total = np.stack([total, self.separate.reward(rows)], axis=1)
         return rows._replace(reward=total)
 
     def update(self, agent: Draw, demos: Draw | None = None) -> None:
