@@ -22,7 +22,7 @@ from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import STATE_COLUMNS
 
 ENV = "AdroitHandDoorSparse-v1"
-SAMPLED_STEPS = 20_000  # for each bare process
+SAMPLED_STEPS = 10_000  # for each bare process
 
 
 def bare(parts: list[Path], own_actions: bool) -> tuple[float, float]:
@@ -66,12 +66,14 @@ def watched(command: list[object]) -> tuple[float, float, float]:
     return time.perf_counter() - start, cpu, peak / 1e6
 
 
-def benchmark(data: Path, folder: Path, rollouts: int, workers: int) -> dict[str, float]:
+def benchmark(data: Path, folder: Path, stride: int, workers: int) -> dict[str, float]:
     demos, teacher, out = folder / "demos", folder / "teacher", folder / "rollouts"
     demograft.load(data / "dapg/door-v0_demos.pickle", env=ENV, out=demos)
-    demograft.train("bc", env=ENV, demos=demos, out=teacher, steps=3000, noise=0.3, curve_points=0)
+    demograft.train("bc", env=ENV, demos=demos, out=teacher, steps=1000, noise=0.3, curve_points=0)
     command = [BIN / "demograft", "augment", demos, "--policy", teacher, "--out", out]
-    seconds, cpu, peak = watched([*command, "--rollouts", rollouts, "--workers", workers])
+    seconds, cpu, peak = watched(
+        [*command, "--rollouts", 1, "--stride", stride, "--workers", workers]
+    )
     steps = pd.read_parquet(out / "_starts.parquet")["steps"].sum().item()
     result = {"steps": steps, "steps/s": round(steps / seconds), "peak MB": round(peak)}
     parts = sorted(out.glob("part-*"))
@@ -88,8 +90,10 @@ def benchmark(data: Path, folder: Path, rollouts: int, workers: int) -> dict[str
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("data", type=Path, help="the folder that holds dapg/")
-    options.add_argument("--rollouts", type=int, default=1, help="from each of the 6,729 states")
+    options.add_argument(
+        "--stride", type=int, default=1, help="start from every nth of 6,729 states"
+    )
     options.add_argument("--workers", type=int, default=2)
     given = options.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        print(benchmark(given.data, Path(scratch), given.rollouts, given.workers))
+        print(benchmark(given.data, Path(scratch), given.stride, given.workers))
