@@ -13,11 +13,13 @@ from demograft.trajectories.schema import Rows, take
 # Errors are in standard deviations.
 POOR_REPLAY = 0.2  # Replaying in another version of MuJoCo gives about 0.01.
 ROUNDING = 1e-4  # Errors below this count as none.
+COPIES_FOR_ONE_STEP = 4  # Making more of a Gymnasium environment takes longer than it saves.
 
 
 def step_once(task: Task, starts: Rows, action: np.ndarray, threads: int, seed: int = 0) -> Outcome:
     """Restore each of the `starts`, and take its `action`."""
-    simulator = task.simulator(task.at_once(len(action)), threads, len(action))
+    size = len(action) if task.batched else min(len(action), COPIES_FOR_ONE_STEP)
+    simulator = task.simulator(size, threads, len(action))
     outcomes, rng = [], np.random.default_rng(seed)
     for first, ids in simulator.turns(len(action)):
         simulator.restore(ids, take(starts, first + ids), 1, rng)

@@ -23,6 +23,7 @@ from demograft.simulation.goals import robotics
 from demograft.simulation.instance import Instance, make_env
 from demograft.simulation.physics import state_fields, state_of
 from demograft.simulation.robot import Robot
+from demograft.simulation.snapshots.layout import Layout
 from demograft.simulation.snapshots.places import layers
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
@@ -202,8 +203,13 @@ def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
         spec = _spec(
             env, args, limit or _own_limit(made), made.observation_space, made.action_space
         )
-        instance = Instance(made)
-        instance.reset(0)
+        made.reset(seed=0)
+        try:
+            instance = Instance(made)
+        except Exception as error:  # Its demonstrations can be cloned even so.
+            log.warning("%s: cannot be watched for its state (%r).", env, error)
+            instance = Instance(made, Layout())
+        made.reset(seed=0)
         widths = {name: len(each) for name, each in instance.save().items()}
         seconds = instance.time_steps()
     return Task(spec, None, source, widths, instance.layout, instance.has_pair, seconds)

@@ -143,13 +143,17 @@ def _replay_rows(task: Task, demos: Table) -> None:
         log.warning("%s: has no exact states with next observations to check them by.", demos.path)
         return
     std = np.vstack([rows["observation"], rows["next"]]).std(axis=0, dtype=np.float64)
-    once, again = (step_once(task, rows, rows["action"], 1, seed).observation for seed in (0, 1))
-    error, chance, gap = (
-        float(np.median(distance(*pair, std)))
-        for pair in ((once, rows["next"]), (once, again), (rows["observation"], rows["next"]))
-    )
+
+    def apart(first: np.ndarray, second: np.ndarray) -> float:
+        return float(np.median(distance(first, second, std)))
+
+    once = step_once(task, rows, rows["action"], 1).observation
     # States that are a row out of step miss by about the gap between neighbouring rows.
-    if error > ROUNDING + 2 * chance + min(POOR_REPLAY, gap / 2):
+    allowed = ROUNDING + min(POOR_REPLAY, apart(rows["observation"], rows["next"]) / 2)
+    if (error := apart(once, rows["next"])) <= allowed:
+        return
+    chance = apart(once, step_once(task, rows, rows["action"], 1, seed=1).observation)
+    if error > allowed + 2 * chance:
         raise DemograftError(
             f"{demos.path}: its states do not lead to its next observations in {task.spec.env}: "
             f"the median error is {error:.2g} standard deviations. Save each row's whole state "
