@@ -17,7 +17,9 @@ from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import Rows
 
 # Timings choose where an environment is stepped, which never changes what it gives.
-SHORTEST_JOB_SECONDS = 3.0  # A worker takes about a second to start.
+# A worker takes about a second to start. The steps that are timed follow a reset, and those of a
+# real job take about twice as long.
+SHORTEST_JOB_SECONDS = 1.5
 CHEAPEST_STEP_SECONDS = 1e-4  # Below this, the policy and the pipes take as long as the steps do.
 CHEAPEST_BATCH_SECONDS = 1e-3  # of one step of all copies, which costs a message to each worker
 
