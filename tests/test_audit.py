@@ -1,13 +1,14 @@
 """Each fault is planted in episodes that Gymnasium made, so the right answer is known."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import writers
 from helpers import flat, loaded, make_episodes, matrix, warnings_of
 
 import demograft
 from demograft import DemograftError
-from demograft.demonstrations import episodes as episode_search
+from demograft.demonstrations.repairs import flags
 
 CHEETAH = "HalfCheetah-v5"
 
@@ -116,7 +117,7 @@ def test_one_shift_is_not_applied_to_a_file_that_needs_none(cheetah, tmp_path):
 def test_time_outs_that_the_file_does_not_mark_are_found(
     searched_whole, hopper_episodes, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(episode_search, "SEARCHED_WHOLE", searched_whole)
+    monkeypatch.setattr(flags, "SEARCHED_WHOLE", searched_whole)
     rows = flat(hopper_episodes)
     path = writers.npz(
         tmp_path / "file", **{name: rows[name] for name in ("observation", "action", "terminated")}
@@ -152,14 +153,24 @@ def test_a_stored_velocity_wins_over_a_clipped_one(tmp_path):
     assert table["state_exact"].all()
 
 
-@pytest.mark.parametrize("spoil", [lambda x: np.roll(x, 1, axis=0), lambda x: 0 * x + x.mean(0)])
-def test_stored_states_that_disagree_are_not_used(spoil, cheetah, tmp_path):
+@pytest.mark.parametrize("lag", [-1, 1, 3])
+def test_stored_states_that_are_rows_out_are_realigned(lag, tmp_path):
+    rows = flat(episodes := make_episodes("Walker2d-v5", 3, 30))
+    infos = {f"infos/{name}": np.roll(rows[name], lag, axis=0) for name in ("qpos", "qvel")}
+    path = writers.d4rl(episodes, tmp_path / "file", **infos)
+    report = demograft.load(path, env="Walker2d-v5", out=tmp_path / "out")
+    moved = len(rows["action"]) - 3 * abs(lag)
+    assert report["files"][0]["repairs"] == [{"name": "realign_states", "count": moved}]
+    table = pd.read_parquet(tmp_path / "out")
+    exact = table["state_exact"].to_numpy()
+    assert exact.sum() >= moved > (np.abs(rows["qvel"]) < 10).all(axis=1).sum()
+    np.testing.assert_array_equal(matrix(table["qvel"])[exact], rows["qvel"][exact])
+
+
+def test_stored_states_that_disagree_are_not_used(cheetah, tmp_path):
     rows = flat(cheetah)
-    path = writers.d4rl(
-        cheetah,
-        tmp_path / "file",
-        **{f"infos/{name}": spoil(rows[name]) for name in ("qpos", "qvel")},
-    )
+    infos = {f"infos/{name}": 0 * rows[name] + rows[name].mean(0) for name in ("qpos", "qvel")}
+    path = writers.d4rl(cheetah, tmp_path / "file", **infos)
     assert "120 of 120 rows (100%) have a stored state that disagrees" in warnings_of(
         audited(path, CHEETAH)
     )
@@ -177,12 +188,15 @@ def test_actions_out_of_bounds_are_counted_and_clipped(tmp_path):
     )
 
 
-def test_wrong_rewards_are_reported_and_missing_ones_filled(cheetah, tmp_path):
+def test_other_rewards_are_replaced_unless_accepted_and_missing_ones_are_filled(cheetah, tmp_path):
     true = flat(cheetah)["reward"]
     missing = np.arange(120) % 3 == 0
     path = writers.d4rl(cheetah, tmp_path / "file", rewards=np.where(missing, np.nan, true + 1))
-    assert "rewards differ by a median of 1," in warnings_of(audited(path, CHEETAH))
+    assert "they differ by a median of 1," in warnings_of(audited(path, CHEETAH))
     table = loaded(path, tmp_path / "out", CHEETAH)
+    assert table["reward_simulated"].all()
+    np.testing.assert_allclose(table["reward"], true, atol=1e-5)
+    table = loaded(path, tmp_path / "out", CHEETAH, accept_mismatch=True)
     np.testing.assert_array_equal(table["reward_simulated"], missing)
     np.testing.assert_allclose(table["reward"], true + ~missing, atol=1e-5)
 

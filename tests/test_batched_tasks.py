@@ -87,8 +87,9 @@ def test_files_with_and_without_states_load_together(turret, tmp_path):
         files.append(tmp_path / f"{place}.npz")
         np.savez(files[-1], **{name: shipped[name] for name in set(shipped) - left_out})
     rows = loaded(files, tmp_path / "demos", TURRET)
-    assert list(rows["qpos"].notna()) == list(rows["source_file"] == "0.npz")
-    assert rows["simulator_state"].isna().all()
+    assert rows["state_exact"].mean() > 0.9
+    for _, own in rows.groupby("source_file"):
+        np.testing.assert_allclose(matrix(own["observation"]), shipped["observation"], atol=1e-3)
 
 
 def test_a_clone_hits_targets_in_both_twins(turret, tmp_path):

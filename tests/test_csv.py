@@ -153,3 +153,30 @@ def test_too_few_labels_are_refused(tmp_path):
         np.save(file, [0.5, 1])
     with pytest.raises(DemograftError, match="has 2 labels, and the demonstrations have 3 rows"):
         from_text(CLEAN, tmp_path, confidence=labels)
+
+
+def noted(hopper_episodes, notes):
+    frame = writers.frame(hopper_episodes)
+    header, *lines = frame.to_csv(index=False).splitlines()
+    return "\n".join([f"note,{header}", *(f"{notes.get(n, '')},{x}" for n, x in enumerate(lines))])
+
+
+@pytest.mark.parametrize("notes", [{4: '"slipped'}, {4: '"slipped', 9: 'to the left"'}])
+def test_a_stray_quote_swallows_no_rows(notes, hopper_episodes, tmp_path):
+    (tmp_path / "rows.csv").write_text(noted(hopper_episodes, notes))
+    with pytest.raises(DemograftError, match=r"line 6 .*stray"):
+        loaded(tmp_path / "rows.csv", tmp_path / "out")
+
+
+def test_a_note_may_span_lines_and_the_last_line_needs_no_break(hopper_episodes, tmp_path):
+    (tmp_path / "rows.csv").write_text(noted(hopper_episodes, {4: '"slipped,\nbadly"', 5: '3" up'}))
+    table = loaded(tmp_path / "rows.csv", tmp_path / "out")
+    np.testing.assert_array_equal(matrix(table["action"]), flat(hopper_episodes)["action"])
+
+
+@pytest.mark.parametrize(("form", "lost"), [(None, 4), (None, 8), ("%.4f", 1), ("%.6e", 4)])
+def test_a_file_cut_off_inside_its_last_number(form, lost, hopper_episodes, tmp_path):
+    text = writers.frame(hopper_episodes).to_csv(float_format=form)
+    (tmp_path / "rows.csv").write_text(text.rstrip()[:-lost])
+    with pytest.raises(DemograftError, match="seems to be cut off"):
+        loaded(tmp_path / "rows.csv", tmp_path / "out")

@@ -106,3 +106,12 @@ def test_files_for_each_state_are_padded_with_ones(hopper, tmp_path):
                 assert (padded[len(rollout) :] == 1).all()
     with pytest.raises(DemograftError, match="holds demonstrations, not rollouts"):
         demograft.export(hopper / "demos", format="npz-per-state", out=tmp_path / "other")
+
+
+def test_minari_recovers_a_robotics_task_from_a_namespace(maze, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    demograft.export(maze / "demos", format="minari", out=tmp_path / "lab/mazes/mine-v0")
+    dataset = minari.load_dataset("lab/mazes/mine-v0")
+    spec = dataset.recover_environment().spec
+    assert (dataset.id, spec.id) == ("lab/mazes/mine-v0", "PointMaze_UMaze-v3")
+    assert spec.max_episode_steps == 20

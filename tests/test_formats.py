@@ -1,5 +1,6 @@
 """One suite for every format. No file has a suffix: the reader is chosen from the contents."""
 
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -183,3 +184,16 @@ def test_a_dataset_of_a_missing_environment_is_cloned_and_not_augmented(hopper_e
     demograft.train("bc", env=env, demos=demos, out=tmp_path / "bc", steps=10)
     with pytest.raises(DemograftError, match="is not installed, so it cannot be simulated"):
         demograft.augment(demos, policy=tmp_path / "bc", out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("mode", ["r", "a"])
+def test_an_hdf5_file_that_this_process_has_open_loads(mode, hopper_episodes, tmp_path):
+    with h5py.File(path := writers.d4rl(hopper_episodes, tmp_path / "file"), mode) as file:
+        assert_holds(loaded(path, tmp_path / "out"), hopper_episodes)
+        assert len(file["actions"][:])
+
+
+def test_a_width_that_an_argument_gives_names_the_argument(tmp_path):
+    path = writers.d4rl(make_episodes("Ant-v4", 1, 2), tmp_path / "file")
+    with pytest.raises(DemograftError, match="--env-arg include_cfrc_ext_in_observation=false"):
+        loaded(path, tmp_path / "out", "Ant-v5")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import writers
@@ -157,3 +159,24 @@ def test_flipped_bytes_load_or_give_our_error(write, hopper_episodes, tmp_path_f
     except DemograftError as error:
         outcome = str(error).startswith(str(path))
     assert outcome
+
+
+@pytest.mark.parametrize("shape", [(10**9, 0), (10**6, 0, 11), (100, 0)])
+def test_arrays_without_a_width(shape, tmp_path):
+    path = writers.npz(tmp_path / "file", obs=np.zeros(shape), acts=np.zeros(shape))
+    refused(path, "holds no values|the limit is 50,000,000")
+
+
+def test_an_archive_of_the_wrong_width_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
+    path = writers.npz(tmp_path / "file", obs=np.zeros((100, 500)), acts=np.zeros((100, 3)))
+    monkeypatch.delattr(np.lib.format, "read_array")
+    refused(path, "wrong width")
+
+
+@pytest.mark.parametrize(("rows", "message"), [(1, "values in each obs"), (2000, "values, and")])
+def test_parquet_that_unpacks_to_too_much(rows, message, tmp_path, monkeypatch):
+    values = pa.array(np.zeros(8_000_000, np.int8))
+    column = pa.ListArray.from_arrays(np.arange(rows + 1) * (len(values) // rows), values)
+    pq.write_table(pa.table({"obs": column, "acts": np.zeros(rows)}), tmp_path / "file")
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    refused(tmp_path / "file", message)

@@ -134,25 +134,27 @@ def test_a_mujoco_file_is_replayed_filled_in_and_augmented(tmp_path):
     qpos[7] = np.nan
     path = as_file(rows, tmp_path / "rows.npz", "qvel", qpos=qpos)
     found = loaded(path, tmp_path / "loaded", "Reacher-v5")
-    np.testing.assert_allclose(found["reward"], rows["reward"].mask(rows.index == 7), atol=1e-6)
+    np.testing.assert_allclose(found["reward"], rows["reward"], atol=1e-6)
     np.testing.assert_allclose(*(matrix(x["final_observation"]) for x in (found, rows)), atol=1e-5)
     starts = augmented(tmp_path, demos="loaded", stride=1, horizon=1)["source_row"]
-    assert set(range(100)) - set(starts) == {7}
+    assert list(starts.unique()) == list(range(100))
+    np.testing.assert_allclose(found["qpos"][7], rows["qpos"][7], atol=1e-6)
 
     late = as_file(rows, path, "qpos", "qvel", action=np.roll(matrix(rows["action"]), 1, axis=0))
     assert demograft.audit(late, env="Reacher-v5")["action_shift"] == 1
 
 
 @pytest.mark.parametrize("fault", ["late", "constant", "absent"])
-def test_wrong_or_absent_states_are_refused(fault, tmp_path):
+def test_wrong_or_absent_states_are_recovered(fault, tmp_path):
     rows = recorded(tmp_path)
     state = matrix(rows["simulator_state"])
     wrong = {"late": np.roll(state, -1, axis=0), "constant": state[:1] + 0 * state}
     columns = {"simulator_state": wrong[fault]} if fault in wrong else {}
     path = as_file(rows, tmp_path / "rows.npz", **columns)
-    loaded(path, tmp_path / "loaded", DRIFT, shift_actions=0)
-    with pytest.raises(DemograftError, match="do not lead" if columns else "no simulator_state"):
-        augmented(tmp_path, demos="loaded")
+    found = loaded(path, tmp_path / "loaded", DRIFT)
+    np.testing.assert_allclose(matrix(found["simulator_state"]), state, atol=1e-5)
+    assert found["state_exact"].all()
+    assert len(augmented(tmp_path, demos="loaded"))
 
 
 @pytest.mark.parametrize("format", ["minari", "d4rl", "csv"])

@@ -1,11 +1,17 @@
 """The known answers for the public files."""
 
+import pickle
+import shutil
+
+import h5py
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import loaded, random_policy
+from helpers import loaded, matrix, random_policy
 
 import demograft
 from demograft import DemograftError
+from demograft.simulation.tasks import make_task
 
 
 def returns(table):
@@ -70,16 +76,83 @@ def test_cs285(public, tmp_path, name, expected, better):
     assert report["better_env"] == demograft.audit(file, env=f"{name}-v5")["better_env"] == better
 
 
-def test_minari_door_clones_and_does_not_augment(public, tmp_path):
-    env, demos = "AdroitHandDoor-v1", tmp_path / "demos"
-    table = loaded(public / "minari/D4RL/door/human-v2", demos, env)
-    assert (table["episode_id"].nunique(), len(table)) == (25, 6_729)
-    curve = demograft.train(
-        "bc", env=env, demos=demos, out=tmp_path / "bc", steps=200, curve_points=2
-    )["curve"]
-    assert curve[1]["loss"] < curve[0]["loss"]
-    with pytest.raises(DemograftError, match="no qpos and qvel to restore AdroitHandDoor-v1"):
-        demograft.augment(demos, policy=tmp_path / "bc", out=tmp_path / "out")
+@pytest.mark.parametrize(
+    ("name", "env", "lengths", "expected"),
+    [
+        ("hopper", "Hopper-v5", [470, 441], [1_465, 1_413]),
+        ("ant", "Ant-v5", [1000] * 2, [3_972, 3_565]),
+    ],
+)
+def test_d4rl_locomotion(public, tmp_path, name, env, lengths, expected):
+    table = loaded(public / f"d4rl/{name}_medium-v2.hdf5", tmp_path / "out", env)
+    assert list(table.groupby("episode_id").size()) == lengths
+    assert returns(table) == pytest.approx(expected, abs=1)
+    assert table["terminated"].sum() == (2 if name == "hopper" else 0)
+    assert table["state_exact"].all()
+
+
+def test_the_ant_of_the_mazes_is_of_other_physics(public, tmp_path):
+    file = public / "d4rl/antmaze-umaze-v0.hdf5"
+    arguments = {
+        "exclude_current_positions_from_observation": False,
+        "include_cfrc_ext_in_observation": False,
+    }
+    with pytest.raises(DemograftError, match=r"other physics.*--accept-mismatch"):
+        loaded(file, tmp_path / "out", "Ant-v5", env_args=arguments)
+
+
+def first_successes(report):
+    episodes = report["files"][0]["episode_reports"]
+    return {each["episode"]: each["success_step"] for each in episodes if each["success"]}
+
+
+def test_the_door_of_dapg_and_of_minari(public, tmp_path):
+    env, pickled = "AdroitHandDoorSparse-v1", public / "dapg/door-v0_demos.pickle"
+    scenes = [
+        each["init_state_dict"]["door_body_pos"] for each in pickle.loads(pickled.read_bytes())
+    ]
+    # Without the options of its resets, the Minari set has only its observations to go by.
+    minari = shutil.copytree(public / "minari/D4RL/door/human-v2", tmp_path / "minari")
+    (main := minari / "data/main_data.hdf5").chmod(0o644)
+    with h5py.File(main, "a") as file:
+        for episode in file.values():
+            episode.attrs.clear()
+    due = {8: 187, 11: 165, 16: 210, 18: 196, 22: 183, 23: 178, 24: 165}
+    place = next(each.place for each in make_task(env).state_parts if "frame" in each.name)
+    for source in (pickled, minari):
+        found = first_successes(demograft.load(source, env=env, out=tmp_path / "demos"))
+        assert {k: v for k, v in found.items() if k not in (10, 19)} == pytest.approx(due, abs=4)
+        table = pd.read_parquet(tmp_path / "demos")
+        assert (table["episode_id"].nunique(), len(table)) == (25, 6_729)
+        assert table["state_exact"].all()
+        np.testing.assert_allclose(table["reward"], np.where(table["success"], 10, -0.1), rtol=1e-6)
+        firsts = matrix(table.query("step == 0")["simulator_state"])
+        np.testing.assert_allclose(firsts[:, place], scenes, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "lengths", "successes"),
+    [
+        ("door-human-v0", "Door", [300], {}),
+        ("door-human-v1", "Door", [300, 300], {}),
+        ("relocate-expert-v1", "Relocate", [200, 200], {0: 62, 1: 50}),
+        ("hammer-human-v1", "Hammer", [537, 399], {}),
+    ],
+)
+def test_d4rl_adroit(public, tmp_path, name, task, lengths, successes):
+    env, demos = f"AdroitHand{task}Sparse-v1", tmp_path / "demos"
+    assert (
+        first_successes(demograft.load(public / f"d4rl/{name}.hdf5", env=env, out=demos))
+        == successes
+    )
+    table = pd.read_parquet(demos)
+    assert list(table.groupby("episode_id").size()) == lengths
+    assert set(table["reward"]) <= {np.float32(-0.1), 10}
+    policy, out = random_policy(env, tmp_path / "policy"), tmp_path / "rollouts"
+    demograft.augment(demos, policy=policy, out=out, rollouts=1, horizon=1, stride=37, workers=1)
+    branches = pd.read_parquet(out).query("source_step < 199")
+    following = table.loc[branches["source_row"] + 1, "observation"]
+    np.testing.assert_allclose(matrix(branches["final_observation"]), matrix(following), atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_scores_change_with_augmentations_that_they_do_not_read(hopper, tmp_path
 def test_rows_can_be_scored_by_their_own_rewards_without_rollouts(hopper_episodes, tmp_path):
     rows = flat(hopper_episodes)
     np.savez(tmp_path / "rows.npz", **rows | {"reward": rows["episode"] % 2 * 1.0})
-    loaded(tmp_path / "rows.npz", tmp_path / "demos")
+    loaded(tmp_path / "rows.npz", tmp_path / "demos", accept_mismatch=True)
     with pytest.raises(DemograftError, match="rollouts needs rollouts"):
         scored(tmp_path / "demos", None, tmp_path / "scores")
     found = scored(tmp_path / "demos", None, tmp_path / "scores", method="rewards", gamma=0)

@@ -41,7 +41,7 @@ _MODULES = {
     "check_env": "evaluation.check_env",
     "compare": "reporting.compare",
     "evaluate": "evaluation.evaluate",
-    "export": "formats.export",
+    "export": "demonstrations.export",
     "import_policy": "policies.importers.importing",
     "init": "project.init",
     "load": "demonstrations.load",

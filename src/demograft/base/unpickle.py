@@ -5,6 +5,7 @@ its arguments, and NumPy arrays are rebuilt from those records afterwards.
 """
 
 import io
+import math
 import pickle
 import pickletools
 import re
@@ -102,7 +103,7 @@ class Arrays:
             case Stub(short_name="_reconstruct"):
                 _, shape, dtype, fortran, data = value.state
                 if isinstance(data, list):
-                    return data if shape else data[0]
+                    return _nested(data, shape)
                 return self._array(data, dtype).reshape(shape, order="F" if fortran else "C")
             case Stub(short_name="_frombuffer"):
                 data, dtype, shape, order, *axes = value.args
@@ -124,3 +125,12 @@ class Arrays:
     def _spend(self, amount: int) -> None:
         self._spent += amount
         require_within(self._source, self._spent, self._limit, "unpacked bytes")
+
+
+def _nested(items: list[Any], shape: tuple[int, ...]) -> Any:
+    """The items of an object array, which NumPy pickles flat, as lists within lists."""
+    if math.prod(shape) != len(items):
+        raise ValueError(f"an array of shape {shape} has {len(items)} items")
+    for size in reversed(shape[1:] if items else ()):
+        items = [items[start : start + size] for start in range(0, len(items), size)]
+    return items if shape else items[0]

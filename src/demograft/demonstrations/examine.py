@@ -1,32 +1,80 @@
-"""Opening files for a task and examining each: the work that `audit` and `load` share."""
+"""Opening files for a task, repairing each and checking it: what `audit` and `load` share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.paths import short_names
-from demograft.demonstrations.episodes import find_ends
+from demograft.base.spec import TaskSpec
+from demograft.demonstrations import check
+from demograft.demonstrations.inspection import REMEMBERED_ROWS, WINDOW_ROWS, Inspection
 from demograft.demonstrations.recording import Recording
-from demograft.demonstrations.replay import Replay, replay
-from demograft.demonstrations.scan import Scan, scan
+from demograft.demonstrations.recovery.recover import Recovery, start_recovery
+from demograft.demonstrations.repairs import Repair, flags, layout, rewards, values
+from demograft.demonstrations.scan import Scan
+from demograft.demonstrations.trials import (
+    RowTrials,
+    Trials,
+    best_action_lag,
+    better_version,
+    error_of,
+    is_consecutive,
+    stated_order,
+)
 from demograft.formats.registry import read_source
 from demograft.formats.source import Request
-from demograft.simulation.restoring import POOR_REPLAY
+from demograft.simulation.task import Task
 from demograft.simulation.tasks import is_registered, make_task
-from demograft.simulation.verification import restore_fault
 
 
 @dataclass
 class Examined:
-    recording: Recording
-    scan: Scan
-    replay: Replay
-    ends: np.ndarray | None  # the last row of each episode; None if the rows are unordered
+    """A file after its repairs, and what was found on the way."""
+
+    file: Inspection
+    repairs: list[Repair] = field(default_factory=list)
+    unshifted: Scan | None = None  # of the rows before a shift of the actions dropped some
+    action_shift: int = 0  # the best fit: row i + action_shift holds the action of row i
+    shift_applied: int = 0
+    error_as_stored: float | None = None  # the replay error before that shift
+    verdict: check.Verdict = check.NOT_JUDGED
+    better_env: str | None = None  # of v4 and v5, where their physics tell them apart
+    reward_fit: rewards.RewardFit | None = None
+    unexplained_rows: int = 0
+    recovery: Recovery | None = None  # of the states, where the rows do not have them
+    not_replayed: str | None = None  # why no row could be simulated
+    stored_rows: int = 0  # that had a state in the file, before any was recovered
+
+    @property
+    def consecutive(self) -> bool:
+        return self.file.consecutive
+
+    @cached_property
+    def knows_success(self) -> bool:
+        """Whether the task reports success, and every row is simulated to find it."""
+        file, size = self.file, self.file.recording.rows
+        if not (file.replayed or (file.steps_rows and size <= REMEMBERED_ROWS)):
+            return False
+        rows = np.union1d(file.sample(1), np.flatnonzero(file.recording.ends)[:WINDOW_ROWS])
+        return bool(np.isfinite(file.simulate(rows).success).any())
+
+    def at_limit(self, lengths: np.ndarray) -> np.ndarray:
+        """Which episodes of these lengths had reached the time limit in the file."""
+        return np.asarray(
+            lengths + abs(self.shift_applied) == self.file.task.spec.max_episode_steps
+        )
+
+    def mend(self, repairs: Iterable[Repair]) -> None:
+        if made := list(repairs):
+            self.repairs += made
+            self.file.rescan()
 
 
 def open_recordings(
@@ -38,28 +86,125 @@ def open_recordings(
 ) -> list[Recording]:
     # An environment that is not installed has to wait for a file that describes it.
     task = make_task(env, env_args) if is_registered(env) else None
-    spec = task.spec if task else None
-    sources = [read_source(Request(path, keys, resources, spec)) for path in paths]
+    spec, scenes = (task.spec, task.takes_snapshots) if task else (None, False)
+    requests = [Request(path, keys, resources, spec, scenes) for path in paths]
+    sources = [read_source(request) for request in requests]
     described = next((each.task for each in sources if each.task), None)
     task = task or make_task(env, env_args, described)
     for path, source in zip(paths, sources):
         own = source.task
-        if own and is_registered(own.env) and own.family != task.spec.family:
+        if own and is_registered(own.env) and not _is_same_environment(own, task):
             raise DemograftError(f"{path}: was made for {own.env}, not {env}. Check --env.")
         if own:
             own.require_order(task.spec, path)
-    recordings = [Recording(*each, task) for each in zip(paths, short_names(paths), sources)]
-    with_states = [each for each in recordings if each.replays]
-    if with_states and (fault := restore_fault(task)):
-        for each in with_states:
-            each.replays, each.restore_fault = False, fault
-    return recordings
+    return [Recording(*each, task) for each in zip(requests, short_names(paths), sources)]
 
 
-def examine(recording: Recording, threads: int) -> Examined:
-    scanned = scan(recording)
-    replayed = replay(recording, scanned, threads)
-    if recording.task.robot is None and (replayed.error or 0) > POOR_REPLAY:
-        recording.replays = False  # so that nothing is filled in from such states
-    ends = find_ends(recording, scanned, replayed, threads) if replayed.consecutive else None
-    return Examined(recording, scanned, replayed, ends)
+def _is_same_environment(own: TaskSpec, task: Task) -> bool:
+    """Two ids may name one environment with other arguments, such as another reward."""
+    made_on = gymnasium.registry.get(own.env)
+    same_code = made_on and task.source and made_on.entry_point == task.source.entry_point
+    return own.family == task.spec.family or bool(same_code)
+
+
+def examine(
+    recording: Recording, threads: int, shift: int | None = None, accept_mismatch: bool = False
+) -> Examined:
+    """Repair a file and check it. Its actions are moved by `shift` rows, or else as fits best."""
+    split = list(values.split_joined_states(recording))
+    found = Examined(Inspection(recording, threads), split)
+    _mend_layout(found)
+    _mend_episodes(found)
+    trials = _mend_actions(found, shift)
+    _check(found, trials)
+    _mend_outcomes(found, accept_mismatch)
+    return found
+
+
+def _mend_layout(found: Examined) -> None:
+    file = found.file
+    found.mend(values.undo_rescaled_actions(file))
+    found.mend(layout.separate_environments(file))
+    file.recording.read_marks()
+    found.mend(layout.drop_padding(file))
+    found.mend(values.realign_states(file))
+    found.mend(values.forget_false_next_column(file))
+
+
+def _mend_episodes(found: Examined) -> None:
+    file = found.file
+    trials = RowTrials(file, 8) if file.steps_rows else None
+    if trials and stated_order(file) is not False:
+        file.action_lag = found.action_shift = best_action_lag(file, trials)
+        if file.action_lag:
+            found.error_as_stored = error_of(file, trials)
+            file.forget_simulations()
+    file.consecutive = is_consecutive(file, trials)
+    if found.consecutive:
+        found.mend(values.forget_counts(file))
+        found.mend(flags.realign_flags(file))
+        found.mend(flags.clear_false_flags(file))
+        found.mend(flags.find_unmarked_ends(file))
+
+
+def _mend_actions(found: Examined, shift: int | None) -> Trials | None:
+    file = found.file
+    if not file.steps_rows:
+        found.stored_rows = file.scan.counts["stored"]
+        found.recovery, found.not_replayed = start_recovery(file)
+    if recovery := found.recovery:
+        found.mend(recovery.find_stored_states())
+        if found.consecutive and (lag := best_action_lag(file, trials := recovery.trials())):
+            found.action_shift, found.error_as_stored = lag, error_of(file, trials)
+    if found.consecutive:
+        found.shift_applied = found.action_shift if shift is None else shift
+        found.unshifted = file.scan if found.shift_applied else None
+        found.mend(values.shift_actions(file, found.shift_applied))
+        if found.shift_applied <= 0:  # a later action has taken that row away already
+            found.mend(flags.drop_final_rows(file))
+    return recovery.trials() if recovery else RowTrials(file, 32) if file.steps_rows else None
+
+
+def _check(found: Examined, trials: Trials | None) -> None:
+    file, recovery = found.file, found.recovery
+    verdict = check.check_transitions(file, trials)
+    if isinstance(trials, RowTrials) and file.task.observed_state and verdict.error is not None:
+        found.better_env = better_version(file, trials)
+    if recovery and not file.scan.fault:
+        if recovery.fits_no_state():
+            verdict = verdict._replace(mismatch=check.no_state(file))
+        if not verdict.mismatch:
+            found.mend(recovery.recover_states())
+    judges_rows = file.steps_rows or bool(recovery and recovery.judges_rows and file.replayed)
+    if found.consecutive and not verdict.mismatch:
+        if recovery and judges_rows:
+            found.mend(flags.find_unmarked_ends(file))
+            recovery.trust_last_rows()
+        found.mend(flags.drop_rows_after_the_end(file))
+        verdict = verdict._replace(mismatch=check.check_endings(file))
+    if judges_rows and verdict.error is not None and not verdict.mismatch:
+        verdict = verdict._replace(mismatch=check.check_stretches(file, verdict))
+    found.verdict = verdict
+
+
+def _mend_outcomes(found: Examined, accept_mismatch: bool) -> None:
+    file, recording, verdict = found.file, found.file.recording, found.verdict
+    if found.consecutive:
+        found.mend(values.forget_false_final_observations(file))
+    elif verdict.error is not None:
+        found.mend(values.forget_false_outcomes(file, verdict.error))
+    found.reward_fit = fit = rewards.fit_rewards(file)
+    if verdict.mismatch:
+        recording.inexact[:] = True
+        if not file.task.observed_state:  # so that nothing is filled in from such states
+            file.steps_rows, file.replayed = False, None
+        return
+    if fit:
+        found.repairs += rewards.realign_rewards(file, fit)
+    if fit and not accept_mismatch:
+        found.repairs += rewards.replace_rewards(file, fit)
+    # The reward of a replayed transition is the simulator's, whatever the file says.
+    if (replayed := recording.marked("observation_simulated")).any():
+        recording.reward = np.where(replayed, np.float32(np.nan), recording.reward)
+    if found.consecutive and file.steps_rows:
+        found.unexplained_rows = check.mark_unexplained_rows(file)

@@ -1,12 +1,15 @@
 """An audit's figures in plain words. A warning marks what a user should look into."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from demograft.demonstrations.examine import Examined
-from demograft.simulation.restoring import POOR_REPLAY
+import numpy as np
 
-POOR_REWARD = 0.1  # of the mean size of a reward
+from demograft.base.spec import TaskSpec
+from demograft.demonstrations.examine import Examined
+from demograft.formats.names import shown
+from demograft.simulation.task import Task
 
 Figures = Mapping[str, Any]
 Finding = dict[str, str]
@@ -21,15 +24,22 @@ def warning(text: str) -> Finding:
 
 
 def findings(figures: Figures, examined: Examined) -> list[Finding]:
-    topics = (_order, _flags, _rows, _replay, _states, _rewards, _columns)
+    topics = (_repairs, _order, _flags, _rows, _replay, _states, _success, _rewards, _columns)
     return [finding for topic in topics for finding in topic(figures, examined)]
 
 
+def _repairs(figures: Figures, examined: Examined) -> Iterator[Finding]:
+    for repair in examined.repairs:
+        # A shift of the actions is only made when it is asked for, and `load` reports it then.
+        if repair.name != "shift_actions":
+            yield {"level": repair.level, "text": repair.text}
+
+
 def _order(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    recording = examined.recording
+    ends = examined.file.recording.ends
     if figures["ordering"] == "unordered":
         text = "The rows are unordered, so each distinct one becomes a one-step episode."
-        if recording.marks_ends and not recording.ends.all():
+        if ends[:-1].any() and not ends.all():
             yield warning(f"{text} The file marks episodes, but no row follows from the last.")
         else:
             yield note(text)
@@ -39,11 +49,6 @@ def _order(figures: Figures, examined: Examined) -> Iterator[Finding]:
         f"The rows are consecutive. Episodes: {episodes:,} ({terminated:,} terminated, "
         f"{episodes - terminated:,} cut off)."
     )
-    if count := figures["unmarked_ends"]:
-        yield warning(
-            f"Episode ends that the file does not mark: {count:,}. They are where the next row "
-            "does not follow."
-        )
     if count := figures["simulated_final_observations"]:
         yield note(f"Final observations that the simulator fills in: {count:,}.")
 
@@ -62,49 +67,49 @@ def _flags(figures: Figures, examined: Examined) -> Iterator[Finding]:
 
 
 def _rows(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    rows, distinct = figures["rows"], figures["distinct_rows"]
+    rows, distinct = figures["kept_rows"], figures["distinct_rows"]
     if rows > distinct:
         yield note(f"{_share(rows - distinct, rows)} are repeats; {distinct:,} are distinct.")
     if count := figures["unusable_rows"]:
-        yield warning(f"{_share(count, rows)} cannot be loaded: {examined.scan.fault}.")
+        yield warning(f"{_share(count, rows)} cannot be loaded: {examined.file.scan.fault}.")
     if count := figures["out_of_bounds_rows"]:
-        yield warning(f"{_share(count, rows)} have an action out of bounds, which loading clips.")
+        share = _share(count, max(rows, count))
+        yield warning(f"{share} have an action out of bounds, which loading clips.")
     if count := figures["labelled_rows"]:
         yield note(f"{_share(count, rows)} have a confidence label.")
 
 
 def _replay(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    recording, error = examined.recording, figures["replay_error"]
-    task, env = recording.task, recording.task.spec.env
-    if recording.restore_fault:
-        yield warning(f"Nothing was replayed. {recording.restore_fault}")
-        return
-    if error is None and not recording.replays:
-        lack = f" without its {' and '.join(task.needed_columns)}" if task.state_widths else ""
-        yield note(
-            f"{env} cannot be restored from a row{lack}, so nothing was replayed. "
-            "These rows can be cloned, but not augmented."
-        )
-        return
-    if error is None:
-        yield note("Without next observations, the replay error and the version cannot be told.")
-        return
+    file, error, env = examined.file, figures["replay_error"], examined.file.task.spec.env
     if shift := figures["action_shift"]:
+        after = (
+            f", and {error:.2g}" if shift == examined.shift_applied and error is not None else ""
+        )
         yield warning(
             f"The actions are shifted: row i{shift:+d} holds the action taken in row i's state. "
             f"The replay error is {figures['replay_error_as_stored']:.2g} standard deviations as "
-            f"stored, and {error:.2g} with --shift-actions {shift}."
+            f"stored{after or ', and less'} with --shift-actions {shift}."
         )
-    text = (
-        f"The median one-step replay error is {error:.2g} standard deviations, over "
-        f"{figures['replayed_rows']:,} rows."
-    )
-    if error > POOR_REPLAY:
-        doubts = "the task and" if task.robot else "the stored states, unless it is random, and"
-        yield warning(f"{text} That is too much for {env}: check {doubts} its arguments.")
+    if mismatch := figures["mismatch"]:
+        yield warning(
+            f"Mismatch: {mismatch} With --accept-mismatch it loads, with no exact states."
+        )
+    elif examined.not_replayed:
+        yield warning(f"Nothing was replayed. {examined.not_replayed}")
+    elif not file.simulates and not figures["unusable_rows"]:
+        needed = " and ".join(file.task.needed_columns)
+        yield note(
+            f"{env} cannot be restored from a row{f' without its {needed}' * bool(needed)}, so "
+            "nothing was replayed. These rows can be cloned, but not augmented."
+        )
+    elif error is None:
+        yield note("With so few next observations, the replay error cannot be told.")
     else:
-        yield note(text)
-    if task.robot is None:
+        yield note(
+            f"The median replay error is {error:.2g} standard deviations, over "
+            f"{figures['replayed_rows']:,} rows."
+        )
+    if file.task.observed_state is None or error is None:
         return
     better = figures["better_env"]
     if better is None:
@@ -116,59 +121,97 @@ def _replay(figures: Figures, examined: Examined) -> Iterator[Finding]:
 
 
 def _states(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    rows = figures["rows"]
+    file, rows, inexact = examined.file, figures["kept_rows"], figures["inexact_rows"]
     if count := figures["clipped_rows"]:
-        text = f"{_share(count, rows)} have a clipped velocity."
-        if inexact := figures["inexact_rows"]:
-            yield warning(f"{text} Of them, {inexact:,} restore only approximately.")
+        text = f"{_share(count, max(rows, count))} have a clipped velocity."
+        if lost := file.scan.counts["inexact"]:
+            yield warning(f"{text} Of them, {lost:,} restore only approximately.")
         else:
             yield note(f"{text} The stored states make up for it.")
+    if examined.unexplained_rows or (file.replayed and inexact):
+        yield warning(
+            f"{_share(examined.unexplained_rows or inexact, rows)} do not lead to their next "
+            "observation in this simulator. They are kept as recorded, with state_exact false."
+        )
     if count := figures["disagreeing_state_rows"]:
         yield warning(
             f"{_share(count, rows)} have a stored state that disagrees with the observation. "
             "For those, the state is recovered from the observation instead."
         )
-    elif (count := figures["stored_state_rows"]) and examined.recording.task.robot:
+    elif (count := figures["stored_state_rows"]) and file.task.observed_state:
         yield note("The stored states agree with the observations.")
-    elif count:
+    elif count and file.steps_rows:
         yield note(f"{_share(count, rows)} have a state to restore.")
 
 
+def _success(figures: Figures, examined: Examined) -> Iterator[Finding]:
+    judged = [each for each in figures["episode_reports"] if each["success"] is not None]
+    steps = [each["success_step"] for each in judged if each["success"]]
+    if judged:
+        when = f", first between steps {min(steps)} and {max(steps)}" if steps else ""
+        yield note(f"Episodes that succeed: {len(steps):,} of {len(judged):,}{when}.")
+
+
 def _rewards(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    replay = examined.replay
+    file, fit = examined.file, examined.reward_fit
     if count := figures["rows_without_reward"]:
-        filled = "the simulator fills it in" if examined.recording.replays else "it stays null"
-        yield note(f"{_share(count, figures['rows'])} have no reward; {filled}.")
-    if figures.get("mean_return") is not None:
+        filled = "the simulator fills it in" if file.simulates else "it stays null"
+        yield note(f"{_share(count, file.recording.rows)} have no reward; {filled}.")
+    if file.simulates and not figures["mismatch"]:
+        rows = file.sample()
+        rows = rows[file.scan.usable[rows] & file.starts(rows)["known"]]
+        if count := int((~np.isfinite(file.simulate(rows).reward)).sum()):
+            yield warning(
+                f"The simulated reward is NaN, or the simulation diverges, in {count:,} of "
+                f"{len(rows):,} rows that were tried. A missing reward stays null there."
+            )
+    replaced = any(each.name == "replace_rewards" for each in examined.repairs)
+    if figures.get("mean_return") is not None and not replaced:
         yield note(f"The mean recorded return is {figures['mean_return']:,.1f}.")
-    if replay.reward_shift:
-        yield note("The rewards are shifted with the actions, and move with them.")
-    if replay.reward_error is not None and replay.reward_scale is not None:
+    if fit and not replaced:
         text = (
-            f"Recorded and simulated rewards differ by a median of {replay.reward_error:.2g}, on "
-            f"rewards of about {replay.reward_scale:.2g}. The recorded ones are kept."
+            f"Recorded and simulated rewards differ by a median of {fit.error:.2g}, on rewards of "
+            f"about {fit.scale:.2g}."
         )
-        yield (warning if replay.reward_error > POOR_REWARD * replay.reward_scale else note)(text)
+        yield note(text) if fit.same_function else warning(f"{text} The recorded ones are kept.")
 
 
 def _columns(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    recording = examined.recording
-    spec, robot, own = recording.task.spec, recording.task.robot, recording.source.task
+    file, recording = examined.file, examined.file.recording
+    spec, robot, own = file.task.spec, file.task.observed_state, recording.source.task
     if recording.mapped_from:
         yield warning(
             f"Observations have {recording.mapped_from} values, as in other versions of this "
             f"task. The {spec.observation_size} that {spec.env} observes are kept."
         )
-    if robot and robot.contact_size and not examined.scan.std[-robot.contact_size :].any():
+    if robot and robot.contact_size and not file.scan.std[-robot.contact_size :].any():
+        argument = (
+            "use_contact_forces" if spec.env == "Ant-v4" else "include_cfrc_ext_in_observation"
+        )
+        advice = f"--env-arg {argument}=false"
+        if spec.env == "Humanoid-v4":
+            advice = f"--env Humanoid-v5 {advice}"
         yield warning(
             f"The file's contact forces never change, while those of {spec.env} do. "
-            "Use a version or arguments that leave them out of the observation."
+            f"Leave them out of the observation with {advice}."
         )
-    if own and recording.task.installed and own.env_args and own.env_args != spec.env_args:
-        yield warning(f"The file was made with the arguments {own.env_args}, not {spec.env_args}.")
-    if ignored := recording.source.ignored:
-        shown = ", ".join(repr(name[:40]) for name in ignored[:8]) + ", ..." * (len(ignored) > 8)
-        yield note(f"Not read: {shown}.")
+    if own and file.task.installed and (changed := _changed_arguments(own, file.task)):
+        yield warning(f"The file was made with other arguments than these: {changed}.")
+    used = " ".join(each.text for each in examined.repairs if each.name == "read_scene")
+    if ignored := [name for name in recording.source.ignored if repr(name[:40]) not in used]:
+        yield note(f"Not read: {shown(ignored, 8)}.")
+
+
+def _changed_arguments(own: TaskSpec, task: Task) -> str:
+    """The file's arguments that are neither those given nor the task's defaults, as flags."""
+    defaults = task.source.kwargs if task.source else {}
+    if task.batched:
+        defaults = defaults | task.batched.model_dump(mode="json")
+    given = defaults | task.spec.env_args
+    changed = {
+        k: v for k, v in own.env_args.items() if k != "render_mode" and given.get(k, ...) != v
+    }
+    return " ".join(f"--env-arg {name}={json.dumps(value)}" for name, value in changed.items())
 
 
 def _share(count: int, rows: int) -> str:

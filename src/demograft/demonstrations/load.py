@@ -15,9 +15,9 @@ from demograft.base.outputs import check_folder, output_folder, write_json
 from demograft.base.paths import as_paths
 from demograft.base.progress import log, progress
 from demograft.demonstrations.audit import summarise
-from demograft.demonstrations.episodes import Plan, consecutive_plan, unordered_plans
 from demograft.demonstrations.examine import Examined, examine, open_recordings
 from demograft.demonstrations.findings import Finding, warning
+from demograft.demonstrations.plans import Plan, consecutive_plan, unordered_plans
 from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.rows import table_rows
 from demograft.demonstrations.settings import LoadSettings
@@ -52,22 +52,25 @@ def load(
         if confidence is not None:
             _label(recordings, Request(Path(confidence), {}, resources))
             inputs["confidence"] = hash_path(Path(confidence))
-        examined = [examine(each, threads) for each in recordings]
-        plans = _plans(examined, options)
-        report = summarise(examined, threads)
-        for figures, plan in zip(report["files"], plans):
-            figures["shift_applied"] = plan.shift
-            figures["findings"] += _shift_findings(figures["action_shift"], plan.shift)
+        examined = _examine_all(recordings, options, threads)
+        plans, report = _plans(examined), summarise(examined)
+        for figures, each in zip(report["files"], examined):
+            figures["shift_applied"] = each.shift_applied
+            figures["findings"] += _shift_findings(each)
 
         task = recordings[0].task
         about = Metadata(
-            kind="demonstrations", task=task.spec, inputs=inputs, settings=options.model_dump()
+            kind="demonstrations",
+            task=task.spec,
+            inputs=inputs,
+            settings=options.model_dump(),
+            state_layout=task.state_layout,
         )
         row_bytes = 4 * (task.spec.observation_size + task.spec.action_size)
         row_bytes += 8 * sum(task.state_widths.values())
         total = sum(len(plan.rows) for plan in plans)
         with output_folder(out, "demonstrations", size=total * row_bytes) as draft:
-            write_table(draft.folder, _batches(recordings, plans, total, threads), about)
+            write_table(draft.folder, _batches(examined, plans, total), about)
             write_json(draft.folder / AUDIT, report)
     for figures in report["files"]:
         for finding in figures["findings"]:
@@ -83,81 +86,98 @@ def _label(recordings: list[Recording], request: Request) -> None:
         recording.label(own, request.path)
 
 
-def _plans(examined: list[Examined], options: LoadSettings) -> list[Plan]:
-    given = options.shift_actions
-    names = [each.recording.name for each in examined]
+def _examine_all(
+    recordings: list[Recording], options: LoadSettings, threads: int
+) -> list[Examined]:
+    given, names = options.shift_actions, [each.name for each in recordings]
     if isinstance(given, dict) and (unknown := sorted(given.keys() - set(names))):
         raise DemograftError(f"shift_actions: {unknown[0]} is none of the files {names}.")
-    if isinstance(given, int) and given and len({each.replay.shift for each in examined}) > 1:
+    shifts = [given.get(name) if isinstance(given, dict) else given for name in names]
+    examined = [
+        examine(each, threads, shift, options.accept_mismatch)
+        for each, shift in zip(recordings, shifts)
+    ]
+    if isinstance(given, int) and given and len({each.action_shift for each in examined}) > 1:
         fits = " ".join(
-            f"--shift-actions {name}={each.replay.shift}"
+            f"--shift-actions {name}={each.action_shift}"
             for name, each in zip(names, examined)
-            if each.replay.shift
+            if each.action_shift
         )
         raise DemograftError(f"shift_actions: the files need different shifts. Name each: {fits}")
-
-    shifts = [given.get(name) if isinstance(given, dict) else given for name in names]
     for each, shift in zip(examined, shifts):
-        _require_loadable(each, shift)
-    unordered = [each for each in examined if each.ends is None]
-    distinct = iter(unordered_plans([e.recording for e in unordered], [e.scan for e in unordered]))
-    plans = []
-    for each, shift in zip(examined, shifts):
-        if each.ends is None:
-            plans.append(next(distinct))
-            continue
-        reward_shift = each.replay.reward_shift if shift == each.replay.shift else 0
-        plans.append(consecutive_plan(each.recording, each.ends, shift or 0, reward_shift))
-        if not len(plans[-1].rows):
-            raise each.recording.refuse(f"no row is left after --shift-actions {shift}.")
-    return plans
+        _require_loadable(each, shift, options.accept_mismatch)
+    return examined
 
 
-def _require_loadable(examined: Examined, shift: int | None) -> None:
-    recording, best = examined.recording, examined.replay.shift
-    if examined.scan.fault:
-        count = examined.scan.counts["unusable"]
-        raise recording.refuse(
-            f"{examined.scan.fault}. Mend or remove such rows; there are {count:,}."
-        )
+def _require_loadable(examined: Examined, shift: int | None, accept_mismatch: bool) -> None:
+    recording, scan, best = examined.file.recording, examined.file.scan, examined.action_shift
+    if scan.fault:
+        count = scan.counts["unusable"]
+        raise recording.refuse(f"{scan.fault}. Mend or remove such rows; there are {count:,}.")
     if shift is None and best:
         raise recording.refuse(
             f"the actions are shifted: row i{best:+d} holds the action taken in row i's state. "
             f"Pass --shift-actions {best} to realign them, or --shift-actions 0 to take the file "
             "as it is (in params.yaml: load.shift_actions)."
         )
-    if shift and examined.ends is None:
+    if shift and not examined.consecutive:
         raise recording.refuse(
             "its rows are unordered, so --shift-actions cannot apply. Leave it out."
         )
+    # Asking for shifted actions as they are accepts that they do not replay. So does a table of
+    # ours whose episodes are of dynamics variants or have noise on their observations.
+    carried = recording.source.carried
+    is_varied = carried is not None and {"variant", "observation_noise"} & {*carried.column_names}
+    accepted = accept_mismatch or (shift == 0 and best) or is_varied
+    if examined.verdict.mismatch and not accepted:
+        cause = examined.verdict.mismatch
+        if shift and shift != best:
+            cause = f"does not replay with --shift-actions {shift}, and {best} fits better."
+        raise recording.refuse(
+            f"{cause} To take the file as it is, pass --accept-mismatch (in params.yaml: "
+            "load.accept_mismatch)."
+        )
 
 
-def _shift_findings(best: int, shift: int) -> list[Finding]:
+def _plans(examined: list[Examined]) -> list[Plan]:
+    distinct = iter(unordered_plans([each.file for each in examined if not each.consecutive]))
+    return [consecutive_plan(e.file) if e.consecutive else next(distinct) for e in examined]
+
+
+def _shift_findings(examined: Examined) -> list[Finding]:
+    best, shift = examined.action_shift, examined.shift_applied
     if shift != best:
-        return [
-            warning(f"Loaded with --shift-actions {shift} as asked, though {best} fits better.")
-        ]
-    text = f"Realigned with --shift-actions {best}. Rows that this leaves no action are dropped."
-    return [warning(text)] if best else []
+        text = f"Loaded with --shift-actions {shift} as asked, though {best} fits better."
+        return [warning(text)]
+    return [warning(each.text) for each in examined.repairs if each.name == "shift_actions"]
 
 
-def _batches(
-    recordings: list[Recording], plans: list[Plan], total: int, threads: int
-) -> Iterator[dict[str, Any]]:
+def _further_columns(examined: list[Examined]) -> pa.Schema:
+    """The columns that only some files may have. The rows of the others are null there."""
+    recordings = [each.file.recording for each in examined]
     schemas = [each.source.carried.schema for each in recordings if each.source.carried is not None]
-    restored_from = "simulator_state" in recordings[0].task.state_widths
-    if restored_from or any(each.has("simulator_state") for each in recordings):
-        schemas.append(pa.schema({"simulator_state": COLUMNS["simulator_state"]}))
+    present = {
+        "simulator_state": "simulator_state" in recordings[0].task.state_widths
+        or any(each.has("simulator_state") for each in recordings),
+        "success": any(each.knows_success for each in examined),
+        "observation_simulated": any("observation_simulated" in each.labels for each in recordings),
+    }
+    own = pa.schema({name: COLUMNS[name] for name, is_present in present.items() if is_present})
     try:
-        further = pa.unify_schemas([pa.schema([]), *schemas])
+        return pa.unify_schemas([*schemas, own])
     except pa.ArrowException as error:
         raise DemograftError(f"files: their columns cannot be merged ({error}).") from error
-    episodes = 0
+
+
+def _batches(examined: list[Examined], plans: list[Plan], total: int) -> Iterator[dict[str, Any]]:
+    further, episodes = _further_columns(examined), 0
     with progress("Loading (rows)", total) as advance:
-        for recording, plan in zip(recordings, plans):
-            for batch in table_rows(recording, plan, threads):
+        for each, plan in zip(examined, plans):
+            for batch in table_rows(each, plan):
                 size = len(batch["step"])
                 batch["episode_id"] += episodes
+                if "observation_simulated" in further.names:
+                    batch.setdefault("observation_simulated", np.zeros(size, bool))
                 for field in further:
                     batch.setdefault(
                         field.name, pa.nulls(size, COLUMNS.get(field.name, field.type))

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from demograft.demonstrations.episodes import Plan, endings
-from demograft.demonstrations.recording import Recording
+from demograft.demonstrations.endings import endings
+from demograft.demonstrations.examine import Examined
+from demograft.demonstrations.inspection import Inspection
+from demograft.demonstrations.plans import Plan
 from demograft.formats.source import BLOCK_ROWS
-from demograft.simulation.restoring import step_once
-from demograft.trajectories.schema import take
 
-MARKS = ("reward_simulated", "final_observation_simulated")
+MARKS = ("reward_simulated", "final_observation_simulated", "observation_simulated")
 
 
-def table_rows(recording: Recording, plan: Plan, threads: int) -> Iterator[dict[str, Any]]:
+def table_rows(examined: Examined, plan: Plan) -> Iterator[dict[str, Any]]:
     """Batches of rows, with episodes numbered from 0."""
+    file, recording = examined.file, examined.file.recording
     starts = np.append(0, np.flatnonzero(plan.last) + 1)
     for start in range(0, len(plan.rows), BLOCK_ROWS):
         places = np.arange(start, min(start + BLOCK_ROWS, len(plan.rows)))
@@ -26,47 +27,48 @@ def table_rows(recording: Recording, plan: Plan, threads: int) -> Iterator[dict[
             "episode_id": episode,
             "step": places - starts[episode],
             "observation": recording.fetch("observation", rows),
-            "action": recording.actions(rows + plan.shift),
-            "reward": recording.reward[rows + plan.reward_shift],
+            "action": recording.actions(rows),
+            "reward": recording.reward[rows],
             "confidence": plan.confidence[places],
             "count": plan.count[places],
             "source_file": pa.repeat(recording.name, len(rows)),
-            "source_row": rows,
+            "source_row": recording.source_row[rows],
         }
-        _add_states(batch, recording, rows, threads)
-        _add_endings(batch, recording, plan, rows, plan.last[places], threads)
+        if "observation_simulated" in recording.labels:
+            batch["observation_simulated"] = recording.labels["observation_simulated"][rows]
+        if examined.knows_success:
+            batch["success"] = file.simulate(rows).success
+        _add_states(batch, file, rows)
+        _add_endings(batch, examined, rows, plan.last[places])
         if (carried := recording.source.carried) is not None:
-            _add_carried(batch, carried.slice(rows[0], rows[-1] - rows[0] + 1).take(rows - rows[0]))
+            at = recording.source_row[rows]
+            _add_carried(batch, carried.slice(at[0], at[-1] - at[0] + 1).take(at - at[0]))
         yield batch
 
 
-def _add_states(
-    batch: dict[str, Any], recording: Recording, rows: np.ndarray, threads: int
-) -> None:
-    batch |= {name: recording.stored(name, rows) for name in ("qpos", "qvel")}
-    if recording.has("simulator_state"):
+def _add_states(batch: dict[str, Any], file: Inspection, rows: np.ndarray) -> None:
+    recording, widths = file.recording, file.task.state_widths
+    batch |= {name: recording.fetch(name, rows) for name in ("qpos", "qvel")}
+    joined = recording.wide.get("simulator_state")
+    # One that was not understood is kept only where the task has none of its own to mix it with.
+    if joined and widths.get("simulator_state", joined.width) == joined.width:
         batch["simulator_state"] = recording.fetch("simulator_state", rows)
     batch["state_exact"] = batch["reward_simulated"] = np.zeros(len(rows), bool)
-    if not recording.replays:
+    if not file.simulates:
         return
     states = recording.states(rows, batch["observation"])
     missing = np.isnan(batch["reward"]) & states.known
     if missing.any():
-        batch["reward"][missing] = step_once(
-            recording.task, take(states.starts, missing), batch["action"][missing], threads
-        ).reward
-    batch |= {**states.starts, "state_exact": states.exact, "reward_simulated": missing}
+        batch["reward"][missing] = file.simulate(rows[missing]).reward
+    simulated = missing & np.isfinite(batch["reward"])
+    exact = states.exact & (simulated | ~missing)
+    batch |= {**states.starts, "state_exact": exact, "reward_simulated": simulated}
 
 
 def _add_endings(
-    batch: dict[str, Any],
-    recording: Recording,
-    plan: Plan,
-    rows: np.ndarray,
-    last: np.ndarray,
-    threads: int,
+    batch: dict[str, Any], examined: Examined, rows: np.ndarray, last: np.ndarray
 ) -> None:
-    ended = endings(recording, plan.shift, rows[last], batch["step"][last] + 1, threads)
+    ended = endings(examined.file, rows[last], examined.at_limit(batch["step"][last] + 1))
     batch["final_observation"] = np.full(batch["observation"].shape, np.nan, np.float32)
     batch["final_observation"][last] = ended.final_observation
     flags = {"terminated": ended.terminated, "truncated": ended.truncated}
@@ -78,7 +80,7 @@ def _add_endings(
 def _add_carried(batch: dict[str, Any], carried: pa.Table) -> None:
     """One of our own tables keeps its provenance, its marks and the columns that we do not know."""
     for name in carried.column_names:
-        if name in MARKS:
+        if name in MARKS and name in batch:
             batch[name] = batch[name] | carried[name].to_numpy().astype(bool)
         elif name not in batch or (
             name.startswith("source_") and "source_file" in carried.column_names

@@ -8,6 +8,7 @@ from demograft.base.settings import Settings
 from demograft.formats.names import NAMES
 
 MAX_SHIFT = 3
+LAGS = sorted(range(-MAX_SHIFT, MAX_SHIFT + 1), key=abs)  # of any column; a tie goes to the least
 Shift = Annotated[int, Field(ge=-MAX_SHIFT, le=MAX_SHIFT, strict=True)]
 
 

@@ -59,3 +59,21 @@ class Cells:
                 f"{self._marks[',']}, whose comma may be a decimal mark or a thousands separator. "
                 "Save numbers with a decimal point and no separators."
             )
+
+
+def looks_cut_off(last: str, others: Sequence[str]) -> bool:
+    """Whether a file's `last` number lacks digits that the `others` of its column have."""
+    others = [each.strip().lower() for each in others if each.strip()]
+    last = last.strip().lower()
+    if len(others) < 3 or last in others:
+        return False
+    lengths = np.array([len(_decimals(each)) for each in others])
+    if lengths.min() == lengths.max():  # a fixed format, such as %.4f or %.18e
+        return len(_decimals(last)) < lengths[0]
+    # The shortest form of a number is a digit or two shorter now and then, by chance.
+    return len(_decimals(last)) <= np.quantile(lengths, 0.75) - 3 or last.endswith("e-0")
+
+
+def _decimals(number: str) -> str:
+    """The decimal mark and all that follows it, the exponent included."""
+    return number.lstrip("+-−0123456789")

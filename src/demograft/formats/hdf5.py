@@ -8,8 +8,9 @@ import h5py
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.formats.layouts import from_arrays
 from demograft.formats.parts import named_columns
-from demograft.formats.source import Request, Source, from_arrays
+from demograft.formats.source import Request, Source, check_shape
 from demograft.trajectories.schema import Rows
 
 CHUNK_CACHE_BYTES = 64 * 2**20  # compressed files are often chunked by column
@@ -17,7 +18,11 @@ MOST_COMPRESSION = 2000  # gzip cannot pass 1,032 to 1
 
 
 def open_file(request: Request, path: Path) -> h5py.File:
-    file = h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES, rdcc_nslots=10_007, locking=False)
+    options = {"rdcc_nbytes": CHUNK_CACHE_BYTES, "rdcc_nslots": 10_007}
+    try:
+        file = h5py.File(path, "r", locking=False, **options)  # some file systems have no locks
+    except OSError:  # HDF5 insists on the same locking if this process has the file open already
+        file = h5py.File(path, "r", **options)
     return request.resources.enter_context(file)
 
 
@@ -33,7 +38,7 @@ def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
     name = f"{request.path}: {dataset.name}"
     if dataset.external or dataset.is_virtual:
         raise request.refuse(f"{dataset.name} is stored in another file. Copy it into this one.")
-    require_within(name, max(dataset.shape or [0]), MAX_ROWS, "rows")
+    check_shape(request, dataset.name, dataset.shape or ())
     require_within(name, 8 * math.prod(dataset.chunks or ()), MAX_IN_MEMORY, "bytes a chunk")
     # A flag that is never set takes no storage, so a byte a row comes free.
     most = MOST_COMPRESSION * dataset.id.get_storage_size() + MAX_ROWS * (dataset.ndim < 2) * 8
@@ -45,9 +50,10 @@ def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
 def read(request: Request) -> Source:
     arrays = datasets(open_file(request, request.path))
     names = (name for name, item in arrays.items() if item.shape)
-    columns, ignored = named_columns(request, names, lambda name: checked(request, arrays[name]))
-    ignored = [name for name in ignored if not name.startswith("metadata/")]
-    return Source("flat HDF5", from_arrays(request, columns), ignored)
+    named = named_columns(request, names, lambda name: checked(request, arrays[name]))
+    ignored = [name for name in named.ignored if not name.startswith("metadata/")]
+    columns, inner = from_arrays(request, named.columns)
+    return Source("flat HDF5", columns, ignored, inner_axis=inner, names=named.names)
 
 
 D4RL_NAMES = {

@@ -1,7 +1,11 @@
 """Minari datasets, versions 0.4 and 0.5, stored as HDF5, Arrow or Parquet."""
 
 import json
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +18,14 @@ from demograft.base import spaces
 from demograft.base.limits import MAX_IN_MEMORY, require_within
 from demograft.base.spec import TaskSpec
 from demograft.formats import hdf5
-from demograft.formats.names import match_keys
-from demograft.formats.source import Request, Source, join_episodes
+from demograft.formats.layouts import at_first_row, join_episodes
+from demograft.formats.names import INITIAL_STATE, LABEL_ROLES
+from demograft.formats.parts import Named, named_columns
+from demograft.formats.source import SCENE, Request, Source
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, to_numpy
 
 MAIN_DATA, METADATA = "main_data.hdf5", "metadata.json"
+NAMESPACE_METADATA = "namespace_metadata.json"
 WRITTEN_VERSION = "0.5.0"
 NESTED = {"observations": "observation_space", "actions": "action_space"}
 
@@ -48,7 +55,13 @@ def read(request: Request) -> Source:
         due = getattr(request.task, NESTED[name], layout)
         if "subspaces" in due and set(_leaf_names(name, due)) == set(_leaf_names(name, layout)):
             layouts[name] = due
-    ignored: dict[str, None] = {}
+    source = Source("Minari", {}, task=_task(about, layouts), wrappers=_wrappers(about))
+    # Minari 0.5.0 itself wrote no `jpeg_encoding`, so only our exports have both of these.
+    ours = about.get("minari_version") == WRITTEN_VERSION and about.get("jpeg_encoding") is False
+    # A task's own infos may use the words of our labels, with another meaning.
+    unnamed = {} if ours else {f"infos/{role}": role for role in LABEL_ROLES}
+    unnamed = {name: role for name, role in unnamed.items() if role not in request.keys}
+    flat_request = replace(request, task=None)  # the parts of its spaces are joined here
 
     def episodes() -> Iterator[Rows]:
         count = 0
@@ -58,28 +71,43 @@ def read(request: Request) -> Source:
                 arrays[name] = np.column_stack(
                     [np.reshape(each, (len(each), -1)) for each in parts]
                 )
-            found, others = match_keys(request, arrays)
-            ignored.update(dict.fromkeys(others))
-            yield _aligned({role: np.asarray(arrays[name]) for role, name in found.items()})
+            read = [name for name in arrays if name not in unnamed]
+            named = named_columns(flat_request, read, arrays.__getitem__)
+            others = [*named.ignored, *(name for name in unnamed if name in arrays)]
+            source.ignored += [name for name in others if name not in source.ignored]
+            yield _aligned(named, ours)
         if count != about.get("total_episodes", count):
             raise request.refuse(
                 f"has {count} of its {about['total_episodes']} episodes. Copy it again."
             )
 
-    columns = join_episodes(request, episodes())
-    return Source("Minari", columns, list(ignored), _task(about, layouts))
+    source.columns = join_episodes(request, episodes())
+    return source
 
 
-def _aligned(episode: Rows) -> Rows:
-    """Infos have an entry for each observation, or one for each step, taken after it."""
+def _aligned(named: Named, ours: bool) -> Rows:
+    """One entry for each step, and one more observation.
+
+    Infos have an entry for the reset and one after each step, or only the latter. A state in them
+    belongs to the step that follows it, and any other value to the step that led to it.
+    """
+    episode = {role: each[:] if each.shape else each for role, each in named.columns.items()}
     steps = len(episode["observation"]) - 1
-    for role in episode.keys() & STATE_COLUMNS:
-        if len(episode[role]) == steps:
-            episode[role] = np.vstack([np.full_like(episode[role][:1], np.nan), episode[role]])
-    # Arrow pads every column to the observations' length.
-    return {
-        k: v if k == "observation" or len(v) != steps + 1 else v[:steps] for k, v in episode.items()
-    }
+    for role, values in episode.items():
+        if role == "observation" or not values.ndim:
+            continue
+        is_state = role in STATE_COLUMNS or role.startswith(SCENE)
+        is_info = "infos/" in named.names.get(role, role)
+        if len(values) == steps and is_state and "options/" not in named.names.get(role, role):
+            episode[role] = np.concatenate([np.full(values[:1].shape, np.nan), values[:-1]])
+        elif len(values) == steps + 1:  # Arrow also pads every column to this length
+            episode[role] = values[1:] if is_info and not (is_state or ours) else values[:steps]
+    return episode
+
+
+def _wrappers(about: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    spec = json.loads(about.get("env_spec") or "{}")
+    return {each["name"]: each["kwargs"] or {} for each in spec.get("additional_wrappers") or ()}
 
 
 def _leaf_names(name: str, layout: Mapping[str, Any]) -> list[str]:
@@ -96,7 +124,21 @@ def _hdf5_episodes(request: Request, file: h5py.File) -> Iterator[dict[str, Any]
         arrays = {k: v for k, v in hdf5.datasets(file[name]).items() if v.shape}
         size = sum(each.nbytes for each in arrays.values())
         require_within(request.path, size, MAX_IN_MEMORY, "bytes in one episode")
-        yield {k.replace("/_index_", "/"): hdf5.checked(request, v) for k, v in arrays.items()}
+        checked = {k.replace("/_index_", "/"): hdf5.checked(request, v) for k, v in arrays.items()}
+        steps = len(arrays["rewards"]) if "rewards" in arrays else 0
+        yield checked | _reset_arguments(file[name].attrs, steps)
+
+
+def _reset_arguments(attributes: Mapping[str, Any], steps: int) -> Rows:
+    """The seed and the initial state that an episode's reset was given, as arrays."""
+    found = {}
+    for name in attributes:
+        if name == "seed" and isinstance(attributes[name], int | np.integer):
+            found[name] = np.array(int(attributes[name]), object)  # a float would round it
+        elif INITIAL_STATE.fullmatch(name.rpartition("/")[0]):
+            with suppress(ValueError):  # it is not numbers
+                found[name] = at_first_row(np.asarray(attributes[name], np.float64), steps)
+    return found
 
 
 def _arrow_episodes(folder: Path, kind: str) -> Iterator[dict[str, Any]]:
@@ -108,7 +150,10 @@ def _arrow_episodes(folder: Path, kind: str) -> Iterator[dict[str, Any]]:
         ).to_table()
         while any(pa.types.is_struct(field.type) for field in table.schema):
             table = table.flatten()
-        yield {name.replace(".", "/"): to_numpy(table[name]) for name in table.column_names}
+        arrays = {name.replace(".", "/"): to_numpy(table[name]) for name in table.column_names}
+        beside = folder / str(number) / METADATA
+        attributes = json.loads(beside.read_bytes()) if beside.exists() else {}
+        yield arrays | _reset_arguments(attributes, len(table) - 1)
 
 
 def _task(about: Mapping[str, Any], layouts: Mapping[str, Any]) -> TaskSpec | None:
@@ -121,6 +166,20 @@ def _task(about: Mapping[str, Any], layouts: Mapping[str, Any]) -> TaskSpec | No
         max_episode_steps=spec.get("max_episode_steps"),
         **{NESTED[name]: spaces.to_json(spaces.from_json(each)) for name, each in layouts.items()},
     )
+
+
+def dataset_id(folder: Path) -> str:
+    """The id of a dataset in `folder`. Folders between it and Minari's root are its namespace."""
+    folder = folder.resolve()
+    root = (
+        Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser().resolve()
+    )
+    if root not in folder.parents:  # another root shows by its name, or by its namespaces' files
+        usual = (each for each in folder.parents if each.parts[-2:] == (".minari", "datasets"))
+        plain = (each for each in folder.parents if not (each / NAMESPACE_METADATA).exists())
+        root = next(usual, None) or next(plain)
+    name = "/".join(re.sub(r"[^\w-]", "-", part) for part in folder.relative_to(root).parts)
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
 
 
 def write(

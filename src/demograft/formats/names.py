@@ -1,7 +1,8 @@
 """The names that files give their arrays and columns, and the role of each."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from posixpath import dirname
 
 from demograft.formats.source import WIDE_ROLES, Request
 
@@ -23,10 +24,18 @@ NAMES = {
     "simulator_state": "simulator_state infos/simulator_state",
     "confidence": "confidence conf infos/confidence",
     "count": "count infos/count",
+    "seed": "seed reset_seed episode_seed env_seed infos/seed",  # of the episode's reset
 }
+# These names take their role only where none of the names above has it. They are RLDS's.
+SECOND_CHOICES = {"is_first": "start", "is_last": "end", "is_terminal": "terminated"}
 ROLES = {
     name + s: role for role, names in NAMES.items() for name in names.split() for s in ("", "s")
 }
+NAME_ROLES = ("episode", "seed")  # their values are kept as they are, and not made floats
+LABEL_ROLES = ("confidence", "count")
+# DAPG and Minari keep the state that an episode started in under such a name.
+INITIAL_STATE = re.compile(r"(options/)?init(ial)?_state(_dict)?")
+STATE_GROUP = re.compile(rf"{INITIAL_STATE.pattern}|(env_)?infos?(/state)?")
 NUMBERED = re.compile(r"(.*?)[_.]?\[?(\d+)\]?")
 
 
@@ -42,13 +51,27 @@ def role_of(name: str, keys: Mapping[str, str]) -> str | None:
     return None if role in keys else role
 
 
+def _second_choices(
+    names: Sequence[str], keys: Mapping[str, str], taken: Container[str]
+) -> dict[str, int]:
+    """The place among `names` of each role that only a second choice of name gives."""
+    roles = {SECOND_CHOICES.get(tidy(name)): place for place, name in enumerate(names)}
+    return {k: v for k, v in roles.items() if k and k not in taken and k not in keys}
+
+
 def match_keys(request: Request, names: Iterable[str]) -> tuple[dict[str, str], list[str]]:
     """For files of named arrays: the name that has each role, and the names that have none."""
     names, found = list(names), dict[str, str]()
     for name in names:
         role = role_of(name, request.keys)
-        if role is not None and found.setdefault(role, name) != name:
+        if role is not None and found.setdefault(role, name) != name and role != "seed":
             raise _ambiguous(request, role, found[role], name)
+    for name in names:  # a state for every row is better than one for the first
+        group, _, part = name.rpartition("/")
+        is_state = part in {"qpos", "qvel"} - request.keys.keys() and STATE_GROUP.fullmatch(group)
+        if is_state and (part not in found or INITIAL_STATE.fullmatch(dirname(found[part]))):
+            found[part] = name
+    found |= {k: names[v] for k, v in _second_choices(names, request.keys, found).items()}
     _require(request, found, names)
     return found, [name for name in names if name not in found.values()]
 
@@ -76,10 +99,16 @@ def match_columns(request: Request, names: Sequence[str]) -> tuple[dict[str, lis
             ignored.append(name)
             continue
         role, stem, number = match
+        if role == "seed" and role in places:  # a seed is verified before use, so any will do
+            ignored.append(name)
+            continue
         if stems.setdefault(role, stem) != stem:
             raise _ambiguous(request, role, stems[role], stem)
         if places.setdefault(role, {}).setdefault(number, place) != place:
             raise request.refuse(f"has the column {name!r} twice. Remove one.")
+    for role, place in _second_choices(names, request.keys, places).items():
+        places[role] = {0: place}
+        ignored.remove(names[place])
     _require(request, places, names)
     for role, numbers in places.items():
         listed = request.keys.get(role, "").count(",") + 1
@@ -95,10 +124,15 @@ def _require(request: Request, found: Mapping[str, object], names: Sequence[str]
     for role in ("observation", "action", *(role for role, key in request.keys.items() if key)):
         if role not in found:
             wanted = f"{request.keys[role]!r} for the" if request.keys.get(role) else "name for the"
-            shown = ", ".join(repr(name[:30]) for name in names[:12]) + ", ..." * (len(names) > 12)
             raise request.refuse(
-                f"has no {wanted} {role} among [{shown}]. Say which it is with --key {role}=NAME."
+                f"has no {wanted} {role} among [{shown(names)}]. Say which it is with "
+                f"--key {role}=NAME."
             )
+
+
+def shown(names: Sequence[str], most: int = 12) -> str:
+    """The first of a file's names, quoted for a message."""
+    return ", ".join(repr(name[:40]) for name in names[:most]) + ", ..." * (len(names) > most)
 
 
 def _ambiguous(request: Request, role: str, first: str, second: str) -> Exception:

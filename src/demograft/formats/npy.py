@@ -1,17 +1,22 @@
 """NumPy's `.npy` (a row is an observation and then an action) and `.npz` (named arrays)."""
 
+import io
 import math
 import zipfile
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from demograft.base.limits import check_archive
+from demograft.base.unpickle import Arrays, unpickle
 from demograft.formats import pickled
+from demograft.formats.layouts import flatten_axes, from_arrays, is_optional, join_episodes
+from demograft.formats.names import role_of
 from demograft.formats.parts import named_columns
-from demograft.formats.source import Column, FlatFile, Request, Source, from_arrays, join_episodes
+from demograft.formats.source import Column, FlatFile, Request, Source, check_shape
 from demograft.trajectories.schema import Rows
 
 
@@ -31,12 +36,17 @@ def read_npy(request: Request) -> Source:
         offset = file.tell()
     if dtype.hasobject:
         return pickled.read(request, offset)
+    check_shape(request, "the array", shape)
     matrix: Column = np.load(path, "r") if fortran else FlatFile(path, offset, shape, dtype)
-    if len(shape) == 3:
-        matrix = np.load(path, "r")
-        ends = np.arange(shape[0] * shape[1]) % shape[1] == shape[1] - 1
-        return Source("npy", {"state_action": matrix.reshape(-1, shape[2]), "end": ends})
-    return Source("npy", {"state_action": matrix})
+    return _bare_matrix(request, matrix, "npy")
+
+
+def _bare_matrix(request: Request, matrix: Column, format: str) -> Source:
+    columns = {"state_action": matrix}
+    if len(matrix.shape) != 3 or matrix.shape[1] == 1:
+        return Source(format, columns)
+    axes = matrix.shape[:2]
+    return Source(format, flatten_axes(request, columns, axes), inner_axis=axes[1])
 
 
 def read_vector(path: Path) -> np.ndarray:
@@ -45,28 +55,73 @@ def read_vector(path: Path) -> np.ndarray:
     return np.load(path)
 
 
+class Member:
+    """An array in an archive. It is unpacked on first use, so its shape can refuse it sooner."""
+
+    def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
+        self._archive, self.info = archive, info
+        with archive.open(info) as file:
+            self.shape, _, self.dtype = _header(file, info.file_size)
+            self._offset = file.tell()
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        with self._archive.open(self.info) as file:
+            return np.lib.format.read_array(file)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.values[rows]
+
+    def unpickled(self, source: object) -> Any:
+        """The content of an object array, read through the allow-list."""
+        file = io.BytesIO(self._archive.read(self.info))
+        file.seek(self._offset)
+        return unpickle(file, source)
+
+
 def read_npz(request: Request) -> Source:
-    with zipfile.ZipFile(request.path) as archive:
-        check_archive(request.path, archive)
-        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-        if not members:
-            raise request.refuse("is an archive with no NumPy arrays. Save a spreadsheet as CSV.")
+    archive = request.resources.enter_context(zipfile.ZipFile(request.path))
+    check_archive(request.path, archive)
+    infos = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+    if not infos:
+        raise request.refuse("is an archive with no NumPy arrays. Save a spreadsheet as CSV.")
+    members = {name: Member(archive, info) for name, info in infos.items()}
 
-        def array(name: str) -> np.ndarray:
-            with archive.open(members[name]) as file:
-                if _header(file, members[name].file_size)[2].hasobject:
-                    raise request.refuse(f"{name!r} is pickled. Save it as a plain array.")
-                file.seek(0)
-                return np.lib.format.read_array(file)
+    def array(name: str) -> Column:
+        if members[name].dtype.hasobject:
+            raise request.refuse(f"{name!r} is pickled. Save it as a plain array.")
+        check_shape(request, name, members[name].shape)
+        return members[name] if members[name].shape else members[name].values
 
-        if members.keys() == {"arr_0"}:
-            return Source("npz", {"state_action": array("arr_0")})
-        columns, ignored = named_columns(request, members, array)
-        if "indices" not in members:
-            return Source("npz", from_arrays(request, columns), ignored)
-        episodes = _imitation_episodes(columns, array("indices"))
-        ignored.remove("indices")
-        return Source("imitation npz", join_episodes(request, episodes), ignored)
+    read = [name for name in members if len(members) == 1 or role_of(name, request.keys)]
+    if any(members[name].dtype.hasobject for name in read):
+        return _object_arrays(request, members, read)
+    if members.keys() == {"arr_0"}:
+        return _bare_matrix(request, array("arr_0"), "npz")
+    named = named_columns(request, members, array)
+    if "indices" not in members:
+        columns, inner = from_arrays(request, named.columns)
+        return Source("npz", columns, named.ignored, inner_axis=inner, names=named.names)
+    whole = {role: each[:] for role, each in named.columns.items() if not is_optional(role)}
+    episodes = _imitation_episodes(whole, array("indices")[:])
+    named.ignored.remove("indices")
+    return Source("imitation npz", join_episodes(request, episodes), named.ignored)
+
+
+def _object_arrays(request: Request, members: dict[str, Member], read: list[str]) -> Source:
+    """An archive in which some of the arrays to `read` are pickled, such as lists of episodes."""
+    arrays = Arrays(request.path, sum(each.info.file_size for each in members.values()))
+    content = {}
+    for name, member in members.items():
+        if not member.dtype.hasobject:
+            check_shape(request, name, member.shape)
+            content[name] = member.values
+        elif name in read:
+            content[name] = arrays.plain(member.unpickled(f"{request.path}: {name!r} is pickled"))
+    whole = next(iter(content.values())) if len(members) == 1 else content
+    source = pickled.from_content(request, whole, arrays, "npz")
+    source.ignored += [name for name in members if name not in content]
+    return source
 
 
 def _imitation_episodes(columns: Rows, indices: np.ndarray) -> list[Rows]:

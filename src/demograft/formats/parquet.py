@@ -3,26 +3,33 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MAX_WIDTH, require_within
 from demograft.base.paths import for_arrow
-from demograft.formats.names import match_columns
-from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, join_episodes, spool
+from demograft.formats.layouts import join_episodes
+from demograft.formats.names import NAME_ROLES, match_columns
+from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
 from demograft.trajectories.reader import list_parts
 from demograft.trajectories.schema import Metadata, Rows, decode_metadata, to_numpy
+
+# A run of equal values takes almost no room, so a small file can unpack to any size. Recorded
+# numbers come nowhere near this many values for each byte of the file.
+FREE_VALUES, VALUES_PER_BYTE = 4 * 2**20, 100
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def read(request: Request) -> Source:
     parts = list_parts(request.path)
     if not parts:
         raise request.refuse("is a folder with no Parquet files or Minari dataset. Name the files.")
-    _check_claims(request, parts)
-    schema = pq.read_schema(for_arrow(parts[0]))
+    with _opened(parts[0]) as file:
+        schema = file.schema_arrow
     about = decode_metadata(schema, request.path) or {}
     own = Metadata.model_validate(about) if "task" in about else None
     if own:
@@ -31,25 +38,59 @@ def read(request: Request) -> Source:
     names = {role: [schema.names[place] for place in each] for role, each in places.items()}
 
     kind = schema.field(names["observation"][0]).type
-    if pa.types.is_nested(kind) and pa.types.is_nested(kind.value_type):
-        return Source("Parquet", join_episodes(request, _episodes(parts, names)), ignored)
+    by_episode = pa.types.is_nested(kind) and pa.types.is_nested(kind.value_type)
+    read = schema.names if own else [name for each in names.values() for name in each]
+    _check_claims(request, parts, read, by_episode)
+    first_names = {role: each[0] for role, each in names.items()}
+    if by_episode:
+        columns = join_episodes(request, _episodes(parts, names))
+        return Source("Parquet", columns, ignored, names=first_names)
     columns = spool(request, _blocks(parts, names))
     if own is None:
-        return Source("Parquet", columns, [name for name in ignored if not name.startswith("__")])
-    carried = pa.concat_tables(pq.read_table(for_arrow(part), columns=ignored) for part in parts)
-    return Source("demograft table", columns, [], own.task, carried.replace_schema_metadata())
+        ignored = [name for name in ignored if not name.startswith("__")]
+        return Source("Parquet", columns, ignored, names=first_names)
+    carried = pa.concat_tables(_whole(part, ignored) for part in parts)
+    carried = carried.replace_schema_metadata()
+    return Source("demograft table", columns, [], own.task, carried, state_layout=own.state_layout)
 
 
-def _check_claims(request: Request, parts: list[Path]) -> None:
-    footers = [pq.read_metadata(for_arrow(part)) for part in parts]
+def _opened(part: Path, **options: Any) -> pq.ParquetFile:
+    return pq.ParquetFile(for_arrow(part), pre_buffer=False, **options)
+
+
+def _whole(part: Path, columns: list[str]) -> pa.Table:
+    with _opened(part) as file:
+        return file.read(columns)
+
+
+def _check_claims(request: Request, parts: list[Path], read: list[str], by_episode: bool) -> None:
+    """Refuse a file by what its footers say of the columns to `read`."""
+    footers = []
+    for part in parts:
+        with _opened(part) as file:
+            footers.append(file.metadata)
     require_within(request.path, sum(each.num_rows for each in footers), MAX_ROWS, "rows")
+    values = unpacked = 0
     for group in (each.row_group(i) for each in footers for i in range(each.num_row_groups)):
         require_within(request.path, group.total_byte_size, MAX_IN_MEMORY, "bytes in a row group")
+        for chunk in map(group.column, range(group.num_columns)):
+            if (name := chunk.path_in_schema.partition(".list.")[0]) in read:
+                values += chunk.num_values
+                unpacked += chunk.total_uncompressed_size
+                width = 0 if by_episode else chunk.num_values // max(1, group.num_rows)
+                require_within(request.path, width, MAX_WIDTH, f"values in each {name}")
+    most = FREE_VALUES + VALUES_PER_BYTE * sum(part.stat().st_size for part in parts)
+    require_within(request.path, values, most, "values")
+    require_within(request.path, unpacked, 8 * most, "unpacked bytes")
 
 
 def _batches(parts: list[Path], columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
     for part in parts:
-        with pq.ParquetFile(for_arrow(part), pre_buffer=False) as file:
+        # Text stays a dictionary, so that one long value is not copied for every row.
+        with _opened(part) as file:
+            kinds = {name: file.schema_arrow.field(name).type for name in columns}
+        texts = [name for name, kind in kinds.items() if kind in TEXT_TYPES]
+        with _opened(part, read_dictionary=texts) as file:
             yield from file.iter_batches(size, columns=columns)
 
 
@@ -66,7 +107,7 @@ def _blocks(parts: list[Path], names: dict[str, list[str]]) -> Iterator[Rows]:
 
 
 def _numeric(role: str, values: np.ndarray) -> np.ndarray:
-    return values if role == "episode" or values.dtype != object else values.astype(np.float64)
+    return values if role in NAME_ROLES or values.dtype != object else values.astype(np.float64)
 
 
 def _width(parts: list[Path], name: str) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import h5py
 import numpy as np
 
 from demograft.base.errors import reading
@@ -13,8 +12,7 @@ Reader = Callable[[Request], Source]
 
 
 def _read_hdf5(request: Request) -> Source:
-    with h5py.File(request.path, "r", locking=False) as file:
-        by_episode = file.get("episode_0", getlink=True) is not None
+    by_episode = hdf5.open_file(request, request.path).get("episode_0", getlink=True) is not None
     return minari.read(request) if by_episode else hdf5.read(request)
 
 

@@ -1,7 +1,9 @@
 """CSV and TSV, as spreadsheets, pandas and `numpy.savetxt` write them."""
 
 import csv
+import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, product
 from pathlib import Path
@@ -12,8 +14,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from demograft.base.limits import require_within
-from demograft.formats.cells import NUMBER, Cells
-from demograft.formats.names import column_role, match_columns, tidy
+from demograft.formats.cells import NUMBER, Cells, looks_cut_off
+from demograft.formats.names import NAME_ROLES, column_role, match_columns, tidy
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
 from demograft.trajectories.schema import Rows
 
@@ -21,6 +23,7 @@ DELIMITERS = "\t;|, "  # a comma or a space may also stand inside a cell, so the
 COMMENT = re.compile(r"^\s*#+ *")  # `numpy.savetxt` puts it before the header
 HEADER_LINES = 200  # how far down the header is looked for
 MAX_LINE = 2**22
+COMPARED_ROWS = 200  # above the last number, to tell whether it is whole
 FLAG_ROLES = ("terminated", "truncated", "end", "mask", "start")
 
 
@@ -34,7 +37,7 @@ def read(request: Request) -> Source:
     lines = _lines(request)
     top = list(islice(lines, HEADER_LINES))
     layout = _find_layout(request, top, "observation")
-    rows = _rows(layout, chain(top, lines))
+    rows = _rows(request, layout, chain(top, lines))
     if layout.header is None:
         width = len(_trimmed(_split(top[layout.skipped], layout.delimiter)))
         header = [str(place + 1) for place in range(width)]
@@ -42,7 +45,9 @@ def read(request: Request) -> Source:
     else:
         header = _trimmed(layout.header)
         places, ignored = match_columns(request, header)
-    return Source("CSV", spool(request, _blocks(request, rows, header, places)), ignored)
+    columns = spool(request, _blocks(request, rows, header, places))
+    names = {role: header[each[0]] for role, each in places.items()}
+    return Source("CSV", columns, ignored, names=names)
 
 
 def read_labels(request: Request, count: int) -> np.ndarray:
@@ -64,6 +69,8 @@ def read_labels(request: Request, count: int) -> np.ndarray:
     texts = [row[place] if place < len(row) else "" for _, row in body]
     values = cells.numbers(texts, [number for number, _ in body], "confidence")
     cells.finish()
+    if body and place == len(header) - 1:
+        _require_whole_end(request, body[-1][0], texts[-COMPARED_ROWS:])
     return values
 
 
@@ -73,7 +80,7 @@ def read_columns(request: Request, role_of: Callable[[str], str | None], most_ro
     top = list(islice(lines, HEADER_LINES))
     if (layout := _find_header(top, role_of, None)) is None or layout.header is None:
         return {}
-    rows = list(islice(_rows(layout, chain(top, lines)), most_rows + 1))
+    rows = list(islice(_rows(request, layout, chain(top, lines)), most_rows + 1))
     require_within(request.path, len(rows), most_rows, "rows")
     header, cells, columns = _trimmed(layout.header), Cells(request), dict[str, np.ndarray]()
     numbers = [line for line, _ in rows]
@@ -86,6 +93,8 @@ def read_columns(request: Request, role_of: Callable[[str], str | None], most_ro
         columns[role] = cells.numbers([row[place] for _, row in rows], numbers, name)
         if (gaps := np.flatnonzero(~np.isfinite(columns[role]))).size:
             raise request.refuse(f"line {numbers[gaps[0]]} has no {name!r}. Mend or remove it.")
+        if rows and place == len(header) - 1:
+            _require_whole_end(request, numbers[-1], [row[place] for _, row in rows])
     cells.finish()
     return columns
 
@@ -103,14 +112,15 @@ def _lines(request: Request) -> Iterator[str]:
         ) from None
 
 
-def _reader(lines: Iterable[str], delimiter: str) -> Any:
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> Any:
     if delimiter == " ":
         lines = (line.strip() for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    return next(_reader([line], delimiter), [])
+    """The cells of one line, which may be a title with any quotes in it."""
+    return next(_reader([line], delimiter, strict=False), [])
 
 
 def _trimmed(row: list[str]) -> list[str]:
@@ -163,11 +173,32 @@ def _layout_without_names(top: list[str], first: int, delimiter: str, width: int
     return Layout(delimiter, None, first + counts)
 
 
-def _rows(layout: Layout, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    request: Request, layout: Layout, lines: Iterable[str]
+) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and cells. A quote that would swallow other rows refuses the file."""
+    reader, last = _reader(islice(lines, layout.skipped, None), layout.delimiter), layout.skipped
+    advice = 'Remove the stray ", or double it inside a quoted cell.'
+    try:
+        for row in reader:
+            first, last = last + 1, layout.skipped + reader.line_num
+            # A cell may span lines, as a note does. Rows of numbers in it were swallowed.
+            inner = "".join(row).splitlines()[1:] if last > first else ()
+            if any(sum(map(_is_number, each.split(layout.delimiter))) > 1 for each in inner):
+                raise request.refuse(f"a quote on line {first} runs on to line {last}. {advice}")
+            yield last, row
+    except csv.Error as error:
+        raise request.refuse(
+            f"line {last + 1} has a quote that is not closed properly ({error}). {advice}"
+        ) from None
+
+
+def _rows(
+    request: Request, layout: Layout, lines: Iterable[str]
+) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells, without empty rows, comments and repeats of the header."""
-    reader = _reader(islice(lines, layout.skipped, None), layout.delimiter)
     header = [tidy(cell) for cell in layout.header or ()]
-    for row in reader:
+    for line, row in _records(request, layout, lines):
         if not any(map(str.strip, row)):
             continue
         # A line with numbers in its cells is no comment: "#3" may be an episode, "#N/A" a label.
@@ -175,7 +206,7 @@ def _rows(layout: Layout, lines: Iterable[str]) -> Iterator[tuple[int, list[str]
             continue
         if header and tidy(row[-1]) == header[-1] and [*map(tidy, row)] == header:
             continue
-        yield layout.skipped + reader.line_num, row
+        yield line, row
 
 
 def _pad(request: Request, rows: list[tuple[int, list[str]]], width: int, fewest: int) -> None:
@@ -196,19 +227,37 @@ def _blocks(
     cells, width = Cells(request), len(header)
     # Some programs leave out empty cells at the end of a row; of ours, only a label may be empty.
     fewest = 1 + max(max(each) for role, each in places.items() if role != "confidence")
+    latest: deque[tuple[int, list[str]]] = deque(maxlen=COMPARED_ROWS)
     while block := list(islice(rows, max(1, 20 * BLOCK_ROWS // width))):
         _pad(request, block, width, fewest)
+        latest.extend(block[-COMPARED_ROWS:])
         lines = [line for line, _ in block]
         columns = list(zip(*(row for _, row in block)))
         values: Rows = {}
         for role, each in places.items():
-            if role == "episode":
+            if role in NAME_ROLES:
                 values[role] = np.array([cell.strip() or None for cell in columns[each[0]]], object)
                 continue
             parsed = [cells.numbers(columns[p], lines, header[p], role in FLAG_ROLES) for p in each]
             values[role] = np.column_stack(parsed) if role in WIDE_ROLES else parsed[0]
         yield values | {"line": np.array(lines)}
     cells.finish()
+    if latest and any(width - 1 in each for each in places.values()):
+        _require_whole_end(request, latest[-1][0], [row[width - 1] for _, row in latest])
+
+
+def _require_whole_end(request: Request, line: int, column: list[str]) -> None:
+    """Refuse a file that seems to be cut off inside its last number, the end of this `column`."""
+    with request.path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        if not file.read().isdigit() and not column[-1].endswith((".", ",")):
+            return
+    if looks_cut_off(column[-1], column[:-1]):
+        raise request.refuse(
+            f"ends on line {line} with {column[-1][:40]!r} and no line break, and the numbers "
+            "above it are longer, so it seems to be cut off. Copy it again or, if it is whole, "
+            "add a line break at its end."
+        )
 
 
 CSV_NAMES = {"episode_id": "episode", "observation": "obs", "final_observation": "final_obs"}

@@ -18,7 +18,6 @@ from demograft.simulation import user_code
 from demograft.simulation.batched import BatchedTask
 from demograft.simulation.capabilities import Goals, Joints, ObservedState
 from demograft.simulation.factory import Factory
-from demograft.simulation.goals.task import GoalTask
 from demograft.simulation.instance import Instance
 from demograft.simulation.physics import FROM_LAST_STEP
 from demograft.simulation.pool import Pool
@@ -93,11 +92,6 @@ class Task:
     def robot(self) -> Robot | None:
         """Set for the built-in tasks, whose states can be recovered from observations."""
         return self.batched if isinstance(self.batched, Robot) else None
-
-    @property
-    def goal_task(self) -> GoalTask | None:
-        """Set for Fetch and PointMaze, on the batched path."""
-        return self.batched if isinstance(self.batched, GoalTask) else None
 
     @property
     def path(self) -> str:

@@ -40,6 +40,7 @@ COLUMNS: dict[str, pa.DataType] = {
     "source_step": pa.int32(),
     "reward_simulated": pa.bool_(),
     "final_observation_simulated": pa.bool_(),
+    "observation_simulated": pa.bool_(),
     "state_exact": pa.bool_(),
     "diverged": pa.bool_(),
     "success": pa.bool_(),

@@ -1,20 +1,19 @@
 """`export`: a trajectory table in another tool's format."""
 
 import dataclasses
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.base.outputs import atomic, check_file, output_folder
+from demograft.base.outputs import check_file, output_file, output_folder
 from demograft.base.progress import log, progress
 from demograft.formats import hdf5, minari, text
+from demograft.simulation.tasks import task_of
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take
 from demograft.trajectories.sidecars import STARTS, read_sidecar
@@ -81,8 +80,7 @@ def _flat_values(table: Table, columns: list[str]) -> Iterator[Rows]:
 
 
 def _csv(table: Table, out: Path) -> None:
-    check_file(out)
-    with atomic(out) as path:
+    with output_file(out) as path:
         text.write(path, _flat_values(table, _columns(table)[0]))
 
 
@@ -100,7 +98,7 @@ def _d4rl(table: Table, out: Path) -> None:
                 batch["next_observation"] = np.where(ends, batch["final_observation"], following)
             yield batch
 
-    with atomic(out) as path:
+    with output_file(out) as path:
         hdf5.write(path, batches(), table.rows)
 
 
@@ -120,16 +118,28 @@ def _minari(table: Table, out: Path) -> None:
             if len(observation) > 1:
                 yield episode | {"observation": observation}
 
-    task, env_spec = table.task, None
-    if spec := gymnasium.registry.get(task.env.rpartition(":")[2]):
-        kwargs = {k: v for k, v in task.env_args.items() if k != "max_episode_steps"}
-        own = {"kwargs": spec.kwargs | kwargs, "max_episode_steps": task.max_episode_steps}
-        with suppress(ValueError):  # an entry point that is a class has no JSON
-            env_spec = dataclasses.replace(spec, **own).to_json()  # type: ignore[arg-type]
-    name = re.sub(r"[^\w-]", "-", out.resolve().name)
-    name = name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    env_spec = _env_spec(table)
     with output_folder(out, "minari") as draft:
-        minari.write(draft.folder, episodes(), task, name, env_spec)
+        minari.write(draft.folder, episodes(), table.task, minari.dataset_id(out), env_spec)
+
+
+def _env_spec(table: Table) -> str | None:
+    """The JSON from which Minari's `recover_environment` makes the table's task."""
+    task = table.task
+    with suppress(DemograftError, ValueError, TypeError):  # it is not installed, or has no JSON
+        if spec := task_of(task, table.path).source:
+            entry = spec.entry_point
+            if (name := getattr(entry, "__qualname__", "")).isidentifier():  # a class or function
+                entry = f"{entry.__module__}:{name}"
+            kwargs = {k: v for k, v in task.env_args.items() if k != "max_episode_steps"}
+            return dataclasses.replace(
+                spec,
+                entry_point=entry,
+                kwargs=spec.kwargs | kwargs,
+                max_episode_steps=task.max_episode_steps,
+            ).to_json()
+    log.warning("%s has no Gymnasium spec here, so Minari cannot recover it.", task.env)
+    return None
 
 
 def _npz_per_state(table: Table, out: Path) -> None:

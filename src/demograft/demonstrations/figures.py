@@ -1,0 +1,143 @@
+"""The figures that the audit gives for one file, and for each of its episodes."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from demograft.demonstrations.endings import endings
+from demograft.demonstrations.examine import Examined
+from demograft.formats.source import BLOCK_ROWS
+
+MOST_REPORTED = 20_000  # episodes of one file that are listed one by one
+
+
+def count_distinct(examined: list[Examined]) -> int:
+    if not examined:
+        return 0
+    hashes = np.sort(
+        np.concatenate([(each.unshifted or each.file.scan).hashes for each in examined])
+    )
+    return 1 + int(np.count_nonzero(np.diff(hashes)))
+
+
+def file_figures(examined: Examined) -> dict[str, Any]:
+    file, verdict, fit = examined.file, examined.verdict, examined.reward_fit
+    recording, counts = file.recording, file.scan.counts
+    as_stored, distinct = (examined.unshifted or file.scan).counts, count_distinct([examined])
+    recovered = examined.recovery is not None
+    restorable = counts["restorable"] if file.simulates else 0
+    inexact = int(recording.count[recording.inexact].sum())
+    return {
+        "file": recording.name,
+        "format": recording.source.format,
+        "rows": recording.file_rows,
+        "kept_rows": int(recording.count.sum()),
+        "distinct_rows": distinct,
+        "ordering": "consecutive" if examined.consecutive else "unordered",
+        "episodes": distinct,
+        **_episode_figures(examined),
+        "action_shift": examined.action_shift,
+        "clipped_rows": as_stored["clipped"],
+        "inexact_rows": inexact
+        if recovered or verdict.mismatch
+        else counts["inexact"] + examined.unexplained_rows,
+        "out_of_bounds_rows": as_stored["out_of_bounds"],
+        "unusable_rows": counts["unusable"],
+        "stored_state_rows": examined.stored_rows if recovered else counts["stored"],
+        "restorable_rows": restorable,
+        "disagreeing_state_rows": counts["disagreeing"],
+        "labelled_rows": int(recording.count[~np.isnan(recording.confidence)].sum()),
+        "rows_without_reward": int(np.isnan(recording.file_reward[recording.position]).sum()),
+        "replayed_rows": verdict.rows,
+        "replay_error": verdict.error,
+        "replay_error_as_stored": examined.error_as_stored or verdict.error,
+        "reward_error": fit and fit.error,
+        "better_env": examined.better_env,
+        "mismatch": verdict.mismatch,
+        "repairs": [{"name": each.name, "count": each.rows} for each in examined.repairs],
+        "episode_reports": _episode_reports(examined) if examined.consecutive else [],
+    }
+
+
+def _episode_figures(examined: Examined) -> dict[str, Any]:
+    recording = examined.file.recording
+    if not examined.consecutive:  # only the rows that the file flags are judged
+        rows = np.flatnonzero(recording.flag("terminated") | recording.flag("truncated"))
+        return _ending_figures(examined, rows, np.ones(len(rows), int))
+    rows = np.flatnonzero(recording.ends)
+    total = float(recording.file_reward.sum(dtype=np.float64))
+    return {
+        "episodes": len(rows),
+        "unmarked_ends": sum(e.rows for e in examined.repairs if e.name == "find_unmarked_ends"),
+        **_ending_figures(examined, rows, np.diff(rows, prepend=-1)),
+        "mean_return": total / len(rows) if np.isfinite(total) else None,
+    }
+
+
+def _ending_figures(examined: Examined, rows: np.ndarray, lengths: np.ndarray) -> dict[str, int]:
+    file = examined.file
+    rows, lengths = rows[file.scan.usable[rows]], lengths[file.scan.usable[rows]]
+    says_how = "terminated" in file.recording.flags
+    figures: Counter[str] = Counter()
+    for start in range(0, max(1, len(rows)), BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
+        ended = endings(file, rows[block], examined.at_limit(lengths[block]))
+        masks = {
+            "terminated_episodes": ended.terminated,
+            "timeouts_marked_terminal": ended.marked & ~ended.terminated,
+            "unmarked_terminations": ended.terminated & ~ended.marked & says_how,
+            "simulated_final_observations": ended.simulated,
+        }
+        figures.update({name: int(mask.sum()) for name, mask in masks.items()})
+    if not examined.consecutive:
+        del figures["terminated_episodes"], figures["simulated_final_observations"]
+    return figures
+
+
+def _episode_reports(examined: Examined) -> list[dict[str, Any]]:
+    """How each episode's states were got, how far its replay drifts, and when it succeeds.
+
+    Where each row has a state of its own, the drift is the mean error of single steps.
+    """
+    file, recording = examined.file, examined.file.recording
+    lasts = np.flatnonzero(recording.ends)[:MOST_REPORTED]
+    firsts, size = np.append(0, lasts[:-1] + 1), int(lasts[-1]) + 1
+    errors, (success, exact, stored) = np.full(size, np.nan), np.zeros((3, size), bool)
+    if file.steps_rows:
+        rows = file.sample()
+        rows = rows[rows < size]
+        errors[rows] = file.distance(file.simulate(rows).observation, file.next_observations(rows))
+        exact, stored = file.scan.exact[:size] & ~recording.inexact[:size], file.scan.stored[:size]
+    elif file.simulates:
+        exact = ~recording.inexact[:size]
+    if examined.knows_success:
+        for rows in recording.blocks():
+            success[rows[rows < size]] = file.simulate(rows[rows < size]).success == 1
+    recovered = examined.recovery.episodes if examined.recovery else []
+    begins = [each.first for each in recovered]
+    reports = []
+    for number, (first, last) in enumerate(zip(firsts.tolist(), lasts.tolist())):
+        span = slice(first, last + 1)
+        origin = (
+            "none" if not file.simulates else "stored" if stored[span].any() else "observations"
+        )
+        measured = errors[span][np.isfinite(errors[span])]
+        drift = float(measured.mean()) if len(measured) else None
+        if recovered:
+            own = recovered[np.searchsorted(begins, recording.position[first], "right") - 1]
+            origin, drift = own.origin, own.drift
+        succeeds = bool(success[span].any())
+        reports.append(
+            {
+                "episode": number,
+                "rows": last + 1 - first,
+                "state_from": origin,
+                "drift": drift,
+                "replayed": bool(recording.marked("observation_simulated")[first]),
+                "exact_rows": int(exact[span].sum()),
+                "success": succeeds if examined.knows_success and origin != "none" else None,
+                "success_step": int(success[span].argmax()) if succeeds else None,
+            }
+        )
+    return reports

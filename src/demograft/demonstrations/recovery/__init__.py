@@ -1,0 +1,1 @@
+"""Recovering the states that a file lacks, by replaying its episodes."""

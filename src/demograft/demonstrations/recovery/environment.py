@@ -1,0 +1,136 @@
+"""An environment whose state is one vector, and what random play shows about it."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from demograft.base import spaces
+from demograft.demonstrations.recovery.batched import BatchedInstance
+from demograft.simulation.instance import Transition
+from demograft.simulation.task import Task
+from demograft.simulation.user_code import blaming
+from demograft.trajectories.schema import Rows
+
+RESETS = 64  # whose states are the first guesses of a fit
+CLEAN_EPISODES, CLEAN_STEPS = 4, 24
+
+
+@contextmanager
+def running(task: Task) -> Iterator[None]:
+    """Blame the task for its errors. Its warnings are of the made-up states that a fit tries."""
+    with blaming(task.spec.env), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+class Episode(NamedTuple):
+    """`states` and `observations` have one more row than `actions`."""
+
+    states: np.ndarray
+    observations: np.ndarray
+    actions: np.ndarray
+
+
+class Environment:
+    """The vector is the task's state columns, one after the other."""
+
+    def __init__(self, task: Task, actions: np.ndarray) -> None:
+        """Episodes of its own are played with these `actions`, so that they are like the file's."""
+        self.task, self._actions = task, actions
+        self._instance = BatchedInstance(task) if task.batched else task.instance()
+        ends = np.cumsum(list(task.state_widths.values())).tolist()
+        self.columns = {
+            k: slice(end - n, end) for (k, n), end in zip(task.state_widths.items(), ends)
+        }
+        self.size = ends[-1]
+        # The entries of each named part, and which entries differ from one reset to another.
+        self.parts, self.moved = dict[str, np.ndarray](), np.zeros(self.size, bool)
+        for part in task.state_parts:
+            self.parts[part.name] = np.arange(self.size)[self.columns[part.column]][part.place]
+            self.moved[self.parts[part.name]] = part.moved
+        self.reset(0)
+        self.observes = self._instance.observe() is not None
+        if not task.takes_snapshots:  # its parts do not say, so resets have to show it
+            self.moved = np.ptp(self.resets[0], axis=0) > 0
+
+    def reset(self, seed: int) -> np.ndarray:
+        self._ended = False
+        return self._instance.reset(seed)
+
+    def reset_as_recorded(self, seed: int) -> np.ndarray:
+        """`reset` shortens seeds to 32 bits, and Minari's have 64."""
+        if seed < 2**32 or isinstance(self._instance, BatchedInstance):
+            return self.reset(seed)
+        self._ended, env = False, self._instance.env
+        return spaces.flatten(env.observation_space, env.reset(seed=seed)[0])
+
+    def save(self) -> np.ndarray:
+        saved = self._instance.save()
+        return np.concatenate([saved[name] for name in self.columns])
+
+    def restore(self, state: np.ndarray) -> None:
+        if self._ended:  # an environment may refuse to go on after it has terminated
+            self.reset(0)
+        self._instance.restore({name: state[place] for name, place in self.columns.items()})
+
+    def observe(self, state: np.ndarray) -> np.ndarray:
+        """Restore `state` and observe it. Only for an environment that `observes`."""
+        self.restore(state)
+        observation = self._instance.observe()
+        assert observation is not None
+        return observation
+
+    def step(self, action: np.ndarray) -> Transition:
+        if self._ended:
+            self.restore(self.save())
+        transition = self._instance.step(action)
+        self._ended = transition.terminated
+        return transition
+
+    def split(self, states: np.ndarray) -> Rows:
+        return {name: states[:, place] for name, place in self.columns.items()}
+
+    @cached_property
+    def resets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The states after some resets, and their observations."""
+        count = RESETS // 4 if self.task.layout.reset_simulates or self.task.batched else RESETS
+        pairs = [(self.reset(seed), self.save()) for seed in range(count)]
+        return np.array([state for _, state in pairs]), np.array([seen for seen, _ in pairs])
+
+    @cached_property
+    def clean_episodes(self) -> list[Episode]:
+        """What this very simulator gives, from which a fit learns its guesses."""
+        return self._play(range(CLEAN_EPISODES))
+
+    @cached_property
+    def control_episodes(self) -> list[Episode]:
+        """More of the same, which a fit has not seen. They show how well it does on clean data."""
+        return self._play(range(CLEAN_EPISODES, 2 * CLEAN_EPISODES))
+
+    def _play(self, numbers: range) -> list[Episode]:
+        episodes = []
+        for number in numbers:
+            seen, states = [self.reset(RESETS + number)], [self.save()]
+            steps = np.arange(number * CLEAN_STEPS, (number + 1) * CLEAN_STEPS)
+            actions = self._actions[steps % len(self._actions)]
+            for action in actions:
+                transition = self.step(action)
+                seen.append(transition.observation)
+                states.append(self.save())
+                if transition.terminated or transition.diverged:
+                    break
+            episodes.append(Episode(np.array(states), np.array(seen), actions[: len(seen) - 1]))
+        return episodes
+
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether the same state and action can lead to different observations."""
+        episode, outcomes = self.clean_episodes[0], []
+        for seed in (0, 1):
+            self.reset(seed)
+            self.restore(episode.states[0])
+            outcomes.append([self.step(action).observation for action in episode.actions])
+        return not np.allclose(outcomes[0], outcomes[1], rtol=1e-5, atol=1e-6)

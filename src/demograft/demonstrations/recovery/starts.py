@@ -1,0 +1,80 @@
+"""The state that an episode began in, by the best means that its file allows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from demograft.demonstrations.recovery.environment import Environment
+from demograft.demonstrations.recovery.fitting import Fitter
+from demograft.demonstrations.recovery.replaying import CLOSE
+
+STORED, SEED, FITTED, NONE = "stored", "seed", "fitted", "none"
+SCENE_FITTED, POSE_FITTED = "stored pose, fitted scene", "stored scene, fitted pose"
+IN_WORDS = {
+    STORED: "the first state is the file's own",
+    SEED: "the first state comes from the file's seed",
+    FITTED: "the first state is fitted to the first observation",
+    SCENE_FITTED: "the first pose is the file's own, and the scene is fitted to the observation",
+    POSE_FITTED: "the scene is the file's own, and the first pose is fitted to the observation",
+    NONE: "no state gives the first observation, so they cannot be branched from",
+}
+# In mid-episode, MuJoCo's body positions are those of a substep ago, which no state gives exactly.
+NEAR = 20 * CLOSE
+
+
+class Start(NamedTuple):
+    state: np.ndarray
+    origin: str
+    seed: int | None = None
+
+    def enter(self, env: Environment) -> None:
+        """A seed also brings back the random numbers that the episode went on to draw."""
+        if self.seed is not None:
+            env.reset_as_recorded(self.seed)
+        else:
+            env.restore(self.state)
+
+
+def find_start(
+    env: Environment,
+    fitter: Fitter,
+    observation: np.ndarray,
+    stored: np.ndarray,
+    seed: int | None,
+    is_reset: bool = True,
+) -> Start:
+    """Each candidate is verified against the first `observation`, where the environment can be
+    observed. `stored` is NaN where the file has no value."""
+    known = np.isfinite(stored)
+    merged = np.where(known, stored, fitter.guesses(observation)[0])
+    has_motion = known[fitter.motion].any() if fitter.motion.any() else known.any()
+    has_scene = known[fitter.scene & fitter.free if env.observes else fitter.scene].all()
+    misfit = fitter.misfit(env.observe(merged), observation) if env.observes and known.any() else 0
+    if known.all() and misfit <= NEAR and not (seed is not None and env.is_random):
+        return Start(merged, STORED)
+    if seed is not None and fitter.misfit(env.reset_as_recorded(seed), observation) <= CLOSE:
+        return Start(env.save(), SEED, seed)
+    if has_motion and has_scene and misfit <= CLOSE:
+        return Start(merged, STORED)
+    if has_motion:
+        state, left = fitter.fit(merged, observation, known & ~fitter.scene)
+        if has_scene and misfit <= min(NEAR, 2 * left):
+            return Start(merged, STORED)
+        if left <= NEAR:
+            return Start(state, SCENE_FITTED if fitter.scene.any() else STORED)
+    if known[fitter.scene].any():
+        state, left = fitter.fit(merged, observation, known & fitter.scene)
+        if left <= CLOSE:
+            return Start(state, POSE_FITTED)
+    state, left = fitter.from_nothing(observation, resets_only=is_reset)
+    return Start(state, FITTED if left <= NEAR else NONE)
+
+
+def as_seed(value: object) -> int | None:
+    """A file's seed as a whole number, if it is one. It may be text, or a float."""
+    try:
+        text = str(value).strip()
+        seed = int(text) if text.isdecimal() else float(text.replace(",", "."))
+        return int(seed) if seed == int(seed) and 0 <= seed < 2**128 else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,92 @@
+"""Comparing a file's rewards with the task's, and mending those that are not the same."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from demograft.demonstrations.continuity import CLEARLY
+from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
+from demograft.demonstrations.repairs import Repair
+from demograft.demonstrations.repairs.values import rows_out
+from demograft.demonstrations.settings import LAGS
+
+JUDGED_WINDOWS = 128
+
+
+class RewardFit(NamedTuple):
+    lag: int  # row i + lag holds the reward of row i
+    error: float  # the median of |recorded − simulated|
+    scale: float  # the mean of |simulated|
+    same_function: bool
+
+
+def fit_rewards(file: Inspection) -> RewardFit | None:
+    """None if there are no rewards on both sides to compare."""
+    recording, rows = file.recording, file.sample(JUDGED_WINDOWS)
+    if not file.simulates or np.isnan(recording.reward).all():
+        return None
+    exact, simulated = file.starts(rows)["exact"], file.simulate(rows).reward
+    judged = np.isfinite(simulated) & (exact | (exact.sum() < 4 * FEWEST_ROWS))
+    rows, simulated = rows[judged], simulated[judged]
+    differences = {}
+    for lag in LAGS if file.consecutive else [0]:
+        difference = np.abs(_recorded(file, rows, lag) - simulated)
+        inside = recording.in_episode(lag)[rows] >= 0 if lag else True
+        if (found := difference[np.isfinite(difference) & inside]).size > len(rows) // 2 * bool(
+            lag
+        ):
+            differences[lag] = found
+    if 0 not in differences:
+        return None
+    lag = min(differences, key=lambda lag: differences[lag].mean())
+    scale, spread = float(np.abs(simulated).mean()), float(simulated.std())
+
+    def is_same(difference: np.ndarray) -> bool:
+        # Another version of a task differs by a small cost. A sparse reward differs on few rows.
+        most = min(0.1 * scale, 0.02 * scale + CLEARLY * spread) + 1e-6
+        return bool(np.median(difference) <= most and difference.mean() <= 0.25 * scale + 1e-6)
+
+    if not (
+        is_same(differences[lag]) and differences[lag].mean() < CLEARLY * differences[0].mean()
+    ):
+        lag = 0
+    same = is_same(differences[lag]) or len(differences[lag]) < FEWEST_ROWS
+    return RewardFit(lag, float(np.median(differences[lag])), scale, same)
+
+
+def _recorded(file: Inspection, rows: np.ndarray, lag: int) -> np.ndarray:
+    """The rewards `lag` rows further on in the file, where rows that were dropped still count."""
+    rewards, places = file.recording.file_reward, file.recording.position[rows] + lag
+    inside = (places >= 0) & (places < len(rewards))
+    return np.where(inside, rewards[places.clip(0, len(rewards) - 1)], np.float32(np.nan))
+
+
+def realign_rewards(file: Inspection, fit: RewardFit) -> Iterator[Repair]:
+    """At an episode's edge, a reward is kept only if it is the simulated one."""
+    if not fit.lag:
+        return
+    recording = file.recording
+    rewards = _recorded(file, np.arange(recording.rows), fit.lag)
+    edge = np.flatnonzero(recording.in_episode(fit.lag) < 0)
+    close = np.abs(rewards[edge] - file.simulate(edge).reward) <= 10 * fit.error + 1e-4 * fit.scale
+    rewards[edge[~close]] = np.nan
+    recording.reward = rewards
+    count = int(np.isfinite(rewards).sum())
+    text = f"The rewards are {rows_out(fit.lag)}, and are realigned for {count:,} rows."
+    yield Repair("realign_rewards", count, text)
+
+
+def replace_rewards(file: Inspection, fit: RewardFit) -> Iterator[Repair]:
+    """Rewards that are not the task's would be mixed with the task's in every later stage."""
+    if fit.same_function:
+        return
+    recording = file.recording
+    count = int(np.isfinite(recording.reward).sum())
+    recording.reward = np.broadcast_to(np.float32(np.nan), recording.rows)
+    text = (
+        f"The recorded rewards are not those of {file.task.spec.env} with these arguments: they "
+        f"differ by a median of {fit.error:.2g}, on rewards of about {fit.scale:.2g}. Simulated "
+        f"ones take their place in {count:,} rows. --accept-mismatch keeps the recorded ones."
+    )
+    yield Repair("replace_rewards", count, text)

@@ -1,0 +1,195 @@
+"""Repairs of what the columns hold: actions, states, next observations, rewards and counts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from demograft.base import spaces
+from demograft.demonstrations.columns import wrong_state_width
+from demograft.demonstrations.continuity import Continuity, median
+from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
+from demograft.demonstrations.recording import Recording, agree
+from demograft.demonstrations.repairs import Repair
+from demograft.demonstrations.settings import LAGS
+from demograft.simulation.restoring import POOR_REPLAY, distance
+from demograft.trajectories.schema import STATE_COLUMNS
+
+FALSE_FINALS = "Stored final observations that are not their episode's, and are left out: {:,}."
+
+
+def rows_out(lag: int) -> str:
+    """Where a column is, if its row i + lag belongs to row i."""
+    return f"{'one row' if abs(lag) == 1 else f'{abs(lag)} rows'} {'late' if lag > 0 else 'early'}"
+
+
+def undo_rescaled_actions(file: Inspection) -> Iterator[Repair]:
+    """Minari records a RescaleAction wrapper. Map its range back to the task's own."""
+    recording, own = file.recording, file.recording.source.task
+    arguments = recording.source.wrappers.get("RescaleAction")
+    if arguments is None or own is None or not file.task.installed:
+        return
+    low, high = spaces.bounds(own.actions, np.float64)
+    if not np.isfinite([low, high]).all():  # a ClipAction wrapper around it has no bounds
+        low, high = (np.ravel(arguments.get(name, np.nan)) for name in ("min_action", "max_action"))
+    task_low, task_high = spaces.bounds(file.task.spec.actions, np.float64)
+    scale = (task_high - task_low) / (high - low)
+    if np.isfinite(scale).all() and not np.allclose([low - task_low, high - task_high], 0):
+        recording.action_map = (scale, task_low - scale * low)
+        text = (
+            f"The actions were recorded outside a RescaleAction wrapper, from {low.min():g} to "
+            f"{high.max():g}. They are mapped back to the task's own range."
+        )
+        yield Repair("undo_rescaled_actions", recording.rows, text)
+
+
+def split_joined_states(recording: Recording) -> Iterator[Repair]:
+    """A simulator_state of a batched task may hold qpos and qvel, one after the other."""
+    task, widths = recording.task, recording.task.state_widths
+    joined = recording.wide.get("simulator_state")
+    if joined is None or task.batched is None:
+        return
+    order = [name for name in STATE_COLUMNS if name in widths]
+    sizes = np.cumsum([0, *(widths[name] for name in order)])
+    if joined.width in sizes[2:] and joined.width != widths.get("simulator_state"):
+        del recording.wide["simulator_state"]
+        for name, start, stop in zip(order, sizes, sizes[1:][sizes[1:] <= joined.width]):
+            recording.wide[name] = replace(joined, kept=slice(start, stop))
+        text = "The simulator_state holds qpos and then qvel, and is read as those."
+        yield Repair("split_joined_states", recording.rows, text, "note")
+    elif joined.width != widths.get("simulator_state", joined.width):
+        due = widths["simulator_state"]
+        raise wrong_state_width(recording.request, task, "simulator_state", joined.width, due)
+
+
+def realign_states(file: Inspection) -> Iterator[Repair]:
+    """Many loggers store the state that the action led to. Find the row whose observation each
+    state gives."""
+    recording, task = file.recording, file.task
+    if not (file.steps_rows and recording.has("qpos") and recording.has("qvel")):
+        return
+    rows = file.sample(4)
+    stored = {name: recording.fetch(name, rows) for name in task.state_widths}
+    known = np.isfinite(np.hstack([stored["qpos"], stored["qvel"]])).all(axis=1)
+    if known.sum() < 2:
+        return
+    rows, stored = rows[known], {name: values[known] for name, values in stored.items()}
+    if robot := task.observed_state:
+        seen = robot.observe_state(stored["qpos"], stored["qvel"])
+    else:
+        simulator = task.simulator(len(rows))
+        simulator.restore(np.arange(len(rows)), stored, 1, np.random.default_rng(0))
+        seen = simulator.observation
+    shown = {
+        lag: recording.fetch("observation", (rows - lag).clip(0, recording.rows - 1))
+        for lag in LAGS
+    }
+    std = np.nan_to_num(shown[0].std(axis=0))[: seen.shape[1]]
+    # A column that the states do not fix, such as a goal, is equally wrong at every lag.
+    std[
+        np.min([np.median(np.abs(v[:, : len(std)] - seen), 0) for v in shown.values()], 0) > std
+    ] = 0
+    errors = {lag: median(distance(seen, values, std)) for lag, values in shown.items()}
+    lag = min(errors, key=errors.__getitem__)
+    if errors[lag] < 0.2 * errors[0]:
+        yield shift_states(file, lag)
+
+
+def shift_states(file: Inspection, lag: int) -> Repair:
+    recording = file.recording
+    at = recording.in_episode(lag)
+    for name in recording.wide.keys() - {"observation", "action", "next_observation"}:
+        recording.wide[name] = recording.wide[name].taking(at)
+    file.forget_simulations()
+    count = int((at >= 0).sum())
+    text = f"The stored states are {rows_out(lag)}, and are realigned for {count:,} rows."
+    return Repair("realign_states", count, text)
+
+
+def forget_false_next_column(file: Inspection) -> Iterator[Repair]:
+    """Leave out a column of next observations that is rows out, or a copy of the observations."""
+    recording = file.recording
+    rows = file.sample(8)
+    rows = rows[~recording.ends[rows]]
+    stored, following = recording.stored_next(rows), recording.following(rows)
+    if len(rows) < FEWEST_ROWS or np.isnan(stored).all() or agree(stored, following).mean() > 0.5:
+        return
+    simulated = file.simulate(rows).observation
+    errors = [median(file.distance(simulated, each)) for each in (following, stored)]
+    copied = (stored == recording.fetch("observation", rows)).all(axis=1).mean() > 0.9
+    if errors[0] < 0.2 * errors[1] or (copied and not file.scan.whole_numbers) or not stored.any():
+        del recording.wide["next_observation"]
+        text = "The stored next observations are not what the actions led to, and are left out."
+        yield Repair("forget_false_next_column", recording.rows, text)
+
+
+def forget_false_final_observations(file: Inspection) -> Iterator[Repair]:
+    """At an episode's end, loggers often store the next episode's first observation, a copy of the
+    last one, or zeros."""
+    recording = file.recording
+    rows = np.flatnonzero(recording.ends)
+    stored = recording.stored_next(rows)
+    rows, stored = rows[np.isfinite(stored[:, 0])], stored[np.isfinite(stored[:, 0])]
+    if not len(rows):
+        return
+    ends = np.append(-1, np.flatnonzero(recording.ends))
+    firsts = ends[np.searchsorted(ends, rows) - 1] + 1
+    same = (rows, (rows + 1) % recording.rows, firsts, 0 * rows)
+    copied = np.any([(stored == recording.fetch("observation", at)).all(axis=1) for at in same], 0)
+    copied |= ~stored.any(axis=1)
+    if file.scan.whole_numbers and copied.mean() < 0.9:  # such a task may well return to a state
+        copied[:] = False
+    continuity = Continuity(file)
+    surprise = continuity.surprise(rows, stored)
+    # A run that was cut into pieces truly goes on in the next row, and a task may be at rest.
+    goes_on = (stored == recording.following(rows)).all(axis=1) & continuity.follows(rows)
+    false = copied & ~goes_on & ~agree(file.simulate(rows).observation, stored)
+    false |= continuity.breaks(rows, stored)
+    # The reset after an environment's last episode is in no other row.
+    if (false.mean() >= 0.5 or continuity.simulated) and not file.scan.whole_numbers:
+        false |= (surprise > 3) & file.could_be_reset(stored)
+    if count := int(false.sum()):
+        recording.forget_next(np.isin(np.arange(recording.rows), rows[false]))
+        yield Repair("forget_false_final_observations", count, FALSE_FINALS.format(count))
+
+
+def forget_false_outcomes(file: Inspection, error: float) -> Iterator[Repair]:
+    """The same for unordered rows, whose flags show which of them ended an episode. `error` is
+    the file's median replay error."""
+    recording = file.recording
+    rows = np.flatnonzero(recording.ends)
+    if len(rows) > recording.rows / 2:
+        rows = np.flatnonzero(recording.flag("terminated"))
+    stored, simulated = recording.stored_next(rows), file.simulate(rows).observation
+    copied = (stored == recording.fetch("observation", rows)).all(axis=1) | ~stored.any(axis=1)
+    missed = file.distance(simulated, stored) > np.where(copied, 0.01, POOR_REPLAY) + 10 * error
+    if count := int((false := missed & (copied | file.could_be_reset(stored))).sum()):
+        recording.forget_next(np.isin(np.arange(recording.rows), rows[false]))
+        yield Repair("forget_false_final_observations", count, FALSE_FINALS.format(count))
+
+
+def forget_counts(file: Inspection) -> Iterator[Repair]:
+    """Only unordered rows are repeats of each other. In an episode, a count is something else."""
+    recording = file.recording
+    in_episodes = ~(recording.ends & np.roll(recording.ends, 1))
+    if (recording.count[in_episodes] != 1).any() and "count" not in recording.request.keys:
+        recording.file_rows -= int(recording.count.sum()) - recording.rows
+        recording.count = np.ones(recording.rows, np.int32)
+        text = "The column `count` is not read, since consecutive rows are not repeats."
+        yield Repair("forget_counts", recording.rows, text)
+
+
+def shift_actions(file: Inspection, lag: int) -> Iterator[Repair]:
+    """Give each row the action of row i + lag. A row left without one is dropped."""
+    recording, at = file.recording, file.recording.in_episode(lag)
+    changed, file.action_lag = file.action_lag != lag, 0
+    if lag:
+        if (at < 0).all():
+            raise recording.refuse(f"no row is left after --shift-actions {lag}.")
+        recording.wide["action"] = recording.wide["action"].taking(at)
+        recording.drop_as_final(at < 0) if lag > 0 else recording.drop(at < 0)
+        count = int((at < 0).sum())
+        text = f"Realigned with --shift-actions {lag}. Rows that this leaves no action: {count:,}."
+        yield Repair("shift_actions", count, text)
+    if changed:
+        file.forget_simulations()
