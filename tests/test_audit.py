@@ -179,6 +179,15 @@ def test_stored_states_that_disagree_are_not_used(cheetah, tmp_path):
     )
 
 
+def test_the_last_step_of_a_fall_is_simulated_with_the_velocities_that_were_clipped(tmp_path):
+    episodes = make_episodes("Walker2d-v5", 6, 60)
+    assert any((np.abs(each["qvel"][-1]) > 11).any() for each in episodes)
+    table = loaded(writers.vild(episodes, tmp_path / "file"), tmp_path / "out", "Walker2d-v5")
+    finals = [each["next_observation"][-1] for each in episodes]
+    np.testing.assert_allclose(matrix(table["final_observation"]), finals, atol=1e-4)
+    np.testing.assert_array_equal(table["terminated"], flat(episodes)["terminated"])
+
+
 def test_actions_out_of_bounds_are_counted_and_clipped(tmp_path):
     episodes = make_episodes(CHEETAH, 2, 20, scale=1.2)
     actions, path = flat(episodes)["action"], writers.d4rl(episodes, tmp_path / "file")

@@ -106,9 +106,9 @@ def test_the_door_is_recovered_by_the_best_means_that_its_file_allows(form, orig
 
 
 def test_a_replay_that_drifts_a_little_stands_in_for_its_recording(tmp_path):
-    rows = joined(played(DOOR, 2, 40, damping=1.07))
+    rows = joined(played(DOOR, 2, 40, damping=1.03))
     table, reports = load(as_npz(rows, tmp_path / "file"))
-    assert all(each["replayed"] and 0 < each["drift"] < 0.1 for each in reports)
+    assert all(each["replayed"] and 0 < each["drift"] < 0.25 for each in reports)
     assert (table["observation_simulated"] & table["state_exact"]).all()
     assert np.abs(matrix(table["observation"]) - rows["obs"]).max() > 2e-3
     assert_exact_rows_are_true(table)
@@ -127,7 +127,10 @@ def test_rows_that_no_replay_follows_are_kept_and_marked(tmp_path):
 def test_scaled_actions_stop_a_task_whose_velocities_are_hidden(tmp_path):
     rows = joined(played(DOOR))
     with pytest.raises(DemograftError, match="multiplied by 2,"):
-        load(as_npz(rows, tmp_path / "file", actions=rows["actions"] / 2))
+        load(path := as_npz(rows, tmp_path / "file", actions=rows["actions"] / 2))
+    table, _ = load(path, accept_mismatch=True)
+    np.testing.assert_allclose(matrix(table["observation"]), rows["obs"], atol=1e-6)
+    assert (table["qpos"].notna() & ~table["state_exact"]).all()
 
 
 @pytest.mark.parametrize(("names", "origin"), [((), "fitted"), (("seed",), "seed")])

@@ -28,6 +28,7 @@ from demograft.demonstrations.trials import (
     is_consecutive,
     stated_order,
 )
+from demograft.demonstrations.velocities import estimate_last_velocities
 from demograft.formats.registry import read_source
 from demograft.formats.source import Request
 from demograft.simulation.task import Task
@@ -116,7 +117,7 @@ def examine(
     _mend_layout(found)
     _mend_episodes(found)
     trials = _mend_actions(found, shift)
-    _check(found, trials)
+    _check(found, trials, accept_mismatch)
     _mend_outcomes(found, accept_mismatch)
     return found
 
@@ -142,9 +143,13 @@ def _mend_episodes(found: Examined) -> None:
     file.consecutive = is_consecutive(file, trials)
     if found.consecutive:
         found.mend(values.forget_counts(file))
-        found.mend(flags.realign_flags(file))
-        found.mend(flags.clear_false_flags(file))
-        found.mend(flags.find_unmarked_ends(file))
+        _mend_ends(found)
+
+
+def _mend_ends(found: Examined) -> None:
+    found.mend(flags.realign_flags(found.file))
+    found.mend(flags.clear_false_flags(found.file))
+    found.mend(flags.find_unmarked_ends(found.file))
 
 
 def _mend_actions(found: Examined, shift: int | None) -> Trials | None:
@@ -165,7 +170,7 @@ def _mend_actions(found: Examined, shift: int | None) -> Trials | None:
     return recovery.trials() if recovery else RowTrials(file, 32) if file.steps_rows else None
 
 
-def _check(found: Examined, trials: Trials | None) -> None:
+def _check(found: Examined, trials: Trials | None, accept_mismatch: bool) -> None:
     file, recovery = found.file, found.recovery
     verdict = check.check_transitions(file, trials)
     if isinstance(trials, RowTrials) and file.task.observed_state and verdict.error is not None:
@@ -173,12 +178,12 @@ def _check(found: Examined, trials: Trials | None) -> None:
     if recovery and not file.scan.fault:
         if recovery.fits_no_state():
             verdict = verdict._replace(mismatch=check.no_state(file))
-        if not verdict.mismatch:
-            found.mend(recovery.recover_states())
+        if accept_mismatch or not verdict.mismatch:
+            found.mend(recovery.recover_states(may_replace=not verdict.mismatch))
     judges_rows = file.steps_rows or bool(recovery and recovery.judges_rows and file.replayed)
     if found.consecutive and not verdict.mismatch:
-        if recovery and judges_rows:
-            found.mend(flags.find_unmarked_ends(file))
+        if recovery and judges_rows:  # the simulator sees what the linear model could not
+            _mend_ends(found)
             recovery.trust_last_rows()
         found.mend(flags.drop_rows_after_the_end(file))
         verdict = verdict._replace(mismatch=check.check_endings(file))
@@ -190,6 +195,7 @@ def _check(found: Examined, trials: Trials | None) -> None:
 def _mend_outcomes(found: Examined, accept_mismatch: bool) -> None:
     file, recording, verdict = found.file, found.file.recording, found.verdict
     if found.consecutive:
+        estimate_last_velocities(file)
         found.mend(values.forget_false_final_observations(file))
     elif verdict.error is not None:
         found.mend(values.forget_false_outcomes(file, verdict.error))

@@ -26,7 +26,7 @@ def file_figures(examined: Examined) -> dict[str, Any]:
     recording, counts = file.recording, file.scan.counts
     as_stored, distinct = (examined.unshifted or file.scan).counts, count_distinct([examined])
     recovered = examined.recovery is not None
-    restorable = counts["restorable"] if file.simulates else 0
+    restorable = counts["restorable"] if file.simulates or verdict.mismatch else 0
     inexact = int(recording.count[recording.inexact].sum())
     return {
         "file": recording.name,

@@ -42,6 +42,7 @@ class Simulated(NamedTuple):
 class Inspection:
     def __init__(self, recording: Recording, threads: int) -> None:
         self.recording, self.task, self.threads = recording, recording.task, threads
+        self._velocities: dict[int, np.ndarray] = {}  # by `position`
         self.steps_rows = self.has_row_states()  # otherwise its episodes have to be replayed
         self.action_lag = 0  # row i + action_lag holds the action of row i, until that is mended
         self.replayed: Callable[[np.ndarray], Simulated] | None = None  # by `position`
@@ -118,7 +119,18 @@ class Inspection:
     def starts(self, rows: np.ndarray) -> Rows:
         """The rows' states, and under "known" and "exact" what they are worth."""
         states = self.recording.states(rows, self.recording.fetch("observation", rows))
+        if self._velocities:
+            places = self.recording.position[rows]
+            for at in np.flatnonzero(np.isin(places, list(self._velocities))):
+                states.starts["qvel"][at] = self._velocities[places[at]]
         return states.starts | {"known": states.known, "exact": states.exact}
+
+    def use_velocities(self, rows: np.ndarray, qvel: np.ndarray) -> None:
+        """Simulate these rows with better velocities than their clipped observations give."""
+        places = self.recording.position[rows]
+        self._velocities.update(zip(places.tolist(), qvel))
+        if len(self._tried):
+            self._tried[places] = False
 
     def simulate(self, rows: np.ndarray) -> Simulated:
         """One step from each of these rows' states, with its own action."""

@@ -1,10 +1,4 @@
-"""Giving every row of a file a state of the simulator, an episode at a time.
-
-The replay first follows the file's own observations. Where it cannot, because the physics differ a
-little or part of the state is hidden, an open-loop replay that stays near the recording takes its
-place, so that the table holds true transitions. Failing that too, the file's observations are kept
-with the nearest states that can be found, and the rows that do not replay are marked as inexact.
-"""
+"""Giving every row of a file a state of the simulator, an episode at a time."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,15 +10,15 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import progress
-from demograft.demonstrations.columns import WideColumn
+from demograft.demonstrations.columns import OBSERVATIONS, WideColumn
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection, Simulated
+from demograft.demonstrations.recovery.control import FAILED, Control, ReplayTrials
 from demograft.demonstrations.recovery.environment import Environment, running
 from demograft.demonstrations.recovery.fitting import Fitter
-from demograft.demonstrations.recovery.replaying import CLOSE, Recorded, Replay, replay
+from demograft.demonstrations.recovery.following import Follower
+from demograft.demonstrations.recovery.replaying import Recorded
 from demograft.demonstrations.recovery.starts import (
-    FITTED,
     IN_WORDS,
-    NEAR,
     NONE,
     Start,
     as_seed,
@@ -32,55 +26,17 @@ from demograft.demonstrations.recovery.starts import (
 )
 from demograft.demonstrations.recovery.stored import StoredStates
 from demograft.demonstrations.repairs import Repair
-from demograft.demonstrations.trials import Transform
-from demograft.formats.source import SCENE
 from demograft.simulation.verification import restore_fault
-from demograft.trajectories.schema import STATE_COLUMNS
 
-MOST_DRIFT = 0.5  # standard deviations, on average, for a replay to stand in for its recording
 MOST_UNORDERED = 20_000  # rows without stored states, each of which needs a fit of its own
 TRIED_EPISODES, TRIED_STEPS, TRIED_ROWS = 8, 12, 96
-# Observations are whole states if a step from a fitted one misses by under this share of a step.
-SHOWN = 0.05
-PROBED_ROWS = 12  # of a recording, to see whether it succeeded
 
 
-class EpisodeRecovery(NamedTuple):
+class EpisodeReport(NamedTuple):
     first: int  # the `position` of its first row
     origin: str  # of its start state
-    drift: float | None  # of an open-loop replay: the mean distance from the recording
-    replaced: bool  # whether the table holds that replay
-
-
-class ReplayTrials:
-    """Short open-loop replays from some rows' states."""
-
-    def __init__(
-        self, file: Inspection, env: Environment, runs: list[tuple[Start, np.ndarray]], clean: float
-    ) -> None:
-        self._file, self._env, self._runs, self.clean_error = file, env, runs, clean
-        self._rows = np.concatenate([np.zeros(0, int), *(rows for _, rows in runs)])
-        target = file.next_observations(self._rows)
-        self._known = np.isfinite(target).all(axis=1)
-        # Predicting no change over several steps means predicting the first observation.
-        firsts = np.concatenate([np.zeros(0, int), *(0 * rows + rows[0] for _, rows in runs)])
-        self.observation = file.recording.fetch("observation", firsts)[self._known]
-        self.target = target[self._known]
-
-    def predict(self, lag: int = 0, transform: Transform | None = None) -> np.ndarray:
-        action = np.nan_to_num(self._file.actions(self._rows, lag))
-        actions = iter(self._file.recording.clipped(transform(action) if transform else action))
-        seen = np.zeros((len(self._rows), self.target.shape[1]))
-        with running(self._file.task):
-            steps = ((start, row == rows[0]) for start, rows in self._runs for row in rows)
-            for place, (start, is_first) in enumerate(steps):
-                if is_first:
-                    start.enter(self._env)
-                seen[place] = self._env.step(next(actions)).observation
-        return np.asarray(seen[self._known])
-
-    def fewer(self) -> "ReplayTrials":
-        return self
+    drift: float | None
+    replaced: bool  # whether the table holds its replay in the place of its recording
 
 
 def start_recovery(file: Inspection) -> tuple["Recovery | None", str | None]:
@@ -107,8 +63,9 @@ class Recovery:
         self._consecutive = file.consecutive
         self._fitter = Fitter(env, 2e-5 + file.rounding / 10)
         self._stored = StoredStates(file, env, self._fitter)
+        self._control = Control(file, env, self._fitter)
         self._starts: dict[tuple[int, int | None], Start] = {}  # by `position` and episode
-        self.episodes: list[EpisodeRecovery] = []
+        self.episodes: list[EpisodeReport] = []
         file.is_random = env.is_random
 
     def _spans(self) -> tuple[np.ndarray, np.ndarray]:
@@ -140,30 +97,6 @@ class Recovery:
             self._starts[key] = start
         return start
 
-    def _clean_error(self, first: int, steps: int) -> float:
-        """The error of `steps` steps from a fit to row `first` of each clean episode."""
-        errors, nothing = [], np.full(self._env.size, np.nan)
-        for episode in self._env.control_episodes:
-            row = min(first, len(episode.actions) - 1)
-            start = find_start(
-                self._env, self._fitter, episode.observations[row], nothing, None, not first
-            )
-            self._env.restore(start.state)
-            seen = [self._env.step(each).observation for each in episode.actions[row : row + steps]]
-            due = episode.observations[row + 1 : row + 1 + steps]
-            errors.append(self._file.distance(np.array(seen), due) + (start.origin == NONE) * 1e3)
-        return float(np.quantile(np.nan_to_num(np.concatenate(errors), nan=1e3), 0.75))
-
-    @cached_property
-    def _shown_error(self) -> float:
-        return max(self._clean_error(row, 1) for row in (5, 17))
-
-    @cached_property
-    def _gap(self) -> float:
-        """The mean distance between consecutive observations of clean episodes."""
-        seen = [each.observations for each in self._env.control_episodes]
-        return float(np.mean([self._file.distance(each[1:], each[:-1]).mean() for each in seen]))
-
     @cached_property
     def _stores_rows(self) -> bool:
         """Whether the file has a state for most rows, and not only for the first of an episode."""
@@ -176,7 +109,7 @@ class Recovery:
         """Whether any row's state can be had without the rows before it."""
         with running(self._file.task):
             whole = self._stores_rows and self._stored.whole
-            return not self._env.is_random and (whole or self._shown_error < SHOWN * self._gap)
+            return not self._env.is_random and (whole or self._control.shows_states)
 
     def trials(self) -> ReplayTrials:
         file, (firsts, lasts) = self._file, self._spans()
@@ -189,7 +122,7 @@ class Recovery:
                     if file.scan.usable[row]
                 ]
                 is_known = self._stores_rows and self._stored.whole and not self._env.is_random
-                clean = 0.0 if is_known else self._shown_error
+                clean = 0.0 if is_known else self._control.row_error
             else:
                 chosen = np.unique(np.linspace(0, len(firsts) - 1, TRIED_EPISODES).astype(int))
                 chosen = chosen[file.scan.usable[firsts[chosen]]]
@@ -199,7 +132,7 @@ class Recovery:
                 ]
                 # An episode that begins in mid-motion may hide more than a reset does.
                 at_rest = file.looks_initial(firsts[chosen]).sum() >= len(chosen) / 2
-                clean = self._clean_error(0 if at_rest else 10, TRIED_STEPS)
+                clean = self._control.error(0 if at_rest else 10, TRIED_STEPS)
         self._tried, self._clean = [start for start, _ in runs], clean
         return ReplayTrials(file, self._env, runs, clean)
 
@@ -207,40 +140,39 @@ class Recovery:
         """Whether most of the observations that were tried are of no state, unlike clean ones."""
         failed = sum(start.origin == NONE for start in self._tried)
         enough = self._recording.rows >= FEWEST_ROWS
-        return enough and failed > len(self._tried) / 2 and self._clean < 1e3
+        return enough and failed > len(self._tried) / 2 and self._clean < FAILED
 
-    def recover_states(self) -> Iterator[Repair]:
-        """Replace the recording's state columns, and its observations where a replay stands in."""
+    def recover_states(self, may_replace: bool) -> Iterator[Repair]:
+        """Replace the recording's states, and its observations where a replay stands in for it."""
         file, recording, size = self._file, self._recording, self._recording.rows
         width, folder = file.task.spec.observation_size, recording.request.temporary_folder()
         states, seen, after = (
             np.memmap(folder / str(number), np.float64, "w+", shape=(size, each))
             for number, each in enumerate((self._env.size, width, width))
         )
-        outcomes = Simulated(after, *np.full((3, size), np.nan))
-        replaced, nothing = np.zeros(size, bool), Simulated.unknown(1, width)
-        with (
-            progress(f"Replaying {recording.name} (rows)", size) as advance,
-            running(file.task),
-        ):
+        outcomes, replaced = Simulated(after, *np.full((3, size), np.nan)), np.zeros(size, bool)
+        follower = Follower(
+            file,
+            self._env,
+            self._fitter,
+            judges_rows=self.judges_rows,
+            stores_rows=self._stores_rows,
+            may_replace=may_replace and self._consecutive,
+        )
+        with progress(f"Replaying {recording.name} (rows)", size) as advance, running(file.task):
             for number, (first, last) in enumerate(zip(*self._spans())):
-                rows, span = np.arange(first, last + 1), slice(first, last + 1)
-                episode = self._recorded(rows)
-                found, report = self._recover(episode, self._start(first, number), first)
-                seen[span], states[span] = episode.observation, found.states if found else np.nan
-                outcomes.put(span, found.outcomes if found else nothing)
-                recording.inexact[span] = ~found.exact if found else True
-                if found and report.replaced:
-                    seen[first + 1 : last + 1], replaced[span] = (
-                        found.outcomes.observation[:-1],
-                        True,
-                    )
-                self.episodes.append(report)
+                rows = np.arange(first, last + 1)
+                episode, start = self._recorded(rows), self._start(first, number)
+                found, drift, replaced[rows] = follower.follow(episode, start)
+                seen[rows], states[rows] = episode.observation, found.states
+                outcomes.put(rows, found.outcomes)
+                recording.inexact[rows] = ~found.exact
+                if replaced[first]:
+                    seen[rows[1:]] = found.outcomes.observation[:-1]
+                position = int(recording.position[first])
+                self.episodes.append(EpisodeReport(position, start.origin, drift, replaced[first]))
                 advance(len(rows))
-        for role in [
-            role for role in recording.wide if role in STATE_COLUMNS or role.startswith(SCENE)
-        ]:
-            del recording.wide[role]
+        recording.wide = {k: v for k, v in recording.wide.items() if k in (*OBSERVATIONS, "action")}
         recording.wide |= {k: WideColumn(states, place) for k, place in self._env.columns.items()}
         if replaced.any():
             seen += spaces.first_choices(file.task.spec.observations)
@@ -263,60 +195,6 @@ class Recovery:
         if self._consecutive:  # a stored final observation may be false, and is judged later
             following = np.vstack([observation[1:], np.nan * observation[:1]])
         return Recorded(observation, recording.actions(rows), following, self._stored.read(rows))
-
-    def _recover(
-        self, episode: Recorded, start: Start, first: int
-    ) -> tuple[Replay | None, EpisodeRecovery]:
-        env, fitter, position = self._env, self._fitter, int(self._recording.position[first])
-
-        def run(correct_beyond: float, gives_up: bool = False) -> Replay | None:
-            start.enter(env)
-            return replay(env, fitter, episode, correct_beyond, gives_up)
-
-        def drift(found: Replay | None) -> float | None:
-            assert found is not None
-            known = np.isfinite(episode.next_observation[:, 0])
-            errors = self._file.distance(found.outcomes.observation, episode.next_observation)[
-                known
-            ]
-            return float(errors.mean()) if len(errors) and np.isfinite(errors).all() else None
-
-        if start.origin == NONE:
-            return None, EpisodeRecovery(position, NONE, None, False)
-        if found := run(1, gives_up=not self.judges_rows):
-            if len(episode.action) == 1 and np.isnan(episode.next_observation[0, 0]):
-                found.exact[0] = self.judges_rows or start.origin != FITTED
-            return found, EpisodeRecovery(position, start.origin, drift(found), False)
-        if env.is_random and self._stores_rows and self._stored.whole:
-            found = run(CLOSE)
-            assert (
-                found is not None
-            )  # its steps differ by chance, and its states are the file's own
-            found.exact[:] = np.isfinite(episode.stored).all(axis=1)
-            return found, EpisodeRecovery(position, start.origin, drift(found), False)
-        free = run(np.inf)
-        assert free is not None
-        size = drift(free)
-        is_near = size is not None and size <= MOST_DRIFT and not env.is_random
-        if is_near and self._consecutive and not self._loses_success(episode, free):
-            free.exact[:] = True
-            return free, EpisodeRecovery(position, start.origin, size, True)
-        return run(NEAR), EpisodeRecovery(position, start.origin, size, False)
-
-    def _loses_success(self, episode: Recorded, free: Replay) -> bool:
-        """Whether the replay fails where the recording held its goal, and so is no stand-in."""
-        if not np.isfinite(free.outcomes.success).any() or (free.outcomes.success == 1).any():
-            return False
-        successes = 0
-        for row in np.unique(np.linspace(0, len(free.states) - 1, PROBED_ROWS).astype(int)):
-            stored, state = episode.stored[row], free.states[row]
-            if self._stores_rows:
-                state = np.where(np.isnan(stored) | self._fitter.scene, state, stored)
-            else:
-                state = self._fitter.fit(state, episode.observation[row], self._fitter.scene)[0]
-            self._env.restore(state)
-            successes += self._env.step(episode.action[row]).success == 1
-        return successes > 1
 
     def _repairs(self, replaced: int) -> Iterator[Repair]:
         recording, what = self._recording, "episodes" if self._consecutive else "rows"

@@ -27,6 +27,13 @@ class Replay(NamedTuple):
     outcomes: Simulated
     exact: np.ndarray  # the step from this row's state gave the recorded next observation
 
+    @classmethod
+    def unknown(cls, episode: Recorded) -> "Replay":
+        outcomes = Simulated.unknown(*episode.observation.shape)
+        return cls(
+            np.full(episode.stored.shape, np.nan), outcomes, np.zeros(len(episode.action), bool)
+        )
+
 
 def replay(
     env: Environment,
@@ -34,16 +41,14 @@ def replay(
     episode: Recorded,
     correct_beyond: float,
     gives_up: bool = False,
-) -> Replay | None:
+) -> Replay:
     """Replay from the environment's present state.
 
     The replay is put back on the recording, by the stored state or else by a fit, wherever its
-    misfit is above `correct_beyond`. With infinity it runs open loop. If it `gives_up`, it returns
-    None once it has missed too many rows.
+    misfit is above `correct_beyond`. With infinity it runs open loop. If it `gives_up`, it stops
+    once it has missed too many rows, and the rest are unknown.
     """
-    size, width = episode.observation.shape
-    states, outcomes = np.full((size, env.size), np.nan), Simulated.unknown(size, width)
-    exact, misfit, missed = np.zeros(size, bool), 0.0, 0
+    (states, outcomes, exact), misfit, missed = Replay.unknown(episode), 0.0, 0
     # A stored scene that the start did not take was wrong, and is wrong in every row.
     kept = fitter.scene & (env.save() != episode.stored[0])
     for row, action in enumerate(episode.action):
@@ -63,7 +68,7 @@ def replay(
             state = corrected
         after = env.step(action)
         if after.diverged or not np.isfinite(after.observation).all():
-            return None if gives_up else Replay(states, outcomes, exact)
+            break
         if not is_lost:
             states[row] = state
             outcomes.observation[row], outcomes.reward[row] = after.observation, after.reward
@@ -73,5 +78,5 @@ def replay(
         exact[row] = misfit <= CLOSE and not is_lost
         missed += not exact[row]
         if gives_up and missed > PATIENCE + MISSED_SHARE * row:
-            return None
-    return None if gives_up and missed > MISSED_SHARE * size else Replay(states, outcomes, exact)
+            break
+    return Replay(states, outcomes, exact)

@@ -117,7 +117,7 @@ def clear_false_flags(file: Inspection) -> Iterator[Repair]:
         false = own[held | (single & is_rule & (not in_pieces))]
         flags[false], cleared[false] = False, True
     if count := int(cleared.sum()):
-        recording.labels["false_flag"] = cleared
+        recording.labels["false_flag"] = cleared | recording.marked("false_flag")
         text = f"Flags that end nothing, as the next row continues from them: {count:,}."
         yield Repair("clear_false_flags", count, text)
 
@@ -126,6 +126,9 @@ def drop_rows_after_the_end(file: Inspection) -> Iterator[Repair]:
     """A logger that never resets goes on after a termination, with the flag still set."""
     recording = file.recording
     flagged = np.flatnonzero(recording.marked("false_flag"))
+    if file.replayed and not file.is_random:  # or it keeps one more row, for the final observation
+        before_last = np.roll(recording.ends, -1) & ~recording.ends & ~recording.inexact
+        flagged = np.union1d(flagged, np.flatnonzero(before_last))
     terminates = np.zeros(recording.rows, bool)
     terminates[flagged[file.simulate(flagged).terminated == 1]] = True
     ends, so_far = recording.ends, np.cumsum(terminates) - terminates
