@@ -19,6 +19,7 @@ from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.user_code import ENVS, own_files
+from demograft.simulation.verification import restore_fault
 
 DEFAULT_RECIPE, OWN_DATA_RECIPE = "swimmer", "own_data"
 COPIED = (
@@ -67,6 +68,7 @@ def init(
 
     raw: dict[str, Path] = {}
     if files:
+        params["load"]["accept_mismatch"] = accept_mismatch
         _fit_to(params, task, audit(files, env=params["env"], env_args=env_args, keys=keys))
         given = [_whole(each) for each in files] + ([Path(confidence)] if confidence else [])
         if not given[-1].exists():
@@ -75,7 +77,6 @@ def init(
         params["load"]["files"][:] = list(raw)[: len(files)]
         params["load"]["confidence"] = list(raw)[-1] if confidence else None
         params["load"]["keys"].update(keys or {})
-        params["load"]["accept_mismatch"] = accept_mismatch
     elif params["stages"]["load"]:
         raw = {name: source / name for name in params["load"]["files"]}
 
@@ -139,8 +140,12 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
                 "%s: the actions are shifted. `dvc repro` will stop until load.shift_actions "
                 "is set in params.yaml; %d fits best.", figures["file"], figures["action_shift"],
             )  # fmt: skip
-    stored = any(each["stored_state_rows"] for each in report["files"])
-    if not report.get("restorable_rows", task.observed_state or stored):
+        elif figures["mismatch"] and not params["load"]["accept_mismatch"]:
+            log.warning(
+                "%s: %s `dvc repro` will stop until that is mended, or load.accept_mismatch is set "
+                "in params.yaml.", figures["file"], figures["mismatch"],
+            )  # fmt: skip
+    if not report["restorable_rows"] or restore_fault(task):
         log.warning(
             "%s cannot be restored from these rows, so this project neither augments nor branches. "
             "`demograft audit` says why.", task.spec.env,
