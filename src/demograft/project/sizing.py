@@ -14,6 +14,7 @@ from demograft.simulation.task import Task
 
 MOST_STARTS, MOST_PROFILE_STARTS = 6000, 60  # for a longer file, the strides grow
 CURVE_EPISODES = 20  # a success rate over fewer episodes says little
+MOST_GAMMA = 0.999  # that `score` takes
 
 # A slow task's study gets this many seconds of simulation on one core. These are the shares of it
 # that the rollouts may take; training gets what they leave.
@@ -40,8 +41,18 @@ def fit_sizes(params: Any, task: Task, audit: dict[str, Any]) -> None:
         if params["augment"]["stride"] > 1:
             log.info("augment.stride is %d, to keep the job short.", params["augment"]["stride"])
     if task.reports_success:
-        for each in params["experiments"].values():
+        for each in _simulating(params):
             each.setdefault("curve_episodes", CURVE_EPISODES)
+        # Such tasks pay late. A discount that does not span an episode scores each row by how near
+        # it is to the end, and a clone would then never learn how to get there.
+        spanning = min(MOST_GAMMA, round(1 - audit["episodes"] / rows, 3))
+        if augments and spanning > params["score"]["gamma"]:
+            params["score"]["gamma"] = spanning
+
+
+def _simulating(params: Any) -> list[Any]:
+    """The experiments whose `steps` are taken in the simulator."""
+    return [e for e in params["experiments"].values() if "steps" in e and e["algorithm"] != "bc"]
 
 
 def spread_stride(least: int, rows: int, lengths: Collection[int]) -> int:
@@ -89,8 +100,7 @@ def fit_to_speed(params: Any, rows: int, step_limit: int, speed: float) -> None:
     """
     budget = STUDY_SECONDS * speed
     sections = {name: params[name] for name in SHARES if params["stages"]["augment"]}
-    # Given `steps`, these recipes' experiments that do not clone take them in the simulator.
-    runs = [e for e in params["experiments"].values() if "steps" in e and e["algorithm"] != "bc"]
+    runs = _simulating(params)
 
     def rollout_steps(section: Any) -> int:
         horizon = step_limit if section["horizon"] == "episode" else section["horizon"]
