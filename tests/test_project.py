@@ -19,6 +19,7 @@ import demograft
 from demograft import DemograftError
 from demograft.base.params_file import parse_yaml, read_params
 from demograft.project import init, sizing, template
+from demograft.simulation.tasks import make_task
 
 
 @pytest.fixture(scope="module")
@@ -79,9 +80,21 @@ def test_a_study_shrinks_only_as_far_as_its_tasks_speed_demands(speed):
         assert 0.7 < steps / speed / sizing.STUDY_SECONDS < 1.05
 
 
-def test_accepting_a_mismatch_becomes_a_setting_of_the_project(hopper, tmp_path):
-    demograft.init(tmp_path, demos=hopper / "demos", env="Hopper-v5", accept_mismatch=True)
-    assert read_params(tmp_path)["load"]["accept_mismatch"] is True
+@pytest.mark.parametrize(("env", "gamma"), [("PointMaze_UMaze-v3", 0.996), ("Hopper-v5", 0.99)])
+def test_a_success_task_is_scored_over_whole_demonstrations(env, gamma):
+    params, counts = read_params(ROOT / "recipes/own_data"), {"rows": 5000, "episodes": 20}
+    sizing.fit_sizes(params, make_task(env), {"distinct_rows": 5000, "files": [counts], **counts})
+    assert params["score"]["gamma"] == gamma
+    assert ("curve_episodes" in params["experiments"]["graft"]) == (gamma > 0.99)
+
+
+@pytest.mark.parametrize("accepted", [False, True])
+def test_a_mismatch_is_foreseen_or_accepted(accepted, hopper_episodes, tmp_path, caplog):
+    scaled = [each | {"action": -each["action"]} for each in hopper_episodes]
+    file = writers.d4rl(scaled, tmp_path / "file.hdf5")
+    demograft.init(tmp_path / "p", demos=file, env="Hopper-v5", accept_mismatch=accepted)
+    assert read_params(tmp_path / "p")["load"]["accept_mismatch"] is accepted
+    assert ("`dvc repro` will stop" in caplog.text) is not accepted
 
 
 def test_recording_on_the_evaluations_own_resets_earns_a_warning(project, caplog):

@@ -2,12 +2,13 @@
 
 import json
 import re
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run
+from helpers import edit_params, run
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -133,6 +134,23 @@ def test_the_demonstrations_rates_are_those_of_their_episodes(maze):
     assert [*demonstrated_rates(by_hand).values()] == [0.5, 0.25]
     found = demonstrated_rates(Table(maze / "demos"))
     assert [*found.values()] == [episodes.max().mean(), episodes.last().mean()]
+
+
+def test_the_report_lists_what_the_audit_found_of_each_episode(maze, tmp_path):
+    project = finished(tmp_path, "PointMaze_UMaze-v3", ours=[1.0])
+    edit_params(project, lambda params: params["stages"].update(load=["demos"]))
+    shutil.copytree(maze / "demos", demos := project / "data/prepared/demos")
+    names = "episode", "rows", "state_from", "drift", "exact_rows", "success", "success_step"
+    episodes = [(0, 1200, "seed", 0.0312, 1200, True, 0), (1, 9, None, None, 0, None, None)]
+    file = {"file": "a", "format": "CSV", "rows": 1209, "findings": []}
+    file["episode_reports"] = [dict(zip(names, each)) for each in episodes]
+    (demos / "_audit.json").write_text(json.dumps({"format_version": 1, "files": [file]}))
+    demograft.report(project)
+    table = (project / "data/report/index.html").read_text().partition("<details")[2]
+    assert re.findall("<td[^>]*>([^<]*)", table) == [
+        *("0", "1,200", "seed", "0.031", "1,200", "yes, at step 0"),
+        *("1", "9", "none", "", "0", ""),
+    ]
 
 
 def test_projects_of_one_task_go_by_their_names_which_stay_text(tmp_path):
