@@ -122,10 +122,10 @@ def test_recipes_for_own_files_are_valid(recipe, hopper, tmp_path):
 
 
 def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_path):
-    path = writers.npz(tmp_path / "rows.npz", obs=np.eye(3), acts=np.ones(3))
-    demograft.init(tmp_path / "p", demos=path, env="Pendulum-v1")
+    path = writers.npz(tmp_path / "rows.npz", obs=np.zeros((3, 1)), acts=np.arange(3) / 3)
+    demograft.init(tmp_path / "p", demos=path, env="own_envs:Bandit")
     assert list(read_params(tmp_path / "p")["experiments"]) == ["bc", "graft", "ppo"]
-    assert demograft.check(tmp_path / "p")["task"]["env"] == "Pendulum-v1"
+    assert demograft.check(tmp_path / "p")["task"]["env"] == "own_envs:Bandit"
     assert not any("augment" in name for name in demograft.Pipeline(tmp_path / "p").stages)
 
 
