@@ -13,7 +13,7 @@ from demograft.formats.source import BLOCK_ROWS, Column, FlatFile, Request, Sour
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import ROBOTS, make_task
 
-GAP_ROWS = 256  # rows nearer than this are fetched in one read
+GAP_ROWS = 1024  # rows nearer than this are fetched in one read
 OBSERVATIONS = ("observation", "next_observation")
 
 
@@ -39,6 +39,9 @@ class WideColumn:
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
         width = math.prod(self.column.shape[1:])
+        if 0 < len(rows) <= 4 * BLOCK_ROWS and (np.diff(rows) == 1).all():  # a plain run of rows
+            run = np.reshape(self.column[rows[0] : rows[-1] + 1], (-1, width))
+            return run[:, self.kept].astype(np.float64)
         cuts = (np.diff(rows) > GAP_ROWS) | (np.diff(rows // (4 * BLOCK_ROWS)) > 0)
         runs = [run for run in np.split(rows, np.flatnonzero(cuts) + 1) if len(run)]
         parts = [self.column[r[0] : r[-1] + 1][r - r[0]].reshape(-1, width) for r in runs]

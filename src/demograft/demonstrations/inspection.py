@@ -15,7 +15,7 @@ from demograft.trajectories.schema import Rows, take
 
 WINDOWS, WINDOW_ROWS = 32, 64  # a sample is this many runs of rows, spread evenly over the file
 FEWEST_ROWS = 8  # to conclude anything from
-REMEMBERED_ROWS = 100_000  # in a file up to this long, no row is simulated twice
+REMEMBERED_ROWS = 100_000  # of a file, which are simulated only once
 RESETS = 32  # that show what a first observation looks like
 
 
@@ -68,10 +68,8 @@ class Inspection:
 
     def forget_simulations(self) -> None:
         """Call this after a change to the rows' states or actions."""
-        size = len(self.recording.file_reward)
-        size = size if size <= REMEMBERED_ROWS and self.steps_rows else 0
-        self._remembered = Simulated.unknown(size, self.task.spec.observation_size)
-        self._tried = np.zeros(size, bool)
+        self._remembered = Simulated.unknown(0, self.task.spec.observation_size)
+        self._slots = np.full(len(self.recording.file_reward), -1, np.int32)  # by `position`
 
     @property
     def simulates(self) -> bool:
@@ -129,8 +127,7 @@ class Inspection:
         """Simulate these rows with better velocities than their clipped observations give."""
         places = self.recording.position[rows]
         self._velocities.update(zip(places.tolist(), qvel))
-        if len(self._tried):
-            self._tried[places] = False
+        self._slots[places] = -1
 
     def simulate(self, rows: np.ndarray) -> Simulated:
         """One step from each of these rows' states, with its own action."""
@@ -139,13 +136,14 @@ class Inspection:
             return self.replayed(places)
         if not self.steps_rows:
             return Simulated.unknown(len(rows), self.task.spec.observation_size)
-        if not len(self._tried):
+        new, size = np.unique(rows[self._slots[places] < 0]), len(self._remembered.reward)
+        if size + len(new) > REMEMBERED_ROWS:
             return self.step(self.starts(rows), self.actions(rows, self.action_lag))
-        if (new := rows[~self._tried[places]]).size:
+        if len(new):
             found = self.step(self.starts(new), self.actions(new, self.action_lag))
-            self._remembered.put(self.recording.position[new], found)
-            self._tried[places] = True
-        return self._remembered.at(places)
+            self._remembered = Simulated(*map(np.concatenate, zip(self._remembered, found)))
+            self._slots[self.recording.position[new]] = size + np.arange(len(new))
+        return self._remembered.at(self._slots[places])
 
     def step(self, starts: Rows, action: np.ndarray) -> Simulated:
         """One step of a batched task from these `starts`, with other actions than their own."""

@@ -112,7 +112,9 @@ class Recording:
         if role == "action":
             scale, offset = self.action_map
             return np.asarray(scale * values + (offset - spaces.first_choices(spec.actions)))
-        return values - spaces.first_choices(spec.observations) if role in OBSERVATIONS else values
+        if role in OBSERVATIONS and (first := spaces.first_choices(spec.observations)).any():
+            values -= first
+        return values
 
     def actions(self, rows: np.ndarray) -> np.ndarray:
         """As the simulator is given them."""

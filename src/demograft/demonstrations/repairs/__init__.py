@@ -8,3 +8,8 @@ class Repair(NamedTuple):
     rows: int  # that it changed, moved or dropped
     text: str
     level: str = "warning"
+
+
+def rows_out(lag: int) -> str:
+    """Where a column is, if its row i + lag belongs to row i."""
+    return f"{'one row' if abs(lag) == 1 else f'{abs(lag)} rows'} {'late' if lag > 0 else 'early'}"

@@ -9,7 +9,7 @@ from demograft.base import spaces
 from demograft.demonstrations.continuity import Continuity, median
 from demograft.demonstrations.inspection import Inspection
 from demograft.demonstrations.recording import Recording, agree
-from demograft.demonstrations.repairs import Repair
+from demograft.demonstrations.repairs import Repair, rows_out
 from demograft.demonstrations.settings import MAX_SHIFT
 
 JUDGED_FLAGS = 256  # enough to show where a file's flags are
@@ -30,34 +30,34 @@ def realign_flags(file: Inspection) -> Iterator[Repair]:
     """
     recording, continuity = file.recording, Continuity(file)
     lags = {role: _flag_lag(file, continuity, flags) for role, flags in recording.flags.items()}
-    early = [recording.flags[role] for role, lag in lags.items() if lag == 1]
-    after = np.flatnonzero(np.roll(np.logical_or.reduce(early), 1)[1:]) + 1 if early else None
-    if after is not None:
-        after = after[~np.logical_or.reduce(early)[after]]
-        if not _are_reset_rows(file, after):
-            after = None
+    early = np.zeros(recording.rows, bool)
     for role, lag in lags.items():
-        if lag and not (lag == 1 and after is not None):
+        early |= recording.flags[role] & (lag == 1)
+    after = np.flatnonzero(early[:-1] & ~early[1:]) + 1
+    spends_a_step = len(after) > 0 and _are_reset_rows(file, after)
+    for role, lag in lags.items():
+        if lag and not (lag == 1 and spends_a_step):
             flagged = np.flatnonzero(recording.flags[role])
             # A logger may set the flag on the last row that it writes, whatever happened there.
             moved = np.where(flagged == recording.rows - 1, flagged, flagged + lag)
             recording.flags[role][:] = False
             recording.flags[role][moved[(moved >= 0) & (moved < recording.rows)]] = True
-            where = f"{_rows(lag)} {'early' if lag > 0 else 'late'}"
-            text = f"Flags ({role}) that are {where}, and are moved: {len(flagged):,}."
+            text = f"Flags ({role}) that are {rows_out(-lag)}, and are moved: {len(flagged):,}."
             yield Repair("realign_flags", len(flagged), text)
-    if after is not None:
-        # A row after a boundary starts another environment's rows, unless it continues the last.
-        after = after[~recording.boundary[after - 1] | continuity.follows(after - 1)]
-        dropped = np.isin(np.arange(recording.rows), after)
-        recording.boundary[after - 1] = False
-        recording.drop_as_final(dropped)
-        text = f"Rows in which the environment only reset, which are dropped: {len(after):,}."
-        yield Repair("drop_reset_rows", len(after), text)
+    if spends_a_step:
+        yield _drop_reset_rows(recording, continuity, early)
 
 
-def _rows(count: int) -> str:
-    return "one row" if abs(count) == 1 else f"{abs(count)} rows"
+def _drop_reset_rows(recording: Recording, continuity: Continuity, early: np.ndarray) -> Repair:
+    """A logger that keeps the reset's step keeps it after every flag, also after rare ones."""
+    flagged = np.logical_or.reduce(list(recording.flags.values()))
+    rows = np.flatnonzero(flagged[:-1] & ~flagged[1:])
+    # A row after a boundary starts another environment's rows, unless it continues the last.
+    rows = rows[(early[rows] & ~recording.boundary[rows]) | continuity.follows(rows)]
+    recording.boundary[rows] = False
+    recording.drop_as_final(np.isin(np.arange(recording.rows), rows + 1))
+    text = f"Rows in which the environment only reset, which are dropped: {len(rows):,}."
+    return Repair("drop_reset_rows", len(rows), text)
 
 
 def _flag_lag(file: Inspection, continuity: Continuity, flags: np.ndarray) -> int:
@@ -82,17 +82,21 @@ def _flag_lag(file: Inspection, continuity: Continuity, flags: np.ndarray) -> in
 
 def _are_reset_rows(file: Inspection, rows: np.ndarray) -> bool:
     """Whether these rows, each after a flag and before a jump, hold no step of their own."""
-    recording, limit = file.recording, file.task.spec.max_episode_steps
-    terminated, robot = recording.flag("terminated")[rows - 1], file.task.observed_state
-    if file.scan.terminal[rows].any() or (robot and robot.can_terminate and terminated.any()):
-        return bool(file.scan.terminal[rows].any())
-    unpaid = np.nan_to_num(recording.reward) == 0
-    if unpaid[rows].mean() > 0.5 > unpaid.mean():
+    recording, limit = file.recording, file.task.spec.max_episode_steps or -2
+    # The task's own rule shows which of the two rows ended the episode.
+    at_flag, after = ((file.simulate(each).terminated == 1).sum() for each in (rows - 1, rows))
+    if file.scan.terminal[rows].any() or at_flag or after:
+        return bool(file.scan.terminal[rows].any() or 2 * at_flag >= after)
+    if _have_own_next(recording, rows).mean() > 0.5:
+        return False
+    # So does the time limit. A reset row counts towards the episode after it, if there is one.
+    is_first = np.roll(recording.boundary, 1)[rows - episode_lengths(recording, rows - 1)]
+    lengths = episode_lengths(recording, rows - 1) - ~is_first
+    if (lengths == limit).any():
         return True
-    # The first episode shows whether the time limit falls on the flag or on the row after it.
-    length = episode_lengths(recording, rows - 1)[0]
-    if limit and length in (limit, limit - 1) and not terminated[0]:
-        return bool(length == limit)
+    if ((lengths == limit - 1) & ~recording.flag("terminated")[rows - 1]).any():
+        return False
+    unpaid = np.nan_to_num(recording.reward) == 0
     leads_on = agree(recording.stored_next(rows), recording.following(rows))
     return bool(unpaid[rows].mean() > 0.5 or (leads_on.mean() > 0.5 and unpaid.mean() > 0.5))
 
@@ -221,8 +225,11 @@ def drop_final_rows(file: Inspection) -> Iterator[Repair]:
     dropped = fallen | (_blank_on_purpose(file, rows, flagged) & ~is_step)
     if is_step.mean() < 0.5:
         is_rule = recording.source.names.get("end", "").lower() == "is_last" or fallen.any()
-        unpaid = (recording.reward[rows] == 0) | np.isnan(recording.reward[rows])
-        dropped |= ~is_step & ((flagged & is_rule) | (unpaid & (lengths == limit + 1)))
+        dropped |= ~is_step & flagged & is_rule
+    # Where every episode that reaches the time limit has one row more, that row is no step.
+    if (full := lengths >= limit).any() and (lengths[full] == limit + 1).all() and limit > 0:
+        unpaid = np.nan_to_num(recording.reward[rows]) == 0
+        dropped |= full & ~is_step & (unpaid | file.steps_rows)
     if count := int(dropped.sum()):
         recording.drop_as_final(np.isin(np.arange(recording.rows), rows[dropped]))
         text = f"Last rows that hold only a final observation, and are kept as that: {count:,}."
@@ -253,12 +260,18 @@ def _blank_on_purpose(file: Inspection, rows: np.ndarray, flagged: np.ndarray) -
     return blank & (is_rule and chance ** judged.sum() < 0.01)
 
 
+def _have_own_next(recording: Recording, rows: np.ndarray) -> np.ndarray:
+    """Which rows store a next observation that is not blank, their own or the next row's."""
+    observation, stored = recording.fetch("observation", rows), recording.stored_next(rows)
+    is_new = np.isfinite(stored[:, 0]) & stored.any(axis=1) & (stored != observation).any(axis=1)
+    is_new &= ~agree(stored, recording.following(rows)) & (rows < recording.rows - 1)
+    return np.asarray(is_new)
+
+
 def _are_steps(file: Inspection, rows: np.ndarray) -> np.ndarray:
     """Which of these last rows show that they are transitions."""
     recording, robot = file.recording, file.task.observed_state
-    observation, stored = recording.fetch("observation", rows), recording.stored_next(rows)
-    leads_on = np.isfinite(stored[:, 0]) & stored.any(axis=1) & (stored != observation).any(axis=1)
-    leads_on &= ~agree(stored, recording.following(rows)) & (rows < recording.rows - 1)
+    leads_on = _have_own_next(recording, rows)
     reward = recording.reward[rows]
     paid = np.isclose(reward, file.simulate(rows).reward, rtol=1e-3) & (reward != 0)
     about_to_fall = recording.flag("terminated")[rows] & (file.simulate(rows).terminated == 1)

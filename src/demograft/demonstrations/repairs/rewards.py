@@ -7,8 +7,7 @@ import numpy as np
 
 from demograft.demonstrations.continuity import CLEARLY
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
-from demograft.demonstrations.repairs import Repair
-from demograft.demonstrations.repairs.values import rows_out
+from demograft.demonstrations.repairs import Repair, rows_out
 from demograft.demonstrations.settings import LAGS
 
 JUDGED_WINDOWS = 128

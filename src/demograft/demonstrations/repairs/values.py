@@ -10,17 +10,12 @@ from demograft.demonstrations.columns import wrong_state_width
 from demograft.demonstrations.continuity import Continuity, median
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.recording import Recording, agree
-from demograft.demonstrations.repairs import Repair
+from demograft.demonstrations.repairs import Repair, rows_out
 from demograft.demonstrations.settings import LAGS
 from demograft.simulation.restoring import POOR_REPLAY, distance
 from demograft.trajectories.schema import STATE_COLUMNS
 
 FALSE_FINALS = "Stored final observations that are not their episode's, and are left out: {:,}."
-
-
-def rows_out(lag: int) -> str:
-    """Where a column is, if its row i + lag belongs to row i."""
-    return f"{'one row' if abs(lag) == 1 else f'{abs(lag)} rows'} {'late' if lag > 0 else 'early'}"
 
 
 def undo_rescaled_actions(file: Inspection) -> Iterator[Repair]:
