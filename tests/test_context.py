@@ -162,6 +162,20 @@ def test_each_stored_step_is_marked_with_its_simulations_variant():
     assert experience.variant[: len(stored)].tolist() == [due[action] for action in stored]
 
 
+def test_variants_get_equal_shares_however_many_steps_they_have():
+    experience = holding([episode(2, 0), episode(30, 1)], variants=[{"mass": [1, 2, 3]}])
+    experience.variant[:32] = np.repeat([0, 2], [2, 30])
+    drawn = experience.variant[experience.draw_slots(experience.sampler, 10_000)]
+    np.testing.assert_allclose(np.bincount(drawn) / 10_000, [0.5, 0, 0.5], atol=0.02)
+
+
+def test_the_statistics_count_each_step_once_and_before_its_episode_ends():
+    experience = holding([], simulations=2, episode_steps=4)
+    Player(experience).play(7)
+    assert 0 < len(experience.buffer) < 14
+    assert set(experience.observations.sums[0]) == {14}
+
+
 def test_steps_are_drawn_by_their_priority_across_and_within_episodes():
     experience = holding([episode(2, 0), episode(2, 1)], priority="td_error", context_episodes=1000)
     experience.sampler.priority.set(np.arange(4), np.array([1, 3, 0, 6]))

@@ -36,6 +36,7 @@ from demograft.simulation.task import Task
 CONTRASTED_STEPS = 8  # of each episode, as queries and again as keys
 TEMPERATURE = 0.1  # of the contrastive loss
 MAX_GRAD_NORM = 1.0  # of the encoder
+FROM_TABLE, GONE = -1, -2  # stand in the place of a variant; tables count as one more
 
 
 class ContextSACSettings(SACSettings):
@@ -189,7 +190,8 @@ class ContextExperience(Experience):
     def __init__(self, run: Run, agent: ContextSAC) -> None:
         super().__init__(run, agent, make_reward(run, agent.settings, agent.policy))
         self.updates_together = agent.settings.context_updates
-        self.variant = np.full(self.buffer.capacity, -1)  # by slot; tables count as one more
+        self.sampler.dtype = np.float64  # another type would change the weights that a seed gives
+        self.variant = np.full(self.buffer.capacity, FROM_TABLE)  # by slot
 
     def add(self, step: Step, rows: Transitions) -> None:
         first, ended = self.buffer.added, step.ids[rows.terminated | step.outcome.truncated]
@@ -198,11 +200,28 @@ class ContextExperience(Experience):
         slots = np.arange(first, self.buffer.added) % self.buffer.capacity
         self.variant[slots] = variant.repeat(step.age[ended] + 1)
 
+    def _draw_episodes(self, sampler: Sampler) -> np.ndarray:
+        """Return the first and last numbers of some episodes, each chosen by one of its steps.
+        Unless the steps have priorities or weights, the variants get equal shares."""
+        buffer, rng, size = sampler.buffer, self.run.rng, self.settings.context_episodes
+        if sampler is not self.sampler or isinstance(sampler.priority, SumTree):
+            return buffer.whole_episodes(sampler.priority.draw(rng, size))
+        stored = self.variant[: len(buffer)]
+        oldest = np.array([buffer.oldest % buffer.capacity])
+        (first,), (last,) = buffer.bounds(oldest)
+        if buffer.whole_episodes(oldest)[0, 0] != first:
+            stored = stored.copy()  # the oldest episode is partly overwritten, so it is left out
+            stored[np.arange(first, last + 1) % buffer.capacity] = GONE
+        kinds = range(FROM_TABLE, max(1, len(self.settings.dynamics)))
+        ready = [slots for each in kinds if (slots := np.flatnonzero(stored == each)).size]
+        shares = np.bincount(np.resize(rng.permutation(len(ready)), size))
+        steps = [slots[rng.integers(len(slots), size=n)] for slots, n in zip(ready, shares)]
+        return buffer.whole_episodes(np.concatenate(steps))
+
     def draw_slots(self, sampler: Sampler, size: int) -> np.ndarray:
         """Draw episodes and then their steps, so that each step still comes by its priority."""
         buffer, priority, policy = sampler.buffer, sampler.priority, self.agent.policy
-        some_steps = priority.draw(self.run.rng, self.settings.context_episodes)
-        first, last = buffer.whole_episodes(some_steps)
+        first, last = self._draw_episodes(sampler)
         numbers = first + np.arange((last - first).max() + 1)[:, None]  # (steps, episodes)
         slots, real = np.minimum(numbers, last) % buffer.capacity, numbers <= last
         rows, width = buffer[slots], self.settings.context_size
@@ -213,8 +232,12 @@ class ContextExperience(Experience):
         found = contexts.detach().cpu().numpy()
         buffer.arrays.observation[slots[real], :width] = found[:-1][real]
         buffer.arrays.next_observation[slots[real], :width] = found[1:][real]
-        weights = real * (priority.values[slots] if isinstance(priority, SumTree) else 1)
-        drawn = WeightedRows((weights / weights.sum(axis=0)).ravel()).draw(self.run.rng, size)
+        if isinstance(priority, SumTree):
+            weights = real * priority.values[slots]
+            drawn = WeightedRows((weights / weights.sum(axis=0)).ravel()).draw(self.run.rng, size)
+        else:
+            episodes = self.run.rng.integers(len(first), size=size)
+            drawn = self.run.rng.integers(real.sum(axis=0)[episodes]) * len(first) + episodes
         if sampler is self.sampler:
             self._encoded = inputs, contexts, slots, real, drawn
         return slots.ravel()[drawn]

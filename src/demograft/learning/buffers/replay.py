@@ -104,10 +104,13 @@ class ReplayBuffer(Stateful):
         """Add to the reward of those transitions that are still here."""
         self.arrays.reward[numbers[numbers >= self.oldest] % self.capacity] += amount
 
-    def n_step(self, slots: np.ndarray, n: int, gamma: float) -> tuple[Transitions, np.ndarray]:
+    def n_step(
+        self, slots: np.ndarray, n: int, gamma: float, dtype: type = np.float32
+    ) -> tuple[Transitions, np.ndarray]:
         """Return transitions that span up to `n` steps, and γ to the power of their lengths."""
         arrays, last = self.arrays, slots
-        reward, discount = arrays.reward[slots], np.full(len(slots), gamma, np.float32)
+        reward: np.ndarray = arrays.reward[slots].astype(dtype)
+        discount = np.full_like(reward, gamma)
         for _ in range(n - 1):
             goes_on = self.next_slot[last] != NONE
             last = np.where(goes_on, self.next_slot[last], last)

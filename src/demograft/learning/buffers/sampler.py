@@ -82,6 +82,7 @@ class Sampler(Stateful):
     """Gives the steps of its `priority`'s buffer as transitions, with their training `reward`."""
 
     checkpointed = ("buffer", "priority")
+    dtype: type = np.float32  # in which stored rewards are discounted and summed
 
     def __init__(
         self, run: Run, settings: OffPolicySettings, reward: RewardSum, priority: Priority
@@ -104,7 +105,7 @@ class Sampler(Stateful):
     def transitions(self, slots: np.ndarray) -> tuple[Transitions, np.ndarray]:
         """Return transitions of up to `n_step` steps, and γ to the power of their lengths."""
         if all(term.stationary for term in self.reward.terms):
-            return self.buffer.n_step(slots, self.settings.n_step, self.settings.gamma)
+            return self.buffer.n_step(slots, self.settings.n_step, self.settings.gamma, self.dtype)
         rows = self.reward.add_changing(self.buffer[slots])
         return self.look_ahead(rows, slots, lambda _, at: self.reward.add_changing(self.buffer[at]))
 

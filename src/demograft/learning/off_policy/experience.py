@@ -63,8 +63,11 @@ class Experience(Stateful):
         """Store a step of every simulation, or hold it back until its episode has ended."""
         rows = self.agent.to_stored(rows)
         if self.open:
+            # The statistics wait for an episode's end only if they are of its relabelled steps.
+            if counted := not self.settings.hindsight:
+                self.observations.add(self.agent.policy.as_seen(step.observation))
             if episodes := self.open.add(step, rows):
-                self._added(self.sampler, *self.sampler.add_episodes(*episodes))
+                self._added(self.sampler, *self.sampler.add_episodes(*episodes), counted)
             return
         slots = self.buffer.add(rows, np.where(step.age > 0, self._latest, NONE))
         self._latest[:] = self.buffer.numbers(slots)
@@ -74,9 +77,12 @@ class Experience(Stateful):
         for credit in self.reward.gait.credits(step.age, self._latest) if self.reward.gait else ():
             self.buffer.add_reward(*credit)
 
-    def _added(self, sampler: Sampler, slots: np.ndarray, rows: Transitions) -> None:
-        newest = rows.observation[:, -self.run.task.spec.observation_size :]
-        self.observations.add(self.agent.policy.as_seen(newest))
+    def _added(
+        self, sampler: Sampler, slots: np.ndarray, rows: Transitions, counted: bool = False
+    ) -> None:
+        if not counted:
+            newest = rows.observation[:, -self.run.task.spec.observation_size :]
+            self.observations.add(self.agent.policy.as_seen(newest))
         for reward in self.reward.learned:
             reward.observe(rows)
         sampler.priority.add(slots)
