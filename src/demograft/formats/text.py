@@ -27,7 +27,7 @@ COMPARED_ROWS = 200  # above the last number, to tell whether it is whole
 FLAG_ROLES = ("terminated", "truncated", "end", "mask", "start")
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
     header: list[str] | None
     skipped: int  # lines before the first row
@@ -36,14 +36,14 @@ class Layout(NamedTuple):
 def read(request: Request) -> Source:
     lines = _lines(request)
     top = list(islice(lines, HEADER_LINES))
-    layout = _find_layout(request, top, "observation")
-    rows = _rows(request, layout, chain(top, lines))
-    if layout.header is None:
-        width = len(_trimmed(_split(top[layout.skipped], layout.delimiter)))
+    dialect = _find_dialect(request, top, "observation")
+    rows = _rows(request, dialect, chain(top, lines))
+    if dialect.header is None:
+        width = len(_trimmed(_split(top[dialect.skipped], dialect.delimiter)))
         header = [str(place + 1) for place in range(width)]
         places, ignored = {"state_action": list(range(width))}, list[str]()
     else:
-        header = _trimmed(layout.header)
+        header = _trimmed(dialect.header)
         places, ignored = match_columns(request, header)
     columns = spool(request, _blocks(request, rows, header, places))
     names = {role: header[each[0]] for role, each in places.items()}
@@ -53,16 +53,16 @@ def read(request: Request) -> Source:
 def read_labels(request: Request, count: int) -> np.ndarray:
     """A `confidence` column, or a bare column. Empty lines are labels only if `count` says so."""
     lines = list(_lines(request))
-    layout = _find_layout(request, lines[:HEADER_LINES], "confidence")
-    header = layout.header or ["confidence"]
+    dialect = _find_dialect(request, lines[:HEADER_LINES], "confidence")
+    header = dialect.header or ["confidence"]
     roles = [(column_role(name, {}) or [None])[0] for name in header]
     if "confidence" not in roles:
         raise request.refuse("has no column named confidence. Name the column of labels so.")
     place = roles.index("confidence")
     if len(header) == 1:  # a comma can then only be a decimal mark
-        layout = layout._replace(delimiter="\t", skipped=layout.skipped if layout.header else 0)
-    numbered = islice(enumerate(lines, 1), layout.skipped, None)
-    body = [(number, _split(line, layout.delimiter)) for number, line in numbered]
+        dialect = dialect._replace(delimiter="\t", skipped=dialect.skipped if dialect.header else 0)
+    numbered = islice(enumerate(lines, 1), dialect.skipped, None)
+    body = [(number, _split(line, dialect.delimiter)) for number, line in numbered]
     if len(body) != count:
         body = [(number, row) for number, row in body if lines[number - 1].strip()]
     cells = Cells(request)
@@ -78,11 +78,11 @@ def read_columns(request: Request, role_of: Callable[[str], str | None], most_ro
     """A small table of numbers without gaps: the columns whose names have a role, by that role."""
     lines = _lines(request)
     top = list(islice(lines, HEADER_LINES))
-    if (layout := _find_header(top, role_of, None)) is None or layout.header is None:
+    if (dialect := _find_header(top, role_of, None)) is None or dialect.header is None:
         return {}
-    rows = list(islice(_rows(request, layout, chain(top, lines)), most_rows + 1))
+    rows = list(islice(_rows(request, dialect, chain(top, lines)), most_rows + 1))
     require_within(request.path, len(rows), most_rows, "rows")
-    header, cells, columns = _trimmed(layout.header), Cells(request), dict[str, np.ndarray]()
+    header, cells, columns = _trimmed(dialect.header), Cells(request), dict[str, np.ndarray]()
     numbers = [line for line, _ in rows]
     _pad(request, rows, len(header), 0)
     for place, name in enumerate(header):
@@ -135,56 +135,56 @@ def _is_number(cell: str) -> bool:
 
 def _find_header(
     top: list[str], role_of: Callable[[str], str | None], needed: str | None
-) -> Layout | None:
+) -> Dialect | None:
     """The line that names most columns, `needed` among them; of two, the one with fewer others."""
     most, best = (0, 0), None
     for number, delimiter in product(range(len(top)), DELIMITERS):
         row = _split(COMMENT.sub("", top[number]), delimiter)
         roles = [role for cell in row if (role := role_of(cell))]
         if roles and needed in (None, *roles) and (len(roles), -len(_trimmed(row))) > most:
-            most, best = (len(roles), -len(_trimmed(row))), Layout(delimiter, row, number + 1)
+            most, best = (len(roles), -len(_trimmed(row))), Dialect(delimiter, row, number + 1)
     return best
 
 
-def _find_layout(request: Request, top: list[str], role: str) -> Layout:
+def _find_dialect(request: Request, top: list[str], role: str) -> Dialect:
     if best := _find_header(top, lambda cell: (column_role(cell, request.keys) or [None])[0], role):
         return best
     for number, delimiter in product(range(len(top)), DELIMITERS):
         row = _trimmed(_split(top[number], delimiter))
         # Most cells and not all, or a first row with a gap would pass for a title.
         if sum(map(_is_number, row)) > max(len(row) / 2, role == "observation"):
-            return _layout_without_names(top, number, delimiter, len(row))
+            return _dialect_without_names(top, number, delimiter, len(row))
     for number, line in enumerate(top):
         if line.strip():  # whose names will be shown as unknown
             delimiter = max(DELIMITERS, key=line.count)
-            return Layout(delimiter, _split(line, delimiter), number + 1)
+            return Dialect(delimiter, _split(line, delimiter), number + 1)
     raise request.refuse("holds no rows. Check that it is the right file.")
 
 
-def _layout_without_names(top: list[str], first: int, delimiter: str, width: int) -> Layout:
+def _dialect_without_names(top: list[str], first: int, delimiter: str, width: int) -> Dialect:
     """Numbers begin with no known header above them. An unknown one must not be passed over."""
     for number in reversed(range(first)):
         row = _trimmed(_split(COMMENT.sub("", top[number]), delimiter))
         if len(row) == width:
-            return Layout(delimiter, row, number + 1)
+            return Dialect(delimiter, row, number + 1)
     row = _trimmed(_split(top[first], delimiter))
     # pandas heads unnamed columns 0, 1, 2, ...
     counts = width > 2 and row == [str(place) for place in range(width)]
-    return Layout(delimiter, None, first + counts)
+    return Dialect(delimiter, None, first + counts)
 
 
 def _records(
-    request: Request, layout: Layout, lines: Iterable[str]
+    request: Request, dialect: Dialect, lines: Iterable[str]
 ) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells. A quote that would swallow other rows refuses the file."""
-    reader, last = _reader(islice(lines, layout.skipped, None), layout.delimiter), layout.skipped
+    reader, last = _reader(islice(lines, dialect.skipped, None), dialect.delimiter), dialect.skipped
     advice = 'Remove the stray ", or double it inside a quoted cell.'
     try:
         for row in reader:
-            first, last = last + 1, layout.skipped + reader.line_num
+            first, last = last + 1, dialect.skipped + reader.line_num
             # A cell may span lines, as a note does. Rows of numbers in it were swallowed.
             inner = "".join(row).splitlines()[1:] if last > first else ()
-            if any(sum(map(_is_number, each.split(layout.delimiter))) > 1 for each in inner):
+            if any(sum(map(_is_number, each.split(dialect.delimiter))) > 1 for each in inner):
                 raise request.refuse(f"a quote on line {first} runs on to line {last}. {advice}")
             yield last, row
     except csv.Error as error:
@@ -194,11 +194,11 @@ def _records(
 
 
 def _rows(
-    request: Request, layout: Layout, lines: Iterable[str]
+    request: Request, dialect: Dialect, lines: Iterable[str]
 ) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells, without empty rows, comments and repeats of the header."""
-    header = [tidy(cell) for cell in layout.header or ()]
-    for line, row in _records(request, layout, lines):
+    header = [tidy(cell) for cell in dialect.header or ()]
+    for line, row in _records(request, dialect, lines):
         if not any(map(str.strip, row)):
             continue
         # A line with numbers in its cells is no comment: "#3" may be an episode, "#N/A" a label.

@@ -24,7 +24,7 @@ RUN_FORMAT_VERSION = 1
 GAIT_MEASURES = ("cycles", "short_cycles", "cadence", "symmetry", "human_likeness")
 
 
-class Teacher(NamedTuple):
+class TeacherResult(NamedTuple):
     name: str
     steps: int  # in the simulator, to train it
 
@@ -35,7 +35,7 @@ class Experiment:
     trainings: list[dict[str, Any]]  # each seed's training.json
     returns: np.ndarray  # each seed's mean return over the evaluation episodes
     episodes: int
-    teacher: Teacher | None = None
+    teacher: TeacherResult | None = None
     evaluations: Sequence[dict[str, Any]] = ()  # each seed's _metrics.json
     success: dict[str, np.ndarray] = field(default_factory=dict)  # each seed's, by key of RATES
 
@@ -213,14 +213,16 @@ def _video(folder: Path) -> bytes | str:
         return (folder / "missing.txt").read_text("utf-8")
 
 
-def _teacher(data: Path, params: dict[str, Any]) -> Teacher:
+def _teacher(data: Path, params: dict[str, Any]) -> TeacherResult:
     if (params.get("teacher") or {}).get("source") == "file":
-        return Teacher("imported teacher", 0)
+        return TeacherResult("imported teacher", 0)
     steps = _json(data / "prepared/teacher/training.json")["simulator_steps"]
-    return Teacher("trained teacher" if steps else "cloned teacher", steps)
+    return TeacherResult("trained teacher" if steps else "cloned teacher", steps)
 
 
-def _experiment(data: Path, name: str, runs: list[str], teacher: Teacher | None) -> Experiment:
+def _experiment(
+    data: Path, name: str, runs: list[str], teacher: TeacherResult | None
+) -> Experiment:
     trainings = [_json(data / "policies" / run / "training.json") for run in runs]
     metrics = [_json(data / "evaluations" / run / "_metrics.json") for run in runs]
     returns = np.array([each["mean_return"] for each in metrics])
