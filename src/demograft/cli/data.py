@@ -26,6 +26,8 @@ from demograft.cli.options import (
     variant_sets,
 )
 
+PRINTED_EPISODES = 50
+
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Files or datasets, in any format.")]
 Demos = Annotated[Path, Argument(help="The folder that load or record wrote.")]
 
@@ -51,6 +53,21 @@ def audit(
         print(f"{figures['file']}: {figures['format']}, {figures['rows']:,} rows")
         for finding in figures["findings"]:
             print(f"  {'!' if finding['level'] == 'warning' else '-'} {finding['text']}")
+        _print_episodes(figures["episode_reports"])
+
+
+def _print_episodes(episodes: list[dict[str, Any]]) -> None:
+    """A line for each episode, unless all of them would only say that the rows are their states."""
+    if all(each["state_from"] == "observations" and each["success"] is None for each in episodes):
+        return
+    print(f"  {'episode':>7} {'rows':>6} {'exact':>6} {'drift':>8} {'succeeds':>10}  first state")
+    for each in episodes[:PRINTED_EPISODES]:
+        drift = "" if each["drift"] is None else f"{each['drift']:.2g}"
+        success = {None: "", False: "no", True: f"at {each['success_step']}"}[each["success"]]
+        counts = f"{each['episode']:>7} {each['rows']:>6} {each['exact_rows']:>6}"
+        print(f"  {counts} {drift:>8} {success:>10}  {each['state_from']}")
+    if len(episodes) > PRINTED_EPISODES:
+        print("  --json lists the other episodes.")
 
 
 def load(

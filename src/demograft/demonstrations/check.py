@@ -87,7 +87,7 @@ def _looks_normalised(file: Inspection) -> bool:
     rows = file.sample()
     observation = file.recording.fetch("observation", rows[file.scan.usable[rows]])
     observation = observation[:, : len(file.std)][:, file.std > 1e-9]
-    if len(observation) < FEWEST_ROWS or observation.shape[1] < 2:
+    if len(observation) < FEWEST_ROWS or observation.shape[1] < 2 or file.scan.whole_numbers:
         return False
     mean, std = observation.mean(axis=0), observation.std(axis=0)
     standard = (np.abs(mean) < 0.5) & (std > 0.6) & (std < 1.5)
@@ -97,6 +97,8 @@ def _looks_normalised(file: Inspection) -> bool:
 
 def _has_no_reset(file: Inspection) -> bool:
     """Whether the task is known, and most episodes begin where none of its resets could."""
+    if not (file.consecutive or file.task.observed_state):  # its rows need not start anywhere
+        return False
     firsts = np.flatnonzero(np.roll(file.recording.ends, 1))[:CHECKED_WINDOWS]
     return file.task.installed and file.looks_initial(firsts).mean() < 0.5
 

@@ -148,7 +148,8 @@ def _success(figures: Figures, examined: Examined) -> Iterator[Finding]:
     judged = [each for each in figures["episode_reports"] if each["success"] is not None]
     steps = [each["success_step"] for each in judged if each["success"]]
     if judged:
-        when = f", first between steps {min(steps)} and {max(steps)}" if steps else ""
+        span = sorted({min(steps), max(steps)}) if steps else []
+        when = f", first at step {' to '.join(map(str, span))}" if steps else ""
         yield note(f"Episodes that succeed: {len(steps):,} of {len(judged):,}{when}.")
 
 
