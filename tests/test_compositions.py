@@ -53,7 +53,9 @@ def dial(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("dial"), np.random.default_rng(0)
     seen = rng.uniform(-1, 1, (501, 1))
     action = (seen[:-1] + rng.normal(0, 0.1, (500, 1))).clip(-1, 1)
-    rows = {"observations": seen[:-1], "next_observations": seen[1:], "actions": action}
+    following = seen[1:].copy()
+    following[9::10] = rng.uniform(-1, 1, (50, 1))  # final observations, not the next resets
+    rows = {"observations": seen[:-1], "next_observations": following, "actions": action}
     np.savez(folder / "rows.npz", **rows, rewards=action[:, 0], timeouts=np.arange(500) % 10 == 9)
     loaded(folder / "rows.npz", folder / "demos", "Dial-v0")
     return folder / "demos"

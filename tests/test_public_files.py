@@ -159,7 +159,7 @@ def test_d4rl_adroit(public, tmp_path, name, task, lengths, successes):
     ("name", "episodes", "rows", "finals"),
     [
         ("imitation/pendulum_final.npz", 56, 11_200, 56),
-        ("flat_hdf5/pendulum_v1.1.0.h5", 500, 99_500, 0),
+        ("flat_hdf5/pendulum_v1.1.0.h5", 500, 99_500, 500),
     ],
 )
 def test_pendulum(public, tmp_path, name, episodes, rows, finals):

@@ -1,6 +1,7 @@
 """Files as real loggers write them: each loads as the clean file does, or stops with its cause."""
 
 import json
+import random
 
 import gymnasium
 import h5py
@@ -10,8 +11,6 @@ import pandas as pd
 import pytest
 import writers
 from helpers import flat, loaded, make_episodes, matrix, warnings_of
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from loggers import LIMITS, Logger, assert_holds, joined, play
 
 import demograft
@@ -35,17 +34,21 @@ def without(rows, *names):
     return {name: values for name, values in rows.items() if name not in names}
 
 
-tasks = st.sampled_from([HOPPER, CHEETAH] * 2 + list(LIMITS))
-choices = {name: st.sampled_from(values) for name, values in loggers.CHOICES.items()}
-choices["spoiled"] = st.sampled_from(["no"] * 6 + loggers.CHOICES["spoiled"])
-cases = st.tuples(st.builds(Logger, **choices), tasks).filter(lambda c: loggers.is_possible(*c))
+def random_case(seed):
+    """A task and a logger that could have written its episodes. One file in five is spoiled."""
+    rng = random.Random(seed)
+    while True:
+        env = rng.choice([HOPPER, CHEETAH, *LIMITS])
+        logger = Logger(**{name: rng.choice(values) for name, values in loggers.CHOICES.items()})
+        logger = logger if rng.random() < 0.3 else logger._replace(spoiled="no")
+        if loggers.is_possible(logger, env):
+            return env, logger
 
 
-@settings(max_examples=50)
-@given(case=cases, seed=st.integers(0, 2))
-def test_any_mix_of_layouts_loads_as_the_clean_file_or_stops(tmp_path_factory, case, seed):
-    (logger, env), path = case, tmp_path_factory.mktemp("logged") / "file"
-    sizes = loggers.write(episodes := play(env, seed), logger, path)
+@pytest.mark.parametrize("seed", range(60))
+def test_any_mix_of_layouts_loads_as_the_clean_file_or_stops(seed, tmp_path):
+    (env, logger), path = random_case(seed), tmp_path / "file"
+    sizes = loggers.write(episodes := play(env, seed % 3), logger, path)
     if logger.spoiled == "no":
         assert_holds(load(path, env)[0], episodes, sizes)
     else:

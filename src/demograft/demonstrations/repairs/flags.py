@@ -227,9 +227,10 @@ def drop_final_rows(file: Inspection) -> Iterator[Repair]:
         is_rule = recording.source.names.get("end", "").lower() == "is_last" or fallen.any()
         dropped |= ~is_step & flagged & is_rule
     # Where every episode that reaches the time limit has one row more, that row is no step.
-    if (full := lengths >= limit).any() and (lengths[full] == limit + 1).all() and limit > 0:
+    full = lengths - dropped * (lengths == limit) >= limit
+    if limit > 0 and full.any() and (lengths[full] == limit + 1).all():
         unpaid = np.nan_to_num(recording.reward[rows]) == 0
-        dropped |= full & ~is_step & (unpaid | file.steps_rows)
+        dropped |= full & ~is_step & (unpaid | file.steps_rows | (full.sum() > 1))
     if count := int(dropped.sum()):
         recording.drop_as_final(np.isin(np.arange(recording.rows), rows[dropped]))
         text = f"Last rows that hold only a final observation, and are kept as that: {count:,}."
