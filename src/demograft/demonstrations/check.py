@@ -15,7 +15,7 @@ from demograft.simulation.restoring import POOR_REPLAY, ROUNDING
 
 CHECKED_WINDOWS = 128
 # What is allowed for another version of a simulator: in standard deviations, and as a share of
-# how far the observation moves in a step. Files from MuJoCo 1.5 and 2 reach about half of each.
+# how far the observation moves in a step.
 OTHER_VERSION, OTHER_VERSION_SHARE = 0.1, 0.25
 STRETCH_ROWS = 15  # unexplained rows in a row, by their median, that are no accident
 FACTORS = np.geomspace(1 / 64, 64, 13)  # that are tried on the actions, before a finer search
@@ -57,13 +57,11 @@ def check_transitions(file: Inspection, trials: Trials | None) -> Verdict:
         cause = _action_scale(file, trials.fewer(), allowed)
     if cause is None and error <= allowed:
         return Verdict(error, rows, None)
-    if cause is None:
-        cause = NORMALISED if _looks_normalised(file) else _other_task(file)
     return Verdict(
         error,
         rows,
         f"its rows do not replay. The median error is {error:.2g} standard deviations, which is "
-        f"too much for {env}. {cause}",
+        f"too much for {env}. {cause or _likeliest_cause(file)}",
     )
 
 
@@ -74,8 +72,7 @@ NORMALISED = (
 
 
 def no_state(file: Inspection) -> str:
-    cause = NORMALISED if _looks_normalised(file) else _other_task(file)
-    return f"no state of {file.task.spec.env} gives its observations. {cause}"
+    return f"no state of {file.task.spec.env} gives its observations. {_likeliest_cause(file)}"
 
 
 def _rounding_error(file: Inspection) -> float:
@@ -132,7 +129,9 @@ def _action_scale(file: Inspection, trials: Trials, allowed: float) -> str | Non
     return f"They replay with the actions {best} so, and save the file again."
 
 
-def _other_task(file: Inspection) -> str:
+def _likeliest_cause(file: Inspection) -> str:
+    if _looks_normalised(file):
+        return NORMALISED
     own, spec = file.recording.source.task, file.task.spec
     if own and (own.env, own.env_args) != (spec.env, spec.env_args):
         return f"The file says that it was made on {own.env} with the arguments {own.env_args}."

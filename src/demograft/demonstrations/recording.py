@@ -12,12 +12,12 @@ from demograft.base.errors import DemograftError, reading
 from demograft.demonstrations.columns import OBSERVATIONS, WideColumn, count_rows, wide_columns
 from demograft.formats.names import NAME_ROLES
 from demograft.formats.source import BLOCK_ROWS, Request, Source
+from demograft.formats.text import FLAG_ROLES
 from demograft.simulation.restoring import is_known
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
 
 STATE_TOLERANCE = 1e-3  # between a stored state and its observation, which may have been rounded
-FLAG_ROLES = ("terminated", "truncated", "end", "mask", "start")
 NARROW = ("source_row", "position", "reward", "confidence", "count", "boundary", "inexact")
 
 
