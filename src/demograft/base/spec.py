@@ -10,6 +10,7 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 
 UNLIMITED_EPISODE_STEPS = 10_000  # where an environment sets no limit of its own
+UNNAMED = ""  # the `env` of files that were loaded without one
 
 
 def family_of(env: str) -> str:
@@ -25,6 +26,15 @@ class TaskSpec(BaseModel):
     max_episode_steps: int | None
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
+
+    @property
+    def is_named(self) -> bool:
+        return self.env != UNNAMED
+
+    @property
+    def name(self) -> str:
+        """What to call the task in a message."""
+        return self.env if self.is_named else "an unnamed task"
 
     @property
     def family(self) -> str:
@@ -52,9 +62,14 @@ class TaskSpec(BaseModel):
 
     def require_fit(self, task: "TaskSpec", name: object) -> None:
         """Refuse the artifact `name`, made for this task, on `task`. Versions may differ."""
+        if task.is_named and not self.is_named:
+            raise DemograftError(
+                f"{name}: was loaded without an environment, so it was never checked against "
+                f"{task.env}. Do that with `demograft load {name} --env {task.env} --out DIR`."
+            )
         if self.family != task.family:
             raise DemograftError(
-                f"{name}: was made for {self.env}, not {task.env}. Use one made for {task.env}."
+                f"{name}: was made for {self.env}, not {task.name}. Use one made for {task.name}."
             )
         if self.observation_size != task.observation_size or self.actions != task.actions:
             raise DemograftError(

@@ -10,9 +10,9 @@ from demograft.base.params_file import parse_yaml
 from demograft.cli.options import (
     AcceptMismatch,
     AsJson,
-    Env,
     EnvArgs,
     Keys,
+    OptionalEnv,
     OutFile,
     OutFolder,
     Seed,
@@ -34,13 +34,13 @@ Demos = Annotated[Path, Argument(help="The folder that load or record wrote.")]
 
 def audit(
     files: Files,
-    env: Env,
+    env: OptionalEnv = None,
     env_arg: EnvArgs = None,
     key: Keys = None,
     as_json: AsJson = False,
     workers: Workers = None,
 ) -> None:
-    """Check demonstration files against the simulator."""
+    """Check the structure of demonstration files and, with --env, replay them."""
     arguments = values(env_arg, "--env-arg")
     with quietly():
         report = demograft.audit(
@@ -57,8 +57,13 @@ def audit(
 
 
 def _print_episodes(episodes: list[dict[str, Any]]) -> None:
-    """A line for each episode, unless all of them would only say that the rows are their states."""
-    if all(each["state_from"] == "observations" and each["success"] is None for each in episodes):
+    """A line for each episode, unless they would all only say where their states are from."""
+    origins = {each["state_from"] for each in episodes}
+    if (
+        origins <= {"observations", "none"}
+        and len(origins) < 2
+        and all(each["success"] is None for each in episodes)
+    ):
         return
     print(f"  {'episode':>7} {'rows':>6} {'exact':>6} {'drift':>8} {'succeeds':>10}  first state")
     for each in episodes[:PRINTED_EPISODES]:
@@ -72,8 +77,8 @@ def _print_episodes(episodes: list[dict[str, Any]]) -> None:
 
 def load(
     files: Files,
-    env: Env,
     out: OutFolder,
+    env: OptionalEnv = None,
     env_arg: EnvArgs = None,
     confidence: Annotated[
         Path | None, Option(metavar="FILE", help="A label from 0 to 1, or NaN, for each row.")

@@ -13,6 +13,9 @@ from demograft.base.errors import DemograftError
 from demograft.base.params_file import parse_yaml, read_yaml
 
 Env = Annotated[str, Option(metavar="ID", help="A Gymnasium id, such as Swimmer-v5, or module:Id.")]
+OptionalEnv = Annotated[
+    str | None, Option(metavar="ID", help="A Gymnasium id. Without one, nothing is simulated.")
+]
 EnvArgs = Annotated[
     list[str] | None,
     Option("--env-arg", metavar="KEY=VALUE", help="An argument of the environment. Repeatable."),

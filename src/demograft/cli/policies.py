@@ -36,8 +36,10 @@ def train(
             "goal_bc, context_sac, or your own as module:function."
         ),
     ],
-    env: Env,
     out: OutFolder,
+    env: Annotated[
+        str | None, Option(metavar="ID", help="A Gymnasium id. Default: the demonstrations' own.")
+    ] = None,
     env_arg: EnvArgs = None,
     demos: Annotated[Path | None, Option(metavar="DIR", help="From load or record.")] = None,
     augmentations: Annotated[Path | None, Option(metavar="DIR", help="From augment.")] = None,

@@ -22,12 +22,13 @@ SUMMED = (
 def audit(
     files: Sequence[Path | str] | Path | str,
     *,
-    env: str,
+    env: str | None,
     env_args: Mapping[str, Any] | None = None,
     keys: Mapping[str, str] | None = None,
     workers: int | None = None,
 ) -> dict[str, Any]:
-    """Check demonstration files against the simulator. Nothing is written.
+    """Check demonstration files against the simulator or, with `env=None`, only their structure.
+    Nothing is written.
 
     Returns totals, and under `files` each file's own figures with its `findings` in plain words.
     """
@@ -50,7 +51,7 @@ def summarise(examined: list[Examined]) -> dict[str, Any]:
     errors = [each["replay_error"] for each in files if each["replay_error"] is not None]
     return {
         "format_version": FORMAT_VERSION,
-        "env": examined[0].file.task.spec.env,
+        "env": examined[0].file.task.spec.env or None,
         **{name: sum(each[name] for each in files) for name in SUMMED},
         "distinct_rows": count_distinct(examined) if len(files) > 1 else files[0]["distinct_rows"],
         "episodes": sum(each["episodes"] for each in ordered) + count_distinct(unordered),

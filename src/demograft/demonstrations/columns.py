@@ -74,6 +74,9 @@ def count_rows(request: Request, source: Source) -> int:
     if not rows:
         raise request.refuse("holds no rows. Check that it is the right file.")
     for role, column in list(columns.items()):
+        if role == "success" and column.dtype.kind not in "biuf":
+            del columns[role]
+            continue
         if role not in NAME_ROLES and column.dtype.kind not in "biuf":
             raise request.refuse(f"the {role} is of type {column.dtype}. Save it as numbers.")
         if column.shape[:1] == (rows,) and (is_wide(role) or math.prod(column.shape) == rows):
@@ -123,9 +126,19 @@ def wrong_state_width(
     request: Request, task: Task, role: str, width: int, due: int | None
 ) -> DemograftError:
     return request.refuse(
-        f"its {role} has {width} values, and {task.spec.env} has {due}. "
+        f"its {role} has {width} values, and {task.spec.name} has {due}. "
         f"Leave it out with --key {role}=."
     )
+
+
+def _has_widths(task: Task, total: int, actions: int | None) -> bool:
+    spec = task.spec
+    return spec.observation_size + spec.action_size == total and actions in (None, spec.action_size)
+
+
+def fitting_robots(total: int, actions: int | None = None) -> str:
+    """The built-in tasks whose observation and action have `total` values together, as a list."""
+    return ", ".join(env for env in ROBOTS if _has_widths(make_task(env), total, actions))
 
 
 def _wrong_width(
@@ -134,11 +147,9 @@ def _wrong_width(
     spec = task.spec
 
     def fits(other: Task) -> bool:
-        width = other.spec.observation_size + other.spec.action_size
-        same_actions = total is not None or other.spec.action_size == actions
-        return width == observations + actions and same_actions
+        return _has_widths(other, observations + actions, actions if total is None else None)
 
-    fitting = ", ".join(env for env in ROBOTS if fits(make_task(env)))
+    fitting = fitting_robots(observations + actions, actions if total is None else None)
     advice = f"That width fits {fitting}: check --env." if fitting else "Check --env and --env-arg."
     if spec.env in ROBOTS and task.batched:  # an argument that changes what the task observes
         for name, value in task.batched.model_dump().items():

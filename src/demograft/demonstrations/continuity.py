@@ -140,6 +140,26 @@ class Continuity:
         return found
 
 
+def is_predictable(file: Inspection) -> bool:
+    """Whether a linear model predicts each next row clearly better than it does an unrelated one.
+
+    This shows order where the rows move too fast to look smooth, and there is no simulator.
+    """
+    rows = file.sample()
+    rows = rows[~file.recording.ends[rows] & file.scan.usable[rows]]
+    rows = rows[file.scan.usable[rows + 1]]
+    if len(rows) < 2 * FEWEST_ROWS:
+        return False
+    target = file.recording.following(rows)
+    if not median(file.distance(file.recording.fetch("observation", rows), target)):
+        return False  # most rows are repeats of the one before
+    predicted = linear_predictor(file.recording, rows[::2], target[::2])(rows[1::2])
+    error, baseline = (
+        median(file.distance(predicted, each)) for each in (target[1::2], unrelated(target[1::2]))
+    )
+    return error < CLEARLY * baseline
+
+
 def is_smooth(file: Inspection) -> bool:
     """Whether many observation columns change much less from row to row than they vary."""
     rows = file.sample()

@@ -28,6 +28,7 @@ from demograft.demonstrations.trials import (
     is_consecutive,
     stated_order,
 )
+from demograft.demonstrations.unnamed import task_of_files
 from demograft.demonstrations.velocities import estimate_last_velocities
 from demograft.formats.registry import read_source
 from demograft.formats.source import Request
@@ -66,6 +67,14 @@ class Examined:
         rows = np.union1d(file.sample(1), np.flatnonzero(file.recording.ends)[:WINDOW_ROWS])
         return bool(np.isfinite(file.simulate(rows).success).any())
 
+    def success(self, rows: np.ndarray) -> np.ndarray | None:
+        """1 where a row's step succeeds, as the simulator or else the file says; NaN if unknown."""
+        if self.knows_success:
+            return self.file.simulate(rows).success
+        if (own := self.file.recording.labels.get("success")) is None:
+            return None
+        return np.where(np.isnan(own[rows]), np.nan, own[rows] > 0)
+
     def at_limit(self, lengths: np.ndarray) -> np.ndarray:
         """Which episodes of these lengths had reached the time limit in the file."""
         return np.asarray(
@@ -80,21 +89,29 @@ class Examined:
 
 def open_recordings(
     paths: Sequence[Path],
-    env: str,
+    env: str | None,
     env_args: Mapping[str, Any] | None,
     keys: Mapping[str, str],
     resources: ExitStack,
 ) -> list[Recording]:
+    """Without `env`, nothing is simulated, whatever environment the files may name."""
+    if env is None and env_args:
+        raise DemograftError("env_args: these go with --env. Give it too.")
     # An environment that is not installed has to wait for a file that describes it.
-    task = make_task(env, env_args) if is_registered(env) else None
+    task = make_task(env, env_args) if env is not None and is_registered(env) else None
     spec, scenes = (task.spec, task.takes_snapshots) if task else (None, False)
+    if task:  # which decides by itself what succeeds
+        keys = {"success": "", **keys}
     requests = [Request(path, keys, resources, spec, scenes) for path in paths]
     sources = [read_source(request) for request in requests]
-    described = next((each.task for each in sources if each.task), None)
-    task = task or make_task(env, env_args, described)
+    if env is None:
+        task = Task(task_of_files(list(zip(requests, sources))))
+    else:
+        described = next((each.task for each in sources if each.task), None)
+        task = task or make_task(env, env_args, described)
     for path, source in zip(paths, sources):
         own = source.task
-        if own and is_registered(own.env) and not _is_same_environment(own, task):
+        if env and own and is_registered(own.env) and not _is_same_environment(own, task):
             raise DemograftError(f"{path}: was made for {own.env}, not {env}. Check --env.")
         if own:
             own.require_order(task.spec, path)
@@ -114,6 +131,11 @@ def examine(
     """Repair a file and check it. Its actions are moved by `shift` rows, or else as fits best."""
     split = list(values.split_joined_states(recording))
     found = Examined(Inspection(recording, threads), split)
+    found.mend(layout.sort_own_rows(found.file))
+    if recording.source.is_own and not recording.task.installed and not shift:
+        recording.read_marks()  # it was repaired when it was made, and is taken as it is
+        found.file.consecutive = not recording.ends.all()
+        return found
     _mend_layout(found)
     _mend_episodes(found)
     trials = _mend_actions(found, shift)

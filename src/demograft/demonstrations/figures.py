@@ -7,6 +7,7 @@ import numpy as np
 
 from demograft.demonstrations.endings import endings
 from demograft.demonstrations.examine import Examined
+from demograft.demonstrations.provenance import replay_drifts, source_episodes
 from demograft.formats.source import BLOCK_ROWS
 
 MOST_REPORTED = 20_000  # episodes of one file that are listed one by one
@@ -96,24 +97,20 @@ def _ending_figures(examined: Examined, rows: np.ndarray, lengths: np.ndarray) -
 
 
 def _episode_reports(examined: Examined) -> list[dict[str, Any]]:
-    """How each episode's states were got, how far its replay drifts, and when it succeeds.
-
-    Where each row has a state of its own, the drift is the mean error of single steps.
-    """
+    """How each episode's states were got, how far its replay drifts, and when it succeeds."""
     file, recording = examined.file, examined.file.recording
     lasts = np.flatnonzero(recording.ends)[:MOST_REPORTED]
     firsts, size = np.append(0, lasts[:-1] + 1), int(lasts[-1]) + 1
-    errors, (success, exact, stored) = np.full(size, np.nan), np.zeros((3, size), bool)
+    success, (exact, stored) = np.full(size, np.nan), np.zeros((2, size), bool)
     if file.steps_rows:
-        rows = file.sample()
-        rows = rows[rows < size]
-        errors[rows] = file.distance(file.simulate(rows).observation, file.next_observations(rows))
         exact, stored = file.scan.exact[:size] & ~recording.inexact[:size], file.scan.stored[:size]
     elif file.simulates:
         exact = ~recording.inexact[:size]
-    if examined.knows_success:
-        for rows in recording.blocks():
-            success[rows[rows < size]] = file.simulate(rows[rows < size]).success == 1
+    for rows in recording.blocks():
+        if rows[0] < size and (found := examined.success(rows[rows < size])) is not None:
+            success[rows[rows < size]] = found
+    names = source_episodes(recording, firsts).to_pylist()
+    drifts = replay_drifts(examined, recording.firsts)
     recovered = examined.recovery.episodes if examined.recovery else []
     begins = [each.first for each in recovered]
     reports = []
@@ -122,22 +119,22 @@ def _episode_reports(examined: Examined) -> list[dict[str, Any]]:
         origin = (
             "none" if not file.simulates else "stored" if stored[span].any() else "observations"
         )
-        measured = errors[span][np.isfinite(errors[span])]
-        drift = float(measured.mean()) if len(measured) else None
         if recovered:
             own = recovered[np.searchsorted(begins, recording.position[first], "right") - 1]
-            origin, drift = own.origin, own.drift
-        succeeds = bool(success[span].any())
+            origin = own.origin
+        succeeds = bool((success[span] == 1).any())
+        is_judged = origin != "none" if examined.knows_success else np.isfinite(success[span]).any()
         reports.append(
             {
                 "episode": number,
+                "name": names[number],
                 "rows": last + 1 - first,
                 "state_from": origin,
-                "drift": drift,
+                "drift": float(drifts[number]) if np.isfinite(drifts[number]) else None,
                 "replayed": bool(recording.marked("observation_simulated")[first]),
                 "exact_rows": int(exact[span].sum()),
-                "success": succeeds if examined.knows_success and origin != "none" else None,
-                "success_step": int(success[span].argmax()) if succeeds else None,
+                "success": succeeds if is_judged else None,
+                "success_step": int((success[span] == 1).argmax()) if succeeds else None,
             }
         )
     return reports

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from demograft.base import spaces
 from demograft.base.spec import TaskSpec
 from demograft.demonstrations.examine import Examined
-from demograft.formats.names import shown
+from demograft.demonstrations.recording import Recording
+from demograft.formats.names import quoted, shown
 from demograft.simulation.task import Task
 
 Figures = Mapping[str, Any]
@@ -49,6 +51,14 @@ def _order(figures: Figures, examined: Examined) -> Iterator[Finding]:
         f"The rows are consecutive. Episodes: {episodes:,} ({terminated:,} terminated, "
         f"{episodes - terminated:,} cut off)."
     )
+    recording = examined.file.recording
+    marks_ends = recording.marks_every_end or recording.flag("terminated")[:-1].any()
+    if not (marks_ends or recording.task.installed or recording.source.inner_axis):
+        yield warning(
+            "The file does not mark where its episodes end. Without a simulator an end is found "
+            "only where the observations clearly jump back to a start, so some may be missed. Add "
+            "an episode column, or give --env."
+        )
     if count := figures["simulated_final_observations"]:
         yield note(f"Final observations that the simulator fills in: {count:,}.")
 
@@ -96,6 +106,8 @@ def _replay(figures: Figures, examined: Examined) -> Iterator[Finding]:
         )
     elif examined.not_replayed:
         yield warning(f"Nothing was replayed. {examined.not_replayed}")
+    elif not file.task.installed:
+        yield note(_not_simulated(file.recording))
     elif not file.simulates and not figures["unusable_rows"]:
         needed = " and ".join(file.task.needed_columns)
         yield note(
@@ -118,6 +130,24 @@ def _replay(figures: Figures, examined: Examined) -> Iterator[Finding]:
         yield note(f"{better} fits better than the other version.")
     else:
         yield warning(f"{better} fits better than {env}. Consider --env {better}.")
+
+
+def _not_simulated(recording: Recording) -> str:
+    spec, own = recording.task.spec, recording.source.task
+    if spec.is_named and recording.source.is_own:
+        return f"Nothing was replayed. The table keeps its task, {spec.env}, and its states."
+    if spec.is_named:
+        return (
+            f"{spec.env} is not installed, so nothing was replayed. These rows can be cloned, but "
+            "not augmented."
+        )
+    actions = "choices" if spaces.discrete_columns(spec.actions).all() else "continuous"
+    named = f" The file says that it is of {own.env}." if own and own.is_named else ""
+    return (
+        f"Without --env only the structure is checked: observations have {spec.observation_size} "
+        f"values, and actions {spec.action_size} ({actions}). Shifted actions or wrong rewards "
+        f"would not show. These rows can be curated, cloned and exported, but not augmented.{named}"
+    )
 
 
 def _states(figures: Figures, examined: Examined) -> Iterator[Finding]:
@@ -199,8 +229,14 @@ def _columns(figures: Figures, examined: Examined) -> Iterator[Finding]:
     if own and file.task.installed and (changed := _changed_arguments(own, file.task)):
         yield warning(f"The file was made with other arguments than these: {changed}.")
     used = " ".join(each.text for each in examined.repairs if each.name == "read_scene")
-    if ignored := [name for name in recording.source.ignored if repr(name[:40]) not in used]:
-        yield note(f"Not read: {shown(ignored, 8)}.")
+    if ignored := [name for name in recording.source.ignored if quoted(name) not in used]:
+        yield note(f"Not read: {shown(ignored, 12)}.")
+    if parts := recording.source.observation_parts:
+        listed = ", ".join(f"{name} ({width})" for name, width in parts.items())
+        yield note(f"The observation joins {listed}. Choose with --key observation=NAME,NAME.")
+    if images := recording.source.images:
+        yield note(f"Images and videos, which are skipped: {shown(images)}.")
+    yield from map(note, recording.source.notes)
 
 
 def _changed_arguments(own: TaskSpec, task: Task) -> str:

@@ -18,11 +18,12 @@ from demograft.demonstrations.audit import summarise
 from demograft.demonstrations.examine import Examined, examine, open_recordings
 from demograft.demonstrations.findings import Finding, warning
 from demograft.demonstrations.plans import Plan, consecutive_plan, unordered_plans
+from demograft.demonstrations.provenance import episode_ids
 from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.rows import table_rows
 from demograft.demonstrations.settings import LoadSettings
 from demograft.formats.registry import read_labels
-from demograft.formats.source import Request
+from demograft.formats.source import Request, Source
 from demograft.trajectories.schema import COLUMNS, Metadata
 from demograft.trajectories.sidecars import AUDIT
 from demograft.trajectories.writer import write_table
@@ -31,7 +32,7 @@ from demograft.trajectories.writer import write_table
 def load(
     files: Sequence[Path | str] | Path | str,
     *,
-    env: str,
+    env: str | None,
     out: Path | str,
     env_args: Mapping[str, Any] | None = None,
     confidence: Path | str | None = None,
@@ -40,8 +41,8 @@ def load(
 ) -> dict[str, Any]:
     """Merge `files` into a table in the folder `out`, and return their audit.
 
-    `confidence` is a file with a label for each row of all the files in turn. `settings` are those
-    of `LoadSettings`.
+    With `env=None`, nothing is simulated. `confidence` is a file with a label for each row of all
+    the files in turn. `settings` are those of `LoadSettings`.
     """
     options, threads, out = LoadSettings.parse(settings), worker_count(workers), Path(out)
     paths = as_paths(files, "files")
@@ -58,13 +59,14 @@ def load(
             figures["shift_applied"] = each.shift_applied
             figures["findings"] += _shift_findings(each)
 
-        task = recordings[0].task
+        task, sources = recordings[0].task, [each.source for each in recordings]
         about = Metadata(
             kind="demonstrations",
             task=task.spec,
             inputs=inputs,
             settings=options.model_dump(),
-            state_layout=task.state_layout,
+            state_layout=task.state_layout if task.installed else sources[0].state_layout,
+            origin=_shared_origin(sources),
         )
         row_bytes = 4 * (task.spec.observation_size + task.spec.action_size)
         row_bytes += 8 * sum(task.state_widths.values())
@@ -77,6 +79,12 @@ def load(
             if finding["level"] == "warning":
                 log.warning("%s: %s", figures["file"], finding["text"])
     return report
+
+
+def _shared_origin(sources: list[Source]) -> dict[str, Any]:
+    """What all the files say alike about where they come from."""
+    first = sources[0].origin
+    return {k: v for k, v in first.items() if all(each.origin.get(k) == v for each in sources)}
 
 
 def _label(recordings: list[Recording], request: Request) -> None:
@@ -159,7 +167,8 @@ def _further_columns(examined: list[Examined]) -> pa.Schema:
     present = {
         "simulator_state": "simulator_state" in recordings[0].task.state_widths
         or any(each.has("simulator_state") for each in recordings),
-        "success": any(each.knows_success for each in examined),
+        "success": any(each.knows_success for each in examined)
+        or any("success" in each.labels for each in recordings),
         "observation_simulated": any("observation_simulated" in each.labels for each in recordings),
     }
     own = pa.schema({name: COLUMNS[name] for name, is_present in present.items() if is_present})
@@ -170,12 +179,12 @@ def _further_columns(examined: list[Examined]) -> pa.Schema:
 
 
 def _batches(examined: list[Examined], plans: list[Plan], total: int) -> Iterator[dict[str, Any]]:
-    further, episodes = _further_columns(examined), 0
+    further, free = _further_columns(examined), 0
     with progress("Loading (rows)", total) as advance:
         for each, plan in zip(examined, plans):
-            for batch in table_rows(each, plan):
+            ids = episode_ids(each.file.recording, plan.rows[plan.starts], free)
+            for batch in table_rows(each, plan, ids):
                 size = len(batch["step"])
-                batch["episode_id"] += episodes
                 if "observation_simulated" in further.names:
                     batch.setdefault("observation_simulated", np.zeros(size, bool))
                 for field in further:
@@ -184,4 +193,4 @@ def _batches(examined: list[Examined], plans: list[Plan], total: int) -> Iterato
                     )
                 yield dict(sorted(batch.items()))
                 advance(size)
-            episodes += int(plan.last.sum())
+            free = int(ids.max(initial=free - 1)) + 1

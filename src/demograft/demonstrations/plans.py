@@ -16,6 +16,11 @@ class Plan:
     count: np.ndarray
     confidence: np.ndarray
 
+    @property
+    def starts(self) -> np.ndarray:
+        """The place of each episode's first row."""
+        return np.flatnonzero(np.roll(self.last, 1))
+
 
 def consecutive_plan(file: Inspection) -> Plan:
     recording = file.recording

@@ -50,7 +50,7 @@ class Recording:
             self.count = self._counts()
             # Each is true on an episode's last row, except that "start" is until `read_marks`.
             self.flags = {role: self._flag(role) for role in FLAG_ROLES if role in source.columns}
-            self.labels = {role: self._labels(role) for role in ("step", *NAME_ROLES)}
+            self.labels = {role: self._labels(role) for role in ("step", "success", *NAME_ROLES)}
         self.labels = {role: values for role, values in self.labels.items() if values.size}
         self.file_reward = self.reward  # by `position`, with the rows that repairs drop
         self.file_rows = int(self.count.sum())
@@ -71,6 +71,11 @@ class Recording:
         """A file with only terminations, or with flags that are never set, may hide time-outs."""
         others = (values[:-1].any() for role, values in self.flags.items() if role != "terminated")
         return "episode" in self.labels or any(others)
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The first row of each episode."""
+        return np.flatnonzero(np.roll(self.ends, 1))
 
     def flag(self, role: str) -> np.ndarray:
         return self.flags.get(role, np.broadcast_to(False, self.rows))
@@ -224,7 +229,9 @@ class Recording:
         if "step" in self.labels:
             steps = np.diff(self.labels["step"])
             self.boundary[:-1] |= steps < 0
-            if (steps > 0).sum() > len(steps) / 2:  # so it counts, and a gap is rows that are lost
+            if self.source.is_own:
+                self.boundary[:-1] |= steps != 1
+            elif (steps > 0).sum() > len(steps) / 2:  # it counts, so a gap is rows that are lost
                 self.boundary[:-1] |= (steps == 0) | (steps > 1.5 * np.median(steps[steps > 0]))
 
     def _episode_changes(self) -> np.ndarray:
@@ -233,7 +240,10 @@ class Recording:
             raise self.refuse(f"{self.place(int(numbers.argmin()))} has no episode. Fill it in.")
         steps = np.diff(numbers)  # numbered in order of appearance, so a step back is a return
         # Each of several environments may number its episodes from 0.
-        if (back := np.flatnonzero((steps < 0) & ~self.boundary[:-1]) + 1).size:
+        back = np.flatnonzero((steps < 0) & ~self.boundary[:-1]) + 1
+        if self.source.is_own and "step" in self.labels:  # tables that were joined repeat their ids
+            back = back[self.labels["step"][back] > 0]
+        if back.size:
             raise self.refuse(
                 f"episode {names[numbers[back[0]]]} comes back at {self.place(back[0])}. Sort the "
                 "rows by episode and step, or leave the column out with --key episode=."
@@ -244,7 +254,7 @@ class Recording:
         if role not in self.source.columns:
             return np.zeros(0)
         values = np.reshape(self.source.columns[role][:], self.rows)
-        return values.astype(np.float64) if role == "step" else values
+        return values.astype(np.float64) if role not in NAME_ROLES else values
 
     def _vector(self, role: str, absent: float = np.nan) -> np.ndarray:
         if role not in self.source.columns:

@@ -10,21 +10,28 @@ from demograft.demonstrations.endings import endings
 from demograft.demonstrations.examine import Examined
 from demograft.demonstrations.inspection import Inspection
 from demograft.demonstrations.plans import Plan
+from demograft.demonstrations.provenance import replay_drifts, source_episodes
 from demograft.formats.source import BLOCK_ROWS
 
 MARKS = ("reward_simulated", "final_observation_simulated", "observation_simulated")
 
 
-def table_rows(examined: Examined, plan: Plan) -> Iterator[dict[str, Any]]:
-    """Batches of rows, with episodes numbered from 0."""
+def table_rows(examined: Examined, plan: Plan, ids: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Batches of rows, whose episodes get these `ids`."""
     file, recording = examined.file, examined.file.recording
-    starts = np.append(0, np.flatnonzero(plan.last) + 1)
+    starts, firsts = plan.starts, plan.rows[plan.starts]
+    if not len(firsts):  # all of its rows are repeats of another file's
+        return
+    names = pa.nulls(len(firsts), pa.string())
+    if examined.consecutive:
+        names = source_episodes(recording, firsts)
+    drifts = replay_drifts(examined, firsts)
     for start in range(0, len(plan.rows), BLOCK_ROWS):
         places = np.arange(start, min(start + BLOCK_ROWS, len(plan.rows)))
         rows = plan.rows[places]
         episode = np.searchsorted(starts, places, "right") - 1
         batch: dict[str, Any] = {
-            "episode_id": episode,
+            "episode_id": ids[episode],
             "step": places - starts[episode],
             "observation": recording.fetch("observation", rows),
             "action": recording.actions(rows),
@@ -33,16 +40,19 @@ def table_rows(examined: Examined, plan: Plan) -> Iterator[dict[str, Any]]:
             "count": plan.count[places],
             "source_file": pa.repeat(recording.name, len(rows)),
             "source_row": recording.source_row[rows],
+            "source_episode": names.take(episode),
+            "replay_drift": drifts[episode],
         }
         if "observation_simulated" in recording.labels:
             batch["observation_simulated"] = recording.labels["observation_simulated"][rows]
-        if examined.knows_success:
-            batch["success"] = file.simulate(rows).success
+        if (success := examined.success(rows)) is not None:
+            batch["success"] = success
         _add_states(batch, file, rows)
         _add_endings(batch, examined, rows, plan.last[places])
-        if (carried := recording.source.carried) is not None:
+        if (carried := recording.source.carried) is not None and carried.num_columns:
             at = recording.source_row[rows]
-            _add_carried(batch, carried.slice(at[0], at[-1] - at[0] + 1).take(at - at[0]))
+            chosen = carried.slice(at.min(), np.ptp(at) + 1).take(at - at.min())
+            _add_carried(batch, chosen, file.task.installed)
         yield batch
 
 
@@ -77,11 +87,16 @@ def _add_endings(
         batch[name][last] = values
 
 
-def _add_carried(batch: dict[str, Any], carried: pa.Table) -> None:
+def _add_carried(batch: dict[str, Any], carried: pa.Table, simulated: bool) -> None:
     """One of our own tables keeps its provenance, its marks and the columns that we do not know."""
+    if "source_file" in carried.column_names:  # an earlier release did not keep the episodes' names
+        batch["source_episode"] = pa.nulls(len(carried), pa.string())
     for name in carried.column_names:
-        if name in MARKS and name in batch:
+        if name in batch and (name in MARKS or (name == "state_exact" and not simulated)):
             batch[name] = batch[name] | carried[name].to_numpy().astype(bool)
+        elif name == "replay_drift":  # which is that of the recording, where this is its replay
+            own = carried[name].to_numpy()
+            batch[name] = np.where(np.isnan(own), batch[name], own)
         elif name not in batch or (
             name.startswith("source_") and "source_file" in carried.column_names
         ):

@@ -6,7 +6,13 @@ from typing import Protocol
 import numpy as np
 
 from demograft.base.errors import DemograftError
-from demograft.demonstrations.continuity import CLEARLY, is_smooth, median, unrelated
+from demograft.demonstrations.continuity import (
+    CLEARLY,
+    is_predictable,
+    is_smooth,
+    median,
+    unrelated,
+)
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.settings import LAGS
 from demograft.simulation.restoring import ROUNDING
@@ -103,7 +109,7 @@ def is_consecutive(file: Inspection, trials: Trials | None) -> bool:
     limit = file.task.spec.max_episode_steps
     marked |= bool(recording.flags and limit and recording.rows % limit == 0)  # all timed out
     if trials is None or len(trials.target) < FEWEST_ROWS:
-        return marked or is_smooth(file)
+        return marked or is_smooth(file) or (not file.task.installed and is_predictable(file))
     # Only the built-in robots are known to be neither random nor jumpy, so others' marks count.
     trusted = marked and file.task.observed_state is None
     return trusted or _explains(file, trials, file.action_lag) or is_smooth(file)

@@ -33,6 +33,11 @@ def datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
     return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
 
 
+def members(group: h5py.Group) -> list[str]:
+    """The names directly in `group`, without links, which could lead to other files."""
+    return [name for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)]
+
+
 def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
     """Refuse a dataset that lives in other files, or claims more than this one can hold."""
     name = f"{request.path}: {dataset.name}"

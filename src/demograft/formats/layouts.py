@@ -9,12 +9,12 @@ from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
 from demograft.formats.source import BLOCK_ROWS, SCENE, Column, Request, is_wide, spool
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
-ENDING_ROLES = ("terminated", "truncated", "end")
+ENDING_ROLES = ("terminated", "truncated", "end", "success")
 
 
 def is_optional(role: str) -> bool:
-    """Whether the role only helps to recover states, so that a misshapen one is left out."""
-    return role == "seed" or role.startswith(SCENE)
+    """Whether a table is whole without the role, so that a misshapen one is left out."""
+    return role in ("seed", "success") or role.startswith(SCENE)
 
 
 def _has_final_entry(role: str) -> bool:
@@ -32,6 +32,8 @@ def join_episodes(request: Request, episodes: Iterable[Rows]) -> dict[str, Colum
             episode.setdefault("next_observation", episode["observation"][1:])
         rows = {}
         for role, values in episode.items():
+            if role == "success" and values.size not in (1, size):
+                continue
             if values.ndim == 0:
                 rows[role] = _spread(role, values[None], size)
             elif len(values) == size or (len(values) == size + 1 and _has_final_entry(role)):

@@ -47,15 +47,20 @@ def read(request: Request) -> Source:
     if main.exists():
         file = hdf5.open_file(request, main)
         about = {**file.attrs, **about}  # version 0.4 keeps it in the attributes
-        stored = _hdf5_episodes(request, file)
+        names = _hdf5_names(file)
+        stored = _hdf5_episodes(request, file, names)
     else:
-        stored = _arrow_episodes(main.parent, about.get("data_format", "arrow"))
+        names = sorted(
+            (each.name for each in main.parent.iterdir() if each.name.isdecimal()), key=int
+        )
+        stored = _arrow_episodes(main.parent, about.get("data_format", "arrow"), names)
     layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
     for name, layout in layouts.items():  # the same parts are read in the task's own order
         due = getattr(request.task, NESTED[name], layout)
         if "subspaces" in due and set(_leaf_names(name, due)) == set(_leaf_names(name, layout)):
             layouts[name] = due
     source = Source("Minari", {}, task=_task(about, layouts), wrappers=_wrappers(about))
+    source.episode_names = names
     # Minari 0.5.0 itself wrote no `jpeg_encoding`, so only our exports have both of these.
     ours = about.get("minari_version") == WRITTEN_VERSION and about.get("jpeg_encoding") is False
     # A task's own infos may use the words of our labels, with another meaning.
@@ -118,9 +123,12 @@ def _leaf_names(name: str, layout: Mapping[str, Any]) -> list[str]:
     return [leaf for key, part in keyed for leaf in _leaf_names(f"{name}/{key}", part)]
 
 
-def _hdf5_episodes(request: Request, file: h5py.File) -> Iterator[dict[str, Any]]:
-    names = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
-    for name in sorted(names, key=lambda name: int(name.removeprefix("episode_"))):
+def _hdf5_names(file: h5py.File) -> list[str]:
+    return sorted(hdf5.members(file), key=lambda name: int(name.removeprefix("episode_")))
+
+
+def _hdf5_episodes(request: Request, file: h5py.File, names: list[str]) -> Iterator[dict[str, Any]]:
+    for name in names:
         arrays = {k: v for k, v in hdf5.datasets(file[name]).items() if v.shape}
         size = sum(each.nbytes for each in arrays.values())
         require_within(request.path, size, MAX_IN_MEMORY, "bytes in one episode")
@@ -141,17 +149,16 @@ def _reset_arguments(attributes: Mapping[str, Any], steps: int) -> Rows:
     return found
 
 
-def _arrow_episodes(folder: Path, kind: str) -> Iterator[dict[str, Any]]:
-    numbers = sorted(int(each.name) for each in folder.iterdir() if each.name.isdecimal())
-    for number in numbers:
+def _arrow_episodes(folder: Path, kind: str, names: list[str]) -> Iterator[dict[str, Any]]:
+    for episode in names:
         skipped = ["_", ".", METADATA]
         table = pyarrow.dataset.dataset(
-            folder / str(number), format=kind, ignore_prefixes=skipped
+            folder / episode, format=kind, ignore_prefixes=skipped
         ).to_table()
         while any(pa.types.is_struct(field.type) for field in table.schema):
             table = table.flatten()
         arrays = {name.replace(".", "/"): to_numpy(table[name]) for name in table.column_names}
-        beside = folder / str(number) / METADATA
+        beside = folder / episode / METADATA
         attributes = json.loads(beside.read_bytes()) if beside.exists() else {}
         yield arrays | _reset_arguments(attributes, len(table) - 1)
 

@@ -25,6 +25,7 @@ NAMES = {
     "confidence": "confidence conf infos/confidence",
     "count": "count infos/count",
     "seed": "seed reset_seed episode_seed env_seed infos/seed",  # of the episode's reset
+    "success": "success is_success infos/success infos/is_success",  # after the row's step
 }
 # These names take their role only where none of the names above has it. They are RLDS's.
 SECOND_CHOICES = {"is_first": "start", "is_last": "end", "is_terminal": "terminated"}
@@ -32,10 +33,12 @@ ROLES = {
     name + s: role for role, names in NAMES.items() for name in names.split() for s in ("", "s")
 }
 NAME_ROLES = ("episode", "seed")  # their values are kept as they are, and not made floats
+ANY_OF_SEVERAL = ("seed", "success")  # where several names could have the role, the first has it
 LABEL_ROLES = ("confidence", "count")
 # DAPG and Minari keep the state that an episode started in under such a name.
 INITIAL_STATE = re.compile(r"(options/)?init(ial)?_state(_dict)?")
 STATE_GROUP = re.compile(rf"{INITIAL_STATE.pattern}|(env_)?infos?(/state)?")
+LONGEST_NAME = 200
 NUMBERED = re.compile(r"(.*?)[_.]?\[?(\d+)\]?")
 
 
@@ -64,7 +67,7 @@ def match_keys(request: Request, names: Iterable[str]) -> tuple[dict[str, str], 
     names, found = list(names), dict[str, str]()
     for name in names:
         role = role_of(name, request.keys)
-        if role is not None and found.setdefault(role, name) != name and role != "seed":
+        if role is not None and found.setdefault(role, name) != name and role not in ANY_OF_SEVERAL:
             raise _ambiguous(request, role, found[role], name)
     for name in names:  # a state for every row is better than one for the first
         group, _, part = name.rpartition("/")
@@ -99,7 +102,7 @@ def match_columns(request: Request, names: Sequence[str]) -> tuple[dict[str, lis
             ignored.append(name)
             continue
         role, stem, number = match
-        if role == "seed" and role in places:  # a seed is verified before use, so any will do
+        if role in ANY_OF_SEVERAL and role in places:
             ignored.append(name)
             continue
         if stems.setdefault(role, stem) != stem:
@@ -130,9 +133,15 @@ def _require(request: Request, found: Mapping[str, object], names: Sequence[str]
             )
 
 
-def shown(names: Sequence[str], most: int = 12) -> str:
+def shown(names: Sequence[str], most: int = 40) -> str:
     """The first of a file's names, quoted for a message."""
-    return ", ".join(repr(name[:40]) for name in names[:most]) + ", ..." * (len(names) > most)
+    more = f", and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(quoted, names[:most])) + more
+
+
+def quoted(name: str) -> str:
+    """A whole name. Only what is too long to be one, such as a line of other text, is cut."""
+    return repr(name) if len(name) <= LONGEST_NAME else f"{name[:LONGEST_NAME]!r}..."
 
 
 def _ambiguous(request: Request, role: str, first: str, second: str) -> Exception:

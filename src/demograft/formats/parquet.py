@@ -1,7 +1,6 @@
 """Parquet: our own tables, and other people's with list columns or numbered ones."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,29 @@ from demograft.formats.layouts import join_episodes
 from demograft.formats.names import NAME_ROLES, match_columns
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
 from demograft.trajectories.reader import list_parts
-from demograft.trajectories.schema import Metadata, Rows, decode_metadata, to_numpy
+from demograft.trajectories.schema import (
+    COLUMNS,
+    STATE_COLUMNS,
+    Metadata,
+    Rows,
+    decode_edited_metadata,
+    decode_metadata,
+    has_own_columns,
+    to_numpy,
+)
 
 # A run of equal values takes almost no room, so a small file can unpack to any size. Recorded
 # numbers come nowhere near this many values for each byte of the file.
 FREE_VALUES, VALUES_PER_BYTE = 4 * 2**20, 100
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+# The roles of our own tables' columns. Whatever other columns they have are carried along.
+OWN_ROLES = {"episode_id": "episode", "final_observation": "next_observation"} | {
+    name: name
+    for name in (
+        "step", "observation", "action", "reward", "terminated", "truncated", *STATE_COLUMNS,
+        "confidence", "count",
+    )
+}  # fmt: skip
 
 
 def read(request: Request) -> Source:
@@ -31,27 +47,38 @@ def read(request: Request) -> Source:
     with _opened(parts[0]) as file:
         schema = file.schema_arrow
     about = decode_metadata(schema, request.path) or {}
-    own = Metadata.model_validate(about) if "task" in about else None
+    stored = [name for name in schema.names if not name.startswith("__index_level_")]  # of pandas
+    own = "task" in about or has_own_columns(schema)
+    if not own and {"episode_id", "step", "observation", "action"} <= set(stored):
+        own = decode_edited_metadata(schema, request.path) is not None
     if own:
-        request = replace(request, keys={})
-    places, ignored = match_columns(request, schema.names)
-    names = {role: [schema.names[place] for place in each] for role, each in places.items()}
+        about = about or decode_edited_metadata(schema, request.path) or {}
+        names = {role: [name] for name, role in OWN_ROLES.items() if name in stored}
+        ignored = [name for name in stored if name not in OWN_ROLES]
+    else:
+        places, ignored = match_columns(request, stored)
+        names = {role: [stored[place] for place in each] for role, each in places.items()}
 
     kind = schema.field(names["observation"][0]).type
     by_episode = pa.types.is_nested(kind) and pa.types.is_nested(kind.value_type)
-    read = schema.names if own else [name for each in names.values() for name in each]
+    read = stored if own else [name for each in names.values() for name in each]
     _check_claims(request, parts, read, by_episode)
     first_names = {role: each[0] for role, each in names.items()}
     if by_episode:
         columns = join_episodes(request, _episodes(parts, names))
         return Source("Parquet", columns, ignored, names=first_names)
     columns = spool(request, _blocks(parts, names))
-    if own is None:
+    if not own:
         ignored = [name for name in ignored if not name.startswith("__")]
         return Source("Parquet", columns, ignored, names=first_names)
     carried = pa.concat_tables(_whole(part, ignored) for part in parts)
-    carried = carried.replace_schema_metadata()
-    return Source("demograft table", columns, [], own.task, carried, state_layout=own.state_layout)
+    known = pa.schema((each.name, COLUMNS.get(each.name, each.type)) for each in carried.schema)
+    source = Source("demograft table", columns, carried=carried.cast(known))
+    if "task" in about:
+        metadata = Metadata.model_validate(about)
+        source.task, source.state_layout = metadata.task, metadata.state_layout
+        source.origin = metadata.origin
+    return source
 
 
 def _opened(part: Path, **options: Any) -> pq.ParquetFile:

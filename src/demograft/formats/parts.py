@@ -16,6 +16,7 @@ from gymnasium import Space
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
+from demograft.formats.layouts import is_optional
 from demograft.formats.names import match_keys, role_of, shown, tidy
 from demograft.formats.source import SCENE, WIDE_ROLES, Column, Request
 
@@ -66,9 +67,10 @@ def named_columns(request: Request, names: Iterable[str], get: Callable[[str], C
             joined[key] = _join(request, {part: get(part) for part in parts})
             used.update(parts)
     found, ignored = match_keys(request, [*(n for n in listed if n not in used), *joined])
-    columns = {k: joined.get(name) or get(name) for k, name in found.items() if k != "seed"}
-    with suppress(KeyError, DemograftError, ValueError):  # there is none, or it is not a number
-        columns["seed"] = get(found["seed"])
+    columns = {k: joined.get(name) or get(name) for k, name in found.items() if not is_optional(k)}
+    for role in filter(is_optional, found):
+        with suppress(DemograftError, ValueError):  # it is not numbers
+            columns[role] = get(found[role])
     for name in ignored if request.scenes else ():
         if not NOT_SCENE.search(name):
             with suppress(DemograftError, ValueError):  # it is not numbers, so it is no scene

@@ -60,7 +60,9 @@ def _split_ragged(request: Request, content: dict[Any, Any], arrays: Arrays) -> 
     if len(lengths) < 2 or None in lengths:
         return []
     for name, value in lists.items():
-        if role_of(name, request.keys) not in (None, "seed") and _length(value) != len(actions):
+        if role_of(name, request.keys) not in (None, "seed", "success") and _length(value) != len(
+            actions
+        ):
             raise request.refuse(
                 f"has {len(actions):,} episodes of actions, and {name!r} has another number. "
                 "Give one entry for each episode."

@@ -59,6 +59,16 @@ class Source:
     wrappers: dict[str, dict[str, Any]] = field(default_factory=dict)  # name → arguments
     state_layout: list[dict[str, Any]] | None = None  # of one of our own tables' states
     episode_seeds: np.ndarray | None = None  # where the file lists seeds by episode, not by row
+    episode_names: list[str] = field(default_factory=list)  # by the "episode" column's numbers
+    observation_parts: dict[str, int] = field(default_factory=dict)  # name → width, in order
+    images: list[str] = field(default_factory=list)  # the names of images and videos, left unread
+    notes: list[str] = field(default_factory=list)  # what else the audit should tell the user
+    origin: dict[str, Any] = field(default_factory=dict)  # for the table's metadata
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this is one of our own tables, which a user may have filtered."""
+        return self.carried is not None
 
 
 def check_shape(request: Request, name: str, shape: tuple[int, ...]) -> None:

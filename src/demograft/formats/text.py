@@ -225,8 +225,10 @@ def _blocks(
     places: dict[str, list[int]],
 ) -> Iterator[Rows]:
     cells, width = Cells(request), len(header)
-    # Some programs leave out empty cells at the end of a row; of ours, only a label may be empty.
-    fewest = 1 + max(max(each) for role, each in places.items() if role != "confidence")
+    # Some programs leave out empty cells at the end of a row; of ours, only labels may be empty.
+    fewest = 1 + max(
+        max(each) for role, each in places.items() if role not in ("confidence", "success")
+    )
     latest: deque[tuple[int, list[str]]] = deque(maxlen=COMPARED_ROWS)
     while block := list(islice(rows, max(1, 20 * BLOCK_ROWS // width))):
         _pad(request, block, width, fewest)
@@ -238,7 +240,8 @@ def _blocks(
             if role in NAME_ROLES:
                 values[role] = np.array([cell.strip() or None for cell in columns[each[0]]], object)
                 continue
-            parsed = [cells.numbers(columns[p], lines, header[p], role in FLAG_ROLES) for p in each]
+            is_flag = role in (*FLAG_ROLES, "success")
+            parsed = [cells.numbers(columns[p], lines, header[p], is_flag) for p in each]
             values[role] = np.column_stack(parsed) if role in WIDE_ROLES else parsed[0]
         yield values | {"line": np.array(lines)}
     cells.finish()

@@ -15,7 +15,7 @@ from demograft.policies.file import require_policy_fit
 from demograft.policies.policy import Policy
 from demograft.simulation.agreement import changed_arguments
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import make_task, require_same_rewards
+from demograft.simulation.tasks import make_task, require_same_rewards, task_for
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_scores, read_starts
 
@@ -74,12 +74,17 @@ class Inputs:
 
 
 def open_inputs(
-    env: str, env_args: Mapping[str, Any] | None, paths: dict[str, Path], settings: Part
+    env: str | None, env_args: Mapping[str, Any] | None, paths: dict[str, Path], settings: Part
 ) -> tuple[Task, Inputs]:
     """Open the tables and the scores in `paths`, and make the task, which they have to fit."""
     demos = Table(paths["demos"], "demonstrations") if "demos" in paths else None
     rollouts = Table(paths["augmentations"], "rollouts") if "augmentations" in paths else None
-    task = make_task(env, env_args, demos.task if demos else None)
+    if env is not None:
+        task = make_task(env, env_args, demos.task if demos else None)
+    elif demos:
+        task = task_for(demos, None, env_args or None)
+    else:
+        raise DemograftError("env: without demonstrations, the task has to be named. Give --env.")
     for table in filter(None, (demos, rollouts)):
         table.task.require_fit(task.spec, table.path)
         if not settings.reads_stored_rewards():

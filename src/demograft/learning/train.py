@@ -37,7 +37,7 @@ class _Seeded(Settings):
 def train(
     algorithm: str,
     *,
-    env: str,
+    env: str | None,
     out: Path | str,
     env_args: Mapping[str, Any] | None = None,
     demos: Path | str | None = None,
@@ -53,8 +53,9 @@ def train(
     `policy.safetensors`, the learning curve's best as `best.safetensors`, and `training.json`.
 
     `algorithm` is a learner's name, or your own `module:function`. `settings` are the algorithm's,
-    such as `GraftSettings`. An interrupted run continues from its last checkpoint. `tensorboard`
-    is a folder to log to. Returns the contents of `training.json`.
+    such as `GraftSettings`. With `env=None`, the task is that of `demos`. An interrupted run
+    continues from its last checkpoint. `tensorboard` is a folder to log to. Returns the contents of
+    `training.json`.
     """
     learner, start = find_learner(algorithm), None if policy is None else load_policy(policy)
     options, workers = learner.parse(settings, start), worker_count(workers)
@@ -86,14 +87,14 @@ def train(
     about = {
         "format_version": FORMAT_VERSION,
         "algorithm": algorithm,
-        "env": env,
+        "env": task.spec.env,
         "env_args": task.spec.env_args,
         "path": task.path if task.installed else None,
         "seed": seed,
         "settings": options.model_dump(),
         "inputs": {name: hash_path(path) for name, path in files.items()},
     }
-    code = [code_hash(name, Path()) for name in (env, *options.modules().values())]
+    code = [code_hash(name, Path()) for name in (task.spec.env, *options.modules().values())]
     key = hash_json([about, software("torch"), *code])
     with (
         output_folder(out, "policy", key, OUTPUT_BYTES) as draft,

@@ -15,6 +15,7 @@ from demograft.base.outputs import write_bytes
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, require_version
 from demograft.policies.file_kinds import SAFETENSORS, SB3_ZIP, TORCH_FILE, kind_of, not_a_policy
+from demograft.policies.fitting import fit_unnamed
 from demograft.policies.policy import Architecture, Policy
 
 FORMAT_VERSION = 1
@@ -63,6 +64,8 @@ def load_policy(path: Path | str) -> Policy:
 
 def load_policy_for(path: Path | str, task: TaskSpec) -> Policy:
     policy = load_policy(path)
+    if task.is_named and not policy.task.is_named:
+        return fit_unnamed(policy, task, path)
     require_policy_fit(policy, task, path)
     return policy
 
@@ -72,9 +75,9 @@ def require_policy_fit(policy: Policy, task: TaskSpec, name: object) -> None:
     policy trained on a dense or subclassed task is often meant for the true one."""
     own = policy.task
     if own.observation_size != task.observation_size or own.actions != task.actions:
-        made_for = f"{own.env} with arguments {own.env_args}"
+        made_for = f"{own.name} with arguments {own.env_args}"
         if own.family != task.family:
-            made_for = f"{own.env}, not {task.env}"
+            made_for = f"{own.name}, not {task.name}"
         raise DemograftError(
             f"{name}: was made for {made_for}. It has {own.observation_size} observations and "
             f"actions {own.actions}, where this task has {task.observation_size} and "
@@ -83,11 +86,11 @@ def require_policy_fit(policy: Policy, task: TaskSpec, name: object) -> None:
     own.require_order(task, name)
     if _layout(own.observations) != _layout(task.observations):
         raise DemograftError(
-            f"{name}: was made for {own.env}, whose observations are {own.observations}, and "
+            f"{name}: was made for {own.name}, whose observations are {own.observations}, and "
             f"{task.env} has {task.observations}. Use a policy made for {task.env}."
         )
     if own.env.rpartition(":")[2] != task.env.rpartition(":")[2]:
-        log.warning("%s: was made for %s, and now runs on %s.", name, own.env, task.env)
+        log.warning("%s: was made for %s, and now runs on %s.", name, own.name, task.name)
 
 
 def _layout(space: Space) -> list[tuple[str, int, list[float]]]:

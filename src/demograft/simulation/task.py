@@ -206,6 +206,11 @@ class Task:
             log.info("%s runs on %s.", self.spec.env, where)
 
     def require_installed(self) -> None:
+        if not self.spec.is_named:
+            raise DemograftError(
+                "env: this needs a simulator, and the demonstrations were loaded without one. Load "
+                "them again with --env, or only clone them, with `demograft train bc`."
+            )
         if not self.installed:
             raise DemograftError(
                 f"{self.spec.env}: is not installed, so it cannot be simulated. Name it as "

@@ -9,7 +9,14 @@ import pyarrow.parquet as pq
 
 from demograft.base.errors import DemograftError, reading
 from demograft.base.paths import for_arrow
-from demograft.trajectories.schema import Metadata, Rows, concatenate, decode_metadata, to_numpy
+from demograft.trajectories.schema import (
+    Metadata,
+    Rows,
+    concatenate,
+    decode_metadata,
+    has_own_columns,
+    to_numpy,
+)
 
 BATCH_ROWS = 32_768
 MADE_BY = {"demonstrations": "load` or `demograft record", "rollouts": "augment"}
@@ -40,6 +47,11 @@ class Table:
             self.parts = list_parts(self.path)
             schema = pq.read_schema(for_arrow(self.parts[0])) if self.parts else None
             values = decode_metadata(schema, path) if schema else None
+            if schema and values is None and has_own_columns(schema):
+                raise DemograftError(
+                    f"{path}: is a table that another program has saved. Check its rows with "
+                    f"`demograft load {path} --out DIR`, and use that folder."
+                )
             if schema is None or values is None or "task" not in values:
                 raise DemograftError(
                     f"{path}: is not a trajectory table. Make one with `demograft "

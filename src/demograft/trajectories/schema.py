@@ -16,6 +16,8 @@ from demograft.base.spec import TaskSpec, require_version
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"demograft"
+# pandas drops all other metadata, but keeps this key's as `DataFrame.attrs` and writes it back.
+PANDAS_KEY, PANDAS_ATTRIBUTE = b"PANDAS_ATTRS", "demograft"
 
 Rows = dict[str, np.ndarray]
 STATE_COLUMNS = ("qpos", "qvel", "simulator_state")
@@ -36,12 +38,14 @@ COLUMNS: dict[str, pa.DataType] = {
     "count": pa.int32(),
     "source_file": pa.string(),
     "source_row": pa.int64(),
+    "source_episode": pa.string(),
     "source_episode_id": pa.int64(),
     "source_step": pa.int32(),
     "reward_simulated": pa.bool_(),
     "final_observation_simulated": pa.bool_(),
     "observation_simulated": pa.bool_(),
     "state_exact": pa.bool_(),
+    "replay_drift": pa.float32(),
     "diverged": pa.bool_(),
     "success": pa.bool_(),
     "policy_output": pa.list_(pa.float32()),
@@ -61,11 +65,13 @@ class Metadata(BaseModel):
     inputs: dict[str, str] = {}  # name → SHA-256
     settings: dict[str, Any] = {}
     state_layout: list[dict[str, Any]] | None = None  # each part of `simulator_state`: name, size
+    origin: dict[str, Any] = {}  # what the files said that an export needs, such as their `fps`
 
     def encode(self) -> dict[bytes, bytes]:
-        return encode_metadata(
-            self.model_dump(exclude=None if self.state_layout else {"state_layout"})
-        )
+        unused = {name for name in ("state_layout", "origin") if not getattr(self, name)}
+        encoded = encode_metadata(self.model_dump(exclude=unused))
+        attributes = {PANDAS_ATTRIBUTE: encoded[METADATA_KEY].decode()}
+        return encoded | {PANDAS_KEY: json.dumps(attributes).encode()}
 
 
 def encode_metadata(values: Mapping[str, Any]) -> dict[bytes, bytes]:
@@ -76,9 +82,26 @@ def decode_metadata(schema: pa.Schema, name: object) -> dict[str, Any] | None:
     """None for a Parquet file that is not ours."""
     if METADATA_KEY not in (schema.metadata or {}):
         return None
-    values: dict[str, Any] = json.loads(schema.metadata[METADATA_KEY])
+    return _decoded(schema.metadata[METADATA_KEY], name)
+
+
+def decode_edited_metadata(schema: pa.Schema, name: object) -> dict[str, Any] | None:
+    """The metadata of one of our tables that pandas has read and written. Its rows may have been
+    changed in any way, so only `load` accepts it."""
+    attributes = json.loads((schema.metadata or {}).get(PANDAS_KEY, "{}"))
+    return _decoded(attributes[PANDAS_ATTRIBUTE], name) if PANDAS_ATTRIBUTE in attributes else None
+
+
+def _decoded(text: str | bytes, name: object) -> dict[str, Any]:
+    values: dict[str, Any] = json.loads(text)
     require_version(values.pop("format_version", None), FORMAT_VERSION, name)
     return values
+
+
+def has_own_columns(schema: pa.Schema) -> bool:
+    """Whether a file that may have lost its metadata has the columns of our demonstrations."""
+    due = {"episode_id", "step", "observation", "action", "source_file", "source_row"}
+    return due <= set(schema.names)
 
 
 def to_arrow(rows: Mapping[str, Any]) -> pa.Table:

@@ -18,6 +18,7 @@ from demograft.demonstrations.recovery.fitting import Fitter
 from demograft.demonstrations.repairs import Repair
 from demograft.demonstrations.repairs.values import shift_states
 from demograft.demonstrations.settings import LAGS
+from demograft.formats.names import quoted
 from demograft.formats.source import SCENE
 
 JOINED = "simulator_state"
@@ -172,7 +173,7 @@ class StoredStates:
             if min(errors) > 0.9 * error(self.placements) - 1e-6:
                 break
             self.placements.append(best := options[int(np.argmin(errors))])
-            names.append(repr(best.role.removeprefix(SCENE)[:40]))
+            names.append(quoted(best.role.removeprefix(SCENE)))
         return list(dict.fromkeys(names))
 
     def _scene_options(self) -> Iterator[Placement]:

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from demograft.base import spaces
-from demograft.demonstrations.continuity import Continuity, median
-from demograft.demonstrations.inspection import Inspection
+from demograft.demonstrations.continuity import CLEARLY, Continuity, median
+from demograft.demonstrations.inspection import RESETS, Inspection
 from demograft.demonstrations.recording import Recording, agree
 from demograft.demonstrations.repairs import Repair, rows_out
 from demograft.demonstrations.settings import MAX_SHIFT
@@ -186,7 +186,17 @@ def _jumps(file: Inspection, continuity: Continuity) -> np.ndarray:
     sudden = (surprise > 3) & (step > 0.25) & (step > 3 * np.minimum(before, after))
     if file.task.observed_state:  # whose resets are known exactly
         sudden = (surprise > 3) & (~file.scan.looks_initial[rows] | continuity.simulated)
+    elif not (file.task.installed or recording.marks_every_end):
+        resets = _return_to_a_start(file, seen[2], step)
     return np.asarray(rows[(breaks & alone) | (resets & (breaks | sudden))])
+
+
+def _return_to_a_start(file: Inspection, landed: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """With no simulator to show what a reset looks like, the known first rows have to. A jump of
+    size `step` is a reset if it has `landed` much nearer to one of those than to where it began."""
+    known = file.recording.fetch("observation", file.recording.firsts[:RESETS])
+    nearest = np.fmin.reduce([file.distance(landed, each[None]) for each in known])
+    return np.asarray(nearest < CLEARLY * step)
 
 
 def _time_limits(file: Inspection, continuity: Continuity) -> np.ndarray:
@@ -216,7 +226,7 @@ def drop_final_rows(file: Inspection) -> Iterator[Repair]:
     observation. Its action and reward mean nothing."""
     recording, ends = file.recording, file.recording.ends
     rows = np.flatnonzero(ends & ~np.roll(ends, 1))
-    if recording.source.carried is not None or not len(rows):
+    if recording.source.is_own or not len(rows):
         return
     lengths, limit = episode_lengths(recording, rows), file.task.spec.max_episode_steps or -1
     is_step = _are_steps(file, rows) | (lengths == limit) & recording.actions(rows).any(axis=1)

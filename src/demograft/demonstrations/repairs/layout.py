@@ -14,6 +14,23 @@ from demograft.simulation.restoring import distance
 MOST_INTERLEAVED = 64  # environments that are looked for in a flat file
 
 
+def sort_own_rows(file: Inspection) -> Iterator[Repair]:
+    """A user may have sorted or shuffled one of our tables. Its ids and steps give the order."""
+    recording, labels = file.recording, file.recording.labels
+    if not (recording.source.is_own and {"episode", "step"} <= labels.keys()):
+        return
+    if labels["episode"].dtype.kind not in "iuf":
+        return
+    order = np.lexsort((labels["step"], labels["episode"]))
+    repeats = (np.diff(labels["episode"][order]) == 0) & (np.diff(labels["step"][order]) == 0)
+    if (np.diff(order) != 1).any() and not repeats.any():  # joined tables are left as they are
+        recording.reorder(order)
+        recording.boundary = np.arange(recording.rows) == recording.rows - 1
+        file.forget_simulations()
+        text = "The rows are sorted by episode_id and step."
+        yield Repair("sort_own_rows", recording.rows, text, "note")
+
+
 def separate_environments(file: Inspection) -> Iterator[Repair]:
     """A vector environment logs one step of every environment in turn. Put each one's rows
     together, if row i + n then follows from row i better than row i + 1 does."""
@@ -34,7 +51,7 @@ def _interleaved_environments(file: Inspection) -> int:
     recording, inner = file.recording, file.recording.source.inner_axis
     episode = recording.labels.get("episode")
     by_episode = episode is not None and 2 * (episode[1:] == episode[:-1]).sum() >= len(episode)
-    if not inner and (recording.ends.all() or by_episode or recording.source.carried is not None):
+    if not inner and (recording.ends.all() or by_episode or recording.source.is_own):
         return 1
     rows = file.sample(8)
     observation = recording.fetch("observation", rows)
@@ -78,7 +95,7 @@ def drop_padding(file: Inspection) -> Iterator[Repair]:
     """Drop the rows that only fill an array: blank ones, those that a mask rules out, and copies
     of an episode's last row."""
     recording = file.recording
-    if recording.source.carried is not None or recording.ends.all():
+    if recording.source.is_own or recording.ends.all():
         return
     blank, copied, whole_numbers = _filler(recording)
     padding = _blank_runs(recording, blank, whole_numbers)
