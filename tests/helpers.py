@@ -19,6 +19,8 @@ from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
 from demograft.project.git import commit_all
 from demograft.simulation.tasks import make_task
+from demograft.trajectories.schema import Metadata
+from demograft.trajectories.writer import write_table
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -69,6 +71,31 @@ def flat(episodes):
     columns = {name: np.concatenate([each[name] for each in episodes]) for name in episodes[0]}
     sizes = [len(each["action"]) for each in episodes]
     return columns | {"episode": np.repeat(np.arange(len(episodes)), sizes)}
+
+
+def made_table(folder, episodes, env="Toy-v0"):
+    """A table of demonstrations from each episode's columns, with no simulator and no audit."""
+    rows = flat(episodes)
+    episode = rows.pop("episode")
+    size, last = len(episode), np.diff(episode, append=-1) != 0
+    ended = rows.get("terminated", np.zeros(size, bool))
+    defaults = {
+        "episode_id": episode,
+        "step": np.arange(size) - np.searchsorted(episode, episode),
+        "terminated": ended,
+        "truncated": last & ~ended,
+        "final_observation": np.full(rows["observation"].shape, np.nan),
+        "count": np.ones(size),
+        "source_file": np.full(size, "made", object),
+        "source_row": np.arange(size),
+    } | dict.fromkeys(("reward", "confidence"), np.full(size, np.nan))
+    boxes = {
+        f"{name}_space": spaces.to_json(gymnasium.spaces.Box(-bound, bound, rows[name].shape[1:]))
+        for name, bound in (("observation", 1e6), ("action", 1))
+    }
+    task = TaskSpec(env=env, env_args={}, max_episode_steps=None, **boxes)
+    write_table(folder, [defaults | rows], Metadata(kind="demonstrations", task=task))
+    return folder
 
 
 def matrix(column):

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import flat, loaded, random_policy
+from helpers import flat, loaded, made_table, random_policy
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -9,9 +9,10 @@ from scipy.stats import mannwhitneyu
 
 import demograft
 from demograft import DemograftError
-from demograft.scoring.returns import path_values, split
+from demograft.scoring.groups import split
+from demograft.scoring.returns import path_values
 from demograft.trajectories.reader import Table
-from demograft.trajectories.sidecars import scores_origin
+from demograft.trajectories.sidecars import scores_know_nothing, scores_origin
 
 
 def scored(demos, rollouts, out, **settings):
@@ -101,6 +102,48 @@ def test_rows_can_be_scored_by_their_own_rewards_without_rollouts(hopper_episode
     found = scored(tmp_path / "demos", None, tmp_path / "scores", method="rewards", gamma=0)
     np.testing.assert_array_equal(found["confidence"] > 0.5, rows["episode"] % 2)
     assert scores_origin(tmp_path / "scores") == (["task reward"], 0)
+
+
+def paid(folder, rewards, **columns):
+    """The scores of episodes with these rewards, as (episodes, steps)."""
+    path = np.linspace(0, 1, len(rewards[0]))[:, None]
+    episodes = [
+        {"observation": np.hstack([path, 0 * path + 9 * place]), "action": path, "reward": each}
+        | {name: np.broadcast_to(value, len(each)) for name, value in columns.items()}
+        for place, each in enumerate(rewards)
+    ]
+    found = scored(made_table(folder / "demos", episodes), None, folder / "s", method="rewards")
+    return found["confidence"].to_numpy().reshape(len(rewards), -1)
+
+
+@pytest.mark.parametrize("count", [1, 6])
+def test_the_approach_to_a_late_reward_is_kept(count, tmp_path):
+    late = [np.arange(400) > 300 + 2 * place for place in range(count)]
+    assert paid(tmp_path, np.array(late, float)).min() > 0.5
+
+
+def test_an_episode_that_misses_the_late_reward_is_told_from_the_others(tmp_path):
+    confidence = paid(tmp_path, np.outer([1, 1, 0, 1], np.arange(100) > 70))
+    assert confidence[[0, 1, 3]].min() > 0.9
+    assert confidence[2].max() < 0.5
+
+
+def test_a_fall_is_poor_even_if_every_episode_ends_in_one(tmp_path):
+    confidence = paid(tmp_path, np.ones((3, 600)), terminated=np.arange(600) == 599)
+    assert confidence[:, :400].min() > 0.9
+    assert confidence[:, -20:].max() < 0.1
+    assert scores_know_nothing(tmp_path / "s") is None
+
+
+@pytest.mark.parametrize("reward", [0, -0.1])
+def test_scores_say_when_they_know_nothing(reward, tmp_path, caplog):
+    assert (paid(tmp_path, np.full((3, 40), reward), success=False) == 1).all()
+    assert scores_know_nothing(tmp_path / "s") == "nothing succeeds, so the reward never varies"
+    assert "The scores know nothing: nothing succeeds" in caplog.text
+    varied = paid(tmp_path, np.outer([0, 0, 1], np.ones(40)), success=False)
+    assert (varied.mean(axis=1) > 0.5).tolist() == [False, False, True]
+    assert scores_know_nothing(tmp_path / "s") is None
+    assert "know nothing of success" in caplog.text
 
 
 def test_rollouts_of_other_demonstrations_are_refused(hopper, tmp_path):

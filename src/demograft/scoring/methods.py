@@ -6,11 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from demograft.base.errors import DemograftError
+from demograft.base.progress import log
 from demograft.scoring.neighbours import fill_in
-from demograft.scoring.returns import confidence_from_returns, path_values, split
+from demograft.scoring.returns import path_values
 from demograft.scoring.settings import ScoreSettings
+from demograft.scoring.stages import SMALLEST_GAP, split_by_stage
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_labels, read_starts
+
+
+class NothingKnown(Exception):
+    """A method has nothing to tell the rows apart by. The message is the reason."""
 
 
 class Method(NamedTuple):
@@ -20,14 +26,37 @@ class Method(NamedTuple):
 
 def _from_rollouts(demos: Table, rollouts: Table | None, options: ScoreSettings) -> np.ndarray:
     assert rollouts is not None
-    return confidence_from_returns(demos, _mean_returns(demos, rollouts), options.gamma)
+    returns = _mean_returns(demos, rollouts)
+    return _from_returns([demos, rollouts], returns, options.gamma, SMALLEST_GAP)
 
 
 def _from_rewards(demos: Table, _: Table | None, options: ScoreSettings) -> np.ndarray:
     rewards = demos.read(["reward"])["reward"].astype(np.float64)
     if np.isnan(rewards).all():
         raise DemograftError(f"{demos.path}: has no rewards to score by. Use its labels instead.")
-    return split(path_values(demos, fill_in(demos, rewards), options.gamma))
+    return _from_returns([demos], fill_in(demos, rewards), options.gamma, 0.0)
+
+
+def _from_returns(
+    tables: list[Table], returns: np.ndarray, gamma: float, smallest_gap: float
+) -> np.ndarray:
+    """`tables` are the demonstrations, and then any rollouts that the `returns` are from."""
+    values, fails = path_values(tables[0], returns, gamma), _nothing_succeeds(tables)
+    # Even a constant reward tells rows apart if some of them lead to a termination.
+    if np.allclose(returns, returns[0], 1e-6, 0) and np.allclose(values, values[0], 1e-3, 0):
+        raise NothingKnown("nothing succeeds, so " * fails + "the reward never varies")
+    if fails:
+        log.warning(
+            "Nothing succeeds, so the scores know nothing of success. They go by the reward alone."
+        )
+    return split_by_stage(tables[0], values, returns, gamma, smallest_gap)
+
+
+def _nothing_succeeds(tables: list[Table]) -> bool:
+    """Whether the task reports success, and no row has it."""
+    columns = [each.read(["success"])["success"] for each in tables if "success" in each.columns]
+    said = np.concatenate([[], *columns]).astype(float)
+    return bool((said == 0).any() and not (said == 1).any())
 
 
 def _from_labels(demos: Table, _: Table | None, options: ScoreSettings) -> np.ndarray:

@@ -13,12 +13,6 @@ from scipy.signal import lfilter
 from demograft.scoring.neighbours import Neighbours
 from demograft.trajectories.reader import Table
 
-# The logit rises by this much from the poor group's mean value to the good group's, so a typical
-# poor row gets 0.002 and a typical good one 0.998.
-SHARPNESS = 12.0
-# Groups closer than this many standard deviations of the rollout returns are hardly told apart.
-SMALLEST_GAP = 1.5
-
 
 def path_values(demos: Table, returns: np.ndarray, gamma: float) -> np.ndarray:
     """v(row) = (1 − γ)·return(row) + γ·v(next row), and v = 0 after a termination.
@@ -52,20 +46,3 @@ def _continuations(demos: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         found.append((batch["row"][ends], near, weights * ~batch["terminated"][ends, None]))
     last, near, weights = map(np.concatenate, zip(*found))
     return last, near, weights
-
-
-def split(values: np.ndarray, smallest_gap: float = 0.0) -> np.ndarray:
-    """Part the values into the two groups of least variance (Otsu), with a soft boundary."""
-    ordered = np.sort(values)
-    if np.isclose(ordered[0], ordered[-1]):
-        return np.ones(len(values))
-    below = np.arange(1, len(ordered))
-    above, sums = len(ordered) - below, np.cumsum(ordered)[:-1]
-    poor, good = sums / below, (ordered.sum() - sums) / above
-    best = np.argmax(below * (above * (good - poor) ** 2))
-    gap = max(good[best] - poor[best], smallest_gap)
-    return np.exp(-np.logaddexp(0, -SHARPNESS * (0.5 + (values - good[best]) / gap)))
-
-
-def confidence_from_returns(demos: Table, returns: np.ndarray, gamma: float) -> np.ndarray:
-    return split(path_values(demos, returns, gamma), SMALLEST_GAP * float(returns.std()))

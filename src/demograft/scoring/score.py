@@ -9,7 +9,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_path
 from demograft.base.outputs import output_file
 from demograft.base.progress import log
-from demograft.scoring.methods import METHODS
+from demograft.scoring.methods import METHODS, NothingKnown
 from demograft.scoring.settings import ScoreSettings
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_sidecar, write_sidecar
@@ -38,7 +38,14 @@ def score(
     if used and used.metadata.settings.get("reward"):
         given[given.index("task reward")] = "own reward"
     with output_file(out, lambda path: read_sidecar(path, "scores")) as temporary:
-        confidence = method.score(table, used, options).astype(np.float32)
+        try:
+            confidence, about = method.score(table, used, options).astype(np.float32), {}
+        except NothingKnown as reason:
+            confidence, about = np.ones(table.rows, np.float32), {"knows_nothing": str(reason)}
+            log.warning(
+                "The scores know nothing: %s. Every row gets a confidence of 1. Add better "
+                "demonstrations, or choose another method.", reason,
+            )  # fmt: skip
         # Unread augmentations are hashed too: the pipeline knows of their changes by this file.
         read = {"demos": table, "augmentations": rollouts}
         write_sidecar(
@@ -49,5 +56,6 @@ def score(
             settings=options.model_dump(),
             given=given,
             augmentation_steps=used.rows if used else 0,
+            **about,
         )
     return {"rows": table.rows, "confident_rows": int((confidence > 0.5).sum())}

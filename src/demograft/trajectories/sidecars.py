@@ -81,6 +81,12 @@ def scores_origin(path: Path) -> tuple[list[str], int]:
         return list(about.get("given", ["labels"])), int(about.get("augmentation_steps", 0))
 
 
+def scores_know_nothing(path: Path) -> str | None:
+    """Why `score` could not tell the rows apart and gave each a 1, or None if it could."""
+    with reading(path, "a Parquet file of scores"):
+        return (decode_metadata(pq.read_schema(for_arrow(path)), path) or {}).get("knows_nothing")
+
+
 def read_score_rows(path: Path) -> tuple[Rows, str | None]:
     """A scores file's columns, and the hash of the demonstrations that it says it scores."""
     with reading(path, "a Parquet file with episode_id, step and confidence"):
