@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import demograft
 from demograft.base.params_file import parse_yaml
@@ -19,6 +19,7 @@ from demograft.cli.options import (
     VariantSet,
     VariantsFile,
     Workers,
+    episode_names,
     pairs,
     print_json,
     quietly,
@@ -81,7 +82,10 @@ def load(
     env: OptionalEnv = None,
     env_arg: EnvArgs = None,
     confidence: Annotated[
-        Path | None, Option(metavar="FILE", help="A label from 0 to 1, or NaN, for each row.")
+        Path | None,
+        Option(
+            metavar="FILE", help="A label from 0 to 1 for each row, or a CSV of episode ratings."
+        ),
     ] = None,
     shift_actions: Annotated[
         list[str] | None,
@@ -174,8 +178,8 @@ def score(
         str,
         Option(
             metavar="NAME",
-            help="Label-free: rollouts or rewards. From labels: labels, classifier or "
-            "classifier_rollouts.",
+            help="From the reward: rollouts or rewards. From labels: labels, classifier or "
+            "classifier_rollouts. From neither: agreement.",
         ),
     ] = "rollouts",
     gamma: Annotated[float, Option(help="The discount on later rows' returns.")] = 0.99,
@@ -189,11 +193,18 @@ def score(
 
 
 def video(
+    context: Context,
     table: Annotated[Path, Argument(metavar="DIR", help="Episodes, demonstrations or rollouts.")],
     out: Annotated[Path, Option(metavar="FILE", help="The MP4 file to write.")],
     env: Annotated[str | None, Option(metavar="ID", help="Default: the table's own.")] = None,
     env_arg: EnvArgs = None,
-    episodes: Annotated[int, Option(help="How many, side by side.")] = 4,
+    episodes: Annotated[
+        list[str] | None,
+        Option(
+            metavar="N|ID...",
+            help="How many, side by side (default 4). Or which: ids or names, as in 3,7 or 3,",
+        ),
+    ] = None,
     state: Annotated[
         int | None, Option(help="Of rollouts: their start state's number. Default: the middle.")
     ] = None,
@@ -201,12 +212,14 @@ def video(
     width: Annotated[int, Option(help="Of each episode, in pixels.")] = 320,
 ) -> None:
     """Draw stored episodes, or a demonstration state with its rollouts."""
+    named = episode_names(episodes, context.args, "--episodes")
+    is_count = episodes == named and len(named) == 1 and named[0].lstrip("-").isdecimal()
     counts = demograft.video(
         table,
         out=out,
         env=env,
         env_args=values(env_arg, "--env-arg") or None,
-        episodes=episodes,
+        episodes=int(named[0]) if is_count else named if episodes else 4,
         state=state,
         seconds=seconds,
         width=width,

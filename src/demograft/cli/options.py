@@ -81,6 +81,14 @@ def variant_sets(file: Path | None, names: list[str] | None, every: bool = False
     return choose_sets(sets, names or ([*sets] if every else TRAINING), str(file))
 
 
+def episode_names(given: list[str] | None, further: list[str], flag: str) -> list[str]:
+    """`FLAG 3 7` reaches a command as one option value and a `further` argument. Commas do too."""
+    if further and not given:
+        raise DemograftError(f"{further[0]}: is one argument too many. Episodes go after {flag}.")
+    parts = (part.strip("[] ") for each in (*(given or ()), *further) for part in each.split(","))
+    return [part for part in parts if part]
+
+
 def quietly() -> AbstractContextManager[Any]:
     """Standard output is for the result, whatever an environment's own code prints."""
     return redirect_stdout(sys.stderr)

@@ -18,10 +18,11 @@ from demograft.demonstrations.audit import summarise
 from demograft.demonstrations.examine import Examined, examine, open_recordings
 from demograft.demonstrations.findings import Finding, warning
 from demograft.demonstrations.plans import Plan, consecutive_plan, unordered_plans
-from demograft.demonstrations.provenance import episode_ids
+from demograft.demonstrations.provenance import episode_ids, source_episodes
 from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.rows import table_rows
 from demograft.demonstrations.settings import LoadSettings
+from demograft.formats.ratings import Ratings, read_ratings
 from demograft.formats.registry import read_labels
 from demograft.formats.source import Request, Source
 from demograft.trajectories.schema import COLUMNS, Metadata
@@ -42,7 +43,7 @@ def load(
     """Merge `files` into a table in the folder `out`, and return their audit.
 
     With `env=None`, nothing is simulated. `confidence` is a file with a label for each row of all
-    the files in turn. `settings` are those of `LoadSettings`.
+    the files in turn, or a CSV with a rating for whole episodes. `settings` are those of `LoadSettings`.
     """
     options, threads, out = LoadSettings.parse(settings), worker_count(workers), Path(out)
     paths = as_paths(files, "files")
@@ -50,11 +51,17 @@ def load(
     with ExitStack() as resources:
         recordings = open_recordings(paths, env, env_args, options.keys, resources)
         inputs = {each.name: hash_path(each.path) for each in recordings}
+        ratings = None
         if confidence is not None:
-            _label(recordings, Request(Path(confidence), {}, resources))
+            request = Request(Path(confidence), {}, resources)
+            if (ratings := read_ratings(request, sum(each.rows for each in recordings))) is None:
+                _label(recordings, request)
             inputs["confidence"] = hash_path(Path(confidence))
         examined = _examine_all(recordings, options, threads)
-        plans, report = _plans(examined), summarise(examined)
+        plans = _plans(examined)
+        if ratings is not None:
+            _rate(examined, plans, ratings)
+        report = summarise(examined)
         for figures, each in zip(report["files"], examined):
             figures["shift_applied"] = each.shift_applied
             figures["findings"] += _shift_findings(each)
@@ -92,6 +99,31 @@ def _label(recordings: list[Recording], request: Request) -> None:
     labels = np.split(read_labels(request, sum(sizes)), np.cumsum(sizes)[:-1])
     for recording, own in zip(recordings, labels):
         recording.label(own, request.path)
+
+
+def _rate(examined: list[Examined], plans: list[Plan], ratings: Ratings) -> None:
+    """Label each row of a rated episode. The other rows keep any labels that their file has."""
+    ids, names = _episode_ids(examined, plans), []
+    for each, plan in zip(examined, plans):
+        if not each.consecutive:
+            raise each.file.recording.refuse(
+                "its rows are unordered, so it has no episodes to rate. Give a label for each row."
+            )
+        names += source_episodes(each.file.recording, plan.starts).to_pylist()
+    rated = np.split(ratings.of(np.concatenate(ids), names), np.cumsum([*map(len, ids)]))
+    for each, plan, own in zip(examined, plans, rated):
+        labels = np.repeat(own, np.diff(plan.starts, append=len(plan.rows)))
+        plan.confidence = np.where(np.isnan(labels), plan.confidence, labels)
+        each.file.recording.confidence = plan.confidence
+
+
+def _episode_ids(examined: list[Examined], plans: list[Plan]) -> list[np.ndarray]:
+    """The ids of each file's episodes."""
+    ids, free = [], 0
+    for each, plan in zip(examined, plans):
+        ids.append(episode_ids(each.file.recording, plan.rows[plan.starts], free))
+        free = int(ids[-1].max(initial=free - 1)) + 1
+    return ids
 
 
 def _examine_all(
@@ -179,10 +211,9 @@ def _further_columns(examined: list[Examined]) -> pa.Schema:
 
 
 def _batches(examined: list[Examined], plans: list[Plan], total: int) -> Iterator[dict[str, Any]]:
-    further, free = _further_columns(examined), 0
+    further = _further_columns(examined)
     with progress("Loading (rows)", total) as advance:
-        for each, plan in zip(examined, plans):
-            ids = episode_ids(each.file.recording, plan.rows[plan.starts], free)
+        for each, plan, ids in zip(examined, plans, _episode_ids(examined, plans)):
             for batch in table_rows(each, plan, ids):
                 size = len(batch["step"])
                 if "observation_simulated" in further.names:
@@ -193,4 +224,3 @@ def _batches(examined: list[Examined], plans: list[Plan], total: int) -> Iterato
                     )
                 yield dict(sorted(batch.items()))
                 advance(size)
-            free = int(ids.max(initial=free - 1)) + 1

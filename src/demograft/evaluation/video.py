@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from demograft.base.errors import DemograftError, MissingProgram
 from demograft.base.outputs import check_file, output_file
@@ -21,19 +21,28 @@ from demograft.simulation.restoring import adapted_state
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import task_for
 from demograft.simulation.variants import Varied
+from demograft.trajectories.naming import find_episodes
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take
 
 MARK = b"made by demograft"  # in the file's header, so that it may be replaced
 INSTALL = "On Debian or Ubuntu: apt install libosmesa6 ffmpeg"
+MOST_EPISODES = 64
 CAPTIONED = ("variant_set", "variant", "source_episode_id", "source_step")
 
 
 class VideoSettings(Settings):
-    episodes: Annotated[int, Field(ge=1, le=64)] = 4  # side by side
+    episodes: int | list[int | str] = 4  # how many, side by side, or their ids or names
     state: Annotated[int, Field(ge=0)] | None = None  # which start state; None is the middle one
     seconds: Annotated[float, Field(gt=0, le=600)] = 5.0  # the most that is shown of an episode
     width: Annotated[int, Field(ge=64, le=1920, multiple_of=8)] = 320  # of each, in pixels
+
+    @field_validator("episodes")
+    @classmethod
+    def _few(cls, episodes: int | list[int | str]) -> int | list[int | str]:
+        if not 1 <= (episodes if isinstance(episodes, int) else len(episodes)) <= MOST_EPISODES:
+            raise ValueError(f"give from 1 to {MOST_EPISODES} episodes; one id is a list of one")
+        return episodes
 
 
 def video(
@@ -47,7 +56,8 @@ def video(
     """Draw episodes of `table` to the MP4 file `out`. `settings` are those of `VideoSettings`.
 
     Of rollouts, they are those of one demonstration state, beside that state. Of variants, they are
-    the first of variants from all sets. Returns the counts of `episodes` and `frames`.
+    the first of variants from all sets. A list in `episodes` names them instead. Returns the
+    counts of `episodes` and `frames`.
     """
     options, out, stored = VideoSettings.parse(settings), Path(out), Table(table)
     if out.suffix.lower() != ".mp4":
@@ -106,6 +116,10 @@ def _chosen(table: Table, options: VideoSettings) -> np.ndarray:
     """The ids of the episodes to draw."""
     about, batches = table.metadata, table.batches(["episode_id", "step"])
     ids = np.concatenate([each["episode_id"][each["step"] == 0] for each in batches])
+    if isinstance(options.episodes, list):
+        if options.state is not None:
+            raise DemograftError("state: cannot go with named episodes. Leave one of them out.")
+        return ids[find_episodes(table, options.episodes, "episodes")]
     if about.kind == "rollouts":
         states = ids.reshape(-1, about.settings["rollouts"])
         if (state := len(states) // 2 if options.state is None else options.state) >= len(states):

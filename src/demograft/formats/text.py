@@ -74,17 +74,31 @@ def read_labels(request: Request, count: int) -> np.ndarray:
     return values
 
 
-def read_columns(request: Request, role_of: Callable[[str], str | None], most_rows: int) -> Rows:
-    """A small table of numbers without gaps: the columns whose names have a role, by that role."""
+def read_cells(
+    request: Request,
+    role_of: Callable[[str], str | None],
+    most_rows: int,
+    is_wanted: Callable[[list[str]], bool] = bool,
+) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """A small table's header, and the line numbers and cells of up to `most_rows` + 1 rows.
+
+    Both are empty if no line has a name with a role, or unless that header `is_wanted`.
+    """
     lines = _lines(request)
     top = list(islice(lines, HEADER_LINES))
-    if (dialect := _find_header(top, role_of, None)) is None or dialect.header is None:
-        return {}
+    dialect = _find_header(top, role_of, None)
+    if dialect is None or not is_wanted(header := _trimmed(dialect.header or [])):
+        return [], []
     rows = list(islice(_rows(request, dialect, chain(top, lines)), most_rows + 1))
-    require_within(request.path, len(rows), most_rows, "rows")
-    header, cells, columns = _trimmed(dialect.header), Cells(request), dict[str, np.ndarray]()
-    numbers = [line for line, _ in rows]
     _pad(request, rows, len(header), 0)
+    return header, rows
+
+
+def read_columns(request: Request, role_of: Callable[[str], str | None], most_rows: int) -> Rows:
+    """A small table of numbers without gaps: the columns whose names have a role, by that role."""
+    header, rows = read_cells(request, role_of, most_rows)
+    require_within(request.path, len(rows), most_rows, "rows")
+    cells, columns, numbers = Cells(request), dict[str, np.ndarray](), [line for line, _ in rows]
     for place, name in enumerate(header):
         if (role := role_of(name)) is None:
             continue

@@ -7,6 +7,7 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
+from demograft.curation.quality import assess
 from demograft.scoring.neighbours import fill_in
 from demograft.scoring.returns import path_values
 from demograft.scoring.settings import ScoreSettings
@@ -33,7 +34,7 @@ def _from_rollouts(demos: Table, rollouts: Table | None, options: ScoreSettings)
 def _from_rewards(demos: Table, _: Table | None, options: ScoreSettings) -> np.ndarray:
     rewards = demos.read(["reward"])["reward"].astype(np.float64)
     if np.isnan(rewards).all():
-        raise DemograftError(f"{demos.path}: has no rewards to score by. Use its labels instead.")
+        raise DemograftError(f"{demos.path}: has no rewards to score by. Use --method agreement.")
     return _from_returns([demos], fill_in(demos, rewards), options.gamma, 0.0)
 
 
@@ -73,6 +74,13 @@ def _from_classifier(demos: Table, rollouts: Table | None, options: ScoreSetting
     return classify(demos, np.random.default_rng(options.seed), hints)
 
 
+def _from_agreement(demos: Table, _: Table | None, options: ScoreSettings) -> np.ndarray:
+    found = assess(demos)
+    if (found.duplicate_of < 0).sum() < 2:
+        raise NothingKnown("there is no other episode to compare with")
+    return found.confidence
+
+
 def _mean_returns(demos: Table, rollouts: Table) -> np.ndarray:
     starts, returns = read_starts(rollouts, demos), np.full(demos.rows, np.nan)
     returns[starts["row"]] = starts["mean_return"]
@@ -85,4 +93,5 @@ METHODS = {
     "labels": Method(_from_labels, ("labels",)),
     "classifier": Method(_from_classifier, ("labels",)),
     "classifier_rollouts": Method(_from_classifier, ("labels", "task reward", "teacher")),
+    "agreement": Method(_from_agreement, ()),
 }

@@ -29,7 +29,8 @@ def score(
     reads_rollouts = "teacher" in method.given
     if reads_rollouts and rollouts is None:
         raise DemograftError(
-            f"method: {options.method} needs rollouts. Give --augmentations, or another --method."
+            f"method: {options.method} needs rollouts. Give --augmentations, or another --method, "
+            "such as agreement."
         )
     if rollouts is not None and not reads_rollouts:
         log.warning("The method %s does not read the augmentations.", options.method)

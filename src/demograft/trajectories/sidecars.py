@@ -18,6 +18,9 @@ from demograft.trajectories.writer import encode
 
 STARTS, EPISODES, VARIANTS = "_starts.parquet", "_episodes.parquet", "_variants.parquet"
 AUDIT = "_audit.json"
+SCORES, SELECTION, HELD_OUT = "_scores.parquet", "_selection.json", "_held_out"  # of `select`
+# A selection has the hash of the table that it first came from, and a trimmed one that table's steps.
+SELECTED_FROM, ORIGINAL_STEP = "selected_from", "original_step"
 RECORD_TYPES = {  # of the values that may be null or empty throughout
     **{name: COLUMNS[name] for name in ("variant_set", "success", "context")},
     **dict.fromkeys(("label", "crippled"), pa.list_(pa.string())),
@@ -77,14 +80,19 @@ def read_labels(demos: Table) -> np.ndarray:
 def scores_origin(path: Path) -> tuple[list[str], int]:
     """What the scores were given, and the simulator steps behind them. A user's own are labels."""
     with reading(path, "a Parquet file of scores"):
-        about = decode_metadata(pq.read_schema(for_arrow(path)), path) or {}
+        about = _about(path)
         return list(about.get("given", ["labels"])), int(about.get("augmentation_steps", 0))
 
 
 def scores_know_nothing(path: Path) -> str | None:
     """Why `score` could not tell the rows apart and gave each a 1, or None if it could."""
+    return _about(path).get("knows_nothing")
+
+
+def _about(path: Path) -> dict[str, Any]:
+    """The metadata of a scores file. A user's own has none."""
     with reading(path, "a Parquet file of scores"):
-        return (decode_metadata(pq.read_schema(for_arrow(path)), path) or {}).get("knows_nothing")
+        return decode_metadata(pq.read_schema(for_arrow(path)), path) or {}
 
 
 def read_score_rows(path: Path) -> tuple[Rows, str | None]:
@@ -100,10 +108,19 @@ def read_score_rows(path: Path) -> tuple[Rows, str | None]:
 
 
 def read_scores(path: Path, demos: Table) -> np.ndarray:
-    """The confidence of each row of `demos`, from `score` or from the user's own Parquet file."""
-    scores, _ = read_score_rows(path)
-    rows = locate(scores, demos.read(["episode_id", "step"]))
-    if len(scores["confidence"]) != demos.rows or (rows < 0).any():
+    """The confidence of each row of `demos`, from `score` or from the user's own Parquet file.
+
+    A selection also takes the scores of the table that it came from.
+    """
+    scores, scored = read_score_rows(path)
+    wanted, fits = demos.read(["episode_id", "step"]), len(scores["confidence"]) == demos.rows
+    source = demos.metadata.inputs.get(SELECTED_FROM)
+    if source and not fits and (scored == source or not _about(path)):
+        fits = True
+        if ORIGINAL_STEP in demos.columns:
+            wanted["step"] = demos.read([ORIGINAL_STEP])[ORIGINAL_STEP]
+    rows = locate(scores, wanted)
+    if not fits or (rows < 0).any():
         raise DemograftError(f"{path}: does not score the rows of {demos.path}. Score them again.")
     return scores["confidence"][rows]
 

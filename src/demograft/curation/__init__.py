@@ -1,0 +1,1 @@
+"""Judging whole episodes without a reward, listing them, and selecting from them."""

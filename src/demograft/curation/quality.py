@@ -1,0 +1,85 @@
+"""Quality with no reward and no labels: how well an episode agrees with the others.
+
+Each measure of a fault is compared with its usual value among the better episodes. An episode's
+quality falls with the number of standard deviations by which it is worse than that.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from demograft.curation.activity import Activity, measure_activity
+from demograft.curation.duplicates import find_duplicates
+from demograft.curation.features import Features
+from demograft.curation.measures import Measure, measure
+from demograft.curation.spans import Spans
+from demograft.trajectories.reader import Table
+
+# Measures are logarithms. Their spread counts as at least this, so that a tenth more is no fault.
+SMALLEST_SPREAD = 0.12
+MOST_GRADED_SPREAD = 0.22  # so that three times the noise of the calmer episodes is always a fault
+HALF_AT = 5.0  # standard deviations, at which the quality is 0.5
+USUAL_UP_TO = 4.0  # standard deviations, within which an episode joins the better half
+ROUNDS = 4  # of choosing the better episodes
+DUPLICATE_SHARE = 0.05  # of its quality, which a duplicate keeps
+
+
+@dataclass(frozen=True)
+class Assessment:
+    spans: Spans
+    activity: Activity
+    duplicate_of: np.ndarray  # for each episode, the place of the one that it repeats, or -1
+    faults: dict[str, np.ndarray]  # by key of FAULTS: each episode's standard deviations
+    confidence: np.ndarray  # of each row; an episode's quality is the mean of its rows'
+
+
+def assess(table: Table) -> Assessment:
+    """Judge the episodes of `table` from their observations and actions alone."""
+    features = Features(table)
+    spans, activity = features.spans, measure_activity(features)
+    duplicate_of = find_duplicates(features)
+    better = distinct = duplicate_of < 0
+    measures = measure(features, activity, distinct)
+    for turn in range(ROUNDS):
+        faults: dict[str, np.ndarray] = {}
+        for each in measures.episodes:
+            excess = _excess(each, better, wary=turn == 0)
+            faults[each.fault] = np.maximum(faults.get(each.fault, excess), excess)
+        badness = _badness(faults.values())
+        better = distinct & (badness <= max(np.median(badness[distinct]), USUAL_UP_TO * (turn > 0)))
+
+    whole = (_quality(badness) * np.where(distinct, 1, DUPLICATE_SHARE))[spans.episode]
+    usual = better[spans.episode]
+    stretch = _quality(_badness(_excess(Measure("", each), usual) for each in measures.rows))
+    stretch = stretch * (1 - measures.paused / 2)
+    # A hard stretch of a sound episode is part of the task, so it counts against its rows only as
+    # far as the episode is in doubt.
+    confidence = whole * (1 - (1 - stretch) * np.sqrt(1 - whole))
+    return Assessment(spans, activity, duplicate_of, faults, confidence.astype(np.float32))
+
+
+def _excess(each: Measure, usual: np.ndarray, wary: bool = False) -> np.ndarray:
+    """By how many robust standard deviations each value exceeds the `usual` ones. NaN is −∞.
+
+    If `wary`, up to half of the usual ones may be bad, so only the lower half of them is used.
+    """
+    known = each.values[usual & ~np.isnan(each.values)]
+    if not len(known):
+        return np.full(len(usual), -np.inf, np.float32)
+    # In a normal distribution, the outer two of these quantiles are one standard deviation apart.
+    low, centre, high = np.quantile(known, [0.1, 0.39, 0.39] if wary else [0.31, 0.5, 0.69])
+    spread = np.hypot(high - low, SMALLEST_SPREAD)
+    if each.graded:
+        centre, spread = low, min(spread, MOST_GRADED_SPREAD)
+    excess = (each.values - centre) / spread
+    return np.where(np.isnan(excess), -np.inf, excess).astype(np.float32)
+
+
+def _badness(faults: Iterable[np.ndarray]) -> np.ndarray:
+    """A norm of the faults, which the worst one leads. A merit hardly makes up for a fault."""
+    return np.cbrt(sum(np.logaddexp(0, each) ** 3 for each in faults))
+
+
+def _quality(badness: np.ndarray) -> np.ndarray:
+    return 1 / (1 + (badness / HALF_AT) ** 4)
