@@ -1,14 +1,18 @@
 # The pipeline. Settings are in params.yaml. The Prefect flows read this graph and never restate it.
 vars:
   - library: src/demograft
+  # These sections are optional. DVC merges those of params.yaml into them.
+  - score: {}
+  - select: {}
 
 stages:
   check:
     desc: Validate params.yaml before any long work. Every other stage comes after this one.
-    cmd: python -m stages.check
+    cmd: python -m stages.check && python -m stages.stamp data/plans/_stamps/check.json
     deps:
       - stages/__init__.py
       - stages/check.py
+      - stages/stamp.py
       - envs
       - data/raw
       - ${library}/base
@@ -22,6 +26,7 @@ stages:
       - ${library}/gait
       - ${library}/evaluation
       - ${library}/learning
+      - ${library}/curation
       - ${library}/scoring
       - ${library}/project
     params:
@@ -39,6 +44,8 @@ stages:
       - data/plans/_variants.json:
           persist: true
       - data/plans/_inputs.json:
+          persist: true
+      - data/plans/_stamps/check.json:
           persist: true
       - data/environment.json:
           persist: true
@@ -121,10 +128,13 @@ stages:
     foreach: ${stages.augment}
     do:
       desc: Short rollouts from every demonstration state.
-      cmd: python -m stages.augment augment data/prepared/augmentations
+      cmd: >-
+        python -m stages.augment augment data/prepared/augmentations &&
+        python -m stages.stamp data/plans/_stamps/augment.json data/prepared/augmentations
       deps: &augment_deps
         - stages/__init__.py
         - stages/augment.py
+        - stages/stamp.py
         - envs
         - data/prepared/task
         - data/prepared/demos
@@ -140,6 +150,7 @@ stages:
         - augment
       outs:
         - data/prepared/augmentations
+        - data/plans/_stamps/augment.json
 
   profile:
     foreach: ${stages.augment}
@@ -152,27 +163,54 @@ stages:
       outs:
         - data/prepared/profile
 
+  # Without `augment`, this scores only if its method needs no rollouts. `${score}` is in the command
+  # so that DVC tracks the section where there is one.
   score:
-    foreach: ${stages.augment}
-    do:
+    foreach: ${stages.load}
+    do: &score
       desc: A confidence for each demonstration row.
-      cmd: python -m stages.score
+      cmd: python -m stages.score ${score}
       deps:
         - stages/__init__.py
         - stages/score.py
         - data/prepared/demos
-        - data/prepared/augmentations
+        - data/plans/_stamps
         - ${library}/base
         - ${library}/trajectories
         - ${library}/simulation
         - ${library}/policies
         - ${library}/rollouts
         - ${library}/learning
+        - ${library}/curation
         - ${library}/scoring
       params:
-        - score
+        - stages.augment
       outs:
         - data/prepared/scores
+
+  score_recorded:
+    foreach: ${stages.record}
+    do: *score
+
+  select:
+    foreach: ${select}
+    do:
+      desc: Some of the demonstrations' episodes, with their scores.
+      cmd: python -m stages.select ${key}
+      deps:
+        - stages/__init__.py
+        - stages/select.py
+        - data/prepared/demos
+        - data/prepared/scores
+        - ${library}/base
+        - ${library}/trajectories
+        - ${library}/formats
+        - ${library}/curation
+      params:
+        - select.${key}
+      outs:
+        - data/prepared/demos.${key}
+        - data/prepared/scores.${key}
 
   # A matrix cannot choose its dependencies by experiment, and `foreach` can. So this small stage
   # stands between an experiment and the one input that it is `given`.
@@ -232,6 +270,7 @@ stages:
       - envs
       - data/prepared/task
       - data/policies/${item.experiment}-${item.seed}/policy.safetensors
+      - data/plans/${item.experiment}.json
       - data/plans/_evaluate.json
       - ${library}/base
       - ${library}/trajectories
@@ -302,7 +341,9 @@ stages:
       - data/evaluations
       - ${library}/base
       - ${library}/trajectories
+      - ${library}/formats
       - ${library}/figures
+      - ${library}/curation
       - ${library}/reporting
     params:
       - stages

@@ -86,7 +86,10 @@ def sweep(
         result: Any = (
             state.result() if state.is_completed() else {"branch": state.message, "metrics": {}}
         )
-        returns = {name: each["iqm_return"] for name, each in result["metrics"].items()}
+        returns = {
+            name: each.get("iqm_return", each.get("imitation_error"))
+            for name, each in result["metrics"].items()
+        }
         rows.append({**point, **returns, "result": result["branch"]})
         failures += not state.is_completed()
     create_table_artifact(rows, key="sweep", description="Interquartile mean returns")

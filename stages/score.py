@@ -1,7 +1,21 @@
-"""Give each demonstration row a confidence."""
+"""Give each demonstration row a confidence, or leave a note where that is not asked for."""
+
+from contextlib import suppress
 
 import demograft
 from stages import AUGMENTATIONS, DEMOS, SCORES, params, stage
 
+NEED_ROLLOUTS = ("rollouts", "classifier_rollouts")
+NOTE = "No scores: switch stages.augment on, or choose a score.method that needs no rollouts.\n"
+
 with stage():
-    demograft.score(DEMOS, augmentations=AUGMENTATIONS, out=SCORES, **params("score"))
+    settings = {}
+    with suppress(KeyError):  # the section is optional without `augment`
+        settings = params("score")
+    if params("stages")["augment"]:
+        demograft.score(DEMOS, augmentations=AUGMENTATIONS, out=SCORES, **settings)
+    elif settings.get("method", "rollouts") not in NEED_ROLLOUTS:
+        demograft.score(DEMOS, out=SCORES, **settings)
+    else:
+        SCORES.parent.mkdir(exist_ok=True)
+        SCORES.with_name("_none.txt").write_text(NOTE)

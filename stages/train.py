@@ -18,6 +18,10 @@ with stage():
     name, seed = sys.argv[1:]
     plan = json.loads(Path(f"data/plans/{name}.json").read_bytes())
     out = f"data/policies/{name}-{seed}"
-    given = INPUTS[plan["given"]]
+    kind, _, selection = plan["given"].partition(".")
+    given = INPUTS[kind]
+    if selection:
+        scores = DEMOS.with_name(f"scores.{selection}") / SCORES.name
+        given = {"demos": DEMOS.with_name(f"demos.{selection}"), "scores": scores}
     inputs = {key: given[key] for key in plan.get("reads", given)}
     demograft.train(out=out, seed=int(seed), **task(), **inputs, **plan["settings"])

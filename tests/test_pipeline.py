@@ -128,12 +128,12 @@ def test_demonstrations_can_be_recorded_and_the_teacher_read_from_a_file(copy):
         params["teacher"].update(source="file", policy=policy)
 
     edit_params(copy, change)
-    assert repro(copy, "score") == {
+    assert repro(copy, "score_recorded") == {
         "check",
         "record@demos",
         "teacher@demos",
         "augment@demos",
-        "score@demos",
+        "score_recorded@demos",
     }
     assert len(pd.read_parquet(copy / "data/prepared/scores")) == 80
     edit_params(

@@ -6,9 +6,11 @@ import subprocess
 import numpy as np
 import pytest
 from helpers import random_policy
+from typer.testing import CliRunner
 
 import demograft
 from demograft import DemograftError, MissingProgram
+from demograft.cli import app
 
 draws = pytest.mark.skipif(
     not (os.environ.get("CI") or (shutil.which("ffmpeg") and ctypes.util.find_library("OSMesa"))),
@@ -52,6 +54,23 @@ def test_rollouts_are_replayed_beside_their_state_which_stays_still(hopper, tmp_
     assert counts == {"episodes": 3, "frames": 3} and len(frames) == 3  # noqa: PT018
     moved = (np.abs(frames[-1] - frames[0]) > 30).reshape(2, 120, 2, 160).sum(axis=(1, 3)).ravel()
     assert moved[0] == 0 < moved[1:].min()
+
+
+def test_named_episodes_are_drawn_and_a_lone_number_is_still_a_count(hopper, tmp_path, monkeypatch):
+    drawn = []
+
+    def draw(scene, tiles, width, file, mark):
+        drawn.append([int(caption.split()[1]) for caption, _ in tiles])
+        return file.write_text(mark)
+
+    monkeypatch.setattr("demograft.evaluation.video._draw", draw)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    command = ["video", str(hopper / "demos"), "--out", str(tmp_path / "v.mp4"), "--episodes"]
+    for named in ("3 1", "3,1", "2,", "2"):
+        CliRunner().invoke(app, command + named.split(), catch_exceptions=False)
+    assert drawn == [[3, 1], [3, 1], [2], [0, 1]]
+    with pytest.raises(DemograftError, match="there is no episode '4'"):
+        demograft.video(hopper / "demos", out=tmp_path / "v.mp4", episodes=[4])
 
 
 @draws

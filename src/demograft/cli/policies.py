@@ -87,7 +87,9 @@ def train(
 
 def evaluate(
     policy: Annotated[Path, Argument(help="A policy file, or scripted:NOISE.")],
-    env: Env,
+    env: Annotated[
+        str | None, Option(metavar="ID", help="A Gymnasium id. With none, only --held-out is used.")
+    ] = None,
     env_arg: EnvArgs = None,
     episodes: Annotated[int, Option(help="How many episodes.")] = 20,
     seed: EpisodeSeed = 0,
@@ -97,6 +99,9 @@ def evaluate(
     ] = None,
     gait_reference: Annotated[
         Path | None, Option(metavar="CSV", help="Human joint angles, for Walker2d.")
+    ] = None,
+    held_out: Annotated[
+        Path | None, Option(metavar="DIR", help="Demonstrations to measure the imitation error on.")
     ] = None,
     variants: VariantsFile = None,
     variant_set: VariantSet = None,
@@ -120,6 +125,7 @@ def evaluate(
             stochastic=stochastic,
             observation_noise=observation_noise or [],
             gait_reference=gait_reference,
+            held_out=held_out,
             variants=variant_sets(variants, variant_set, every=True),
             hooks=hook or [],
             render=render,
@@ -129,7 +135,14 @@ def evaluate(
     if as_json:
         print_json(metrics)
         return
-    print(_result_line(metrics))
+    if "mean_return" in metrics:
+        print(_result_line(metrics))
+    if "imitation_error" in metrics:
+        print(
+            "imitation error {imitation_error:.4f} on {held_out_episodes} episodes".format(
+                **metrics
+            )
+        )
     for name, shares in metrics.get("labels", {}).items():
         print(f"{name}: " + ", ".join(f"{label} {share:.0%}" for label, share in shares.items()))
     for each in metrics.get("variants", ()):

@@ -28,9 +28,11 @@ def init(
     demos: Annotated[
         list[Path] | None, Option(metavar="FILE...", help="Your demonstrations.")
     ] = None,
-    env: Annotated[str | None, Option(metavar="ID", help="Their Gymnasium id.")] = None,
+    env: Annotated[str | None, Option(metavar="ID", help="Their Gymnasium id, if any.")] = None,
     env_arg: EnvArgs = None,
-    confidence: Annotated[Path | None, Option(metavar="FILE", help="Their labels.")] = None,
+    confidence: Annotated[
+        Path | None, Option(metavar="FILE", help="Their labels, or episode ratings.")
+    ] = None,
     key: Keys = None,
     accept_mismatch: AcceptMismatch = False,
 ) -> None:
@@ -53,7 +55,9 @@ def init(
 def report() -> None:
     """Draw this project's plots and HTML page from its finished stages."""
     for name, metrics in demograft.report().items():
-        print(f"{name}: {success_text(metrics)}return {metrics['iqm_return']:,.1f}")
+        forms = {"iqm_return": "return {:,.1f}", "imitation_error": "imitation error {:.4f}"}
+        found = (form.format(metrics[key]) for key, form in forms.items() if key in metrics)
+        print(f"{name}: {success_text(metrics)}{'; '.join(found)}")
     print("data/report/index.html")
 
 

@@ -49,7 +49,7 @@ def measure(features: Features, activity: Activity, distinct: np.ndarray) -> Mea
     terminated = features.table.read(["terminated"])["terminated"][spans.last]
     # Where some episodes fall and others last to the time limit, lasting is no fault.
     lasted, length = ~terminated & terminated.any(), np.log(spans.length)
-    # The number that is added before a logarithm keeps a small value from counting as a large ratio.
+    # What is added before a logarithm keeps two small values from making a large ratio.
     course = [(name, _log(spans.highest(values))) for name, values in local.items()] + [
         ("pauses", np.log(spans.mean(activity.idle) + 0.1)),
         ("pauses", np.log(spans.mean(activity.paused) + 0.15)),

@@ -34,7 +34,7 @@ def select(
     """Write the episodes of `table` that pass `settings`, those of `SelectSettings`, to `out`.
 
     Quality is as in `episodes`. Returns the contents of `_selection.json`: the counts of `episodes`
-    and `rows` before and after, and the episodes that were `dropped` and `trimmed`, with the reason.
+    and `rows` before and after, and the episodes that were `dropped` and `trimmed`.
     """
     options, out, source = SelectSettings.parse(settings), Path(out), Table(table, "demonstrations")
     if out.exists() and source.path.resolve().is_relative_to(out.resolve()):
@@ -60,10 +60,8 @@ def select(
     inputs.setdefault(SELECTED_FROM, digest := hash_path(source.path))
     stored = source.metadata.settings | {"select": options.model_dump()}
     about = source.metadata.model_copy(update={"inputs": inputs, "settings": stored})
-    excerpt, held = (
-        Excerpt(listing.spans, start * chosen, stop * chosen)
-        for chosen in (kept, reasons == IS_HELD_OUT)
-    )
+    excerpt = Excerpt(listing.spans, start * kept, stop * kept)
+    held = Excerpt(listing.spans, 0 * start, listing.spans.length * (reasons == IS_HELD_OUT))
     with output_folder(out, "demonstrations") as draft:
         write_table(draft.folder, excerpt.batches(source), about)
         if held.stop.any():
@@ -119,7 +117,7 @@ def _reasons(
 
 
 def _held_out(listing: Listing, options: SelectSettings) -> np.ndarray:
-    """A random share of the sound episodes. No filter changes it, so selections can be compared."""
+    """A random share of the sound episodes. No filter changes the draw, so selections compare."""
     sound = np.flatnonzero((listing.quality >= LOW) & (listing.assessment.duplicate_of < 0))
     if len(sound) < 2:
         raise DemograftError(

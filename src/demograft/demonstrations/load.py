@@ -43,7 +43,8 @@ def load(
     """Merge `files` into a table in the folder `out`, and return their audit.
 
     With `env=None`, nothing is simulated. `confidence` is a file with a label for each row of all
-    the files in turn, or a CSV with a rating for whole episodes. `settings` are those of `LoadSettings`.
+    the files in turn, or a CSV with a rating for whole episodes. `settings` are
+    those of `LoadSettings`.
     """
     options, threads, out = LoadSettings.parse(settings), worker_count(workers), Path(out)
     paths = as_paths(files, "files")

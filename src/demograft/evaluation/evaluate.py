@@ -8,15 +8,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_path
 from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder, write_bytes, write_json
-from demograft.evaluation.evaluation_run import EvaluationRun
+from demograft.evaluation.evaluation_run import FORMAT_VERSION, EvaluationRun
+from demograft.evaluation.imitation import imitation_metrics
 from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.evaluation.success import AT_ANY_STEP, AT_THE_END
+from demograft.policies.file import load_policy_for
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.simulation.tasks import make_task
+from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata
 from demograft.trajectories.sidecars import EPISODES, VARIANTS, write_records
 from demograft.trajectories.writer import write_table
@@ -27,7 +31,7 @@ METRICS_FILE, NOISE_FOLDER, VARIANTS_FOLDER = "_metrics.json", "_noise", "_varia
 def evaluate(
     policy: Path | str,
     *,
-    env: str,
+    env: str | None,
     env_args: Mapping[str, Any] | None = None,
     out: Path | str | None = None,
     workers: int | None = None,
@@ -38,9 +42,19 @@ def evaluate(
 
     With `out`, the episodes go to that folder as a table, with the metrics in `_metrics.json`.
     Those of the variants and under observation noise are the tables `_variants` and `_noise`
-    within it. `render` plays the episodes in a window.
+    within it. `render` plays the episodes in a window. With `env=None` nothing is simulated, and
+    the only metric is the `imitation_error` on the `held_out` demonstrations.
     """
     options, threads = EvaluateSettings.parse(settings), worker_count(workers)
+    imitation = _imitation(policy, options.held_out) if options.held_out else {}
+    if env is None:
+        if not imitation:
+            raise DemograftError("env: give --env to simulate, or --held-out demonstrations.")
+        metrics = {"format_version": FORMAT_VERSION, **imitation}
+        if out is not None:
+            with output_folder(Path(out), "episodes") as draft:
+                write_json(draft.folder / METRICS_FILE, metrics)
+        return metrics
     task = make_task(env, env_args)
     options.require_suited(task)
     actor, hooks = open_actor(policy, task), options.open_hooks(task, Path())
@@ -58,19 +72,26 @@ def evaluate(
         task.announce()
         run = EvaluationRun(task, actor, options, threads, out is not None, hooks, window)
         if out is not None:
-            return _write(Path(out), run, about)
+            return _write(Path(out), run, about, imitation)
         deque(chain(run.clean(), run.varied(), run.noisy()), maxlen=0)
-        return run.finish()
+        return run.finish() | imitation
 
 
-def _write(out: Path, run: EvaluationRun, about: Metadata) -> dict[str, Any]:
+def _imitation(policy: Path | str, held_out: Path) -> dict[str, Any]:
+    demos = Table(held_out, "demonstrations")
+    return imitation_metrics(load_policy_for(policy, demos.task), demos)
+
+
+def _write(
+    out: Path, run: EvaluationRun, about: Metadata, imitation: dict[str, Any]
+) -> dict[str, Any]:
     with output_folder(out, "episodes") as draft:
         write_table(draft.folder, run.clean(), about)
         if about.settings["variants"]:
             write_table(draft.folder / VARIANTS_FOLDER, run.varied(), about)
         if about.settings["observation_noise"]:
             write_table(draft.folder / NOISE_FOLDER, run.noisy(), about)
-        write_json(draft.folder / METRICS_FILE, metrics := run.finish())
+        write_json(draft.folder / METRICS_FILE, metrics := run.finish() | imitation)
         write_records(draft.folder / EPISODES, "episode summaries", run.episodes)
         if "variants" in metrics:
             write_records(draft.folder / VARIANTS, "variants", [*map(_flat, metrics["variants"])])

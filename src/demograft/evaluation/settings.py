@@ -22,6 +22,7 @@ class EvaluateSettings(Varied, EpisodeSettings):
         list[Annotated[float, Field(ge=0, le=1e6, strict=True)]], Field(max_length=100)
     ] = []
     gait_reference: NamedFile = None
+    held_out: NamedFile = None  # demonstrations, to measure the imitation error on
     hooks: Annotated[list[str], Field(max_length=20)] = []
 
     @field_validator("hooks")

@@ -16,11 +16,12 @@ from demograft.evaluation.check_env import require_steps
 from demograft.evaluation.scene import scene_of
 from demograft.gait.reference import load_reference
 from demograft.learning.hindsight.information import read_estimator
-from demograft.policies.file import load_policy_for
+from demograft.learning.starts import StartSettings
+from demograft.policies.file import load_policy, load_policy_for
 from demograft.policies.importers.importing import read_any_policy
 from demograft.policies.importers.statistics import means_none
 from demograft.policies.scripted import is_scripted, open_actor
-from demograft.project.params import Params
+from demograft.project.params import Learners, Params
 from demograft.project.template import stale_stamps
 from demograft.simulation.goals import robotics
 from demograft.simulation.simulator import random_actions
@@ -30,6 +31,7 @@ from demograft.simulation.twin import compare_with_twin
 from demograft.simulation.user_code import ENVS, import_function, is_installed, locate
 from demograft.simulation.user_reward import load_reward
 from demograft.simulation.verification import require_restoring
+from demograft.trajectories.reader import Table
 
 RAW = Path("data/raw")
 TWIN_STEPS, TRIED_STEPS = 1000, 3
@@ -48,17 +50,60 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     """
     project = Path(project)
     checked = Params.read(read_params(project) if params is None else params)
-    task = make_task(checked.env, checked.env_args, home=project)
+    if checked.stages.load:
+        for path in checked.load.files:
+            _tracked(project, path, "load.files")
+        if checked.load.confidence:
+            _tracked(project, checked.load.confidence, "load.confidence")
+    if checked.evaluate.held_out:
+        Table(_tracked(project, checked.evaluate.held_out, "evaluate.held_out"), "demonstrations")
+    env = checked.env
+    learners = _check_task(project, checked, env) if env else _check_no_task(project, checked)
+
+    if stale_stamps(project):
+        log.warning(
+            "The installed demograft is not the one that this project records, so DVC may keep "
+            "results of the old one. Run `demograft upgrade`."
+        )
+    extras = [robotics.PACKAGE] * bool(env and robotics.is_named(env) and robotics.is_installed())
+    files = {key: getattr(checked.evaluate, key) for key in ("gait_reference", "held_out")}
+    return {
+        "evaluate": {key: hash_path(project / path) for key, path in files.items() if path},
+        "variants": checked.model_dump(include={"variants"})["variants"],
+        "variants_in": {k: each.model_dump()["variants"] for k, each in checked.varied().items()},
+        "inputs": {name: checked.inputs_of(name, *each) for name, each in learners.items()},
+        "task": {"env": env, "env_args": checked.env_args},
+        "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
+    }
+
+
+def _check_no_task(project: Path, checked: Params) -> Learners:
+    """With no environment, a policy can only be cloned, and judged on held-out episodes."""
+    learners = checked.learners(lambda *named: load_policy(_tracked(project, *named)))
+    for name, (_, settings) in learners.items():
+        where, given = f"params.yaml: experiments.{name}", checked.experiments[name]["given"]
+        if isinstance(settings, StartSettings) or given == "task":
+            raise DemograftError(f"{where}: needs a simulator. Name an env, or use bc.")
+        selection = checked.select.get(given.partition(".")[2])
+        if not (checked.evaluate.held_out or (selection and selection.held_out)):
+            raise DemograftError(
+                f"{where}: with no env, it can only be judged on held-out episodes. Give it a "
+                "selection that has `held_out`, or set evaluate.held_out."
+            )
+    return learners
+
+
+def _check_task(project: Path, checked: Params, env: str) -> Learners:
+    task = make_task(env, checked.env_args, home=project)
     learners = checked.learners(
         lambda *named: load_policy_for(_tracked(project, *named), task.spec)
     )
-    inputs = {name: checked.inputs_of(name, *each) for name, each in learners.items()}
     reference = checked.evaluate.gait_reference
     files = {"evaluate.gait_reference": reference} if reference else {}
     checked.evaluate.require_suited(task, "params.yaml: evaluate.")
     checked.evaluate.open_hooks(task, project)
     task.require_variants(checked.dynamics, "params.yaml: ")
-    for key, each in (varied := checked.varied()).items():
+    for key, each in checked.varied().items():
         task.require_variants(each.dynamics, f"params.yaml: {key}.")
     if checked.stages.video:
         scene_of(task, "params.yaml: stages.video")
@@ -76,22 +121,17 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     for key, path in files.items():
         READERS[key.rpartition(".")[2]](_tracked(project, path, key))
     hooks = {f"evaluate.hooks: {name}": name for name in checked.evaluate.hooks if ":" in name}
-    _require_tracked_code(project, {"env": checked.env} | hooks | functions, task)
+    _require_tracked_code(project, {"env": env} | hooks | functions, task)
     require_steps(task)
     for key, name in functions.items():
         _try_function(project, task, key, name)
     # The library's own batched tasks are compared with their twins by its tests.
-    if task.batched and task.source and locate(checked.env, project):
+    if task.batched and task.source and locate(env, project):
         compare_with_twin(task, TWIN_STEPS)
     if checked.stages.augment:
         require_restoring(task)
     task.announce()
 
-    if checked.stages.load:
-        for path in checked.load.files:
-            _tracked(project, path, "load.files")
-        if checked.load.confidence:
-            _tracked(project, checked.load.confidence, "load.confidence")
     if checked.stages.record:
         for path in checked.record.policies:
             named = path if is_scripted(path) else _tracked(project, path, "record.policies")
@@ -112,21 +152,7 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
             "params.yaml: teacher.statistics: goes with teacher.policy and `source: file`. Set "
             "those, or leave it out."
         )
-
-    if stale_stamps(project):
-        log.warning(
-            "The installed demograft is not the one that this project records, so DVC may keep "
-            "results of the old one. Run `demograft upgrade`."
-        )
-    extras = [robotics.PACKAGE] * (robotics.is_named(checked.env) and robotics.is_installed())
-    return {
-        "evaluate": {"gait_reference": hash_path(project / reference)} if reference else {},
-        "variants": checked.model_dump(include={"variants"})["variants"],
-        "variants_in": {key: each.model_dump()["variants"] for key, each in varied.items()},
-        "inputs": inputs,
-        "task": {"env": checked.env, "env_args": checked.env_args},
-        "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
-    }
+    return learners
 
 
 def _try_function(project: Path, task: Task, key: str, name: str) -> None:

@@ -21,7 +21,7 @@ from demograft.simulation.tasks import make_task
 from demograft.simulation.user_code import ENVS, own_files
 from demograft.simulation.verification import restore_fault
 
-DEFAULT_RECIPE, OWN_DATA_RECIPE = "swimmer", "own_data"
+DEFAULT_RECIPE, OWN_DATA_RECIPE, NO_ENV_RECIPE = "swimmer", "own_data", "no_reward"
 COPIED = (
     ".gitignore",
     ".gitattributes",
@@ -56,7 +56,7 @@ def init(
             f"{readable(folder.resolve())}: DVC cannot work under a name that is not UTF-8. Choose "
             "another folder."
         )
-    recipe = recipe or (OWN_DATA_RECIPE if files else DEFAULT_RECIPE)
+    recipe = recipe or ((OWN_DATA_RECIPE if env else NO_ENV_RECIPE) if files else DEFAULT_RECIPE)
     yaml = editing_yaml()
     source = _recipe_folder(recipe)
     params = yaml.load(source / PARAMS_FILE)
@@ -64,7 +64,7 @@ def init(
     home = source if env in (None, params["env"]) else Path()  # of the environment's module
     params["env"] = env or params["env"]
     params["env_args"].update(env_args or {})
-    task = make_task(params["env"], params["env_args"], home=home)
+    task = make_task(params["env"], params["env_args"], home=home) if params["env"] else None
 
     raw: dict[str, Path] = {}
     if files:
@@ -77,10 +77,13 @@ def init(
         params["load"]["files"][:] = list(raw)[: len(files)]
         params["load"]["confidence"] = list(raw)[-1] if confidence else None
         params["load"]["keys"].update(keys or {})
+        if confidence and params["score"]["method"] == "agreement":
+            params["score"]["method"] = "labels"
     elif params["stages"]["load"]:
         raw = {name: source / name for name in params["load"]["files"]}
 
-    code = {f"{ENVS}/{name}": path for name, path in own_files(params["env"], home).items()}
+    own = own_files(params["env"], home) if task else {}
+    code = {f"{ENVS}/{name}": path for name, path in own.items()}
     if code and home != source:
         log.info("Copied to the project, where you edit it from now on: %s", ", ".join(code)[:500])
     for each in params["experiments"].values():  # a recipe may bring learners of its own
@@ -116,8 +119,11 @@ def _require_fit(
     recipe: str, params: Any, files: list[Path], env: str | None, about_files: bool
 ) -> None:
     loads = bool(params["stages"]["load"])
-    if files and not env:
-        raise DemograftError("env: say which task the demonstrations are of, with --env.")
+    if files and not env and params["env"]:
+        raise DemograftError(
+            f"env: say which task the demonstrations are of, with --env, or take --recipe "
+            f"{NO_ENV_RECIPE}."
+        )
     if files and not loads:
         raise DemograftError(f"recipe: {recipe} takes no demonstration files. Leave out --demos.")
     if not files and (
@@ -128,7 +134,7 @@ def _require_fit(
         )
 
 
-def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
+def _fit_to(params: Any, task: Task | None, report: dict[str, Any]) -> None:
     """Refuse files that cannot load, and size the recipe to those that can."""
     for figures in report["files"]:
         warnings = [each["text"] for each in figures["findings"] if each["level"] == "warning"]
@@ -145,6 +151,12 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
                 "%s: %s `dvc repro` will stop until that is mended, or load.accept_mismatch is set "
                 "in params.yaml.", figures["file"], figures["mismatch"],
             )  # fmt: skip
+    if task is None:
+        for name, each in list(params["experiments"].items()):
+            if each["algorithm"] != "bc":
+                log.info("With no --env, the experiment %s is left out.", name)
+                del params["experiments"][name]
+        return
     if not report["restorable_rows"] or restore_fault(task):
         log.warning(
             "%s cannot be restored from these rows, so this project neither augments nor branches. "
@@ -154,6 +166,8 @@ def _fit_to(params: Any, task: Task, report: dict[str, Any]) -> None:
         for name, each in list(params["experiments"].items()):
             if each["algorithm"] == "graft":
                 each.update(given="demos", reset_share=1)
+            elif each["algorithm"] == "2iwil":
+                each.update(reset_share=1)
             elif each["given"] == "scores":
                 del params["experiments"][name]
     fit_sizes(params, task, report)

@@ -11,6 +11,7 @@ from demograft.augmentation.settings import AugmentSettings
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Settings
+from demograft.curation.settings import SelectSettings
 from demograft.demonstrations.settings import LoadSettings
 from demograft.evaluation.episode_settings import RecordSettings
 from demograft.evaluation.settings import EvaluateSettings
@@ -18,6 +19,7 @@ from demograft.evaluation.video import VideoSettings
 from demograft.learning.registry import Learner, find_learner
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
+from demograft.scoring.methods import METHODS
 from demograft.scoring.settings import ScoreSettings
 from demograft.simulation.variants import Varied, choose_sets
 
@@ -25,6 +27,7 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths an
 GIVEN = {"task": [], "demos": ["demos"], "scores": ["demos", "augmentations", "scores"]}
 
 Switch = Annotated[list[Literal["demos"]], Field(max_length=1)]
+Learners = dict[str, tuple[Learner, LearnerSettings]]
 StrictSeed = Annotated[int, Field(ge=0, lt=2**62, strict=True)]
 
 
@@ -53,9 +56,25 @@ class Teacher(Settings):
     ppo: dict[str, Any] = {}
 
 
+def _check_selections(values: Mapping[str, Any]) -> None:
+    """Name the mistakes that come of taking `select` for a section like the others."""
+    example = "as in `select: {good: {min_quality: 0.5}}`"
+    if isinstance(values.get("stages"), dict) and "select" in values["stages"]:
+        raise DemograftError(
+            f"params.yaml: stages.select: remove this. Each selection makes its stage, {example}."
+        )
+    for name, each in values["select"].items() if isinstance(values.get("select"), dict) else ():
+        if not (isinstance(each, dict) and isinstance(name, str) and re.fullmatch(NAME, name)):
+            raise DemograftError(
+                f"params.yaml: select.{name}: put a selection's settings under a name of letters, "
+                f"digits, _ and -, {example}."
+            )
+        SelectSettings.parse(each, f"params.yaml: select.{name}.")
+
+
 class Params(Varied):
     format_version: Literal[1]
-    env: str
+    env: Annotated[str, Field(min_length=1)] | None  # with None, nothing is simulated
     env_args: dict[str, Any]
     device: str
     stages: Stages
@@ -69,6 +88,7 @@ class Params(Varied):
     augment: AugmentSettings = AugmentSettings()
     profile: AugmentSettings = AugmentSettings()
     score: ScoreSettings = ScoreSettings()
+    select: dict[str, SelectSettings] = {}
     video: VideoSettings = VideoSettings()
 
     @classmethod
@@ -88,6 +108,7 @@ class Params(Varied):
         for key in ("experiments", "teacher"):
             if isinstance(values.get(key), dict):
                 values[key] = {k: resolved(v, f"{key}.{k}") for k, v in values[key].items()}
+        _check_selections(values)
         return cls.parse(values, where)
 
     @field_validator("seeds")
@@ -103,6 +124,10 @@ class Params(Varied):
             raise ValueError("stages: demonstrations come from load or record; empty one list")
         if self.stages.augment and "demos" not in self.available():
             raise ValueError("stages: augment needs demonstrations; switch on load or record")
+        if self.select and "demos" not in self.available():
+            raise ValueError("select: needs demonstrations; switch on stages.load or stages.record")
+        if self.env is None and (self.stages.record or self.stages.augment or self.stages.video):
+            raise ValueError("stages: record, augment and video need an env; name one")
         needed = {
             "load": self.stages.load,
             "record": self.stages.record,
@@ -117,7 +142,11 @@ class Params(Varied):
     def available(self) -> list[str]:
         """What an experiment can be given."""
         demos = bool(self.stages.load or self.stages.record)
-        return ["task"] + ["demos"] * demos + ["scores"] * bool(self.stages.augment)
+        scores = demos and bool(
+            self.stages.augment or "teacher" not in METHODS[self.score.method].given
+        )
+        selected = [f"{kind}.{name}" for name in self.select for kind in ("demos", "scores")]
+        return ["task"] + ["demos"] * demos + ["scores"] * scores + selected
 
     def varied(self) -> dict[str, Varied]:
         """The sections beside the experiments that can name variants."""
@@ -129,7 +158,7 @@ class Params(Varied):
         }
         return taught | {key: getattr(self, key) for key in ("augment", "profile", "evaluate")}
 
-    def trained_teacher(self) -> dict[str, tuple[Learner, LearnerSettings]]:
+    def trained_teacher(self) -> Learners:
         """The teacher's learner and settings by their key, or nothing if none is trained."""
         source = self.teacher.source
         if source == "file" or not self.stages.augment:
@@ -146,8 +175,10 @@ class Params(Varied):
     def inputs_of(self, name: str, learner: Learner, settings: LearnerSettings) -> list[str]:
         """Those of the things that an experiment is given which its learner will read."""
         where, given = f"params.yaml: experiments.{name}", self.experiments[name]["given"]
-        read = [each for each in GIVEN[given] if each in learner.inputs_read(settings)]
-        if given not in ("task", *read):
+        kind, _, selection = given.partition(".")
+        absent = {"augmentations"} if selection or not self.stages.augment else set()
+        read = [each for each in GIVEN[kind] if each in learner.inputs_read(settings) - absent]
+        if kind not in ("task", *read):
             log.warning(
                 "%s: is given %s, which it does not read with these settings.", where, given
             )
@@ -159,9 +190,7 @@ class Params(Varied):
             )
         return read
 
-    def learners(
-        self, open_policy: Callable[[Path, str], Policy]
-    ) -> dict[str, tuple[Learner, LearnerSettings]]:
+    def learners(self, open_policy: Callable[[Path, str], Policy]) -> Learners:
         """Each experiment's learner and settings, after validating those.
 
         `open_policy` takes the path of a policy to continue from, and the key that names it.
@@ -182,13 +211,16 @@ class Params(Varied):
             )
         learner = find_learner(str(settings.pop("algorithm", None)), f"{where}.algorithm")
         given = settings.pop("given", None)
-        usable = [e for e in self.available() if e in (*learner.inputs, *["task"] * learner.alone)]
+        kinds = (*learner.inputs, *["task"] * learner.alone)
+        usable = [each for each in self.available() if each.partition(".")[0] in kinds]
         if given not in usable:
             fix = (
                 f"Choose from {', '.join(usable)}."
                 if usable
                 else "It needs stages.load or stages.record."
             )
+            if given == "scores" and "demos" in usable and "scores" in kinds:
+                fix += " Without stages.augment, scores need a score.method such as agreement."
             raise DemograftError(
                 f"{where}.given: {given!r} does not suit this algorithm and these stages. {fix}"
             )

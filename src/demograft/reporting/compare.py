@@ -27,6 +27,9 @@ def compare(
     """
     folders = as_paths(projects, "projects")
     studies = _named(folders, [gather(each) for each in folders])
+    for folder, study in zip(folders, studies.values()):
+        if not study.has_returns:
+            raise DemograftError(f"{folder}: has no returns to compare. See its own report.")
     metrics = {
         name: {each.name: each.metrics() for each in study.experiments}
         for name, study in studies.items()

@@ -30,6 +30,27 @@ def comparison(results: Results) -> bytes:
 
 
 @styled
+def imitation(results: Results) -> bytes:
+    errors = {each.name: each.imitation_errors for each in results.experiments}
+    figure = Figure((WIDTH, 1.1 + 0.42 * len(errors)))
+    axes = figure.subplots()
+    for place, seeds in enumerate(errors.values()):
+        if seeds:
+            axes.barh(place, np.mean(seeds), 0.62, color=colour(place), alpha=0.75)
+            _seed_dots(axes, np.array(seeds), place)
+    axes.set_yticks(range(len(errors)), list(errors))
+    axes.set_ylim(len(errors) - 0.5, -0.5)
+    axes.grid(visible=False, axis="y")
+    axes.set(title="Held-out imitation error", xlabel="lower is better (bar: mean; dots: seeds)")
+    return png(figure)
+
+
+def _seed_dots(axes: Axes, values: np.ndarray, place: int) -> None:
+    spread = place + np.linspace(-0.2, 0.2, len(values) + 2)[1:-1]
+    axes.scatter(values, spread, 12, "white", edgecolors="black", lw=0.7, zorder=3)
+
+
+@styled
 def side_by_side(studies: Mapping[str, Results]) -> bytes:
     names = list({each.name: 0 for study in studies.values() for each in study.experiments})
     columns = min(2, len(studies))
@@ -56,8 +77,7 @@ def _bars(axes: Axes, results: Results, names: Sequence[str]) -> None:
         axes.barh(place, each.iqm, 0.62, color=colour(place), alpha=0.75)
         if each.interval:
             axes.plot(each.interval, [place, place], color="black", lw=1.2, zorder=2.5)
-        spread = place + np.linspace(-0.2, 0.2, len(each.returns) + 2)[1:-1]
-        axes.scatter(each.returns, spread, 12, "white", edgecolors="black", lw=0.7, zorder=3)
+        _seed_dots(axes, each.returns, place)
     for level in results.levels:
         axes.axvline(level.value, **_level_line(level))
     axes.set_yticks(range(len(names)), names)

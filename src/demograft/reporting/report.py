@@ -37,10 +37,12 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
 
 
 def _draw(results: Results) -> dict[str, bytes]:
-    images = {"comparison": plots.comparison(results)}
+    images = {"comparison": plots.comparison(results)} if results.has_returns else {}
+    if any(each.imitation_errors for each in results.experiments):
+        images["imitation"] = plots.imitation(results)
     if results.rates:
         images["success"] = success_plots.final_rates({results.env: results})
-    if any(len(each.curves()[0]) for each in results.experiments):
+    if results.has_returns and any(len(each.curves()[0]) for each in results.experiments):
         images["learning_curves"] = plots.learning_curves(results)
         if results.rates:
             images["success_curves"] = success_plots.learning_curves(results)
@@ -71,7 +73,7 @@ def _curves(results: Results) -> str:
     writer = csv.writer(text, lineterminator="\n")
     returns = ["mean_return", "min_return", "max_return"]
     writer.writerow(["experiment", "steps", *results.rates, *returns])
-    for each in results.experiments:
+    for each in results.experiments if results.has_returns else ():
         steps, values = each.curves()
         rates = [each.curves(key)[1] for key in results.rates]
         if not len(steps):

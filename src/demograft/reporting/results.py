@@ -14,11 +14,19 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.params_file import read_params
 from demograft.base.spec import require_version
 from demograft.reporting import statistics
+from demograft.reporting.curation import Curation, gather_curation
 from demograft.reporting.levels import Level, demonstrator_levels
 from demograft.reporting.success import RATES, demonstrated_rates, seed_rates
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
-from demograft.trajectories.sidecars import AUDIT, EPISODES, STARTS, read_scores, read_sidecar
+from demograft.trajectories.sidecars import (
+    AUDIT,
+    EPISODES,
+    STARTS,
+    read_scores,
+    read_sidecar,
+    scores_know_nothing,
+)
 
 RUN_FORMAT_VERSION = 1
 GAIT_MEASURES = ("cycles", "short_cycles", "cadence", "symmetry", "human_likeness")
@@ -33,7 +41,7 @@ class TeacherResult(NamedTuple):
 class Experiment:
     name: str
     trainings: list[dict[str, Any]]  # each seed's training.json
-    returns: np.ndarray  # each seed's mean return over the evaluation episodes
+    returns: np.ndarray  # each seed's mean return over the evaluation episodes, or NaN
     episodes: int
     teacher: TeacherResult | None = None
     evaluations: Sequence[dict[str, Any]] = ()  # each seed's _metrics.json
@@ -45,7 +53,7 @@ class Experiment:
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        return statistics.interval(self.returns)
+        return None if np.isnan(self.returns).any() else statistics.interval(self.returns)
 
     @property
     def d4rl(self) -> float | None:
@@ -57,13 +65,18 @@ class Experiment:
         teacher = {"teacher": self.teacher.name} if self.teacher else {}
         return [teacher.get(name, name) for name in self.trainings[0]["given"]]
 
+    @property
+    def imitation_errors(self) -> list[float]:
+        return [each["imitation_error"] for each in self.evaluations if "imitation_error" in each]
+
     @cached_property
     def diagnostics(self) -> dict[str, float]:
-        """The last value error's size and the gait's measures, over the seeds that have each."""
+        """The imitation error, the last value error's size and the gait's measures, over seeds."""
         gaits = [each.get("gait", {}) for each in self.evaluations]
         found = {key: [each.get(key) for each in gaits] for key in GAIT_MEASURES}
         last = [point for each in self.trainings for point in each.get("curve", [])[-1:]]
         found["value_error"] = [abs(each["value_error"]) for each in last if "value_error" in each]
+        found["imitation_error"] = [*self.imitation_errors]
         known = {key: [v for v in values if v is not None] for key, values in found.items()}
         return {key: float(np.mean(values)) for key, values in known.items() if values}
 
@@ -91,7 +104,11 @@ class Experiment:
         taught = self.teacher.steps if self.teacher and "teacher" in first["given"] else 0
         return {
             **{key: round(float(seeds.mean()), 4) for key, seeds in self.success.items()},
-            **{name: round(float(v), 2) for name, v in returns.items() if v is not None},
+            **{
+                name: round(float(v), 2)
+                for name, v in returns.items()
+                if v is not None and not np.isnan(v)
+            },
             **{name: round(value, 4) for name, value in self.diagnostics.items()},
             **({"variant_returns": sets} if sets else {}),
             "seeds": len(self.returns),
@@ -144,6 +161,12 @@ class Results:
     profile: Branches | None = None
     contexts: dict[str, Rows] = field(default_factory=dict)  # of each experiment's first seed
     videos: dict[str, bytes | str] = field(default_factory=dict)  # by title: an MP4, or why none
+    curation: Curation | None = None
+    scores_know_nothing: str | None = None  # the reason, if they do
+
+    @property
+    def has_returns(self) -> bool:
+        return not np.isnan(self.experiments[0].returns).any()
 
     @cached_property
     def overlong_demonstrations(self) -> int:
@@ -160,7 +183,11 @@ class Results:
 
 def improvements(studies: Sequence[Results]) -> dict[str, dict[str, float]]:
     """The probability that each experiment improves on each other, in the studies with both."""
-    returns = [{each.name: each.returns for each in study.experiments} for study in studies]
+    returns = [
+        {each.name: each.returns for each in study.experiments}
+        for study in studies
+        if study.has_returns
+    ]
     chances: dict[str, dict[str, float]] = {name: {} for each in returns for name in each}
     for a, b in permutations(chances, 2):
         if pairs := [(each[a], each[b]) for each in returns if a in each and b in each]:
@@ -185,8 +212,16 @@ def gather(project: Path) -> Results:
         found["demonstrated_success"] = demonstrated_rates(found["demos"])
     if stages["load"]:
         found["audit"] = _json(prepared / "demos" / AUDIT)
+    if "demos" in found:
+        scores = prepared / "scores/scores.parquet"
+        if is_scored := stages["augment"] or scores.exists():
+            found["confidence"] = read_scores(scores, found["demos"])
+            found["scores_know_nothing"] = scores_know_nothing(scores)
+        selections = {name: prepared / f"demos.{name}" for name in params.get("select", ())}
+        found["curation"] = gather_curation(
+            found["demos"], scores if is_scored else None, selections
+        )
     if stages["augment"]:
-        found["confidence"] = read_scores(prepared / "scores/scores.parquet", found["demos"])
         for name, folder in (("rollouts", "augmentations"), ("profile", "profile")):
             settings = Table(prepared / folder, "rollouts").metadata.settings
             found[name] = Branches(read_sidecar(prepared / folder / STARTS, "starts"), settings)
@@ -197,7 +232,16 @@ def gather(project: Path) -> Results:
         titles = {name: f"{name}, seed {params['seeds'][0]}" for name in runs}
         titles |= {"_rollouts": "A demonstration state, and its rollouts"} if teacher else {}
         found["videos"] = {t: _video(data / "evaluations/_videos" / k) for k, t in titles.items()}
-    return Results(experiments[0].trainings[0]["env"], experiments, levels, **found)
+    if _pays_nothing(experiments, levels):
+        experiments = [replace(each, returns=each.returns * np.nan) for each in experiments]
+    env = experiments[0].trainings[0]["env"] or "demonstrations with no environment"
+    return Results(env, experiments, levels, **found)
+
+
+def _pays_nothing(experiments: list[Experiment], levels: list[Level]) -> bool:
+    """Whether the task's reward is 0 throughout, and there are imitation errors to show instead."""
+    silent = all(e.imitation_errors and not e.success and not e.returns.any() for e in experiments)
+    return silent and not any(each.value for each in levels)
 
 
 def _contexts(path: Path) -> Rows:
@@ -225,8 +269,8 @@ def _experiment(
 ) -> Experiment:
     trainings = [_json(data / "policies" / run / "training.json") for run in runs]
     metrics = [_json(data / "evaluations" / run / "_metrics.json") for run in runs]
-    returns = np.array([each["mean_return"] for each in metrics])
-    return Experiment(name, trainings, returns, metrics[0]["episodes"], teacher, metrics)
+    returns = np.array([each.get("mean_return", np.nan) for each in metrics])
+    return Experiment(name, trainings, returns, metrics[0].get("episodes", 0), teacher, metrics)
 
 
 def _with_success(experiments: list[Experiment]) -> list[Experiment]:

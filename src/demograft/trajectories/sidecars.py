@@ -19,7 +19,7 @@ from demograft.trajectories.writer import encode
 STARTS, EPISODES, VARIANTS = "_starts.parquet", "_episodes.parquet", "_variants.parquet"
 AUDIT = "_audit.json"
 SCORES, SELECTION, HELD_OUT = "_scores.parquet", "_selection.json", "_held_out"  # of `select`
-# A selection has the hash of the table that it first came from, and a trimmed one that table's steps.
+# A selection has the hash of the table that it first came from and, if trimmed, its steps there.
 SELECTED_FROM, ORIGINAL_STEP = "selected_from", "original_step"
 RECORD_TYPES = {  # of the values that may be null or empty throughout
     **{name: COLUMNS[name] for name in ("variant_set", "success", "context")},
