@@ -64,7 +64,12 @@ def mixed(sound, tmp_path_factory):
     return table(folder, episodes, success=success, reward=np.ones(10), source_episode=names)
 
 
-REASONS = {"jitter": "erratic", "pauses": "pauses", "cut short": "ends unlike", "duplicate": "repeats"}
+REASONS = {
+    "jitter": "erratic",
+    "pauses": "pauses",
+    "cut short": "ends unlike",
+    "duplicate": "repeats",
+}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -109,7 +114,10 @@ def test_a_rounded_copy_is_a_duplicate_in_a_wide_and_sampled_table(sound, tmp_pa
     assert [each["duplicate_of"] for each in rows] == [None] * 16 + [3, 3]
 
 
-@given(lengths=st.lists(st.integers(1, 12), min_size=1, max_size=5), scale=st.sampled_from([0, 1, 1e30]))
+@given(
+    lengths=st.lists(st.integers(1, 12), min_size=1, max_size=5),
+    scale=st.sampled_from([0, 1, 1e30]),
+)
 def test_any_table_gets_a_quality_from_0_to_1(lengths, scale, tmp_path_factory):
     rng = np.random.default_rng(0)
     episodes = [(scale * rng.random((n, 2)), min(scale, 1) * rng.random((n, 1))) for n in lengths]
@@ -130,7 +138,10 @@ def test_the_listing_agrees_with_the_rows(mixed):
     assert rows == demograft.episodes(mixed)
     assert [each["return"] for each in rows] == [each["length"] for each in rows]
     assert [each["length"] for each in rows] == stored.groupby("episode_id").size().tolist()
-    assert [(each["success"], each["success_step"]) for each in rows] == [(True, 60), (False, None)] * 5
+    assert [(each["success"], each["success_step"]) for each in rows] == [
+        (True, 60),
+        (False, None),
+    ] * 5
     at_bounds = np.abs(matrix(stored["action"][stored["episode_id"] == 8])) >= 0.998
     assert rows[8]["saturated_share"] == pytest.approx(at_bounds.mean(), abs=1e-5)
     last = CliRunner().invoke(app, ["episodes", str(mixed)]).stdout.splitlines()[-1]
@@ -185,7 +196,9 @@ def test_trimming_keeps_transitions_and_scores_in_line(sound, tmp_path, monkeypa
         for scores in (own, ours):
             due = pd.read_parquet(scores)["confidence"][rows]
             np.testing.assert_allclose(read_scores(scores, Table(folder)), due, rtol=1e-6)
-    np.testing.assert_array_equal(*(read_scores(s, Table(out)) for s in (own, out / "_scores.parquet")))
+    np.testing.assert_array_equal(
+        *(read_scores(s, Table(out)) for s in (own, out / "_scores.parquet"))
+    )
     with pytest.raises(DemograftError, match="does not score the rows"):
         read_scores(out / "_scores.parquet", Table(tmp_path / "again"))
 
@@ -284,7 +297,10 @@ def test_ratings_load_as_labels_and_labels_of_rows_still_do(sound, tmp_path):
 
 def test_spoiled_copies_of_the_human_door_demonstrations_are_found(public, tmp_path):
     stored = pickle.loads((public / "dapg/door-v0_demos.pickle").read_bytes())
-    door, rng = [(each["observations"], each["actions"]) for each in stored], np.random.default_rng(1)
+    door, rng = (
+        [(each["observations"], each["actions"]) for each in stored],
+        np.random.default_rng(1),
+    )
     spoiled = [spoil(FIRST_KINDS[n % 4], door[n], door[n - 1], rng) for n in range(20)]
     quality = column(demograft.episodes(table(tmp_path, door + spoiled)), "quality")
     assert (quality[:25, None] > quality[25:]).mean() >= 0.95

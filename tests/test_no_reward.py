@@ -104,7 +104,10 @@ BC = {"algorithm": "bc"}
         ({"stages": {"select": ["demos"]}}, "stages.select: remove this"),
         ({"experiments": {"a": BC | {"given": "demos.best"}}}, "Choose from .*demos.good"),
         ({"experiments": {"a": BC | {"given": "demos"}}}, "can only be judged on held-out"),
-        ({"experiments": {"a": {"algorithm": "2iwil", "given": "scores.all"}}}, "needs a simulator"),
+        (
+            {"experiments": {"a": {"algorithm": "2iwil", "given": "scores.all"}}},
+            "needs a simulator",
+        ),
         ({"score": {}, "experiments": {"a": BC | {"given": "scores"}}}, "such as agreement"),
     ],
 )
@@ -128,5 +131,7 @@ def test_a_policy_with_a_memory_is_judged_on_the_demonstrated_history():
     for each in pd.read_parquet(released / "demos").itertuples():
         action, state = policy.predict(each.observation, state, each.step == 0)
         rows.append(action - each.action)
-    found = demograft.evaluate(released / "window.safetensors", env=None, held_out=released / "demos")
+    found = demograft.evaluate(
+        released / "window.safetensors", env=None, held_out=released / "demos"
+    )
     assert found["imitation_error"] == pytest.approx(np.sqrt(np.mean(np.square(rows))), rel=1e-4)

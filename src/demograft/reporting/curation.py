@@ -9,6 +9,7 @@ import numpy as np
 
 from demograft.base.errors import reading
 from demograft.curation.listing import LOW, Listing
+from demograft.curation.select import IS_HELD_OUT
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import SELECTION, scores_know_nothing
 
@@ -18,7 +19,7 @@ POINTS = 60  # of the plot along an episode
 
 @dataclass(frozen=True)
 class Curation:
-    episodes: list[dict[str, Any]]  # as `episodes` gives them, with `along` and `dropped`
+    episodes: list[dict[str, Any]]  # as `episodes` gives them, with `along` and `fate`
     total: int
     low: int  # how many have a poor quality
     is_scored: bool  # whether the quality is that of the project's scores
@@ -40,10 +41,17 @@ def gather_curation(demos: Table, scores: Path | None, selections: dict[str, Pat
     for place, each in enumerate(listing.records()):
         if place in shown:
             own = listing.confidence[listing.spans.first[place] :][: each["length"]]
-            why = {name: found.get(each["episode_id"]) for name, found in dropped.items()}
-            rows.append(each | {"along": _along(own), "dropped": why})
+            rows.append(each | {"along": _along(own), "fate": _fate(each["episode_id"], dropped)})
     low = int((listing.quality < LOW).sum())
     return Curation(rows, len(listing.spans), low, scores is not None, notes)
+
+
+def _fate(episode: int, dropped: dict[str, dict[int, str]]) -> str:
+    """What the selections did with an episode, or nothing if all of them kept it."""
+    reasons = {name: found[episode] for name, found in dropped.items() if episode in found}
+    if set(reasons.values()) == {IS_HELD_OUT}:
+        return "held out"
+    return f"dropped from {', '.join(reasons)}" if reasons else ""
 
 
 def _along(confidence: np.ndarray) -> str:
