@@ -40,7 +40,7 @@ def select(
     if out.exists() and source.path.resolve().is_relative_to(out.resolve()):
         raise DemograftError(f"{out}: is the table that is selected from. Choose another --out.")
     check_folder(out, "demonstrations")
-    named = find_episodes(source, options.drop, "drop") if options.drop else []
+    named = find_episodes(source, options.drop, "drop")
     listing = Listing(source, scores)
     for key in ("successful", "until_success"):
         if getattr(options, key) and np.isnan(listing.success).all():
@@ -91,7 +91,7 @@ def _trimmed(listing: Listing, options: SelectSettings) -> tuple[np.ndarray, np.
 
 
 def _reasons(
-    listing: Listing, options: SelectSettings, named: Any, has_rows: np.ndarray
+    listing: Listing, options: SelectSettings, named: np.ndarray, has_rows: np.ndarray
 ) -> np.ndarray:
     """Why each episode is dropped, by the first filter that it fails, or "" if it is kept."""
     spans, quality = listing.spans, listing.quality

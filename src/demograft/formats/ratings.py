@@ -1,7 +1,7 @@
 """A user's ratings of whole episodes: a small CSV with an episode and a rating on each line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ class Ratings(NamedTuple):
     values: np.ndarray  # NaN where the cell is empty
     lines: list[int]
 
-    def of(self, ids: np.ndarray, names: Sequence[str | None]) -> np.ndarray:
+    def of(self, ids: np.ndarray, names: Iterable[str | None]) -> np.ndarray:
         """The rating of each of the episodes with these ids and source names, or NaN."""
         found = np.full(len(ids), np.nan)
         places = places_of(self.episodes, ids, names, str(self.request.path))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def find_episodes(table: Table, wanted: Sequence[int | str], where: str) -> np.n
 
 
 def places_of(
-    wanted: Sequence[int | str], ids: np.ndarray, names: Sequence[str | None], where: str
+    wanted: Sequence[int | str], ids: np.ndarray, names: Iterable[str | None], where: str
 ) -> np.ndarray:
     """A whole number is one of the ascending `ids`. Other text is one of `names`, in any case."""
     by_name = defaultdict(list)
