@@ -18,7 +18,7 @@ KEPT = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("format", ["minari", "d4rl", "csv"])
+@pytest.mark.parametrize("format", ["minari", "d4rl", "csv", "robomimic", "lerobot"])
 @settings(max_examples=6)
 @given(
     seed=st.integers(0, 1000),

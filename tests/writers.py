@@ -8,6 +8,7 @@ import gymnasium
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from helpers import flat
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
@@ -227,6 +228,104 @@ def savetxt_tsv(episodes, path):
     return savetxt(episodes, path, "\t")
 
 
+def d3rlpy_2(episodes, path, split=lambda observation: observation):
+    arrays = {}
+    for number, each in enumerate(episodes):
+        seen = split(each["observation"])
+        parts = (
+            {f"_{k}": part for k, part in enumerate(seen)} if isinstance(seen, list) else {"": seen}
+        )
+        arrays |= {f"observations_{number}{suffix}": part for suffix, part in parts.items()}
+        arrays[f"actions_{number}"] = each["action"]
+        arrays[f"rewards_{number}"] = each["reward"][:, None]
+        arrays[f"terminated_{number}"] = each["terminated"][-1]
+    columns = ["observations", "actions", "rewards", "terminated"]
+    with h5py.File(path, "w") as file:
+        file.update(arrays | {"columns": columns, "num_episodes": len(episodes), "version": "2.1"})
+    return path
+
+
+def imitation_arrow(episodes, path):
+    path.mkdir()
+    names = [f"data-{shard:05d}-of-00002.arrow" for shard in range(2)]
+    for name, shard in zip(names, (episodes[:1], episodes[1:])):
+        columns = {
+            "obs": [all_observations(each).tolist() for each in shard],
+            "acts": [each["action"].tolist() for each in shard],
+            "infos": [["{}"] * len(each["action"]) for each in shard],
+            "terminal": [True] * len(shard),
+            "rews": [each["reward"] for each in shard],
+        }
+        table = pa.table(columns)
+        with pa.ipc.new_stream(path / name, table.schema) as stream:
+            stream.write_table(table)
+    (path / "state.json").write_text(json.dumps({"_data_files": [{"filename": n} for n in names]}))
+    return path
+
+
+def robomimic(episodes, path):
+    """The parts' names sort as the columns do. An image is declared, but has no storage."""
+    with h5py.File(path, "w") as file:
+        for number, each in enumerate(episodes):
+            demo, size = file.create_group(f"data/demo_{number}"), len(each["action"])
+            demo.attrs["num_samples"] = size
+            for group, role in (("obs", "observation"), ("next_obs", "next_observation")):
+                demo[f"{group}/position"], demo[f"{group}/velocity"] = np.hsplit(each[role], [5])
+                demo.create_dataset(f"{group}/agentview_image", (size, 9000, 9000, 3), np.uint8)
+            demo["actions"], demo["rewards"] = each["action"], each["reward"]
+            demo["dones"] = np.int64(each["terminated"] | each["truncated"])
+            demo["states"] = np.hstack([np.zeros((size, 1)), each["qpos"], each["qvel"]])
+    return path
+
+
+def lerobot_3(episodes, path, version="v3.0"):
+    rows = flat(episodes)
+    state, environment = np.hsplit(rows["observation"], [5])
+    vectors = {"observation.environment_state": environment, "observation.state": state}
+    vectors["action"] = rows["action"]
+    table = pd.DataFrame(
+        {
+            **{name: list(values) for name, values in vectors.items()},
+            "observation.images.wrist": [{"bytes": b"no picture", "path": ""}] * len(state),
+            "next.reward": rows["reward"],
+            "next.done": rows["terminated"] | rows["truncated"],
+            "episode_index": rows["episode"],
+            "task_index": rows["episode"] % 2,
+        }
+    )
+    table["frame_index"] = table.groupby("episode_index").cumcount()
+    features = {
+        name: {"dtype": "float32", "shape": np.shape(table[name][0]) or [1]} for name in table
+    }
+    features["observation.images.wrist"] = {"dtype": "image", "shape": [96, 96, 3]}
+    features["observation.images.top"] = {"dtype": "video", "shape": [480, 640, 3]}
+    info = {
+        "codebase_version": version,
+        "fps": 10,
+        "total_frames": len(table),
+        "features": features,
+    }
+    for folder in ("meta", "data/chunk-000"):
+        (path / folder).mkdir(parents=True)
+    (path / "meta/info.json").write_text(json.dumps(info))
+    tasks = pd.DataFrame({"task_index": [0, 1]}, ["Hop.", "Hop again."])
+    if version == "v3.0":
+        tasks.to_parquet(path / "meta/tasks.parquet")
+        files = {f"file-{k:03d}": v for k, v in table.groupby(rows["episode"] // 4)}
+    else:
+        tasks.reset_index(names="task").to_json(
+            path / "meta/tasks.jsonl", orient="records", lines=True
+        )
+        files = {f"episode_{k:06d}": v for k, v in table.groupby("episode_index")}
+    for name, part in files.items():
+        part.to_parquet(path / f"data/chunk-000/{name}.parquet", index=False)
+    return path
+
+
+def lerobot_2(episodes, path):
+    return lerobot_3(episodes, path, "v2.1")
+
+
 def own_table(episodes, path):
     demograft.load(d4rl_with_infos(episodes, path.with_name("source")), env="Hopper-v5", out=path)
     return path
@@ -239,6 +338,6 @@ def own_part(episodes, path):
 WRITERS = [
     d4rl, d4rl_with_infos, d3rlpy, vild, minari, minari_arrow, minari_parquet, minari_0_4,
     imitation_npz, plain_npz, pickled, old_pickled_lists, object_npy, parquet_columns,
-    parquet_lists, parquet_by_episode, pandas_csv, excel_csv, savetxt, savetxt_tsv, own_table,
-    own_part,
+    parquet_lists, parquet_by_episode, pandas_csv, excel_csv, savetxt, savetxt_tsv, d3rlpy_2,
+    imitation_arrow, robomimic, lerobot_2, lerobot_3, own_table, own_part,
 ]  # fmt: skip

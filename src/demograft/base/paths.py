@@ -1,6 +1,7 @@
 """Lists of input paths, and names for them that say nothing about this machine."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,11 @@ AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 def readable(name: object) -> str:
     """A file's name as valid text. Bytes that are not UTF-8 are read as Latin-1."""
     return str(name).translate(AS_LATIN_1)
+
+
+def natural_order(name: object) -> str:
+    """A sorting key under which `demo_10` follows `demo_9`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
 
 
 def for_arrow(path: Path, mode: str = "rb") -> Path | pa.NativeFile:

@@ -1,5 +1,6 @@
 """Commands on trajectories: audit, load, augment, score, video and export."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -66,13 +67,16 @@ def _print_episodes(episodes: list[dict[str, Any]]) -> None:
         and all(each["success"] is None for each in episodes)
     ):
         return
-    print(f"  {'episode':>7} {'rows':>6} {'exact':>6} {'drift':>8} {'succeeds':>10}  first state")
-    for each in episodes[:PRINTED_EPISODES]:
+    episodes, more = episodes[:PRINTED_EPISODES], len(episodes) > PRINTED_EPISODES
+    names = [json.dumps(each["name"], ensure_ascii=False)[1:-1] for each in episodes]
+    width = max(len(name) for name in ("episode", *names))
+    print(f"  {'episode':>{width}}   rows  exact    drift   succeeds  first state")
+    for name, each in zip(names, episodes):
         drift = "" if each["drift"] is None else f"{each['drift']:.2g}"
         success = {None: "", False: "no", True: f"at {each['success_step']}"}[each["success"]]
-        counts = f"{each['episode']:>7} {each['rows']:>6} {each['exact_rows']:>6}"
+        counts = f"{name:>{width}} {each['rows']:>6} {each['exact_rows']:>6}"
         print(f"  {counts} {drift:>8} {success:>10}  {each['state_from']}")
-    if len(episodes) > PRINTED_EPISODES:
+    if more:
         print("  --json lists the other episodes.")
 
 
@@ -229,9 +233,29 @@ def video(
 
 def export(
     table: Annotated[Path, Argument(metavar="DIR", help="A table of demonstrations or rollouts.")],
-    format: Annotated[str, Option(metavar="minari|d4rl|csv|npz-per-state", help="What to write.")],
+    format: Annotated[
+        str, Option(metavar="NAME", help="minari, d4rl, csv, npz-per-state, robomimic or lerobot.")
+    ],
     out: Annotated[Path, Option(metavar="PATH", help="The file or folder to write.")],
+    scores: Annotated[
+        Path | None, Option(metavar="FILE", help="From score. Written as each row's confidence.")
+    ] = None,
+    source: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="robomimic: copy this file, and add a filter key to the copy."),
+    ] = None,
+    mask: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="robomimic: that filter key. Default with --source: demograft."
+        ),
+    ] = None,
+    fps: Annotated[
+        int | None, Option(help="lerobot: the frame rate. Default: the source's or the task's.")
+    ] = None,
 ) -> None:
     """Write a table in another tool's format."""
-    demograft.export(table, format=format, out=out)
+    demograft.export(
+        table, format=format, out=out, scores=scores, source=source, mask=mask, fps=fps
+    )
     print(out)

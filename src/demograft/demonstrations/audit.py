@@ -22,12 +22,12 @@ SUMMED = (
 def audit(
     files: Sequence[Path | str] | Path | str,
     *,
-    env: str | None,
+    env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
     keys: Mapping[str, str] | None = None,
     workers: int | None = None,
 ) -> dict[str, Any]:
-    """Check demonstration files against the simulator or, with `env=None`, only their structure.
+    """Check demonstration files against the simulator or, without `env`, only their structure.
     Nothing is written.
 
     Returns totals, and under `files` each file's own figures with its `findings` in plain words.

@@ -3,114 +3,120 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.base.outputs import check_file, output_file, output_folder
-from demograft.base.progress import log, progress
-from demograft.formats import hdf5, minari, text
+from demograft.base.outputs import output_file, output_folder
+from demograft.base.progress import log
+from demograft.base.settings import Settings
+from demograft.demonstrations.exported import VARIANT, Exported, by_episode
+from demograft.demonstrations.filter_key import copy_with_filter_key
+from demograft.formats import hdf5, lerobot_writer, minari, robomimic, text
 from demograft.simulation.tasks import task_of
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take
-from demograft.trajectories.sidecars import STARTS, read_sidecar
+from demograft.trajectories.schema import Rows, take
+from demograft.trajectories.sidecars import STARTS, read_scores, read_sidecar
 
-ALWAYS = ["episode_id", "step", "observation", "action", "terminated", "truncated"]
-WHERE_KNOWN = ["reward", "final_observation", *STATE_COLUMNS, "confidence", "count"]
+DEFAULT_MASK, DEFAULT_FPS = "demograft", 30
+SOURCES = ("source_file", "source_episode")
+OPTION_FORMATS = {"source": "robomimic", "mask": "robomimic", "fps": "lerobot"}
 
 
-def export(table: Path | str, *, format: str, out: Path | str) -> None:
-    """Write `table` as "minari", "d4rl", "csv" or "npz-per-state"."""
+class _Options(Settings):
+    source: Path | None
+    mask: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None
+    fps: Annotated[int, Field(ge=1)] | None
+
+
+def export(
+    table: Path | str,
+    *,
+    format: str,
+    out: Path | str,
+    scores: Path | str | None = None,
+    source: Path | str | None = None,
+    mask: str | None = None,
+    fps: int | None = None,
+) -> None:
+    """Write `table` as "minari", "d4rl", "csv", "npz-per-state", "robomimic" or "lerobot".
+
+    `scores` become each row's confidence. Given the robomimic file that was loaded as `source`,
+    the output is a copy of it whose filter key `mask` names the table's episodes. `fps` is the
+    frame rate of a LeRobot dataset.
+    """
     if format not in WRITERS:
         raise DemograftError(f"format: {format!r} is unknown. Choose from {', '.join(WRITERS)}.")
-    WRITERS[format](stored := Table(table), Path(out))
-    if "variant" in stored.columns:
-        log.warning(
-            "These episodes are of dynamics variants, which %s does not record. Its episodes are "
-            "in the order of the table, whose `variant` column names each one's.", out,
-        )  # fmt: skip
+    options = _Options.parse({"source": source and Path(source), "mask": mask, "fps": fps})
+    for name, due in OPTION_FORMATS.items():
+        if getattr(options, name) is not None and format != due:
+            raise DemograftError(f"{name}: goes with --format {due}. Leave it out.")
+    stored = Table(table, None if scores is None else "demonstrations")
+    confidence = None if scores is None else read_scores(Path(scores), stored)
+    WRITERS[format](Exported(stored, confidence), Path(out), options)
 
 
-def _columns(table: Table) -> tuple[list[str], bool]:
-    """The columns that say something, and whether every episode has its final observation."""
-    optional = [name for name in WHERE_KNOWN if name in table.columns]
-    used, complete = set(), True
-    for batch in table.batches([*optional, "terminated", "truncated"]):
-        for name in optional:
-            if (batch[name] != 1).any() if name == "count" else not np.isnan(batch[name]).all():
-                used.add(name)
-        ends = batch["terminated"] | batch["truncated"]
-        complete &= not np.isnan(batch["final_observation"][ends]).any()
-    if table.metadata.kind == "rollouts":  # whose states are kept on row 0 only
-        used -= set(STATE_COLUMNS)
-    if "count" in used:
-        log.info("Repeated rows are written once, with their count.")
-    return ALWAYS + [name for name in optional if name in used], complete
-
-
-def _whole_episodes(table: Table, columns: list[str]) -> Iterator[Rows]:
-    """Batches that end where an episode does."""
-    pending: list[Rows] = []
-    with progress("Exporting (rows)", table.rows) as advance:
-        for batch in table.batches(columns):
-            starts = np.flatnonzero(batch["step"] == 0)
-            if len(starts) and (pending or starts[-1]):
-                yield concatenate([*pending, take(batch, slice(starts[-1]))])
-                pending = []
-            pending.append(take(batch, slice(starts[-1] if len(starts) else 0, None)))
-            advance(len(batch["step"]))
-    yield concatenate(pending)
-
-
-def _episodes(table: Table, columns: list[str]) -> Iterator[Rows]:
-    for batch in _whole_episodes(table, columns):
-        edges = [*np.flatnonzero(batch["step"] == 0), len(batch["step"])]
-        yield from (take(batch, slice(start, stop)) for start, stop in pairwise(edges))
-
-
-def _flat_values(table: Table, columns: list[str]) -> Iterator[Rows]:
-    """Other formats hold a discrete choice as its value, where ours hold its index."""
-    observation, action = map(spaces.first_choices, (table.task.observations, table.task.actions))
-    starts = {"observation": observation, "final_observation": observation, "action": action}
-    for batch in _whole_episodes(table, columns):
-        yield batch | {k: batch[k] + np.float32(v) for k, v in starts.items() if k in batch}
-
-
-def _csv(table: Table, out: Path) -> None:
+def _csv(rows: Exported, out: Path, options: _Options) -> None:
     with output_file(out) as path:
-        text.write(path, _flat_values(table, _columns(table)[0]))
+        text.write(path, rows.flat_values(rows.columns))
 
 
-def _d4rl(table: Table, out: Path) -> None:
-    check_file(out)
-    columns, complete = _columns(table)
-    if not complete:
-        log.warning("next_observations is left out: some episodes' final observation is unknown.")
-
-    def batches() -> Iterator[Rows]:
-        for batch in _flat_values(table, columns):
-            if complete:
-                ends = (batch["terminated"] | batch["truncated"])[:, None]
-                following = np.roll(batch["observation"], -1, axis=0)
-                batch["next_observation"] = np.where(ends, batch["final_observation"], following)
-            yield batch
-
+def _d4rl(rows: Exported, out: Path, options: _Options) -> None:
     with output_file(out) as path:
-        hdf5.write(path, batches(), table.rows)
+        hdf5.write(path, rows.transitions(rows.columns, "next_observations"), rows.table.rows)
 
 
-def _minari(table: Table, out: Path) -> None:
-    columns, complete = _columns(table)
+def _robomimic(rows: Exported, out: Path, options: _Options) -> None:
+    table = rows.table
+    if options.source is None:
+        with output_file(out) as path:
+            episodes = by_episode(rows.transitions([*rows.columns, *SOURCES], "next_obs"))
+            robomimic.write(path, episodes, table.task, table.metadata.origin, options.mask)
+        return
+    if "source_episode" not in table.columns:
+        raise DemograftError(
+            f"{table.path}: does not name its episodes' sources. Load {options.source} again, or "
+            "leave out --source."
+        )
+    columns = ["step", "action", *SOURCES, *["confidence"] * (rows.scores is not None)]
+    episodes = by_episode(rows.batches(columns))
+    copy_with_filter_key(table, episodes, options.source, options.mask or DEFAULT_MASK, out)
+
+
+def _lerobot(rows: Exported, out: Path, options: _Options) -> None:
+    table = rows.table
+    with output_folder(out, "lerobot") as draft:
+        origin = table.metadata.origin | {"fps": options.fps or _frame_rate(table)}
+        batches = rows.flat_values([*rows.columns, "task"])
+        lerobot_writer.write(draft.folder, batches, table.rows, table.task, origin)
+
+
+def _frame_rate(table: Table) -> int:
+    """Steps a second, as the table's files or else its simulator say."""
+    if "fps" in table.metadata.origin:
+        return table.metadata.origin["fps"]
+    with suppress(DemograftError, AttributeError):  # it is not installed, or does not say
+        task = task_of(table.task, table.path)
+        task.require_installed()
+        if task.batched:
+            return max(1, round(1 / (task.batched.model.opt.timestep * task.batched.frame_skip)))
+        return max(1, round(1 / task.instance().env.unwrapped.dt))  # type: ignore[attr-defined]
+    log.warning("The frame rate is unknown, and is written as %d. Give --fps.", DEFAULT_FPS)
+    return DEFAULT_FPS
+
+
+def _minari(rows: Exported, out: Path, options: _Options) -> None:
+    table, columns = rows.table, rows.columns
     if "reward" not in columns:
         raise DemograftError(f"{table.path}: has no rewards, which Minari needs. Export it as csv.")
-    if not complete:
+    if not rows.is_complete:
         log.warning("Episodes whose final observation is unknown lose their last step.")
 
     def episodes() -> Iterator[Rows]:
-        for episode in _episodes(table, list(dict.fromkeys([*columns, "final_observation"]))):
+        for episode in by_episode(rows.batches([*dict.fromkeys([*columns, "final_observation"])])):
             observation = np.vstack([episode["observation"], episode["final_observation"][-1:]])
             if np.isnan(observation[-1]).any():
                 episode, observation = take(episode, slice(-1)), observation[:-1]
@@ -138,12 +144,12 @@ def _env_spec(table: Table) -> str | None:
                 kwargs=spec.kwargs | kwargs,
                 max_episode_steps=task.max_episode_steps,
             ).to_json()
-    log.warning("%s has no Gymnasium spec here, so Minari cannot recover it.", task.env)
+    log.warning("%s has no Gymnasium spec here, so Minari cannot recover it.", task.name)
     return None
 
 
-def _npz_per_state(table: Table, out: Path) -> None:
-    table = Table(table.path, "rollouts")
+def _npz_per_state(rows: Exported, out: Path, options: _Options) -> None:
+    table = Table(rows.table.path, "rollouts")
     starts, settings = read_sidecar(table.path / STARTS, "starts"), table.metadata.settings
     numbers = starts["source_row"]
     if len(np.unique(numbers)) < len(numbers):
@@ -152,7 +158,7 @@ def _npz_per_state(table: Table, out: Path) -> None:
     horizon = settings["horizon"]
     if horizon == "episode":
         horizon = table.task.max_episode_steps or 1 + int(table.read(["step"])["step"].max())
-    episodes = _episodes(table, ["step", "observation", "action"])
+    episodes = by_episode(rows.batches(["step", "observation", "action", *VARIANT]))
     row_bytes = 4 * (table.task.observation_size + table.task.action_size)
     size = len(numbers) * settings["rollouts"] * horizon * row_bytes
     with output_folder(out, "npz-per-state", size=size) as draft:
@@ -163,7 +169,17 @@ def _npz_per_state(table: Table, out: Path) -> None:
                 for place, rollout in enumerate(rollouts):
                     padded[place, : len(rollout[column])] = rollout[column]
                 np.savez(draft.folder / f"all_{name}_{number}.npz", padded)
+            if "variant" in table.columns:
+                names = [[rollout[name][0] for name in VARIANT] for rollout in rollouts]
+                np.savez(draft.folder / f"all_variants_{number}.npz", np.array(names, str))
         next(episodes, None)
 
 
-WRITERS = {"minari": _minari, "d4rl": _d4rl, "csv": _csv, "npz-per-state": _npz_per_state}
+WRITERS = {
+    "minari": _minari,
+    "d4rl": _d4rl,
+    "csv": _csv,
+    "npz-per-state": _npz_per_state,
+    "robomimic": _robomimic,
+    "lerobot": _lerobot,
+}

@@ -231,12 +231,13 @@ def _columns(figures: Figures, examined: Examined) -> Iterator[Finding]:
     used = " ".join(each.text for each in examined.repairs if each.name == "read_scene")
     if ignored := [name for name in recording.source.ignored if quoted(name) not in used]:
         yield note(f"Not read: {shown(ignored, 12)}.")
-    if parts := recording.source.observation_parts:
+    if len(parts := recording.source.observation_parts) > 1:
         listed = ", ".join(f"{name} ({width})" for name, width in parts.items())
         yield note(f"The observation joins {listed}. Choose with --key observation=NAME,NAME.")
     if images := recording.source.images:
         yield note(f"Images and videos, which are skipped: {shown(images)}.")
     yield from map(note, recording.source.notes)
+    yield from map(warning, recording.source.warnings)
 
 
 def _changed_arguments(own: TaskSpec, task: Task) -> str:

@@ -18,7 +18,7 @@ from demograft.demonstrations.audit import summarise
 from demograft.demonstrations.examine import Examined, examine, open_recordings
 from demograft.demonstrations.findings import Finding, warning
 from demograft.demonstrations.plans import Plan, consecutive_plan, unordered_plans
-from demograft.demonstrations.provenance import episode_ids, source_episodes
+from demograft.demonstrations.provenance import episode_ids, source_episodes, text_columns
 from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.rows import table_rows
 from demograft.demonstrations.settings import LoadSettings
@@ -33,7 +33,7 @@ from demograft.trajectories.writer import write_table
 def load(
     files: Sequence[Path | str] | Path | str,
     *,
-    env: str | None,
+    env: str | None = None,
     out: Path | str,
     env_args: Mapping[str, Any] | None = None,
     confidence: Path | str | None = None,
@@ -45,6 +45,8 @@ def load(
     With `env=None`, nothing is simulated. `confidence` is a file with a label for each row of all
     the files in turn, or a CSV with a rating for whole episodes. `settings` are
     those of `LoadSettings`.
+    Without `env`, nothing is simulated. `confidence` is a file with a label for each row of all
+    the files in turn. `settings` are those of `LoadSettings`.
     """
     options, threads, out = LoadSettings.parse(settings), worker_count(workers), Path(out)
     paths = as_paths(files, "files")
@@ -53,6 +55,7 @@ def load(
         recordings = open_recordings(paths, env, env_args, options.keys, resources)
         inputs = {each.name: hash_path(each.path) for each in recordings}
         ratings = None
+        inputs = {each.name: hash_path(each.path, *each.source.hashed) for each in recordings}
         if confidence is not None:
             request = Request(Path(confidence), {}, resources)
             if (ratings := read_ratings(request, sum(each.rows for each in recordings))) is None:
@@ -165,10 +168,11 @@ def _require_loadable(examined: Examined, shift: int | None, accept_mismatch: bo
         raise recording.refuse(
             "its rows are unordered, so --shift-actions cannot apply. Leave it out."
         )
-    # Asking for shifted actions as they are accepts that they do not replay. So does a table of
-    # ours whose episodes are of dynamics variants or have noise on their observations.
+    # Asking for shifted actions as they are accepts that they do not replay. So does a file
+    # whose episodes are of dynamics variants or have noise on their observations.
     carried = recording.source.carried
-    is_varied = carried is not None and {"variant", "observation_noise"} & {*carried.column_names}
+    further = {*text_columns(recording), *(() if carried is None else carried.column_names)}
+    is_varied = {"variant", "observation_noise"} & further
     accepted = accept_mismatch or (shift == 0 and best) or is_varied
     if examined.verdict.mismatch and not accepted:
         cause = examined.verdict.mismatch
@@ -204,6 +208,7 @@ def _further_columns(examined: list[Examined]) -> pa.Schema:
         or any("success" in each.labels for each in recordings),
         "observation_simulated": any("observation_simulated" in each.labels for each in recordings),
     }
+    present |= {name: True for each in recordings for name in text_columns(each)}
     own = pa.schema({name: COLUMNS[name] for name, is_present in present.items() if is_present})
     try:
         return pa.unify_schemas([*schemas, own])

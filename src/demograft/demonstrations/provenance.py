@@ -1,6 +1,7 @@
 """What a table remembers of each episode: its id, its name in its file, and its replay drift."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from demograft.demonstrations.examine import Examined
@@ -30,8 +31,21 @@ def source_episodes(recording: Recording, firsts: np.ndarray) -> pa.Array:
     """The file's name for each of the episodes that begin at `firsts`, or else its number."""
     if "episode" not in recording.labels:
         return pa.array(np.arange(len(firsts))).cast(pa.string())
-    labels, listed = recording.labels["episode"][firsts].tolist(), recording.source.episode_names
-    return pa.array([listed[each] if listed else _as_text(each) for each in labels], pa.string())
+    labels, listed = recording.labels["episode"][firsts], recording.source.episode_names
+    return pa.array(listed, pa.string()).take(labels) if listed else as_texts(labels)
+
+
+def text_columns(recording: Recording) -> list[str]:
+    """The columns of text that the file gives its rows. A variant's name comes with its set's."""
+    is_varied = {"variant_set", "variant"} <= recording.labels.keys()
+    return ["variant_set", "variant"] * is_varied + ["task"] * ("task" in recording.labels)
+
+
+def as_texts(labels: np.ndarray) -> pa.Array:
+    """Labels of any type as text. An empty one is null."""
+    places, distinct = pd.factorize(labels)
+    texts = pa.array([_as_text(each) or None for each in distinct.tolist()], pa.string())
+    return texts.take(pa.array(places, mask=places < 0))
 
 
 def _as_text(label: object) -> str:

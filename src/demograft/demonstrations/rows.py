@@ -10,7 +10,12 @@ from demograft.demonstrations.endings import endings
 from demograft.demonstrations.examine import Examined
 from demograft.demonstrations.inspection import Inspection
 from demograft.demonstrations.plans import Plan
-from demograft.demonstrations.provenance import replay_drifts, source_episodes
+from demograft.demonstrations.provenance import (
+    as_texts,
+    replay_drifts,
+    source_episodes,
+    text_columns,
+)
 from demograft.formats.source import BLOCK_ROWS
 
 MARKS = ("reward_simulated", "final_observation_simulated", "observation_simulated")
@@ -45,6 +50,7 @@ def table_rows(examined: Examined, plan: Plan, ids: np.ndarray) -> Iterator[dict
         }
         if "observation_simulated" in recording.labels:
             batch["observation_simulated"] = recording.labels["observation_simulated"][rows]
+        batch |= {name: as_texts(recording.labels[name][rows]) for name in text_columns(recording)}
         if (success := examined.success(rows)) is not None:
             batch["success"] = success
         _add_states(batch, file, rows)

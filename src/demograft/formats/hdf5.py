@@ -1,15 +1,17 @@
-"""Flat HDF5, as D4RL, d3rlpy and VILD write it."""
+"""Flat HDF5, as D4RL, d3rlpy 1 and VILD write it, and what every reader of HDF5 shares."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.formats.images import is_image, only_images
 from demograft.formats.layouts import from_arrays
-from demograft.formats.parts import named_columns
+from demograft.formats.names import role_of
+from demograft.formats.parts import Named, named_columns
 from demograft.formats.source import Request, Source, check_shape
 from demograft.trajectories.schema import Rows
 
@@ -35,7 +37,15 @@ def datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
 
 def members(group: h5py.Group) -> list[str]:
     """The names directly in `group`, without links, which could lead to other files."""
-    return [name for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)]
+    return [name for name in group if has_member(group, name)]
+
+
+def has_member(group: h5py.Group, name: str) -> bool:
+    return isinstance(group.get(name, getlink=True), h5py.HardLink)
+
+
+def image_names(arrays: Mapping[str, h5py.Dataset]) -> list[str]:
+    return [name for name, each in arrays.items() if is_image(name, each.shape or (), each.dtype)]
 
 
 def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
@@ -52,13 +62,39 @@ def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
     return dataset
 
 
-def read(request: Request) -> Source:
-    arrays = datasets(open_file(request, request.path))
-    names = (name for name, item in arrays.items() if item.shape)
-    named = named_columns(request, names, lambda name: checked(request, arrays[name]))
+def _named(request: Request, arrays: Mapping[str, h5py.Dataset]) -> Named:
+    return named_columns(
+        request, arrays, lambda name: checked(request, arrays[name]), image_names(arrays)
+    )
+
+
+def read_episode(request: Request, source: Source, arrays: Mapping[str, h5py.Dataset]) -> Rows:
+    """One episode's arrays by role. What else it has is noted in `source`."""
+    seen = [name for name in image_names(arrays) if role_of(name, request.keys) == "observation"]
+    if seen and request.task is None:
+        raise only_images(request, "observation", seen)
+    named = _named(request, arrays)
+    if source.names and named.observation_parts != source.observation_parts:
+        odd = sorted(named.observation_parts.items() ^ source.observation_parts.items())
+        raise request.refuse(
+            f"its episodes differ in the observation's part {odd[0][0]!r}. Name the parts that "
+            "all of them have with --key observation=NAME,NAME."
+        )
+    source.names, source.observation_parts = named.names, named.observation_parts
+    source.ignored += [name for name in named.ignored if name not in source.ignored]
+    source.images += [name for name in named.images if name not in source.images]
+    size = 8 * sum(math.prod(each.shape) for each in named.columns.values())
+    require_within(request.path, size, MAX_IN_MEMORY, "bytes in one episode")
+    return {k: each[:] if each.shape else np.array(each[()]) for k, each in named.columns.items()}
+
+
+def read(request: Request, file: h5py.File) -> Source:
+    named = _named(request, {name: each for name, each in datasets(file).items() if each.shape})
     ignored = [name for name in named.ignored if not name.startswith("metadata/")]
     columns, inner = from_arrays(request, named.columns)
-    return Source("flat HDF5", columns, ignored, inner_axis=inner, names=named.names)
+    source = Source("flat HDF5", columns, ignored, inner_axis=inner, names=named.names)
+    source.images, source.observation_parts = named.images, named.observation_parts
+    return source
 
 
 D4RL_NAMES = {
@@ -73,7 +109,16 @@ D4RL_NAMES = {
     "simulator_state": "infos/simulator_state",
     "confidence": "infos/confidence",
     "count": "infos/count",
+    "success": "infos/success",
+    "variant_set": "infos/variant_set",
+    "variant": "infos/variant",
+    "end": "episode_terminals",  # with which d3rlpy's `load_v1` finds the time-outs
 }
+
+
+def storable(values: np.ndarray) -> np.ndarray:
+    """The same values, with any text marked as such for h5py."""
+    return values.astype(h5py.string_dtype()) if values.dtype == object else values
 
 
 def write(path: Path, batches: Iterable[Rows], rows: int) -> None:
@@ -82,8 +127,9 @@ def write(path: Path, batches: Iterable[Rows], rows: int) -> None:
         start = 0
         for batch in batches:
             size = len(batch["action"])
+            batch = batch | {"end": batch["terminated"] | batch["truncated"]}
             for role in (role for role in D4RL_NAMES if role in batch):
-                values = np.asarray(batch[role])
+                values = storable(batch[role])
                 shape = (rows, *values.shape[1:])
                 file.require_dataset(D4RL_NAMES[role], shape, values.dtype)[
                     start : start + size

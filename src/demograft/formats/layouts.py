@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
-from demograft.formats.source import BLOCK_ROWS, SCENE, Column, Request, is_wide, spool
+from demograft.formats.source import BLOCK_ROWS, SCENE, TEXT_ROLES, Column, Request, is_wide, spool
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 ENDING_ROLES = ("terminated", "truncated", "end", "success")
@@ -14,7 +14,7 @@ ENDING_ROLES = ("terminated", "truncated", "end", "success")
 
 def is_optional(role: str) -> bool:
     """Whether a table is whole without the role, so that a misshapen one is left out."""
-    return role in ("seed", "success") or role.startswith(SCENE)
+    return role in ("seed", "success", *TEXT_ROLES) or role.startswith(SCENE)
 
 
 def _has_final_entry(role: str) -> bool:
@@ -32,7 +32,7 @@ def join_episodes(request: Request, episodes: Iterable[Rows]) -> dict[str, Colum
             episode.setdefault("next_observation", episode["observation"][1:])
         rows = {}
         for role, values in episode.items():
-            if role == "success" and values.size not in (1, size):
+            if role in ("success", *TEXT_ROLES) and values.size not in (1, size):
                 continue
             if values.ndim == 0:
                 rows[role] = _spread(role, values[None], size)
@@ -53,6 +53,22 @@ def join_episodes(request: Request, episodes: Iterable[Rows]) -> dict[str, Colum
 
     numbered = enumerate(episodes)
     return spool(request, (block(n, each) for n, each in numbered if each["action"].size))
+
+
+def end_on_last_rows(columns: dict[str, Column]) -> None:
+    """For formats that name every episode, and whose flags may be set from success onwards.
+
+    Only a flag on an episode's last row is kept. Their `done` does not say why an episode ended,
+    so it is a termination only where the task was solved.
+    """
+    if "episode" not in columns:
+        return
+    episode = columns["episode"].ravel()
+    last = np.append(episode[1:] != episode[:-1], True)
+    for role in columns.keys() & {"terminated", "truncated", "end"}:
+        columns[role] = np.where(last, columns[role].ravel(), 0)
+    if columns.keys() >= {"end", "success"} and not columns.keys() & {"terminated", "truncated"}:
+        columns["terminated"] = (columns["end"] == 1) & (columns["success"].ravel() == 1)
 
 
 def at_first_row(values: np.ndarray, size: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from demograft.base import spaces
 from demograft.base.limits import MAX_IN_MEMORY, require_within
 from demograft.base.spec import TaskSpec
 from demograft.formats import hdf5
+from demograft.formats.images import is_image
 from demograft.formats.layouts import at_first_row, join_episodes
 from demograft.formats.names import INITIAL_STATE, LABEL_ROLES
 from demograft.formats.parts import Named, named_columns
@@ -55,6 +56,10 @@ def read(request: Request) -> Source:
         )
         stored = _arrow_episodes(main.parent, about.get("data_format", "arrow"), names)
     layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
+    if request.keys.get("observation", "observations") != "observations" or (
+        request.task is None and _has_images(layouts.get("observations", {}))
+    ):  # only some of the parts are read, so the dataset's own space no longer describes them
+        layouts.pop("observations", None)
     for name, layout in layouts.items():  # the same parts are read in the task's own order
         due = getattr(request.task, NESTED[name], layout)
         if "subspaces" in due and set(_leaf_names(name, due)) == set(_leaf_names(name, layout)):
@@ -77,7 +82,8 @@ def read(request: Request) -> Source:
                     [np.reshape(each, (len(each), -1)) for each in parts]
                 )
             read = [name for name in arrays if name not in unnamed]
-            named = named_columns(flat_request, read, arrays.__getitem__)
+            named = named_columns(flat_request, read, arrays.__getitem__, hdf5.image_names(arrays))
+            source.images, source.observation_parts = named.images, named.observation_parts
             others = [*named.ignored, *(name for name in unnamed if name in arrays)]
             source.ignored += [name for name in others if name not in source.ignored]
             yield _aligned(named, ours)
@@ -113,6 +119,15 @@ def _aligned(named: Named, ours: bool) -> Rows:
 def _wrappers(about: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     spec = json.loads(about.get("env_spec") or "{}")
     return {each["name"]: each["kwargs"] or {} for each in spec.get("additional_wrappers") or ()}
+
+
+def _has_images(layout: Mapping[str, Any]) -> bool:
+    """Whether some parts of a Dict or Tuple space are images."""
+    parts = layout.get("subspaces", ())
+    return any(
+        _has_images(part) or is_image("", (0, *part.get("shape", ())), np.dtype(part.get("dtype")))
+        for part in (parts.values() if isinstance(parts, dict) else parts)
+    )
 
 
 def _leaf_names(name: str, layout: Mapping[str, Any]) -> list[str]:
@@ -218,6 +233,8 @@ def write(
                         np.full_like(episode[role][:1], 0 if role == "count" else np.nan),
                     ]
                 )
+            for role in sorted(episode.keys() & ("success", "variant_set", "variant")):
+                infos[role] = hdf5.storable(np.append(episode[role], episode[role][-1:]))
             count, steps = count + 1, steps + size
     about = {
         "dataset_id": name,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from posixpath import dirname
 
-from demograft.formats.source import WIDE_ROLES, Request
+from demograft.formats.source import TEXT_ROLES, WIDE_ROLES, Request
 
 # A plural counts as its singular; letter case, spaces and hyphens do not matter.
 NAMES = {
@@ -26,14 +26,18 @@ NAMES = {
     "count": "count infos/count",
     "seed": "seed reset_seed episode_seed env_seed infos/seed",  # of the episode's reset
     "success": "success is_success infos/success infos/is_success",  # after the row's step
+    "variant_set": "variant_set infos/variant_set",
+    "variant": "variant infos/variant",  # of the dynamics; it counts only together with its set
+    "task": "",  # LeRobot's sentence, such as "Pick up the cube"
 }
 # These names take their role only where none of the names above has it. They are RLDS's.
 SECOND_CHOICES = {"is_first": "start", "is_last": "end", "is_terminal": "terminated"}
 ROLES = {
     name + s: role for role, names in NAMES.items() for name in names.split() for s in ("", "s")
 }
-NAME_ROLES = ("episode", "seed")  # their values are kept as they are, and not made floats
-ANY_OF_SEVERAL = ("seed", "success")  # where several names could have the role, the first has it
+# The values of these roles are kept as they are, and not made floats.
+NAME_ROLES = ("episode", "seed", *TEXT_ROLES)
+ANY_OF_SEVERAL = ("seed", "success", *TEXT_ROLES)  # of several names, the first has the role
 LABEL_ROLES = ("confidence", "count")
 # DAPG and Minari keep the state that an episode started in under such a name.
 INITIAL_STATE = re.compile(r"(options/)?init(ial)?_state(_dict)?")

@@ -43,7 +43,10 @@ OWN_ROLES = {"episode_id": "episode", "final_observation": "next_observation"} |
 def read(request: Request) -> Source:
     parts = list_parts(request.path)
     if not parts:
-        raise request.refuse("is a folder with no Parquet files or Minari dataset. Name the files.")
+        raise request.refuse(
+            "is a folder with no Parquet files, and is no dataset of Minari, LeRobot or imitation. "
+            "Name a dataset's own folder, or the files."
+        )
     with _opened(parts[0]) as file:
         schema = file.schema_arrow
     about = decode_metadata(schema, request.path) or {}
@@ -54,6 +57,9 @@ def read(request: Request) -> Source:
     if own:
         about = about or decode_edited_metadata(schema, request.path) or {}
         names = {role: [name] for name, role in OWN_ROLES.items() if name in stored}
+        names = {
+            k: v for k, v in names.items() if k not in STATE_COLUMNS or request.keys.get(k) != ""
+        }
         ignored = [name for name in stored if name not in OWN_ROLES]
     else:
         places, ignored = match_columns(request, stored)
@@ -62,12 +68,12 @@ def read(request: Request) -> Source:
     kind = schema.field(names["observation"][0]).type
     by_episode = pa.types.is_nested(kind) and pa.types.is_nested(kind.value_type)
     read = stored if own else [name for each in names.values() for name in each]
-    _check_claims(request, parts, read, by_episode)
+    check_claims(request, parts, read, by_episode)
     first_names = {role: each[0] for role, each in names.items()}
     if by_episode:
         columns = join_episodes(request, _episodes(parts, names))
         return Source("Parquet", columns, ignored, names=first_names)
-    columns = spool(request, _blocks(parts, names))
+    columns = spool(request, blocks(parts, names))
     if not own:
         ignored = [name for name in ignored if not name.startswith("__")]
         return Source("Parquet", columns, ignored, names=first_names)
@@ -90,7 +96,9 @@ def _whole(part: Path, columns: list[str]) -> pa.Table:
         return file.read(columns)
 
 
-def _check_claims(request: Request, parts: list[Path], read: list[str], by_episode: bool) -> None:
+def check_claims(
+    request: Request, parts: list[Path], read: list[str], by_episode: bool = False
+) -> None:
     """Refuse a file by what its footers say of the columns to `read`."""
     footers = []
     for part in parts:
@@ -99,13 +107,14 @@ def _check_claims(request: Request, parts: list[Path], read: list[str], by_episo
     require_within(request.path, sum(each.num_rows for each in footers), MAX_ROWS, "rows")
     values = unpacked = 0
     for group in (each.row_group(i) for each in footers for i in range(each.num_row_groups)):
-        require_within(request.path, group.total_byte_size, MAX_IN_MEMORY, "bytes in a row group")
+        before = unpacked
         for chunk in map(group.column, range(group.num_columns)):
             if (name := chunk.path_in_schema.partition(".list.")[0]) in read:
                 values += chunk.num_values
                 unpacked += chunk.total_uncompressed_size
                 width = 0 if by_episode else chunk.num_values // max(1, group.num_rows)
                 require_within(request.path, width, MAX_WIDTH, f"values in each {name}")
+        require_within(request.path, unpacked - before, MAX_IN_MEMORY, "bytes in a row group")
     most = FREE_VALUES + VALUES_PER_BYTE * sum(part.stat().st_size for part in parts)
     require_within(request.path, values, most, "values")
     require_within(request.path, unpacked, 8 * most, "unpacked bytes")
@@ -121,7 +130,8 @@ def _batches(parts: list[Path], columns: list[str], size: int) -> Iterator[pa.Re
             yield from file.iter_batches(size, columns=columns)
 
 
-def _blocks(parts: list[Path], names: dict[str, list[str]]) -> Iterator[Rows]:
+def blocks(parts: list[Path], names: dict[str, list[str]]) -> Iterator[Rows]:
+    """Blocks of rows, in which each role has the columns of these `names` side by side."""
     # A block may hold only nulls of a list column, so each one's width is found first.
     widths = {name: _width(parts, name) for role in WIDE_ROLES for name in names.get(role, ())}
     names = {role: each for role, each in names.items() if widths.get(each[0]) != 0}

@@ -1,14 +1,15 @@
 """Observations and actions that a file holds in parts, such as `actions/move` and `actions/aim`.
 
-They are joined by name in the order of the task's space, whatever the file's own order. A key such
-as `--key simulator_state=a,b,c` joins the arrays that it lists, in its own order.
+They are joined by name in the order of the task's space, whatever the file's own order. Where the
+task has no such space, all the parts that are not images are joined in the order of their names. A
+key such as `--key observation=a,b,c` joins the arrays or groups that it lists, in its own order.
 """
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,15 @@ from gymnasium import Space
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
+from demograft.base.paths import natural_order
+from demograft.formats.images import only_images
 from demograft.formats.layouts import is_optional
 from demograft.formats.names import match_keys, role_of, shown, tidy
 from demograft.formats.source import SCENE, WIDE_ROLES, Column, Request
 
 MAX_SCENE_WIDTH = 16
 NOT_SCENE = re.compile(r"^metadata/")  # where D4RL keeps the weights of its policies
+SEPARATORS = "/."  # between a group's name and its part's: HDF5's, and LeRobot's
 
 
 @dataclass(frozen=True)
@@ -48,35 +52,47 @@ class Named(NamedTuple):
     columns: dict[str, Column]  # by role
     names: dict[str, str]  # the file's name for each role
     ignored: list[str]  # the names that have no role
+    images: list[str]  # those of them that are images, which `ignored` leaves out
+    observation_parts: dict[str, int]  # name → width, where the task's space did not choose them
 
 
-def named_columns(request: Request, names: Iterable[str], get: Callable[[str], Column]) -> Named:
-    """The columns of a file of named arrays. `get` need not read an array to return it."""
+def named_columns(
+    request: Request,
+    names: Iterable[str],
+    get: Callable[[str], Column],
+    images: Collection[str] = (),
+) -> Named:
+    """The columns of a file of named arrays. `get` need not read an array to return it, and is not
+    asked for any of the `images` unless the task itself observes that."""
     listed, joined = list(names), {}
     for stem in dict.fromkeys(name.partition("/")[0] for name in listed if "/" in name):
-        if stem not in listed and (space := nested_space(request, stem)) is not None:
+        is_picked = "observation" in request.keys and role_of(stem, {}) == "next_observation"
+        space = None if is_picked else nested_space(request, stem)
+        if stem not in listed and space is not None:
             parts = [f"{stem}/{leaf}" for leaf in spaces.leaf_names(space, "/")]
             if missing := [part for part in parts if part not in listed]:
                 raise request.refuse(f"has no {missing[0]!r}, which the task's space has. Add it.")
             joined[stem] = _join(request, {part: get(part) for part in parts}, space)
             listed = [name for name in listed if name not in parts]
-    used = set()
-    for role, key in request.keys.items():
-        if "," in key and role in WIDE_ROLES and key not in listed:
-            parts = _listed_parts(request, role, listed)
-            joined[key] = _join(request, {part: get(part) for part in parts})
-            used.update(parts)
-    found, ignored = match_keys(request, [*(n for n in listed if n not in used), *joined])
+    chosen = _chosen_parts(request, listed, images, [*listed, *joined])
+    keys = {role: request.keys.get(role) or ",".join(parts) for role, parts in chosen.items()}
+    for role, parts in chosen.items():
+        joined[keys[role]] = _join(request, {part: get(part) for part in parts})
+    used = {part for parts in chosen.values() for part in parts}
+    others = [name for name in listed if name not in used]
+    found, ignored = match_keys(replace(request, keys={**request.keys, **keys}), [*others, *joined])
     columns = {k: joined.get(name) or get(name) for k, name in found.items() if not is_optional(k)}
     for role in filter(is_optional, found):
         with suppress(DemograftError, ValueError):  # it is not numbers
             columns[role] = get(found[role])
+    skipped, ignored = [n for n in ignored if n in images], [n for n in ignored if n not in images]
     for name in ignored if request.scenes else ():
         if not NOT_SCENE.search(name):
             with suppress(DemograftError, ValueError):  # it is not numbers, so it is no scene
                 if is_scene(column := get(name)):
                     columns[SCENE + name] = column
-    return Named(columns, found, ignored)
+    widths = {part: math.prod(get(part).shape[1:]) for part in chosen.get("observation", ())}
+    return Named(columns, found, ignored, skipped, without_group(widths))
 
 
 def is_scene(column: Column) -> bool:
@@ -85,20 +101,68 @@ def is_scene(column: Column) -> bool:
     return column.dtype.kind == "f" and len(shape) == 2 and 0 < shape[1] <= MAX_SCENE_WIDTH
 
 
-def _listed_parts(request: Request, role: str, names: list[str]) -> list[str]:
-    """The arrays that a key such as `a,b,c` lists. Each may be given without its groups."""
+def _split(name: str) -> tuple[str, str]:
+    """The outermost group that a name is in, if any, and the rest of the name."""
+    *group, rest = re.split(f"[{SEPARATORS}]", name, maxsplit=1)
+    return "".join(group), rest
+
+
+def _groups_of(role: str, names: Sequence[str]) -> list[str]:
+    groups = dict.fromkeys(name.partition("/")[0] for name in names if "/" in name)
+    return [group for group in groups if role_of(group, {}) == role]
+
+
+def without_group(widths: dict[str, int]) -> dict[str, int]:
+    """The parts under their own names, if they are all in one group."""
+    groups = {_split(name)[0] for name in widths}
+    return {_split(k)[1]: v for k, v in widths.items()} if len(groups) == 1 else widths
+
+
+def _chosen_parts(
+    request: Request, names: list[str], images: Collection[str], whole: list[str]
+) -> dict[str, list[str]]:
+    """The arrays to join for each role that none of the `whole` arrays has by itself."""
+    chosen, taken = {}, {role_of(name, request.keys) for name in whole}
+    for role in (role for role in WIDE_ROLES if role not in taken):
+        if (key := request.keys.get(role)) is None and role in ("observation", "action"):
+            key = "".join(_groups_of(role, names)[:1])
+        if key and ("," in key or _fitting(tidy(key), role, names)):
+            chosen[role] = listed_parts(request, role, key, names, images)
+    if "observation" in chosen and "next_observation" not in {*taken, *request.keys}:
+        for group in _groups_of("next_observation", names):  # it has the same parts, if it has all
+            parts = [f"{group}/{_split(part)[1]}" for part in chosen["observation"]]
+            if set(parts) <= set(names):
+                chosen["next_observation"] = parts
+    return chosen
+
+
+def _fitting(wanted: str, role: str, names: Sequence[str]) -> list[list[str]]:
+    """The ways to read a name that the user gave, each as the arrays that it stands for."""
+    if exact := [[name] for name in names if tidy(name) == wanted]:
+        return exact
+    starts = tuple(wanted.rstrip("/") + each for each in SEPARATORS)
+    if members := [name for name in names if tidy(name).startswith(starts)]:
+        return [sorted(members, key=natural_order)]
+    inner = [n for n in names if tidy(n).endswith(tuple(each + wanted for each in SEPARATORS))]
+    return [[name] for name in [n for n in inner if role_of(_split(n)[0], {}) == role] or inner]
+
+
+def listed_parts(
+    request: Request, role: str, key: str, names: Sequence[str], images: Collection[str] = ()
+) -> list[str]:
+    """The arrays that a key such as `a,b,c` lists. Each is a group, or an array, whose own groups
+    may be left out."""
     parts = []
-    for wanted in filter(None, (tidy(each) for each in request.keys[role].split(","))):
-        fitting = [name for name in names if tidy(name) == wanted] or [
-            name for name in names if tidy(name).endswith(f"/{wanted}")
-        ]
-        if len(fitting) != 1:
+    for wanted in filter(None, map(tidy, key.split(","))):
+        if len(fitting := _fitting(wanted, role, names)) != 1:
             raise request.refuse(
                 f"has {'several arrays' if fitting else 'no array'} named {wanted!r} among "
-                f"[{shown(fitting or names)}]. Mend --key {role}=."
+                f"[{shown([each[0] for each in fitting] or names)}]. Mend --key {role}=."
             )
-        parts += fitting
-    return parts
+        if not (numbers := [name for name in fitting[0] if name not in images]):
+            raise only_images(request, role, fitting[0])
+        parts += numbers
+    return list(dict.fromkeys(parts))
 
 
 def _join(request: Request, parts: dict[str, Column], space: Space | None = None) -> Joined:
@@ -110,5 +174,7 @@ def _join(request: Request, parts: dict[str, Column], space: Space | None = None
             raise request.refuse(
                 f"{name} has shape {part.shape}. Give it {rows[0]:,} rows of {leaf or 'numbers'}."
             )
+        if part.dtype.kind not in "biuf":
+            raise request.refuse(f"{name} is of type {part.dtype}. Choose other parts with --key.")
     dtype = np.result_type(np.float32, *(part.dtype for part in parts.values()))
     return Joined(list(parts.values()), (rows[0], sum(widths)), dtype)

@@ -11,7 +11,7 @@ from demograft.base import spaces
 from demograft.base.limits import MAX_IN_MEMORY, require_within
 from demograft.base.unpickle import Arrays, unpickle
 from demograft.formats.layouts import at_first_row, from_arrays, join_episodes
-from demograft.formats.names import INITIAL_STATE, LABEL_ROLES, role_of
+from demograft.formats.names import ANY_OF_SEVERAL, INITIAL_STATE, LABEL_ROLES, role_of
 from demograft.formats.parts import named_columns, nested_space
 from demograft.formats.source import Request, Source
 from demograft.trajectories.schema import Rows
@@ -38,7 +38,7 @@ def from_content(request: Request, content: Any, arrays: Arrays, format: str) ->
         values = _by_name(request, episode, arrays)
         named = named_columns(request, values, lambda name: arrays(values[name]))
         source.ignored += [name for name in named.ignored if name not in source.ignored]
-        source.names = named.names
+        source.names, source.observation_parts = named.names, named.observation_parts
         return {role: each[:] if each.shape else each for role, each in named.columns.items()}
 
     if isinstance(content, dict):
@@ -60,7 +60,7 @@ def _split_ragged(request: Request, content: dict[Any, Any], arrays: Arrays) -> 
     if len(lengths) < 2 or None in lengths:
         return []
     for name, value in lists.items():
-        if role_of(name, request.keys) not in (None, "seed", "success") and _length(value) != len(
+        if role_of(name, request.keys) not in (None, *ANY_OF_SEVERAL) and _length(value) != len(
             actions
         ):
             raise request.refuse(
@@ -82,8 +82,11 @@ def _by_name(request: Request, episode: dict[Any, Any], arrays: Arrays) -> dict[
     texts = {key: value for key, value in episode.items() if isinstance(key, str)}
     action = next((v for k, v in texts.items() if role_of(k, request.keys) == "action"), None)
     for key, value in texts.items():
-        if role_of(key, request.keys) is not None:
-            named |= _in_parts(key, value, nested_space(request, key), arrays)
+        role, space = role_of(key, request.keys), nested_space(request, key)
+        if space is None and role in ("observation", "next_observation"):
+            named |= _infos(key, arrays.plain(value))  # which takes a dict apart, and no array
+        elif role is not None:
+            named |= _in_parts(key, value, space, arrays)
         elif INITIAL_STATE.fullmatch(key) and isinstance(value, dict):
             steps = _length(arrays.plain(action)) or 0
             for name, part in value.items():

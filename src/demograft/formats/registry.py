@@ -5,15 +5,30 @@ from collections.abc import Callable
 import numpy as np
 
 from demograft.base.errors import reading
-from demograft.formats import hdf5, minari, npy, parquet, pickled, text
+from demograft.formats import (
+    d3rlpy,
+    hdf5,
+    imitation,
+    lerobot,
+    minari,
+    npy,
+    parquet,
+    pickled,
+    robomimic,
+    text,
+)
 from demograft.formats.source import Request, Source
 
 Reader = Callable[[Request], Source]
 
 
 def _read_hdf5(request: Request) -> Source:
-    by_episode = hdf5.open_file(request, request.path).get("episode_0", getlink=True) is not None
-    return minari.read(request) if by_episode else hdf5.read(request)
+    file = hdf5.open_file(request, request.path)
+    if file.get("episode_0", getlink=True) is not None:
+        return minari.read(request)
+    if robomimic.is_dataset(file):
+        return robomimic.read(request, file)
+    return d3rlpy.read(request, file) if d3rlpy.is_dump(file) else hdf5.read(request, file)
 
 
 SIGNATURES: dict[bytes, tuple[str, Reader]] = {
@@ -21,6 +36,7 @@ SIGNATURES: dict[bytes, tuple[str, Reader]] = {
     b"PK": ("a NumPy archive", npy.read_npz),
     b"\x89HDF": ("HDF5", _read_hdf5),
     b"PAR1": ("Parquet", parquet.read),
+    imitation.STREAM_START: ("an Arrow stream", imitation.read),
     b"\x80": ("a pickle", pickled.read),
 }
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".p")  # protocols 0 and 1 have no signature
@@ -36,6 +52,10 @@ def _start(request: Request) -> bytes:
 def _choose(request: Request) -> tuple[str, Reader]:
     if minari.data_folder(request.path):
         return "a Minari dataset", minari.read
+    if lerobot.is_folder(request.path):
+        return "a LeRobot dataset", lerobot.read
+    if imitation.is_folder(request.path):
+        return "an imitation dataset", imitation.read
     if request.path.is_dir():
         return "Parquet", parquet.read
     start = _start(request)

@@ -20,6 +20,7 @@ from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate
 Column = Any
 
 WIDE_ROLES = ("observation", "action", "next_observation", *STATE_COLUMNS, "state_action")
+TEXT_ROLES = ("variant_set", "variant", "task")
 # An array with no role of its own may describe the scene. Its role is its name after this prefix.
 SCENE = "scene:"
 BLOCK_ROWS = 16_384
@@ -63,7 +64,9 @@ class Source:
     observation_parts: dict[str, int] = field(default_factory=dict)  # name → width, in order
     images: list[str] = field(default_factory=list)  # the names of images and videos, left unread
     notes: list[str] = field(default_factory=list)  # what else the audit should tell the user
+    warnings: list[str] = field(default_factory=list)
     origin: dict[str, Any] = field(default_factory=dict)  # for the table's metadata
+    hashed: tuple[str, ...] = ()  # patterns of the files that are read, where a folder has others
 
     @property
     def is_own(self) -> bool:

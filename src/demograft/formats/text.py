@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from demograft.base.limits import require_within
@@ -277,11 +278,12 @@ def _require_whole_end(request: Request, line: int, column: list[str]) -> None:
         )
 
 
+FORMULA = r"^(\s*[=+@-]|[\t\r])"
 CSV_NAMES = {"episode_id": "episode", "observation": "obs", "final_observation": "final_obs"}
 
 
 def write(path: Path, batches: Iterable[Rows]) -> None:
-    """Only numbers and flags are written, so no cell can be taken for a formula."""
+    """Text that a spreadsheet would take for a formula is written after an apostrophe."""
     with path.open("wb") as file:
         for number, batch in enumerate(batches):
             columns: dict[str, pa.Array] = {}
@@ -292,6 +294,8 @@ def write(path: Path, batches: Iterable[Rows]) -> None:
                 )
                 for key, each in zip(names, np.atleast_2d(values.T)):
                     columns[key] = pa.array(each, from_pandas=True)
+                    if each.dtype == object:
+                        columns[key] = pc.replace_substring_regex(columns[key], FORMULA, r"'\1")
             if number == 0:
                 file.write((",".join(columns) + "\n").encode())
             pyarrow.csv.write_csv(

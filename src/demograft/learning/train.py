@@ -37,7 +37,7 @@ class _Seeded(Settings):
 def train(
     algorithm: str,
     *,
-    env: str | None,
+    env: str | None = None,
     out: Path | str,
     env_args: Mapping[str, Any] | None = None,
     demos: Path | str | None = None,
@@ -53,7 +53,7 @@ def train(
     `policy.safetensors`, the learning curve's best as `best.safetensors`, and `training.json`.
 
     `algorithm` is a learner's name, or your own `module:function`. `settings` are the algorithm's,
-    such as `GraftSettings`. With `env=None`, the task is that of `demos`. An interrupted run
+    such as `GraftSettings`. Without `env`, the task is that of `demos`. An interrupted run
     continues from its last checkpoint. `tensorboard` is a folder to log to. Returns the contents of
     `training.json`.
     """

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from gymnasium.spaces import Box, Dict
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from demograft.base import spaces
@@ -241,7 +242,10 @@ class Policy:
         forgets it where `episode_start` is true. Sampled actions come from a stream that starts at
         seed 0 when the policy is loaded.
         """
-        flat = spaces.flatten(self.observation_space, observation)
+        space = self.observation_space
+        if isinstance(space, Dict) and not isinstance(observation, Mapping):  # a table's flat rows
+            space = Box(-np.inf, np.inf, (self.task.observation_size,))
+        flat = spaces.flatten(space, observation)
         if not np.isfinite(flat).all():
             raise DemograftError("The observation holds NaN or infinity.")
         window = flat.reshape(-1, flat.shape[-1])

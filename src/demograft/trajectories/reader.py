@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from demograft.base.errors import DemograftError, reading
-from demograft.base.paths import for_arrow
+from demograft.base.paths import for_arrow, natural_order
 from demograft.trajectories.schema import (
     Metadata,
     Rows,
@@ -28,7 +28,7 @@ def list_parts(path: Path) -> list[Path]:
         return [path]
     parts = sorted(
         (each for each in path.glob("*.parquet") if each.name[0] not in "._"),
-        key=lambda each: re.sub(r"\d+", lambda digits: digits[0].zfill(20), each.name),
+        key=natural_order,
     )
     for total in {int(m[1]) for each in parts if (m := re.search(r"-of-(\d{6})\.", each.name))}:
         if total != len(parts):

@@ -53,6 +53,7 @@ COLUMNS: dict[str, pa.DataType] = {
     "noisy_observation": pa.list_(pa.float32()),
     "variant_set": pa.string(),
     "variant": pa.string(),
+    "task": pa.string(),
     "context": pa.list_(pa.float32()),
 }
 

@@ -1,0 +1,129 @@
+"""Reading LeRobot's dataset folders, versions 2 and 3.
+
+`meta/info.json` lists the *features*, which are the columns of the Parquet files below `data/`.
+Version 2 has one episode in each file, and version 3 has many.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from demograft.base import spaces
+from demograft.base.paths import natural_order
+from demograft.formats import parquet
+from demograft.formats.images import only_images
+from demograft.formats.layouts import end_on_last_rows
+from demograft.formats.names import NAMES, role_of, shown
+from demograft.formats.parts import listed_parts, without_group
+from demograft.formats.source import WIDE_ROLES, Request, Source, spool
+
+INFO, TASKS, OLD_TASKS = "meta/info.json", "meta/tasks.parquet", "meta/tasks.jsonl"
+VERSIONS = ("v2.", "v3.")
+OBSERVATIONS = ("observation.state", "observation.environment_state")
+FEATURES = {  # by role. A feature of the step's outcome starts with "next.".
+    "action": "action",
+    "episode": "episode_index",
+    "step": "frame_index",
+    "task": "task_index",
+    "reward": "next.reward",
+    "end": "next.done",
+    "terminated": "next.terminated",
+    "truncated": "next.truncated",
+    "success": "next.success",
+}
+BOOKKEEPING = ("timestamp", "index")
+
+
+def is_folder(path: Path) -> bool:
+    return (path / INFO).is_file()
+
+
+def read(request: Request) -> Source:
+    info = json.loads((request.path / INFO).read_bytes())
+    version, features = str(info["codebase_version"]), info["features"]
+    if not version.startswith(VERSIONS):
+        raise request.refuse(
+            f"is a LeRobot dataset of version {version}, and versions 2 and 3 are read. Convert it "
+            "with LeRobot's own scripts, or upgrade demograft."
+        )
+    parts = sorted(request.path.glob("data/*/[!.]*.parquet"), key=natural_order)
+    if not parts:
+        raise request.refuse("has no Parquet files below data/. Download or copy it again.")
+    images = [name for name, feature in features.items() if _is_image(feature)]
+    names = _features_by_role(request, list(features), images)
+    read = [name for each in names.values() for name in each]
+    parquet.check_claims(request, parts, read)
+    columns = spool(request, parquet.blocks(parts, names))
+    end_on_last_rows(columns)
+    if "task" in columns:
+        columns["task"] = _task_texts(request.path, columns["task"].ravel())
+
+    source = Source(f"LeRobot {version}", columns, images=images, hashed=("*.parquet", "*.json"))
+    source.ignored = [name for name in features if name not in (*read, *images, *BOOKKEEPING)]
+    source.origin = {name: info[name] for name in ("fps", "robot_type") if info.get(name)}
+    widths = {name: math.prod(features[name]["shape"]) for name in names["observation"]}
+    if sum(widths.values()) == columns["observation"].shape[1]:
+        source.observation_parts = without_group(widths)
+    source.origin["names"] = {n: features[n].get("names") for n in (*widths, *names["action"])}
+    if (rows := columns["action"].shape[0]) != info.get("total_frames", rows):
+        source.warnings.append(
+            f"Its {INFO} counts {info['total_frames']:,} frames, and its files hold {rows:,}. "
+            "Check that it was copied whole."
+        )
+    return source
+
+
+def _is_image(feature: Mapping[str, Any]) -> bool:
+    return feature["dtype"] in ("image", "video") or len(feature["shape"]) > 2
+
+
+def _features_by_role(
+    request: Request, features: list[str], images: list[str]
+) -> dict[str, list[str]]:
+    """The user's keys come first, then LeRobot's names, and then those of any other format."""
+    keys = {role: name for name in features if (role := role_of(name, {})) and name not in images}
+    keys |= {role: name for role, name in FEATURES.items() if name in features}
+    for role in ("observation", "action"):  # every feature that starts with this word
+        if any(name.startswith(f"{role}.") for name in features):
+            keys.setdefault(role, role)
+    if usual := _usual_observations(request, features):
+        keys["observation"] = ",".join(usual)
+    keys |= request.keys
+    for role in ("observation", "action", "episode"):
+        if (not keys.get(role) and role != "episode") or role not in keys:
+            if images and role == "observation":
+                raise only_images(request, role, images)
+            raise request.refuse(
+                f"has no feature for the {role} among [{shown(features)}]. Say which it is with "
+                f"--key {role}=NAME."
+            )
+    names = {k: listed_parts(request, k, keys[k], features, images) for k in NAMES if keys.get(k)}
+    return {role: each if role in WIDE_ROLES else each[:1] for role, each in names.items()}
+
+
+def _usual_observations(request: Request, features: list[str]) -> list[str]:
+    """The parts of the task's own space, if the dataset has them, and else the two state vectors
+    that LeRobot's policies read."""
+    own = spaces.leaf_names(request.task.observations) if request.task else [""]
+    if set(named := [f"observation.{part}" for part in own]) <= set(features):
+        return named
+    return [name for name in OBSERVATIONS if name in features]
+
+
+def _task_texts(folder: Path, indices: np.ndarray) -> np.ndarray:
+    """The sentence that describes each row's task, or None."""
+    texts = {}
+    if (folder / TASKS).is_file():
+        with (folder / TASKS).open("rb") as file:
+            frame = pd.read_parquet(file)
+        texts = dict(zip(frame["task_index"], frame.get("task", frame.index)))
+    elif (folder / OLD_TASKS).is_file():
+        lines = filter(bytes.strip, (folder / OLD_TASKS).read_bytes().splitlines())
+        texts = {each["task_index"]: each["task"] for each in map(json.loads, lines)}
+    used, places = np.unique(indices, return_inverse=True)
+    return np.array([texts.get(each) for each in used.tolist()], object)[places]

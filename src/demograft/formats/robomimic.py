@@ -1,0 +1,189 @@
+"""robomimic's HDF5 files, which MimicGen and LIBERO write too.
+
+Each episode is a group such as `data/demo_7`, whose `obs/` has the parts of the observation. A
+*filter key* is a dataset `mask/NAME` with the names of some of those groups.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from demograft.base import spaces
+from demograft.base.limits import MAX_IN_MEMORY, require_within
+from demograft.base.paths import natural_order
+from demograft.base.spec import TaskSpec
+from demograft.formats import hdf5
+from demograft.formats.layouts import end_on_last_rows, join_episodes
+from demograft.formats.names import shown
+from demograft.formats.source import Column, Request, Source
+from demograft.trajectories.schema import Rows
+
+ROBOSUITE, GYM = 1, 2  # robomimic's numbers for the kinds of environment
+FLAT = "flat"  # its name for an observation that has no parts
+STATES = "states"  # the simulator's, which is not the observation, as it is in other formats
+PART_ORDER = "demograft_obs_order"  # the attribute in which our own files list the parts of `obs/`
+LIBERO_NOTE = (
+    "LIBERO records each observation after its row's action. The rows are kept as they are stored, "
+    "which is how LIBERO trains on them."
+)
+
+
+def is_dataset(file: h5py.File) -> bool:
+    if not (hdf5.has_member(file, "data") and isinstance(file["data"], h5py.Group)):
+        return False
+    return any(name.startswith("demo") for name in demo_names(file))
+
+
+def demo_names(file: h5py.File) -> list[str]:
+    data = file["data"]
+    groups = (name for name in hdf5.members(data) if isinstance(data[name], h5py.Group))
+    return sorted(groups, key=natural_order)
+
+
+def read(request: Request, file: h5py.File) -> Source:
+    source, data = Source("robomimic", {}), file["data"]
+    source.episode_names = names = _chosen_demos(request, file, source)
+    source.origin, is_robosuite = _origin(data.attrs)
+    if "bddl_file_name" in data.attrs:
+        source.notes.append(LIBERO_NOTE)
+    keys = {role: key for role, key in request.keys.items() if role != "mask"}
+    if "observation" not in keys and not any(hdf5.has_member(data[n], "obs") for n in names):
+        keys["observation"] = STATES
+        source.notes.append(f"The file has no obs/, so its {STATES} are the observations.")
+    elif "observation" not in keys and PART_ORDER in data.attrs:
+        keys["observation"] = ",".join(f"obs/{part}" for part in json.loads(data.attrs[PART_ORDER]))
+    is_asked_for = any(STATES in map(str.strip, key.split(",")) for key in keys.values())
+    keys.setdefault("observation", "obs")
+    has_states = request.task is None and _have_states(data, names)
+
+    def episodes() -> Iterator[Rows]:
+        for name in names:
+            arrays = hdf5.datasets(data[name])
+            if has_states and not is_asked_for:
+                arrays.setdefault("simulator_state", arrays.pop(STATES))
+            yield hdf5.read_episode(replace(request, keys=keys), source, arrays)
+
+    source.columns = columns = join_episodes(request, episodes())
+    if "success" not in {*columns, *keys} and _pays_for_success(columns, is_robosuite):
+        columns["success"] = columns["reward"]
+    end_on_last_rows(columns)
+    return source
+
+
+def _chosen_demos(request: Request, file: h5py.File, source: Source) -> list[str]:
+    """Every demo, or those of the filter key that `--key mask=NAME` names."""
+    names, masks = demo_names(file), _filter_keys(request, file)
+    if wanted := request.keys.get("mask", "").removeprefix("mask/"):
+        if wanted not in masks:
+            raise request.refuse(
+                f"has no filter key {wanted!r} among [{shown(list(masks))}]. Mend --key mask=."
+            )
+        if not (names := [name for name in names if name in masks[wanted]]):
+            raise request.refuse(f"has none of the demos that mask/{wanted} names. Choose another.")
+        text = f"Of the {len(masks[wanted]):,} demos that mask/{wanted} names, the file has"
+        source.notes.append(f"{text} {len(names):,}. Only those are read.")
+    elif masks:
+        text = f"Filter keys: {shown(list(masks))}. Read only one with --key mask=NAME."
+        source.notes.append(text)
+    return names
+
+
+def _filter_keys(request: Request, file: h5py.File) -> dict[str, set[str]]:
+    if not (hdf5.has_member(file, "mask") and isinstance(file["mask"], h5py.Group)):
+        return {}
+    masks = {}
+    for name, dataset in hdf5.datasets(file["mask"]).items():
+        require_within(request.path, dataset.nbytes, MAX_IN_MEMORY // 64, f"bytes in mask/{name}")
+        listed = np.ravel(hdf5.checked(request, dataset)[()])
+        masks[name] = {each.decode() for each in listed if isinstance(each, bytes)}
+    return masks
+
+
+def _origin(attributes: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+    """What an export needs of the file's attributes, and whether its task is robosuite's."""
+    with suppress(KeyError, TypeError, ValueError):  # they are missing or empty
+        about = json.loads(attributes["env_args"])
+        origin = {"env_args": about}
+        if isinstance(rate := about["env_kwargs"].get("control_freq"), int) and rate > 0:
+            origin["fps"] = rate
+        return origin, about.get("type") == ROBOSUITE
+    return {}, False
+
+
+def _have_states(data: h5py.Group, names: list[str]) -> bool:
+    """Whether every demo has a state for each action, and all of one width."""
+    widths = set()
+    for demo in (data[name] for name in names):
+        if not (hdf5.has_member(demo, STATES) and hdf5.has_member(demo, "actions")):
+            return False
+        states, actions = (getattr(demo[name], "shape", None) or () for name in (STATES, "actions"))
+        if len(states) != 2 or states[:1] != actions[:1] or not states[1]:
+            return False
+        widths.add(states[1])
+    return len(widths) == 1
+
+
+def _pays_for_success(columns: dict[str, Column], is_robosuite: bool) -> bool:
+    """robosuite's sparse reward is 1 where the task is solved, and there `dones` is set too."""
+    reward = columns.get("reward", np.zeros(0))
+    if not (reward.any() and np.isin(reward, (0, 1)).all()) or "terminated" in columns:
+        return False
+    return is_robosuite or ("end" in columns and bool(columns["end"][reward == 1].all()))
+
+
+NAMES = {  # of the datasets that `write` gives a demo
+    "action": "actions",
+    "reward": "rewards",
+    "terminated": "terminals",
+    "truncated": "timeouts",
+    **{
+        name: name
+        for name in (
+            "qpos", "qvel", "simulator_state", "success", "confidence", "count", "variant_set",
+            "variant",
+        )
+    },
+}  # fmt: skip
+
+
+def write(
+    path: Path,
+    episodes: Iterable[Rows],
+    task: TaskSpec,
+    origin: Mapping[str, Any],
+    mask: str | None,
+) -> None:
+    """Demos are numbered from 0, and any filter key `mask` names them all."""
+    names = NAMES if task.is_named else NAMES | {"simulator_state": STATES}
+    ends = np.cumsum([spaces.width(leaf) for leaf in spaces.leaves(task.observations)])
+    parts = [name or FLAT for name in spaces.leaf_names(task.observations)]
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+        data, total = file.create_group("data"), 0
+        for number, episode in enumerate(episodes):
+            demo, size = data.create_group(f"demo_{number}"), len(episode["action"])
+            demo.attrs["num_samples"], total = size, total + size
+            for name in ("episode_id", "source_file", "source_episode"):
+                if name in episode and episode[name][0] is not None:
+                    demo.attrs[name] = episode[name][0]
+            for role, group in (("observation", "obs"), ("next_observation", "next_obs")):
+                values = np.split(episode[role], ends[:-1], axis=1) if role in episode else []
+                for part, each in zip(parts, values):
+                    demo[f"{group}/{part.replace('/', '.')}"] = each
+            for role in (role for role in names if role in episode):
+                demo[names[role]] = hdf5.storable(episode[role])
+            demo["dones"] = (np.arange(size) == size - 1).astype(np.int64)
+        as_gym = {"env_name": task.env, "type": GYM, "env_kwargs": task.env_args}
+        data.attrs.update(total=total, env_args=json.dumps(origin.get("env_args", as_gym)))
+        data.attrs[PART_ORDER] = json.dumps([part.replace("/", ".") for part in parts])
+        if mask is not None:
+            add_filter_key(file, mask, demo_names(file))
+
+
+def add_filter_key(file: h5py.File, mask: str, names: Iterable[str]) -> None:
+    file[f"mask/{mask}"] = np.array([name.encode() for name in sorted(names, key=natural_order)])
