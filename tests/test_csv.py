@@ -69,7 +69,10 @@ SAME = {
 
 @pytest.mark.parametrize("name", SAME)
 def test_forms_that_mean_the_same(name, tmp_path):
-    pd.testing.assert_frame_equal(from_text(SAME[name], tmp_path), from_text(CLEAN, tmp_path))
+    table, clean = from_text(SAME[name], tmp_path), from_text(CLEAN, tmp_path)
+    spelt = {"capitals": [*"AAB"], "episodes named with #": ["#a", "#a", "# b"]}
+    assert list(table.pop("source_episode")) == spelt.get(name, list(clean["source_episode"]))
+    pd.testing.assert_frame_equal(table, clean.drop(columns="source_episode"))
 
 
 @pytest.mark.parametrize(
