@@ -42,20 +42,17 @@ def load(
 ) -> dict[str, Any]:
     """Merge `files` into a table in the folder `out`, and return their audit.
 
-    With `env=None`, nothing is simulated. `confidence` is a file with a label for each row of all
-    the files in turn, or a CSV with a rating for whole episodes. `settings` are
-    those of `LoadSettings`.
     Without `env`, nothing is simulated. `confidence` is a file with a label for each row of all
-    the files in turn. `settings` are those of `LoadSettings`.
+    the files in turn, or a CSV with a rating for whole episodes. `settings` are those of
+    `LoadSettings`.
     """
     options, threads, out = LoadSettings.parse(settings), worker_count(workers), Path(out)
     paths = as_paths(files, "files")
     check_folder(out, "demonstrations")
     with ExitStack() as resources:
         recordings = open_recordings(paths, env, env_args, options.keys, resources)
-        inputs = {each.name: hash_path(each.path) for each in recordings}
-        ratings = None
         inputs = {each.name: hash_path(each.path, *each.source.hashed) for each in recordings}
+        ratings = None
         if confidence is not None:
             request = Request(Path(confidence), {}, resources)
             if (ratings := read_ratings(request, sum(each.rows for each in recordings))) is None:
