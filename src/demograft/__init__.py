@@ -44,6 +44,7 @@ _MODULES = {
     "episodes": "curation.listing",
     "evaluate": "evaluation.evaluate",
     "export": "demonstrations.export",
+    "export_policy": "interop.exporters.exporting",
     "import_policy": "policies.importers.importing",
     "init": "project.init",
     "load": "demonstrations.load",

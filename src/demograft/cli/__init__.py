@@ -22,7 +22,8 @@ for listing in (curation.select, data.video):  # and so do `--drop 3 7` and `--e
     app.command(context_settings={"allow_extra_args": True})(listing)
 for command in (
     data.audit, data.load, data.augment, data.score, policies.train, policies.evaluate,
-    policies.record, policies.import_policy, policies.check_env, curation.episodes, data.export,
+    policies.record, policies.import_policy, policies.export_policy,
+    policies.check_env, curation.episodes, data.export,
     projects.report, projects.compare, projects.reproduce, projects.upgrade,
 ):  # fmt: skip
     app.command()(command)

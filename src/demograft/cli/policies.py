@@ -1,4 +1,4 @@
-"""Commands on policies: train, evaluate, record, import-policy and check-env."""
+"""Commands on policies: train, evaluate, record, import-policy, export-policy and check-env."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -220,6 +220,18 @@ def import_policy(
     """Convert a Stable-Baselines3 or Spinning Up policy."""
     arguments = values(env_arg, "--env-arg")
     demograft.import_policy(path, env=env, out=out, env_args=arguments, statistics=statistics)
+    print(out)
+
+
+def export_policy(
+    policy: Annotated[Path, Argument(help="A policy file, or the folder that train wrote.")],
+    format: Annotated[
+        str, Option(metavar="onnx|sb3", help="An ONNX graph, or a Stable-Baselines3 zip.")
+    ],
+    out: OutFile,
+) -> None:
+    """Write a policy so that it runs without demograft."""
+    demograft.export_policy(policy, format=format, out=out)
     print(out)
 
 

@@ -175,11 +175,12 @@ class Policy:
 
     def unit(self, output: np.ndarray) -> np.ndarray:
         """Continuous outputs, where their bounds are ±1."""
-        centre, half = self._output_range
+        centre, half = self.output_range
         return (output - centre) / half
 
     @cached_property
-    def _output_range(self) -> tuple[np.ndarray, np.ndarray]:
+    def output_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the half-width of each output's bounds."""
         low, high = spaces.bounds(self.output_space)
         return (low + high) / 2, np.where(low < high, (high - low) / 2, 1)
 
@@ -197,11 +198,11 @@ class Policy:
         standardised = (centred / self.weights["observation_std"]).clip(-limit, limit)
         if not self.architecture.one_hot:
             return standardised
-        plain, columns, values = self._one_hot
+        plain, columns, values = self.one_hot_inputs
         return np.hstack([standardised[:, plain], observation[:, columns] == values])
 
     @cached_property
-    def _one_hot(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def one_hot_inputs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The other columns; and for each one-hot input, its column and the value that sets it."""
         discrete, choices = spaces.discrete_columns(self.observation_space), _choices(self.task)
         values = np.concatenate([np.arange(each) for each in choices])

@@ -17,11 +17,13 @@ from demograft.base.errors import DemograftError
 from demograft.base.limits import check_archive
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
+from demograft.policies.file import check_weights
 from demograft.policies.importers.assemble import Layer, activation_named, assemble, unsupported
 from demograft.policies.importers.statistics import statistics_for
 from demograft.policies.importers.torch_file import TorchFile
 from demograft.policies.policy import Policy
 
+EXPORTED = "exported_policy.Standardise"  # the features extractor that `export-policy` writes
 TD3_NOISE = 0.1  # the paper's, for a policy that was saved without any
 
 
@@ -64,14 +66,28 @@ def read(path: Path, task: TaskSpec, statistics_file: Path | None = None) -> Pol
     policy = assemble(
         path, task, network, log_std, activation=activation_named(activation, path), **options
     )
+    if _extractor(data) == EXPORTED:
+        own = "actor." * ("action_net.weight" not in file.root) + "features_extractor"
+        mean, std, limit = (file.array(file.root[f"{own}.{n}"]) for n in ("mean", "std", "limit"))
+        return _standardising(policy, mean, std, float(limit[0]))
     # Looked for last, so that a model of another task is refused as such.
     statistics = statistics_for(path, data, task, statistics_file)
     if statistics is None:
         return policy
-    clipped = policy.architecture.model_copy(update={"observation_clip": statistics.clip})
-    policy = Policy(task, clipped, policy.weights)
-    policy.set_statistics(statistics.mean, statistics.std)
+    return _standardising(policy, statistics.mean, statistics.std, statistics.clip)
+
+
+def _standardising(policy: Policy, mean: np.ndarray, std: np.ndarray, clip: float) -> Policy:
+    clipped = policy.architecture.model_copy(update={"observation_clip": clip})
+    policy = Policy(policy.task, clipped, policy.weights)
+    policy.set_statistics(mean, std)
+    check_weights(policy)
     return policy
+
+
+def _extractor(data: Mapping[str, Any]) -> str:
+    named = str(data.get("policy_kwargs", {}).get("features_extractor_class", "FlattenExtractor"))
+    return EXPORTED if f"'{EXPORTED}'" in named else _class_name(named)
 
 
 def _class_name(text: str) -> str:
@@ -86,17 +102,15 @@ def _numbers(text: str) -> np.ndarray:
 def _require_plain(
     path: Path, data: Mapping[str, Any], tensors: Mapping[str, Any], task: TaskSpec
 ) -> None:
-    arguments = data.get("policy_kwargs", {})
-    extractor = _class_name(arguments.get("features_extractor_class", "FlattenExtractor"))
+    extractor = _extractor(data)
     observations = _class_name(data["observation_space"][":type:"])
     module = data["policy_class"].get("__module__", "")
     problems = {
         "state-dependent exploration (gSDE)": data.get("use_sde"),
         "a recurrent network (LSTM)": any("lstm" in name for name in tensors),
-        f"the features extractor {extractor}": extractor != "FlattenExtractor",
-        "a learned features extractor (CNN)": any(
-            "features_extractor." in name for name in tensors
-        ),
+        f"the features extractor {extractor}": extractor not in ("FlattenExtractor", EXPORTED),
+        "a learned features extractor (CNN)": extractor != EXPORTED
+        and any("features_extractor." in name for name in tensors),
         f"{observations} observations": observations != "Box",
         f"a policy class from {module}": not module.startswith(
             ("stable_baselines3.", "sb3_contrib.tqc.")

@@ -1,0 +1,1 @@
+"""Writing a policy in a format that runs without demograft."""
