@@ -46,7 +46,7 @@ def task_of_files(files: Files) -> TaskSpec:
     return TaskSpec(
         env=UNNAMED,
         env_args={},
-        max_episode_steps=described and described.max_episode_steps,
+        max_episode_steps=described.max_episode_steps if described else None,
         observation_space=spaces.to_json(observations),
         action_space=spaces.to_json(actions),
     )

@@ -122,7 +122,7 @@ def _have_states(data: h5py.Group, names: list[str]) -> bool:
     for demo in (data[name] for name in names):
         if not (hdf5.has_member(demo, STATES) and hdf5.has_member(demo, "actions")):
             return False
-        states, actions = (getattr(demo[name], "shape", None) or () for name in (STATES, "actions"))
+        states, actions = ([*getattr(demo[name], "shape", ())] for name in (STATES, "actions"))
         if len(states) != 2 or states[:1] != actions[:1] or not states[1]:
             return False
         widths.add(states[1])

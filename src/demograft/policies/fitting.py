@@ -19,7 +19,7 @@ def fit_unnamed(policy: Policy, task: TaskSpec, name: object) -> Policy:
     low, high = spaces.bounds(own.actions)
     task_low, task_high = spaces.bounds(task.actions)
     choices = [spaces.discrete_columns(each.actions) for each in (own, task)]
-    fits = own.observation_size == task.observation_size and np.array_equal(*choices)
+    fits = own.observation_size == task.observation_size and np.array_equal(choices[0], choices[1])
     fits = fits and all(
         np.array_equal(spaces.first_choices(mine), spaces.first_choices(theirs))
         for mine, theirs in ((own.observations, task.observations), (own.actions, task.actions))
@@ -36,7 +36,7 @@ def fit_unnamed(policy: Policy, task: TaskSpec, name: object) -> Policy:
         )
     own.require_order(task, name)
     shared = Box(np.maximum(low, task_low), np.minimum(high, task_high))
-    spec = TaskSpec(**own.model_dump() | {"action_space": spaces.to_json(shared)})
+    spec = TaskSpec.model_validate(own.model_dump() | {"action_space": spaces.to_json(shared)})
     fitted = Policy(spec, policy.architecture, policy.copy().weights)
     # The network's outputs are in units where the bounds are ±1, and those have changed.
     centre, half = GaussianHead(low, high, "clip").scale
