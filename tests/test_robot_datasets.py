@@ -185,7 +185,7 @@ def test_a_filter_key_is_read_and_is_added_to_a_copy(episodes, tmp_path, caplog)
     )
     scores, out = write_scores(kept, tmp_path / "scores"), tmp_path / "copy"
     demograft.export(kept, format="robomimic", source=path, scores=tmp_path / "scores", out=out)
-    assert "the 2 that the table has trimmed are whole" in caplog.text
+    assert "those that the table has trimmed (2)" in caplog.text
     with h5py.File(out) as copy:
         assert list(copy["mask/demograft"]) == [b"demo_9", b"demo_10"]
         assert (len(copy["data"]), len(copy["mask"])) == (12, 3)
@@ -232,6 +232,18 @@ def test_a_selection_goes_back_to_lerobot(write, episodes, tmp_path, monkeypatch
     found, actions = json.loads((out / "meta/stats.json").read_text()), matrix(table["action"])
     for name, due in {"min": np.min, "mean": np.mean, "std": np.std, "q50": np.median}.items():
         np.testing.assert_allclose(found["action"][name], due(actions, axis=0), atol=1e-6)
+
+
+def test_other_lerobot_vectors_stand_in_for_a_missing_state(episodes, tmp_path):
+    path = writers.lerobot_3(episodes, tmp_path / "file")
+    names = {"observation.environment_state": "observation.b", "observation.state": "observation.a"}
+    for part in path.glob("data/*/*"):
+        pd.read_parquet(part).rename(columns=names).to_parquet(part)
+    info = json.loads((path / "meta/info.json").read_text())
+    info["features"] = {names.get(name, name): each for name, each in info["features"].items()}
+    info["features"]["observation.language"] = {"dtype": "string", "shape": [1]}
+    (path / "meta/info.json").write_text(json.dumps(info))
+    assert "Not read: 'observation.language'. The observation joins b (6), a (5)" in notes_of(path)
 
 
 def test_an_incomplete_or_unknown_lerobot_folder_is_named_as_such(episodes, tmp_path):

@@ -72,7 +72,7 @@ def test_every_variant_gets_the_same_episodes_however_long_they_last(tmp_path):
     assert metrics["variants"][2]["returns"][22] == pytest.approx(total, rel=1e-3)
 
 
-def test_each_state_s_rollouts_take_the_variants_in_turn(hopper, tmp_path, caplog):
+def test_each_state_s_rollouts_take_the_variants_in_turn(hopper, tmp_path):
     options = {"rollouts": 3, "horizon": 6, "stride": 9, "variants": SETS}
     demograft.augment(hopper / "demos", policy=hopper / "policy", out=tmp_path / "out", **options)
     rollouts = [each for _, each in pd.read_parquet(tmp_path / "out").groupby("episode_id")]
@@ -84,7 +84,7 @@ def test_each_state_s_rollouts_take_the_variants_in_turn(hopper, tmp_path, caplo
         np.testing.assert_allclose(matrix(rollout["observation"])[1:], seen[:-1], atol=1e-4)
     assert rollouts[4]["variant"].unique().tolist() == ["mass ×2"]
     demograft.export(tmp_path / "out", format="csv", out=tmp_path / "out.csv")
-    assert "are of dynamics variants" in caplog.text
+    assert set(pd.read_csv(tmp_path / "out.csv").query("episode == 4")["variant"]) == {"mass ×2"}
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])

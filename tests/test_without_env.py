@@ -76,6 +76,12 @@ def test_names_success_and_choices_are_the_files_own(tmp_path):
     assert [(each["name"], each["success_step"]) for each in episodes] == [("a", None), ("b", 3)]
 
 
+def test_a_row_of_totals_is_no_episode(tmp_path):
+    (tmp_path / "file").write_text("episode,obs,action\na,0.5,1.5\na,1,2\nTotal,1.5,3.5\n")
+    with pytest.raises(DemograftError, match="line 4 has 'Total', so it is no step"):
+        demograft.audit(tmp_path / "file")
+
+
 def test_a_clone_needs_no_simulator_and_runs_in_one(hopper_episodes, tmp_path):
     rows = flat(hopper_episodes)
     action = 0.4 + 3 * np.tanh(rows["observation"][:, 5:8])  # beyond Hopper's bounds
@@ -94,6 +100,10 @@ def test_a_clone_needs_no_simulator_and_runs_in_one(hopper_episodes, tmp_path):
     assert demograft.evaluate(clone, env="Hopper-v5", episodes=1)["mean_length"] > 1
     with pytest.raises(DemograftError, match="where Swimmer-v5 has 8"):
         demograft.evaluate(clone, env="Swimmer-v5", episodes=1)
+
+    checked = writers.own_table(hopper_episodes, tmp_path / "checked")
+    demograft.augment(checked, policy=clone, out=tmp_path / "rollouts", rollouts=1, horizon=3)
+    assert np.abs(matrix(pd.read_parquet(tmp_path / "rollouts")["action"])).max() <= 1
 
     out = tmp_path / "refused"
     for needs_one in (

@@ -144,7 +144,7 @@ def _env_spec(table: Table) -> str | None:
                 kwargs=spec.kwargs | kwargs,
                 max_episode_steps=task.max_episode_steps,
             ).to_json()
-    log.warning("%s has no Gymnasium spec here, so Minari cannot recover it.", task.name)
+    log.warning("Minari cannot recover %s, which has no Gymnasium spec here.", task.name)
     return None
 
 

@@ -48,8 +48,8 @@ def copy_with_filter_key(
             _add_confidence(copy["data"], stretches)
     if cut := {each.demo for each in stretches if each.rows != slice(0, each.demo_rows)}:
         log.warning(
-            "A filter key names whole demos, so the %d that the table has trimmed are whole in %s. "
-            "Leave out --source to write the trimmed rows.", len(cut), out,
+            "A filter key names whole demos, so %s has all the rows of those that the table has "
+            "trimmed (%d). Leave out --source to write only the table's rows.", out, len(cut),
         )  # fmt: skip
 
 

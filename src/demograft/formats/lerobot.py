@@ -55,7 +55,7 @@ def read(request: Request) -> Source:
     if not parts:
         raise request.refuse("has no Parquet files below data/. Download or copy it again.")
     images = [name for name, feature in features.items() if _is_image(feature)]
-    names = _features_by_role(request, list(features), images)
+    names = _features_by_role(request, features, images)
     read = [name for each in names.values() for name in each]
     parquet.check_claims(request, parts, read)
     columns = spool(request, parquet.blocks(parts, names))
@@ -83,27 +83,29 @@ def _is_image(feature: Mapping[str, Any]) -> bool:
 
 
 def _features_by_role(
-    request: Request, features: list[str], images: list[str]
+    request: Request, features: Mapping[str, Any], images: list[str]
 ) -> dict[str, list[str]]:
     """The user's keys come first, then LeRobot's names, and then those of any other format."""
-    keys = {role: name for name in features if (role := role_of(name, {})) and name not in images}
-    keys |= {role: name for role, name in FEATURES.items() if name in features}
-    for role in ("observation", "action"):  # every feature that starts with this word
-        if any(name.startswith(f"{role}.") for name in features):
-            keys.setdefault(role, role)
-    if usual := _usual_observations(request, features):
+    names = list(features)
+    keys = {role: name for name in names if (role := role_of(name, {})) and name not in images}
+    vectors = [
+        n for n, each in features.items() if len(each["shape"]) == 1 and each["dtype"] != "string"
+    ]
+    for role in ("observation", "action"):
+        if parts := [name for name in vectors if name.startswith(f"{role}.")]:
+            keys.setdefault(role, ",".join(parts))
+    if usual := _usual_observations(request, names):
         keys["observation"] = ",".join(usual)
-    keys |= request.keys
-    for role in ("observation", "action", "episode"):
-        if (not keys.get(role) and role != "episode") or role not in keys:
-            if images and role == "observation":
-                raise only_images(request, role, images)
-            raise request.refuse(
-                f"has no feature for the {role} among [{shown(features)}]. Say which it is with "
-                f"--key {role}=NAME."
-            )
-    names = {k: listed_parts(request, k, keys[k], features, images) for k in NAMES if keys.get(k)}
-    return {role: each if role in WIDE_ROLES else each[:1] for role, each in names.items()}
+    keys |= {role: name for role, name in FEATURES.items() if name in names} | dict(request.keys)
+    if images and not keys.get("observation"):
+        raise only_images(request, "observation", images)
+    for role in (role for role in ("observation", "action") if not keys.get(role)):
+        raise request.refuse(
+            f"has no feature for the {role} among [{shown(names)}]. Say which it is with "
+            f"--key {role}=NAME."
+        )
+    found = {k: listed_parts(request, k, keys[k], names, images) for k in NAMES if keys.get(k)}
+    return {role: each if role in WIDE_ROLES else each[:1] for role, each in found.items()}
 
 
 def _usual_observations(request: Request, features: list[str]) -> list[str]:

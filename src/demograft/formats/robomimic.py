@@ -60,14 +60,12 @@ def read(request: Request, file: h5py.File) -> Source:
         keys["observation"] = ",".join(f"obs/{part}" for part in json.loads(data.attrs[PART_ORDER]))
     is_asked_for = any(STATES in map(str.strip, key.split(",")) for key in keys.values())
     keys.setdefault("observation", "obs")
-    has_states = request.task is None and _have_states(data, names)
+    if request.task is None and not is_asked_for and _have_states(data, names):
+        keys.setdefault("simulator_state", STATES)
 
     def episodes() -> Iterator[Rows]:
         for name in names:
-            arrays = hdf5.datasets(data[name])
-            if has_states and not is_asked_for:
-                arrays.setdefault("simulator_state", arrays.pop(STATES))
-            yield hdf5.read_episode(replace(request, keys=keys), source, arrays)
+            yield hdf5.read_episode(replace(request, keys=keys), source, hdf5.datasets(data[name]))
 
     source.columns = columns = join_episodes(request, episodes())
     if "success" not in {*columns, *keys} and _pays_for_success(columns, is_robosuite):

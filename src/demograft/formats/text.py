@@ -22,6 +22,7 @@ from demograft.trajectories.schema import Rows
 
 DELIMITERS = "\t;|, "  # a comma or a space may also stand inside a cell, so they come last
 COMMENT = re.compile(r"^\s*#+ *")  # `numpy.savetxt` puts it before the header
+TOTALS = re.compile(r"((grand |sub ?)?totals?|sum|mean|average):?", re.I)
 HEADER_LINES = 200  # how far down the header is looked for
 MAX_LINE = 2**22
 COMPARED_ROWS = 200  # above the last number, to tell whether it is whole
@@ -260,8 +261,17 @@ def _blocks(
             values[role] = np.column_stack(parsed) if role in WIDE_ROLES else parsed[0]
         yield values | {"line": np.array(lines)}
     cells.finish()
+    if len(latest) > 1:
+        _refuse_totals(request, *latest[-1], above=latest[-2][1])
     if latest and any(width - 1 in each for each in places.values()):
         _require_whole_end(request, latest[-1][0], [row[width - 1] for _, row in latest])
+
+
+def _refuse_totals(request: Request, line: int, row: list[str], above: list[str]) -> None:
+    """A spreadsheet's last row may sum up the others, and would pass for one more step."""
+    for cell, before in zip(row, above):
+        if TOTALS.fullmatch(cell.strip()) and cell != before:
+            raise request.refuse(f"line {line} has {cell!r}, so it is no step. Remove that line.")
 
 
 def _require_whole_end(request: Request, line: int, column: list[str]) -> None:

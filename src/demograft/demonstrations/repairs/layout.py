@@ -122,7 +122,7 @@ def _filler(recording: Recording) -> tuple[np.ndarray, np.ndarray, bool]:
         value = observation[:, :1]
         unused = (action == value).all(axis=1) | ((action < low) | (action > high)).all(axis=1)
         blank[wider] = ((observation == value).all(1) & unused) | np.isnan(observation).all(1)
-        whole_numbers = whole_numbers and not np.nan_to_num(observation[~blank[wider]] % 1).any()
+        whole_numbers = whole_numbers and not (np.nan_to_num(observation[~blank[wider]]) % 1).any()
     return blank, copied & ~np.roll(recording.boundary, 1), whole_numbers
 
 
