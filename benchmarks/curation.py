@@ -1,7 +1,9 @@
 """The reward-free quality on spoiled public episodes, and cloning what `select` keeps."""
 
 import tempfile
+from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,11 +19,10 @@ SOUND = {
     "pendulum": "imitation/pendulum_final.npz",
 }
 MOST_SOUND, COPIES, SEEDS = 25, 5, range(3)
-CHEETAH, KEPT = "HalfCheetah-v5", 2
 
 
-def read(file: Path, work: Path) -> list[Episode]:
-    demograft.load(file, env=None, out=work / "sound")
+def read(file: Path, work: Path, **settings: Any) -> list[Episode]:
+    demograft.load(file, out=work / "sound", **{"env": None} | settings)
     groups = pd.read_parquet(work / "sound").groupby("episode_id")
     return [(np.stack(e["observation"]), np.stack(e["action"])) for _, e in groups][:MOST_SOUND]
 
@@ -59,32 +60,53 @@ def spoilings(data: Path, work: Path) -> None:
     print(pd.DataFrame(found).map(np.mean).round(2))
 
 
-def cloning(data: Path, work: Path) -> None:
-    demos = work / "cheetah"
-    demograft.load(sorted(data.glob(FILES["HalfCheetah"])), env=CHEETAH, out=demos)
-    rows = pd.DataFrame(demograft.episodes(demos))
+def noisy_cheetah(data: Path, work: Path) -> None:
+    demograft.load(sorted(data.glob(FILES["HalfCheetah"])), env=None, out=work / "mixed")
+    rows = pd.DataFrame(demograft.episodes(work / "mixed"))
     print(rows[["return", "quality"]].round(3))
     print(f"Spearman: {spearmanr(rows['quality'], rows['return']).statistic:.2f}")
+    clone("HalfCheetah-v5", {"best": 2}, 10, work)
+
+
+def spoiled_cheetah(data: Path, work: Path) -> None:
+    (file,) = data.glob("vild/*N10000_*")
+    mix(read(file, work, env="HalfCheetah-v5", shift_actions=1), work)
+    clone("HalfCheetah-v5", {"min_quality": 0.5}, 10, work)
+
+
+def spoiled_door(data: Path, work: Path) -> None:
+    mix(read(data / SOUND["door"], work), work)
+    clone("AdroitHandDoor-v1", {"min_quality": 0.5}, 30, work)
+
+
+def mix(sound: list[Episode], work: Path) -> None:
+    """Load the sound episodes, with a copy of each in which one thing is spoiled."""
+    kinds, rng = cycle((*FIRST_KINDS, "wrong last actions")), np.random.default_rng(0)
+    qualities(sound + [spoil(k, each, each, rng) for k, each in zip(kinds, sound)], work)
+
+
+def clone(env: str, filters: dict[str, float], episodes: int, work: Path) -> None:
+    """Clone the selection, everything, and a random selection of as many episodes."""
+    notes = demograft.select(work / "mixed", out=work / "kept", **filters)
+    print("kept {kept_episodes} of {episodes}".format(**notes))
     for seed in SEEDS:
-        others = np.random.default_rng(seed).permutation(len(rows))[KEPT:]
-        for name, filters in {
-            "best": {"best": KEPT},
-            "all": {},
-            "random": {"drop": others},
-        }.items():
-            demograft.select(demos, out=work / "kept", **filters)
-            kept = [each["episode_id"] for each in demograft.episodes(work / "kept")]
-            given = {"demos": work / "kept", "seed": seed, "curve_points": 0}
-            demograft.train("bc", env=CHEETAH, out=work / "clone", **given)
-            result = demograft.evaluate(work / "clone", env=CHEETAH, episodes=10)["mean_return"]
-            print(f"seed {seed}, {name} {kept}: return {result:,.0f}", flush=True)
+        others = np.random.default_rng(seed).permutation(notes["episodes"])[
+            notes["kept_episodes"] :
+        ]
+        demograft.select(work / "mixed", out=work / "random", drop=others)
+        for name in ("kept", "mixed", "random"):
+            given = {"demos": work / name, "seed": seed, "curve_points": 0}
+            demograft.train("bc", env=None, out=work / "clone", **given)
+            found = demograft.evaluate(work / "clone", env=env, episodes=episodes)
+            print(f"seed {seed}, {name}: return {found['mean_return']:,.0f}", flush=True)
 
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
-    arguments.add_argument("--only", choices=["spoilings", "cloning"])
+    parts = (spoilings, noisy_cheetah, spoiled_cheetah, spoiled_door)
+    arguments.add_argument("--only", choices=[each.__name__ for each in parts])
     args = arguments.parse_args()
-    for part in (spoilings, cloning):
+    for part in parts:
         if args.only in (None, part.__name__):
             with tempfile.TemporaryDirectory() as scratch:
                 part(args.data, Path(scratch))

@@ -1,6 +1,7 @@
 """Copying a stretch of each of some episodes, with every column that the table has."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,15 @@ class Excerpt(NamedTuple):
         return {"episode_id": self.spans.ids[episode], "step": step - self.start[episode]}
 
     def batches(self, table: Table) -> Iterator[dict[str, Any]]:
+        """The excerpt's rows. A thread reads the next batch while the caller writes this one."""
+        batches = self._batches(table)
+        with ThreadPoolExecutor(1) as reader:
+            ahead = reader.submit(next, batches, {})
+            while batch := ahead.result():
+                ahead = reader.submit(next, batches, {})
+                yield batch
+
+    def _batches(self, table: Table) -> Iterator[dict[str, Any]]:
         """An episode whose end is cut off is truncated there, before its next observation."""
         spans, kept, place = self.spans, self.kept(), 0
         is_cut = (self.start < self.stop) & (self.stop < spans.length)

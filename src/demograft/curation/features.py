@@ -1,10 +1,12 @@
 """A table's observations and actions on a common scale, streamed with the rows before them."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from demograft.base.errors import reading
 from demograft.base.scaling import divisor
 from demograft.curation.spans import Spans
 from demograft.trajectories.reader import Table
@@ -53,20 +55,26 @@ class Block(NamedTuple):
 
 
 class Features:
-    """The scaled rows of `table`. `sampled` marks a fixed random sample of them."""
+    """The scaled rows of `table`. `sampled` marks a fixed random sample of them.
 
-    def __init__(self, table: Table) -> None:
-        self.table, self.spans = table, Spans(table)
+    The rows are passed over several times, so they are decoded once, into the file `spool`.
+    """
+
+    def __init__(self, table: Table, spool: Path) -> None:
+        self.table, self.spans, self._spool = table, Spans(table), spool
         count = min(table.rows, MOST_SAMPLED, 10**7 // table.task.observation_size)
         self.sampled = np.zeros(table.rows, bool)
         self.sampled[np.random.default_rng(0).choice(table.rows, count, replace=False)] = True
-        parts = [
-            [batch[name][self.sampled[batch["row"]]] for name in COLUMNS]
-            for batch in table.batches(COLUMNS, numbered=True)
-        ]
-        observation, self.raw_actions = map(np.concatenate, zip(*parts))
-        self._scales = Scale(observation), Scale(self.raw_actions)
-        self.observations, self.actions = self._scaled(observation, self.raw_actions)
+        parts = []
+        with reading(table.path, "a trajectory table"), spool.open("wb") as file:
+            for batch in table.batches(COLUMNS, numbered=True):
+                parts.append([batch[name][self.sampled[batch["row"]]] for name in COLUMNS])
+                for name in ("row", *COLUMNS):
+                    np.save(file, batch[name])
+        self._batches = len(parts)
+        observation, action = map(np.concatenate, zip(*parts))
+        self._scales = Scale(observation), Scale(action)
+        self.observations, self.actions = self._scaled(observation, action)
 
     def _scaled(self, *matrices: np.ndarray) -> list[np.ndarray]:
         return [scale(each) for scale, each in zip(self._scales, matrices)]
@@ -75,10 +83,12 @@ class Features:
         held = [
             np.zeros((LAG, each.shape[1]), np.float32) for each in (self.observations, self.actions)
         ]
-        for batch in self.table.batches(COLUMNS, numbered=True):
-            scaled = self._scaled(batch["observation"], batch["action"])
-            held = [np.vstack([before[-LAG:], now]) for before, now in zip(held, scaled)]
-            yield Block(batch["row"], held[0], held[1], batch["action"])
+        with self._spool.open("rb") as file:
+            for _ in range(self._batches):
+                rows, observation, action = (np.load(file) for _ in range(3))
+                scaled = self._scaled(observation, action)
+                held = [np.vstack([before[-LAG:], now]) for before, now in zip(held, scaled)]
+                yield Block(rows, held[0], held[1], action)
 
 
 def size(matrix: np.ndarray) -> np.ndarray:

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from demograft.base.temporary import temporary_folder
 from demograft.curation.activity import Activity, measure_activity
 from demograft.curation.duplicates import find_duplicates
 from demograft.curation.features import Features
@@ -36,7 +38,12 @@ class Assessment:
 
 def assess(table: Table) -> Assessment:
     """Judge the episodes of `table` from their observations and actions alone."""
-    features = Features(table)
+    # One thread, so that the last digits do not depend on the number of cores.
+    with temporary_folder() as folder, threadpool_limits(1, "blas"):
+        return _assess(Features(table, folder / "rows"))
+
+
+def _assess(features: Features) -> Assessment:
     spans, activity = features.spans, measure_activity(features)
     duplicate_of = find_duplicates(features)
     better = distinct = duplicate_of < 0
