@@ -29,6 +29,7 @@ SCORED = {  # each scoring method, and the labels that it sees
     "classifier": "some",
     "classifier_rollouts": "some",
     "rewards": "unlabelled",
+    "agreement": "unlabelled",
     "rollouts": "unlabelled",
 }
 SHORT = {"steps": 150_000}
@@ -137,7 +138,7 @@ def show_scores(folder: Path) -> None:
     rows, some = (pd.read_parquet(folder / name) for name in ("all", "some"))
     starts = pd.read_parquet(folder / "rollouts/_starts.parquet").set_index("row")
     ranked = {"one-step reward": rows["reward"], "returns alone": starts["mean_return"]}
-    for method in ("rollouts", "rewards", "classifier", "classifier_rollouts"):
+    for method in ("rollouts", "rewards", "agreement", "classifier", "classifier_rollouts"):
         values = pd.read_parquet(folder / f"{method}.parquet")["confidence"]
         ranked[method] = values[some["confidence"].isna()] if "classifier" in method else values
     for name, values in ranked.items():

@@ -62,7 +62,7 @@ def read_ratings(request: Request, rows: int | None = None) -> Ratings | None:
         )
         # A file of row labels may name each row's episode too.
         repeats = len(body) in (rows, MOST_LINES + 1) or 2 * len(set(episodes)) <= len(body)
-        if rows is not None and rating.startswith("conf") and repeats:
+        if rows is not None and {"confidence", "conf"} & set(names) and repeats:
             return None
         if len(body) > MOST_LINES:
             raise request.refuse(f"has more than {MOST_LINES:,} ratings. Give scores as Parquet.")

@@ -214,7 +214,9 @@ def gather(project: Path) -> Results:
         found["audit"] = _json(prepared / "demos" / AUDIT)
     if "demos" in found:
         scores = prepared / "scores/scores.parquet"
-        if is_scored := stages["augment"] or scores.exists():
+        # A project with an older dvc.yaml may still hold the scores of a stage that is now off.
+        alone = "rollouts" not in params.get("score", {}).get("method", "rollouts")
+        if is_scored := stages["augment"] or (alone and scores.exists()):
             found["confidence"] = read_scores(scores, found["demos"])
             found["scores_know_nothing"] = scores_know_nothing(scores)
         selections = {name: prepared / f"demos.{name}" for name in params.get("select", ())}
