@@ -31,7 +31,7 @@ METRICS_FILE, NOISE_FOLDER, VARIANTS_FOLDER = "_metrics.json", "_noise", "_varia
 def evaluate(
     policy: Path | str,
     *,
-    env: str | None,
+    env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
     out: Path | str | None = None,
     workers: int | None = None,
@@ -42,7 +42,7 @@ def evaluate(
 
     With `out`, the episodes go to that folder as a table, with the metrics in `_metrics.json`.
     Those of the variants and under observation noise are the tables `_variants` and `_noise`
-    within it. `render` plays the episodes in a window. With `env=None` nothing is simulated, and
+    within it. `render` plays the episodes in a window. Without `env` nothing is simulated, and
     the only metric is the `imitation_error` on the `held_out` demonstrations.
     """
     options, threads = EvaluateSettings.parse(settings), worker_count(workers)
