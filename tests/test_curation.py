@@ -306,6 +306,14 @@ def test_spoiled_copies_of_the_human_door_demonstrations_are_found(public, tmp_p
     assert (quality[:25, None] > quality[25:]).mean() >= 0.95
 
 
+def test_of_two_sound_episodes_one_can_be_held_out(public, tmp_path):
+    demograft.load(public / "robomimic/lift_low_dim.hdf5", out=tmp_path / "demos")
+    notes = demograft.select(
+        tmp_path / "demos", out=tmp_path / "out", held_out=0.2, min_quality=0.5
+    )
+    assert notes["reasons"] == {"it is held out": 1}
+
+
 def test_the_noisy_cheetah_episodes_rank_by_their_returns(public, tmp_path):
     demograft.load(sorted(public.glob("vild/*N1000_*")), env=None, out=tmp_path)
     rows = demograft.episodes(tmp_path)

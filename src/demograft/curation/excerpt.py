@@ -1,7 +1,7 @@
 """Copying a stretch of each of some episodes, with every column that the table has."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class Excerpt(NamedTuple):
         """The excerpt's rows. A thread reads the next batch while the caller writes this one."""
         batches = self._batches(table)
         with ThreadPoolExecutor(1) as reader:
-            ahead = reader.submit(next, batches, {})
+            ahead: Future[dict[str, Any]] = reader.submit(next, batches, {})
             while batch := ahead.result():
                 ahead = reader.submit(next, batches, {})
                 yield batch

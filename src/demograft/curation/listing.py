@@ -11,7 +11,7 @@ import numpy as np
 from demograft.base.errors import DemograftError, reading
 from demograft.base.progress import log
 from demograft.curation.measures import FAULTS
-from demograft.curation.quality import assess
+from demograft.curation.quality import FEWEST_COMPARED, assess
 from demograft.formats.ratings import read_ratings
 from demograft.formats.source import Request
 from demograft.trajectories.naming import first_rows
@@ -22,7 +22,6 @@ from demograft.trajectories.sidecars import read_scores, scores_know_nothing, sc
 LOW = 0.5  # a quality below this is poor
 EXPLAINED_BELOW = 0.75  # a reward-free quality below this gets its reasons
 NAMED_FROM, MOST_REASONS = 3.0, 3  # standard deviations, from which a further fault is named
-FEWEST_COMPARED = 3
 AT_ONCE = 10_000
 
 

@@ -24,6 +24,7 @@ MOST_GRADED_SPREAD = 0.22  # so that three times the noise of the calmer episode
 HALF_AT = 5.0  # standard deviations, at which the quality is 0.5
 USUAL_UP_TO = 4.0  # standard deviations, within which an episode joins the better half
 ROUNDS = 4  # of choosing the better episodes
+FEWEST_COMPARED = 3  # distinct episodes, below which a fault counts half
 DUPLICATE_SHARE = 0.05  # of its quality, which a duplicate keeps
 
 
@@ -56,6 +57,8 @@ def _assess(features: Features) -> Assessment:
         badness = _badness(faults.values())
         better = distinct & (badness <= max(np.median(badness[distinct]), USUAL_UP_TO * (turn > 0)))
 
+    if distinct.sum() < FEWEST_COMPARED:  # two episodes do not show how much sound ones differ
+        badness = badness / 2
     whole = (_quality(badness) * np.where(distinct, 1, DUPLICATE_SHARE))[spans.episode]
     usual = better[spans.episode]
     stretch = _quality(_badness(_excess(Measure("", each), usual) for each in measures.rows))
