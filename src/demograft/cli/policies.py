@@ -179,8 +179,16 @@ def record(
         list[Path], Argument(metavar="POLICY...", help="Policy files, or scripted:NOISE.")
     ],
     env: Env,
-    episodes: Annotated[int, Option(help="Episodes of each policy.")],
     out: OutFolder,
+    episodes: Annotated[
+        int | None, Option(help="Episodes of each policy. With --successes, the most to try.")
+    ] = None,
+    successes: Annotated[
+        int | None,
+        Option(
+            help="Keep this many successful episodes of each policy, from up to 20 times as many."
+        ),
+    ] = None,
     env_arg: EnvArgs = None,
     seed: Annotated[
         int | None,
@@ -190,16 +198,20 @@ def record(
     workers: Workers = None,
 ) -> None:
     """Make demonstrations by running policies."""
-    seeded: dict[str, Any] = {} if seed is None else {"seed": seed}
+    if episodes is None and successes is None:
+        raise demograft.DemograftError(
+            "record: say how many to keep, with --episodes or --successes."
+        )
+    named = {"episodes": episodes, "successes": successes, "seed": seed}
+    given: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
     returns = demograft.record(
         policies,
         env=env,
         out=out,
         env_args=values(env_arg, "--env-arg"),
-        episodes=episodes,
         stochastic=stochastic,
         workers=workers,
-        **seeded,
+        **given,
     )
     for name, each in returns.items():
         print(f"{name}: mean return {sum(each) / len(each):,.1f}")

@@ -1,16 +1,18 @@
 """Which whole episodes to run: the settings that `evaluate`, `record` and learning curves share."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from demograft.base.settings import Seed, Settings
 
 MOST_EPISODES = 1_000_000
+ATTEMPTS_PER_SUCCESS = 20
+Episodes = Annotated[int, Field(ge=1, le=MOST_EPISODES)]
 
 
 class EpisodeSettings(Settings):
-    episodes: Annotated[int, Field(ge=1, le=MOST_EPISODES)] = 20
+    episodes: Episodes = 20
     seed: Seed = 0  # episode i starts as Gymnasium's reset(seed=seed + i)
     stochastic: bool = False  # sample actions, instead of taking the most likely one
 
@@ -18,3 +20,17 @@ class EpisodeSettings(Settings):
 class RecordSettings(EpisodeSettings):
     # No evaluation from seed 0 gets this far, so none repeats a demonstration's own start.
     seed: Seed = MOST_EPISODES
+    successes: Episodes | None = None  # keep only episodes that succeed, until there are this many
+
+    @property
+    def attempts(self) -> int:
+        """The most episodes that each policy plays. Beside `successes`, `episodes` is a limit."""
+        if self.successes is None or "episodes" in self.model_fields_set:
+            return self.episodes
+        return min(MOST_EPISODES, ATTEMPTS_PER_SUCCESS * self.successes)
+
+    @model_validator(mode="after")
+    def _within_reach(self) -> Self:
+        if self.attempts < (self.successes or 0):
+            raise ValueError("episodes: is the limit on attempts, so it cannot be below successes")
+        return self

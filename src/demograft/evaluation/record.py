@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from demograft.base.errors import DemograftError
 from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, short_names
-from demograft.base.progress import progress
+from demograft.base.progress import log, progress
 from demograft.evaluation.episode_settings import RecordSettings
 from demograft.evaluation.episodes import run_episodes
+from demograft.evaluation.success import episode_results
 from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rollouts.loop import episode_totals, one_blas_thread
 from demograft.simulation.tasks import make_task
 from demograft.simulation.verification import restore_fault
-from demograft.trajectories.schema import Metadata, Rows
+from demograft.trajectories.schema import Metadata, Rows, take
 from demograft.trajectories.writer import write_table
 
 
@@ -34,8 +36,10 @@ def record(
 
     A policy is a file or, on Fetch and PointMaze, "scripted:NOISE".
 
-    `settings` are `episodes`, `seed` and `stochastic`; each policy takes up the seeds where the one
-    before left off. The default seed lies beyond every reset that `evaluate` takes by default.
+    `settings` are `episodes`, `successes`, `seed` and `stochastic`. With `successes`, each policy
+    plays new scenes until that many episodes have succeeded, and only those are kept. `episodes`
+    is then the limit on its attempts, by default 20 for each success. Each policy has seeds of its
+    own. The default seed lies beyond every reset that `evaluate` takes by default.
     Returns each policy's returns, by its name in the `source_file` column.
     """
     options, threads = RecordSettings.parse(settings), worker_count(workers)
@@ -43,7 +47,13 @@ def record(
     given = [policy_path(path) for path in as_paths(policies, "policies")]
     paths = dict(zip(short_names(given), given))
     actors = {name: open_actor(path, task) for name, path in paths.items()}
+    if options.successes and not task.reports_success:
+        raise DemograftError(
+            f"successes: {task.spec.env} does not say when an episode succeeds. Put `success` in "
+            "the info of its steps, or use episodes."
+        )
     task.announce()
+    wanted = options.successes or options.episodes
     # A user's own states are kept as they are, and checked when something starts from them.
     exact = task.restores and not (task.takes_snapshots and restore_fault(task))
     returns: dict[str, list[float]] = {name: [] for name in actors}
@@ -51,12 +61,13 @@ def record(
     def demonstrations() -> Iterator[Rows]:
         with (
             one_blas_thread(),
-            progress("Recording (episodes)", len(actors) * options.episodes) as advance,
+            progress("Recording (episodes)", len(actors) * wanted) as advance,
         ):
             for place, (name, actor) in enumerate(actors.items()):
-                first, row = place * options.episodes, 0
-                own = options.model_copy(update={"seed": options.seed + first})
-                for rows in run_episodes(task, actor, own, threads, every_state=True):
+                first, row, seed = place * wanted, 0, options.seed + place * options.attempts
+                own = options.model_copy(update={"seed": seed, "episodes": options.attempts})
+                batches = run_episodes(task, actor, own, threads, every_state=True)
+                for rows in _successful(batches, name, own) if own.successes else batches:
                     yield _as_demonstrations(rows, name, first, row, exact)
                     row += len(rows["step"])
                     returns[name] += episode_totals(rows)["return"].tolist()
@@ -67,12 +78,37 @@ def record(
         kind="demonstrations",
         task=task.spec,
         inputs=inputs,
-        settings=options.model_dump(),
+        settings=options.model_dump(exclude_none=True) | {"episodes": options.attempts},
         state_layout=task.state_layout,
     )
     with output_folder(Path(out), "demonstrations") as draft:
         write_table(draft.folder, demonstrations(), about)
     return returns
+
+
+def _successful(batches: Iterator[Rows], name: str, options: RecordSettings) -> Iterator[Rows]:
+    """Yield the first `options.successes` episodes that succeed at any step, numbered from 0."""
+    wanted, found, tried = options.successes or 0, 0, 0
+    for rows in batches:
+        kept = np.flatnonzero(episode_results(rows)["success_any_step"] > 0)[: wanted - found]
+        episode = rows["episode_id"] - tried
+        if len(kept):
+            chosen = np.isin(episode, kept)
+            numbers = found + np.searchsorted(kept, episode[chosen])
+            yield take(rows, chosen) | {"episode_id": numbers}
+        if (found := found + len(kept)) == wanted:
+            log.info("%s: %d of %d attempts succeeded.", name, found, tried + kept[-1] + 1)
+            return
+        tried += episode[-1] + 1
+    if not found:
+        raise DemograftError(
+            f"{name}: none of its {tried:,} attempts succeeded, so nothing is written. Train it "
+            "further, or raise the limit with episodes."
+        )
+    log.warning(
+        "%s: only %d of the %d successes were found within the limit of %d attempts, and the table "
+        "holds those. Raise the limit with episodes.", name, found, wanted, tried,
+    )  # fmt: skip
 
 
 def _as_demonstrations(
