@@ -189,7 +189,9 @@ def test_branches_start_where_the_noiseless_policy_has_been(hopper):
     assert not begun & set(map(tuple, run.inputs.demos.read(["qpos"])["qpos"]))
 
 
-@pytest.mark.parametrize(("cost", "expected"), [(0, 0.75), (1, 0.3), (1000, 0.115)])
+@pytest.mark.parametrize(
+    ("cost", "expected"), [(0, graft.BLIND_NOISE), (0.001, 0.75), (1, 0.3), (1000, 0.115)]
+)
 def test_noise_is_as_high_as_the_task_bears(hopper, cost, expected):
     """Hopper earns 1 a step, less cost × 3σ², so a cost of 1 takes a quarter at σ ≈ 0.3."""
     arguments = {"forward_reward_weight": 0, "ctrl_cost_weight": cost}

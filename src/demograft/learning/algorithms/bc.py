@@ -59,6 +59,9 @@ def learn(run: Run, settings: BCSettings) -> Policy:
 
     policy, seen = Policy.new(run.task.spec, settings.hidden, -0.5, run.rng), rows["observation"]
     policy.set_statistics(seen.mean(0, np.float64), seen.std(0, np.float64))
+    # Cloning says nothing about an input that never varies in the file, such as contact forces
+    # that were not recorded. Its random weights would steer the policy where it does vary.
+    policy.weights["weight.0"][np.ptp(policy.normalise(seen), axis=0) == 0] = 0
     actor, chooser = Actor(policy, settings.device), WeightedRows(weights)
     inputs, targets = actor.cloning_batch(rows)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Count, Positive, Share
-from demograft.learning.algorithms.graft import GraftSettings, clone_and_branch
+from demograft.learning.algorithms.graft import BranchingSettings, clone_and_branch
 from demograft.learning.classifier import classify, label_weights
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.rewards.compose import GAIL, Terms, make_reward
@@ -18,7 +18,7 @@ from demograft.policies.policy import Policy
 from demograft.trajectories.sidecars import read_labels
 
 
-class GAILSettings(GraftSettings):
+class GAILSettings(BranchingSettings):
     reward: Terms = {GAIL: 1.0}
     steps: Count = 400_000
     noise: Positive | None = 0.4  # None: as the clone fitted it

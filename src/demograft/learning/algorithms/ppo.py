@@ -15,6 +15,7 @@ from demograft.base.settings import BatchSize, Count, Positive, Share, Steps, We
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.collector import Collector
 from demograft.learning.curve import is_curve_point
+from demograft.learning.guard import Guard
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.actor import Actor, CloningSettings
 from demograft.learning.networks.critics import ValueCritic
@@ -55,6 +56,10 @@ class PPOSettings(StartSettings, DiscriminatorSettings, RewardSettings, CloningS
         if not self.minibatches <= self.simulations * self.round_steps <= MAX_ROUND:
             raise ValueError(f"simulations × round_steps must be from minibatches to {MAX_ROUND:,}")
         return self
+
+    def lambda_in(self, round_number: int) -> float:
+        """Return GAE's λ. A new critic is too short-sighted to lean on, so at first it is 1."""
+        return 1.0 if round_number < self.critic_rounds else self.gae_lambda
 
     @classmethod
     def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
@@ -116,6 +121,7 @@ def improve(
     reward: RewardSum,
     start: Policy | None,
     demos: DemoStates | None,
+    guard: Guard | None = None,
 ) -> Policy:
     """Train `start` by PPO, or else a new policy, which also learns its observation statistics."""
     log_std = np.log(settings.noise or NOISE)
@@ -130,29 +136,44 @@ def improve(
     if total <= settings.critic_rounds:
         log.warning("All %d rounds are critic_rounds, so PPO changes nothing. Raise steps.", total)
     run.last_good = None
-    for number in run.rounds("PPO", total, [agent.actor, agent.critic, collector, moments]):
+    for number in run.rounds("PPO", total, [agent.actor, agent.critic, collector, moments, guard]):
         agent.actor.sync()  # in case a checkpoint has been restored
         run.last_good = run.last_good or policy.copy()
         if number == 0 and settings.curve_points:
             run.measure(policy, 0)
+        if guard and guard.is_due(number / total):
+            _check(guard, agent.actor)
         starts.scout(settings.round_steps)
         rows, _, _ = rollout = _collect(collector, policy, settings.round_steps, run.rng)
         run.simulator_steps += round_size
         if number == 0:
             ending = max(1 - settings.gamma + rows.terminated.mean(), 1 / starts.simulator.limit)
             agent.critic.start_at(rows.reward.mean() / ending)
-        run.metrics |= agent.update(rollout, number < settings.critic_rounds, 1 - number / total)
+        caution = float(guard.step_size) if guard else 1.0
+        run.metrics |= agent.update(rollout, number, 1 - number / total, caution)
         run.last_good = policy.copy()  # this is still the policy from before the update
         if start is None:
             seen = rows.observation
             moments += (np.stack([seen.mean(0), np.square(seen).mean(0)]) - moments) / (number + 1)
             policy.set_statistics(moments[0], np.sqrt((moments[1] - moments[0] ** 2).clip(0)))
         run.board.add("train", run.simulator_steps, run.metrics)
+        if guard and number + 1 == total:
+            _check(guard, agent.actor, last=True)
         if is_curve_point(number, total, settings.curve_points):
             agent.actor.sync()
             run.measure(policy)
     agent.actor.sync()
+    if guard:
+        run.summary["validation"] = guard.summary()
     return policy
+
+
+def _check(guard: Guard, actor: Actor, last: bool = False) -> None:
+    """Validate the actor, and take it back to the best weights if it has fallen."""
+    actor.sync()
+    if guard.goes_back(actor.policy, actor.policy.weights, last):
+        actor.load(guard.best)
+        actor.sync()
 
 
 def _collect(collector: Collector, policy: Policy, steps: int, rng: np.random.Generator) -> Rollout:
@@ -177,14 +198,16 @@ class PPO:
             self._demos = run.inputs.required_demos.read(["observation", "action"])
             self._demo_rows = WeightedRows(run.inputs.row_weights(settings))
 
-    def update(self, rollout: Rollout, critic_only: bool, decay: float) -> dict[str, float]:
-        """Fit both networks to a round, with the learning rates times `decay`. Return metrics."""
+    def update(
+        self, rollout: Rollout, number: int, decay: float, caution: float = 1.0
+    ) -> dict[str, float]:
+        """Fit both networks to round `number`, and return metrics. Their learning rates are
+        multiplied by `decay`, and the actor's also by `caution`."""
         actor, critic, settings, rng = self.actor, self.critic, self._settings, self._run.rng
         observation = actor.tensor(actor.policy.normalise(rollout.rows.observation))
         next_observation = actor.tensor(actor.policy.normalise(rollout.rows.next_observation))
         value, next_value = critic.value(observation), critic.value(next_observation)
-        # A new critic is too short-sighted to lean on, so its first targets use the whole round.
-        gae_lambda = 1.0 if critic_only else settings.gae_lambda
+        critic_only, gae_lambda = number < settings.critic_rounds, settings.lambda_in(number)
         raw = advantages(rollout, value, next_value, settings.gamma, gae_lambda)
         critic.rescale(raw + value)
         target, sample = actor.tensor(raw + value), actor.tensor(rollout.sample)
@@ -214,7 +237,7 @@ class PPO:
                 if settings.clone_weight:
                     shown = take(self._demos, self._demo_rows.draw(rng, len(rows)))
                     loss += settings.clone_weight * actor.cloning_loss(*actor.cloning_batch(shown))
-                actor.optimiser_step(loss, settings.learning_rate * decay, max_norm)
+                actor.optimiser_step(loss, settings.learning_rate * decay * caution, max_norm)
             return moved
 
         # The two networks share nothing, so they can learn on a core each.

@@ -105,6 +105,12 @@ class Network(Stateful):
         self.rounded.copy_(self.flat)
         return parts[len(self.weights) :]
 
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Give the weights these values."""
+        for name, each in self.views(self.flat).items():
+            each.copy_(self.tensor(arrays[name]))
+        self.rounded.copy_(self.flat)
+
     def arrays(self) -> dict[str, np.ndarray]:
         """Return a copy of the weights."""
         return {k: each.numpy() for k, each in self.views(self.flat.to("cpu", copy=True)).items()}

@@ -1,0 +1,1 @@
+"""How `graft` learns where success is all that the task pays for."""
