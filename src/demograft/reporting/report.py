@@ -10,7 +10,7 @@ import numpy as np
 
 from demograft.base.outputs import output_folder, write_bytes, write_json
 from demograft.figures import diagnostics, robustness
-from demograft.reporting import plots, success_plots
+from demograft.reporting import branching, plots, success_plots
 from demograft.reporting.pages import render
 from demograft.reporting.results import Results, gather, improvements
 
@@ -25,7 +25,8 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
     chances = improvements([results])
     for name, row in chances.items():
         metrics[name]["improvement_over"] = {other: round(p, 3) for other, p in row.items()}
-    page = render("report.html", images, results=results, chances=chances)
+    added = branching.comparisons(results)
+    page = render("report.html", images, results=results, chances=chances, comparisons=added)
 
     with output_folder(out / "plots", "plots") as draft:
         for name, image in images.items():
@@ -46,6 +47,8 @@ def _draw(results: Results) -> dict[str, bytes]:
         images["learning_curves"] = plots.learning_curves(results)
         if results.rates:
             images["success_curves"] = success_plots.learning_curves(results)
+    if any(map(branching.has_frontier, results.experiments)):
+        images["frontier"] = branching.frontiers(results)
     heads = max((each.heads for each in results.experiments), key=len)
     if len(heads) > 1:
         images["entropy"] = plots.entropies(results, heads[:MOST_HEADS])

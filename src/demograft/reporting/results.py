@@ -112,20 +112,30 @@ class Experiment:
             **{name: round(value, 4) for name, value in self.diagnostics.items()},
             **({"variant_returns": sets} if sets else {}),
             "seeds": len(self.returns),
-            "training_steps": first["simulator_steps"],
+            "training_steps": round(np.mean([each["simulator_steps"] for each in self.trainings])),
             "augmentation_steps": first["augmentation_steps"] + taught,
             "given": ", ".join(self.given),
         }
 
     def curves(self, key: str = "return") -> tuple[np.ndarray, np.ndarray]:
-        """Simulator steps (points,) and values (seeds, points). Empty if it never simulated."""
+        """Simulator steps (points,) and values (seeds, points). Empty if it never simulated.
+
+        The steps are those of the longest run. One that ended sooner keeps its last value.
+        """
         needed = "return" if key in self.success else key
         curves = [
             [point for point in each["curve"] if needed in point and each["simulator_steps"]]
             for each in self.trainings
         ]
-        steps = np.array([point["simulator_steps"] for point in curves[0]])
-        return steps, np.array([[_value(point, key) for point in curve] for curve in curves])
+        steps = [np.array([point["simulator_steps"] for point in curve]) for curve in curves]
+        values = [np.array([_value(point, key) for point in curve]) for curve in curves]
+        longest = max(steps, key=lambda each: each[-1:].sum())
+        return longest, np.array(
+            [
+                own if np.array_equal(at, longest) else np.interp(longest, at, own)
+                for at, own in zip(steps, values)
+            ]
+        )
 
     @property
     def heads(self) -> list[str]:
