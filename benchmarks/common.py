@@ -29,7 +29,7 @@ class Cost(NamedTuple):
 
 def parser(description: str) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
-    made.add_argument("data", type=Path, help="the folder that holds 2iwil/ and vild/")
+    made.add_argument("data", type=Path, help="the folder of public files, such as 2iwil/")
     return made
 
 

@@ -44,7 +44,7 @@ def complete(
         started = {pool.submit(run, args.work, *job): job for job in jobs}
         for each in as_completed(started):
             rows.append(dict(zip(KEYS, started[each])) | each.result())
-            print("{task}/{method}/{seed}: {return}".format(**rows[-1]), file=sys.stderr)
+            print("{}/{}/{}:".format(*started[each]), each.result(), file=sys.stderr)
             table = pd.DataFrame(rows).sort_values(KEYS).convert_dtypes()
             write_bytes(path, table.to_csv(index=False).encode())
     if not rows:
