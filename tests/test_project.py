@@ -34,7 +34,7 @@ def project(fresh, tmp_path):
 
 
 def test_a_new_project_is_the_default_study_committed(fresh):
-    assert (fresh / "params.yaml").read_text() == (ROOT / "params.yaml").read_text()
+    assert (fresh / "params.yaml").read_text() == (ROOT / "recipes/swimmer/params.yaml").read_text()
     assert not run("git", "status", "--porcelain", "--ignored", cwd=fresh).stdout
     assert demograft.check(fresh)["task"] == {"env": "Swimmer-v5", "env_args": {}}
     assert sum(map(len, contents(fresh / "data/raw").values())) < 10**6
@@ -272,7 +272,7 @@ def test_the_manual_lists_every_setting():
         assert not [key for key in model.model_fields if f"`{key}`" not in manual]
 
 
-@pytest.mark.parametrize("recipe", ["maze", "fetch", "robustness"])
+@pytest.mark.parametrize("recipe", ["puck", "maze", "fetch", "robustness"])
 def test_the_recipes_that_need_no_files_are_valid(recipe, tmp_path):
     demograft.init(tmp_path, recipe=recipe)
     declared = demograft.check(tmp_path)["variants"]

@@ -14,7 +14,7 @@ from demograft.demonstrations.audit import audit
 from demograft.formats.minari import data_folder
 from demograft.project.git import commit_all, git
 from demograft.project.pipeline import open_repo
-from demograft.project.sizing import fit_sizes
+from demograft.project.sizing import fit_sizes, pays_only_for_success
 from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
@@ -22,6 +22,8 @@ from demograft.simulation.user_code import ENVS, own_files
 from demograft.simulation.verification import restore_fault
 
 DEFAULT_RECIPE, OWN_DATA_RECIPE, NO_ENV_RECIPE = "swimmer", "own_data", "no_reward"
+SPARSE_RECIPE, CLONE_RECIPE = "sparse", "puck"  # the second is the study of the repository itself
+RECIPES_OF_ONE_TASK = ("door",)  # which take the user's files, and need no --env
 COPIED = (
     ".gitignore",
     ".gitattributes",
@@ -56,7 +58,7 @@ def init(
             f"{readable(folder.resolve())}: DVC cannot work under a name that is not UTF-8. Choose "
             "another folder."
         )
-    recipe = recipe or ((OWN_DATA_RECIPE if env else NO_ENV_RECIPE) if files else DEFAULT_RECIPE)
+    recipe = recipe or (_recipe_for(env, env_args) if files else DEFAULT_RECIPE)
     yaml = editing_yaml()
     source = _recipe_folder(recipe)
     params = yaml.load(source / PARAMS_FILE)
@@ -107,9 +109,19 @@ def init(
         target.rmdir()
 
 
+def _recipe_for(env: str | None, env_args: Mapping[str, Any] | None) -> str:
+    """Return the recipe that suits a user's own files of this task."""
+    if not env:
+        return NO_ENV_RECIPE
+    if pays_only_for_success(make_task(env, env_args)):
+        log.info("%s pays only for success, so the recipe is %s.", env, SPARSE_RECIPE)
+        return SPARSE_RECIPE
+    return OWN_DATA_RECIPE
+
+
 def _recipe_folder(name: str) -> Path:
     folders = sorted(each.parent for each in TEMPLATE.glob(f"recipes/*/{PARAMS_FILE}"))
-    recipes = {each.name: each for each in folders} | {DEFAULT_RECIPE: TEMPLATE}
+    recipes = {each.name: each for each in folders} | {CLONE_RECIPE: TEMPLATE}
     if name not in recipes:
         raise DemograftError(f"recipe: {name!r} is unknown. Choose from {', '.join(recipes)}.")
     return recipes[name]
@@ -119,7 +131,7 @@ def _require_fit(
     recipe: str, params: Any, files: list[Path], env: str | None, about_files: bool
 ) -> None:
     loads = bool(params["stages"]["load"])
-    if files and not env and params["env"]:
+    if files and not env and params["env"] and recipe not in RECIPES_OF_ONE_TASK:
         raise DemograftError(
             f"env: say which task the demonstrations are of, with --env, or take --recipe "
             f"{NO_ENV_RECIPE}."
@@ -164,7 +176,9 @@ def _fit_to(params: Any, task: Task | None, report: dict[str, Any]) -> None:
         )  # fmt: skip
         params["stages"]["augment"].clear()
         for name, each in list(params["experiments"].items()):
-            if each["algorithm"] == "graft":
+            if each["algorithm"] == "graft" and each.get("reset_share") == 1:
+                del params["experiments"][name]  # a control, which would now repeat its experiment
+            elif each["algorithm"] == "graft":
                 each.update(given="demos", reset_share=1)
             elif each["algorithm"] == "2iwil":
                 each.update(reset_share=1)

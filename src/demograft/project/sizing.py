@@ -22,6 +22,7 @@ STUDY_SECONDS = 900
 SHARES = {"augment": 0.12, "profile": 0.03}
 FEWEST_ROLLOUTS, FEWEST_STEPS = 2, 50_000
 TIMED_STEPS, TIMED_SECONDS = 2000, 1.0  # the measurement ends at whichever comes first
+SAMPLED_STEPS = 200  # whose rewards tell a sparse task from a dense one
 TIMED_COPIES = 8  # stepped together, as the stages step several
 
 
@@ -43,11 +44,24 @@ def fit_sizes(params: Any, task: Task, audit: dict[str, Any]) -> None:
     if task.reports_success:
         for each in _simulating(params):
             each.setdefault("curve_episodes", CURVE_EPISODES)
-        # Such tasks pay late. A discount that does not span an episode scores each row by how near
-        # it is to the end, and a clone would then never learn how to get there.
+        # Such tasks pay late, so only a discount that spans an episode reaches its first rows.
         spanning = min(MOST_GAMMA, round(1 - audit["episodes"] / rows, 3))
         if augments and spanning > params["score"]["gamma"]:
             params["score"]["gamma"] = spanning
+
+
+def pays_only_for_success(task: Task) -> bool:
+    """Say whether the task reports success, and pays every random step that fails the same."""
+    if not task.reports_success:
+        return False
+    simulator, ids, paid = task.simulator(1), np.arange(1), set()
+    for seed, action in enumerate(islice(random_actions(task.spec), SAMPLED_STEPS)):
+        if not simulator.running().size:
+            simulator.reset(ids, [seed])
+        outcome = simulator.step(ids, action)
+        if not (outcome.terminated[0] or (outcome.success is not None and outcome.success[0] > 0)):
+            paid.add(outcome.reward[0])
+    return len(paid) == 1
 
 
 def _simulating(params: Any) -> list[Any]:
