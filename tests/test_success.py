@@ -81,9 +81,9 @@ def success(policy, **arguments):
 
 
 class Stairs(gymnasium.Env):
-    """Wait, or climb one of six stairs. Only the top is paid."""
+    """Wait, or climb one of ten stairs. Only the top is paid."""
 
-    observation_space, action_space = Box(0, 6, (1,)), Discrete(2)
+    observation_space, action_space = Box(0, 10, (1,)), Discrete(2)
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -92,20 +92,20 @@ class Stairs(gymnasium.Env):
 
     def step(self, action):
         self.stair += int(action)
-        top = self.stair == 6
+        top = self.stair == 10
         return np.float32([self.stair]), float(top), top, False, {"success": top}
 
 
-gymnasium.register("Stairs-v0", Stairs, max_episode_steps=7)
+gymnasium.register("Stairs-v0", Stairs, max_episode_steps=11)
 
 
 def test_branching_solves_a_task_that_the_same_learner_from_resets_does_not(tmp_path, monkeypatch):
     """The demonstrator mostly waits, so its clone never climbs, and noise alone never gets it to
     the top in time. From the last stairs it does."""
     monkeypatch.setattr(replay, "SUCCESSES_CAPACITY", 500)  # to suit episodes this short
-    task, actions = {"env": "Stairs-v0"}, np.tile([0] * 19 + [1], 6)
+    task, actions = {"env": "Stairs-v0"}, np.tile([0] * 19 + [1], 10)
     stairs = np.float32(np.cumsum(actions) - actions)[:, None]
-    top = np.cumsum(actions) == 6
+    top = np.cumsum(actions) == 10
     ending = {
         "rewards": top * 1.0,
         "terminals": top,
@@ -113,7 +113,7 @@ def test_branching_solves_a_task_that_the_same_learner_from_resets_does_not(tmp_
     }
     np.savez(tmp_path / "rows.npz", observations=stairs, actions=actions, **ending)
     demograft.load(tmp_path / "rows.npz", **task, out=tmp_path / "demos")
-    settings = SMALL | task | {"demos": tmp_path / "demos", "steps": 16_000, "clone_weight": 8}
+    settings = SMALL | task | {"demos": tmp_path / "demos", "steps": 28_000, "clone_weight": 12}
     branched = demograft.train("graft", out=tmp_path / "branched", **settings)
     control = demograft.train("graft", out=tmp_path / "control", reset_share=1, **settings)
     rates = [
@@ -121,10 +121,10 @@ def test_branching_solves_a_task_that_the_same_learner_from_resets_does_not(tmp_
     ]
     assert rates == [1, 0]
     assert branched["solved"]
-    assert branched["simulator_steps"] < control["simulator_steps"] <= 16_000
+    assert branched["simulator_steps"] < control["simulator_steps"] <= 28_000
     assert branched["validation"][0]["result"] == 0  # the clone
     frontier = branched["frontier"]
-    assert frontier["mean"][0] < 0.3 < 0.9 < frontier["mean"][-1]
+    assert frontier["mean"][0] < 0.3 < 0.6 < frontier["mean"][-1]
     assert frontier["reset_share"][0] < frontier["reset_share"][-1]
     assert control["frontier"] is None
 

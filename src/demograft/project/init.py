@@ -79,7 +79,7 @@ def init(
         params["load"]["files"][:] = list(raw)[: len(files)]
         params["load"]["confidence"] = list(raw)[-1] if confidence else None
         params["load"]["keys"].update(keys or {})
-        if confidence and params["score"]["method"] == "agreement":
+        if confidence and params.get("score", {}).get("method") == "agreement":
             params["score"]["method"] = "labels"
     elif params["stages"]["load"]:
         raw = {name: source / name for name in params["load"]["files"]}

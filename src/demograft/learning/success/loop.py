@@ -120,7 +120,7 @@ class SuccessLearner:
             due = (len(run.curve.points) / max(1, points)) ** 2 * plan.steps
             if 0 < len(run.curve.points) < points and run.simulator_steps >= due:
                 run.measure(self._policy())
-            affordable = run.simulator_steps + SOLVED_EPISODES * self._patience <= plan.steps
+            affordable = run.simulator_steps + SOLVED_EPISODES * self._patience <= budget
             if self._settings.stop_when_solved and explorer.streak >= STREAK and affordable:
                 explorer.streak[...] = 0
                 if self._trials.is_solved(self._policy(), first=run.simulator_steps):

@@ -1,6 +1,6 @@
 """The keys of the success objective, and the plan that they and the demonstrations give."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -54,8 +54,8 @@ class Plan:
     reset_steps: int
     curriculum: str
     exact_starts: bool
-    hidden: tuple[int, ...] = (128, 128)
-    critic_hidden: tuple[int, ...] = (128, 128)
+    hidden: list[int] = field(default_factory=lambda: [128, 128])
+    critic_hidden: list[int] = field(default_factory=lambda: [128, 128])
     simulations: int = 16
     clone_steps: int = 1500
     clone_weight: float = 2.0
