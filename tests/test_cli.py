@@ -124,7 +124,7 @@ def test_a_walker_is_trained_and_evaluated(cli):
         ("evaluate policy --env Swimmer-v5", "policy: was made for Hopper-v5, not Swimmer-v5"),
         ("export demos --format xlsx --out out", "'xlsx' is unknown"),
         ("init demos", "demos: exists and is not an empty folder"),
-        ("init out --demos wide.npy", "with --env"),
+        ("init out --demos wide.npy", "Give --env"),
         (
             "init out --demos wide.npy nan.npy --env Walker2d-v5",
             "nan.npy: a row has the wrong width",

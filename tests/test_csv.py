@@ -93,7 +93,7 @@ def test_forms_that_mean_the_same(name, tmp_path):
         (CLEAN.replace("obs_1", "OBS_0"), "'OBS_0' twice"),
         (CLEAN + ROWS[0], "episode a comes back at line 5"),
         (CLEAN.replace("\na,0.75", "\n,0.75"), "line 3 has no episode"),
-        (CLEAN + "Total,,,,,-12.5,,\n", "line 5 has an observation that is NaN, empty"),
+        (CLEAN + "Total,,,,,-12.5,,\n", "line 5 has 'Total', so it is no step"),
         ("u,x,y,z\n1,2,3,4\n", "no name for the observation among \\['u', 'x'"),
         ("1,0,0,\n1,0,0,1\n0,1,0,1\n", "line 2 has 4 cells where 3 are due"),
         (HEADER + "\n", "holds no rows"),

@@ -48,7 +48,8 @@ def run_stages(project, monkeypatch):
     monkeypatch.setattr("stages.stage", nullcontext)
     with open_repo(project) as repo:
         commands = [stage.cmd for stage in reversed(list(topological_sort(repo.index.graph)))]
-    for _, _, module, *arguments in map(str.split, commands):
+    steps = (step.split() for command in commands for step in command.split("&&"))
+    for _, _, module, *arguments in steps:
         monkeypatch.setattr("sys.argv", [module, *arguments])
         runpy.run_path(f"{module.replace('.', '/')}.py")
     return json.loads((project / "data/report/metrics.json").read_text())

@@ -8,7 +8,8 @@ import numpy as np
 from demograft.trajectories.reader import Table
 
 # By their keys in an evaluation's metrics and in a learning curve's points.
-RATES = {"success_rate_any_step": "at any step", "success_rate": "at the end"}
+AT_ANY_STEP = "success_rate_any_step"
+RATES = {AT_ANY_STEP: "at any step", "success_rate": "at the end"}
 
 
 def seed_rates(evaluations: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
