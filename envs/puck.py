@@ -14,7 +14,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.spaces import Box
 
 XML = Path(__file__).with_name("puck.xml")
-STEPS, FRAME_SKIP = 80, 3
+STEPS, FRAME_SKIP = 60, 3
 POCKET, POCKET_RADIUS = np.array([0.27, -0.25]), 0.08
 
 
