@@ -1,4 +1,7 @@
 # The pipeline. Settings are in params.yaml. The Prefect flows read this graph and never restate it.
+#
+# DVC has no optional stages. So a stage that can be off is a `foreach` over its list under `stages`
+# in params.yaml: `[]` makes no stage, and `[demos]` makes one, whose name ends in `@demos`.
 vars:
   - library: src/demograft
   # These sections are optional. DVC merges those of params.yaml into them.
@@ -24,6 +27,7 @@ stages:
       - ${library}/demonstrations
       - ${library}/augmentation
       - ${library}/gait
+      - ${library}/figures
       - ${library}/evaluation
       - ${library}/learning
       - ${library}/curation
@@ -44,6 +48,8 @@ stages:
       - data/plans/_variants.json:
           persist: true
       - data/plans/_inputs.json:
+          persist: true
+      - data/plans/_code.json:
           persist: true
       - data/plans/_stamps/check.json:
           persist: true
@@ -114,9 +120,6 @@ stages:
         - ${library}/simulation
         - ${library}/policies
         - ${library}/rollouts
-        - ${library}/gait
-        - ${library}/figures
-        - ${library}/evaluation
         - ${library}/learning
       params:
         - teacher
@@ -227,18 +230,22 @@ stages:
         - data/prepared/${item.given}
         - data/plans/_variants.json
         - data/plans/_inputs.json
+        - data/plans/_code.json
       params:
         - experiments.${key}
         - device
       outs:
         - data/plans/${key}.json
 
+  # `meta.cluster` lets a stage run on a Dask cluster. It is sent with its dependencies, and with the
+  # paths that its plans list under that key.
   train:
     matrix:
       experiment: ${experiments}
       seed: ${seeds}
     desc: Train one experiment with one seed.
     cmd: python -m stages.train ${item.experiment} ${item.seed}
+    meta: {cluster: train_reads}
     deps:
       - stages/__init__.py
       - stages/train.py
@@ -247,13 +254,9 @@ stages:
       - data/plans/${item.experiment}.json
       - ${library}/base
       - ${library}/trajectories
-      - ${library}/formats
       - ${library}/simulation
       - ${library}/policies
       - ${library}/rollouts
-      - ${library}/gait
-      - ${library}/figures
-      - ${library}/evaluation
       - ${library}/learning
     outs:
       - data/policies/${item.experiment}-${item.seed}
@@ -264,6 +267,7 @@ stages:
       seed: ${seeds}
     desc: Run a trained policy on fresh episodes.
     cmd: python -m stages.evaluate ${item.experiment}-${item.seed}
+    meta: {cluster: evaluate_reads}
     deps:
       - stages/__init__.py
       - stages/evaluate.py

@@ -6,8 +6,7 @@ from typing import Any
 
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.futures import PrefectFuture, wait
-from prefect.states import Completed, Failed, State
+from prefect.states import Cancelled, Completed, Failed, State
 from prefect.task_runners import ThreadPoolTaskRunner
 
 import demograft
@@ -21,11 +20,16 @@ TASK_RUNNER: Any = ThreadPoolTaskRunner(max_workers=1024)
 
 def _worth_retrying(_task: object, _run: object, state: State) -> bool:
     """A crash may pass, and the stage then resumes. A mistake in the settings will not."""
-    return state.name != "Refused"
+    return state.name not in ("Refused", "Cancelled")
 
 
 def run_stages(root: Path) -> State:
-    """One task for each stage of the project at `root`. Call it from a flow."""
+    """One task for each stage of the project at `root`. Call it from a flow.
+
+    A stage gets its task once those that it needs have succeeded. A task that never started would
+    have no place in time on the run's graph.
+    """
+    futures: dict[str, Any] = {}
     with demograft.Pipeline(root) as stages:
 
         @task(
@@ -38,14 +42,18 @@ def run_stages(root: Path) -> State:
             try:
                 ran = stages.run(name, get_run_logger().info)
             except demograft.DemograftError as error:
+                if stages.stopped:
+                    return Cancelled(message=f"{name} was cancelled.")
                 return Failed(name="Refused", message=str(error))
             return Completed() if ran else Completed(name="Cached")
 
-        futures: dict[str, PrefectFuture[Any]] = {}
-        for name, upstream in stages.stages.items():
+        def succeeds(name: str) -> bool:
             named: Any = stage.with_options(name=name, task_run_name=name)
-            futures[name] = named.submit(name, wait_for=[futures[each] for each in upstream])
-        wait(list(futures.values()))
+            futures[name] = named.submit(name, wait_for=[futures[k] for k in stages.stages[name]])
+            futures[name].wait()
+            return bool(futures[name].state.is_completed())
+
+        stages.run_all(succeeds)
     for name, future in futures.items():
         if not future.state.is_completed():
             return Failed(message=f"{name}: {future.state.message}")

@@ -2,7 +2,10 @@
 
 import itertools
 import json
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Annotated, Any, Literal
 
 from prefect import flow, get_run_logger
@@ -16,6 +19,7 @@ from flows import ROOT
 from flows.pipeline import TASK_RUNNER, run_stages
 
 MOST_SWEEP_RUNS = 1000
+RUNS_AT_ONCE = 16  # of a sweep on a cluster. Each has a worktree, and so a copy of the data.
 
 
 class Overrides(BaseModel):
@@ -61,7 +65,10 @@ def run(revision: str = "HEAD", overrides: Overrides = Overrides()) -> State:  #
     except demograft.DemograftError as error:
         return Failed(message=str(error))
     pushed = "Its data is pushed to the DVC remote." if tree.remote else "No DVC remote is set."
-    text = f"The result is commit `{commit[:12]}` on the branch `{branch}`. {pushed}"
+    text = (
+        f"The result is commit `{commit[:12]}` on the branch `{branch}`. {pushed}\n\n"
+        f"To look at it, run this in the project:\n\n```sh\ngit switch {branch} && dvc checkout\n```"
+    )
     create_markdown_artifact(text, key="result", description=branch)
     return Completed(
         message=f"Committed on {branch}", data={"branch": branch, "metrics": state.data}
@@ -72,7 +79,7 @@ def run(revision: str = "HEAD", overrides: Overrides = Overrides()) -> State:  #
 def sweep(
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]], revision: str = "HEAD"
 ) -> State:
-    """Run every combination of a grid, such as {"augment.rollouts": [2, 10]}, one after another."""
+    """Run every combination of a grid, such as {"augment.rollouts": [2, 10]}."""
     points = list(itertools.islice(itertools.product(*grid.values()), MOST_SWEEP_RUNS + 1))
     if len(points) > MOST_SWEEP_RUNS:
         return Failed(message=f"grid: has over {MOST_SWEEP_RUNS} combinations. Make it smaller.")
@@ -80,9 +87,8 @@ def sweep(
         commit = demograft.Worktree(ROOT, revision).commit  # the same for all, if a branch moves
     except demograft.DemograftError as error:
         return Failed(message=str(error))
-    rows, failures = [], 0
-    for point in (dict(zip(grid, values)) for values in points):
-        state: State = run(commit, Overrides(other=point), return_state=True)
+    changes, rows, failures = [dict(zip(grid, values)) for values in points], [], 0
+    for point, state in zip(changes, _run_each(commit, changes)):
         result: Any = (
             state.result() if state.is_completed() else {"branch": state.message, "metrics": {}}
         )
@@ -94,6 +100,22 @@ def sweep(
         failures += not state.is_completed()
     create_table_artifact(rows, key="sweep", description="Interquartile mean returns")
     return Failed(message=f"{failures} of {len(rows)} runs failed") if failures else Completed()
+
+
+def _run_each(commit: str, changes: list[dict[str, Any]]) -> list[State]:
+    """One run uses all of this machine's cores, so runs overlap only if there is a cluster."""
+
+    def run_one(change: dict[str, Any]) -> Any:
+        return run(commit, Overrides(other=change), return_state=True)
+
+    if not os.environ.get("DEMOGRAFT_SCHEDULER"):
+        return list(map(run_one, changes))
+    threads = ThreadPoolExecutor(RUNS_AT_ONCE)
+    try:
+        runs = [threads.submit(copy_context().run, run_one, change) for change in changes]
+        return [each.result() for each in runs]
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 @flow(name="reproduce")

@@ -14,6 +14,7 @@ from typing import Any
 import httpx
 from prefect import Flow, get_client, serve
 from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import (
@@ -28,6 +29,11 @@ from flows.revisions import reproduce, run, sweep
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
+# Beside its schedules and its concurrency limit, a user can edit these in a deployment.
+EDITABLE = {
+    "description", "tags", "paused", "parameters", "enforce_parameter_schema", "job_variables",
+    "work_pool_name", "work_queue_name",
+}  # fmt: skip
 
 
 def main() -> None:
@@ -63,7 +69,11 @@ def deployment(flow: Flow[Any, Any], name: str) -> RunnerDeployment:
         schedules = [
             DeploymentScheduleCreate(**each.model_dump(include=fields)) for each in old.schedules
         ]
-        kept = {"schedules": schedules, "paused": old.paused, "parameters": old.parameters}
+        kept = old.model_dump(include=EDITABLE) | {"schedules": schedules}
+        if old.global_concurrency_limit:
+            options = old.concurrency_options and old.concurrency_options.model_dump()
+            limit = old.global_concurrency_limit.limit
+            kept["concurrency_limit"] = ConcurrencyLimitConfig(limit=limit, **options or {})
     return RunnerDeployment.from_flow(
         flow, name, entrypoint_type=EntrypointType.MODULE_PATH, **kept
     )

@@ -46,6 +46,16 @@ def with_variants(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"variants": {name: declared[name] for name in names}}
 
 
+def given_inputs(given: str) -> dict[str, Path]:
+    """The inputs that an experiment's `given` stands for, by their arguments of `train`."""
+    kind, _, selection = given.partition(".")
+    if selection:
+        scores = DEMOS.with_name(f"scores.{selection}") / SCORES.name
+        return {"demos": DEMOS.with_name(f"demos.{selection}"), "scores": scores}
+    scored = {"demos": DEMOS, "augmentations": AUGMENTATIONS, "scores": SCORES}
+    return {"task": {}, "demos": {"demos": DEMOS}, "scores": scored}[kind]
+
+
 def task() -> dict[str, Any]:
     """The `env` and `env_args` that the check stage passed."""
     return dict(json.loads(TASK.read_bytes()))

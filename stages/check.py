@@ -3,16 +3,19 @@
 from pathlib import Path
 
 import demograft
-from stages import TASK, VARIANTS, stage, write_json
+from stages import TASK, VARIANTS, params, stage, write_json
 
 with stage():
     checked = demograft.check()
     write_json(TASK, checked["task"])
     write_json(VARIANTS, checked["variants"])
     write_json(Path("data/plans/_inputs.json"), checked["inputs"])
+    write_json(Path("data/plans/_code.json"), code := checked["optional_code"])
     # Each of these stages depends on its own file, and so on no set of variants that it leaves out.
     used = checked["variants_in"]
-    write_json(Path("data/plans/_teacher.json"), used["teacher.ppo"])
+    write_json(Path("data/plans/_teacher.json"), [used["teacher.ppo"], code.get("teacher.ppo")])
     write_json(Path("data/plans/_augment.json"), [used["augment"], used["profile"]])
-    write_json(Path("data/plans/_evaluate.json"), [checked["evaluate"], used["evaluate"]])
+    files = [str(VARIANTS), *(params("evaluate")[key] for key in checked["evaluate"])]
+    evaluate = {"files": checked["evaluate"], "variants": used["evaluate"]}
+    write_json(Path("data/plans/_evaluate.json"), evaluate | {"evaluate_reads": files})
     write_json(Path("data/environment.json"), checked["environment"])

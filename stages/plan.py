@@ -9,20 +9,25 @@ import json
 import sys
 from pathlib import Path
 
-from stages import params, with_variants, write_json
+from stages import DEMOS, given_inputs, params, with_variants, write_json
 
 (name,) = sys.argv[1:]
 settings = with_variants(params("experiments")[name])
 if ":" not in settings["algorithm"]:  # your own learner gets only the keys that you give it
     settings.setdefault("device", params("device"))
 given = settings.pop("given")
+named = [settings[key] for key in ("policy", "gait_reference", "mi_estimator") if settings.get(key)]
 digest = hashlib.sha256()
 inputs = list(Path("data/prepared", given).glob("*.parquet"))
-for key in filter(settings.get, ("policy", "gait_reference", "mi_estimator")):
-    inputs += [Path(settings[key]), Path(settings[key], f"{key}.safetensors")]  # a file or a run
+for path in map(Path, named):
+    inputs += [path, *path.glob("*.safetensors")]  # a file, or the folder of a run
 for path in sorted(filter(Path.is_file, inputs)):
     with path.open("rb") as file:
         digest.update(hashlib.file_digest(file, "sha256").digest())
 read = json.loads(Path("data/plans/_inputs.json").read_bytes())[name]
 plan = {"given": given, "reads": read, "sha256": digest.hexdigest(), "settings": settings}
+plan["optional_code"] = json.loads(Path("data/plans/_code.json").read_bytes())[name]
+# On a cluster, these paths are sent to the worker beside each stage's dependencies.
+plan["train_reads"] = named + [str(given_inputs(given)[key]) for key in read]
+plan["evaluate_reads"] = [f"{DEMOS}.{given.partition('.')[2]}/_held_out"] * ("." in given)
 write_json(Path(f"data/plans/{name}.json"), plan)

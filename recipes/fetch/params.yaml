@@ -1,5 +1,5 @@
 # The settings of the pipeline in dvc.yaml. docs/settings.md in demograft lists every key.
-# An arm has to carry a block to a goal. This needs the extra: pip install "demograft[robotics]"
+# An arm has to carry a block to a goal. First run: pip install gymnasium-robotics==1.4.2
 format_version: 1
 
 env: FetchPickAndPlace-v4

@@ -1,5 +1,5 @@
 # The settings of the pipeline in dvc.yaml. docs/settings.md in demograft lists every key.
-# A ball has to reach goals in a maze. This needs the extra: pip install "demograft[robotics]"
+# A ball has to reach goals in a maze. First run: pip install gymnasium-robotics==1.4.2
 format_version: 1
 
 env: PointMaze_UMaze-v3

@@ -9,7 +9,8 @@ import numpy as np
 
 from demograft.augmentation.settings import AugmentSettings
 from demograft.augmentation.shards import Shard, shard_size
-from demograft.augmentation.workers import open_runner, scheduler_address
+from demograft.augmentation.workers import open_runner
+from demograft.base.cluster import scheduler_address
 from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_json, hash_path, hash_rows, software
 from demograft.base.machine import worker_count
@@ -98,12 +99,13 @@ def augment(
         rows = take(starts, rollouts // options.rollouts)
         return Shard(index, index * size, rows, teacher, horizon, options, metadata)
 
-    code = [code_hash(name, Path()) for name in (task.spec.env, *options.modules().values())]
+    functions = list(options.modules().values())
+    code = [code_hash(name, Path()) for name in (task.spec.env, *functions)]
     key = hash_json([metadata.model_dump(), software(), *code])
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
     largest = total * ((horizon + 3) * row_bytes)
     with (
-        open_runner(task, threads, scheduler, processes) as run,
+        open_runner(task, threads, scheduler, processes, functions) as run,
         output_folder(out, "rollouts", key, largest) as draft,
     ):
         missing = [index for index, name in enumerate(names) if not (draft.folder / name).exists()]

@@ -1,7 +1,6 @@
 """Running shards on threads, in processes or on a Dask cluster, a bounded number at a time."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
@@ -9,6 +8,7 @@ from queue import SimpleQueue
 
 from demograft.augmentation.cluster import open_cluster
 from demograft.augmentation.shards import SHARDS_PER_THREAD, Shard, run_in_worker, run_shard
+from demograft.base.cluster import scheduler_address
 from demograft.rollouts.loop import one_blas_thread
 from demograft.simulation.pool import Pool
 from demograft.simulation.processes import Worker
@@ -20,18 +20,15 @@ Place = tuple[Submit, int]  # and how many shards to keep in flight
 Runner = Callable[[Iterator[Shard]], Iterator[tuple[int, bytes]]]
 
 
-def scheduler_address(scheduler: str | None) -> str | None:
-    return scheduler or os.environ.get("DEMOGRAFT_SCHEDULER")
-
-
 @contextmanager
 def open_runner(
-    task: Task, workers: int, scheduler: str | None, processes: int
+    task: Task, workers: int, scheduler: str | None, processes: int, functions: Sequence[str]
 ) -> Iterator[Runner]:
-    """On the Gymnasium path, whole shards go to that many `processes`, if there are two or more."""
+    """On the Gymnasium path, whole shards go to that many `processes`, if there are two or more.
+    `functions` are those of the user's that the shards call, as module:function."""
     place: AbstractContextManager[Place]
     if address := scheduler_address(scheduler):
-        place = open_cluster(address, None if task.batched else task.factory.packed)
+        place = open_cluster(address, task, functions)
     elif task.batched:
         place = _open_threads(workers, run_shard)
     elif processes > 1 and (own := task.pool.workers(processes)):

@@ -2,6 +2,8 @@
 
 import os
 import platform
+import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,10 @@ KERNEL_VARIABLES = (
     "ATEN_CPU_CAPABILITY",
     "MKL_ENABLE_INSTRUCTIONS",
 )
+# The names in /proc/cpuinfo that tell a CPU's model: on x86, on Arm, on POWER and on RISC-V.
+MODEL_FIELDS = (
+    "model name", "cpu family", "model", "CPU implementer", "CPU part", "CPU variant", "cpu", "uarch",
+)  # fmt: skip
 
 
 def environment(*packages: str) -> dict[str, Any]:
@@ -42,11 +48,19 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str
 
 
 def _cpu_model() -> str:
-    info = Path("/proc/cpuinfo")
-    if not info.exists():
-        return platform.processor()
-    first = info.read_text().split("\n\n")[0].splitlines()
-    fields = {
-        key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first)
-    }
-    return " ".join(fields[key] for key in ("model name", "cpu family", "model") if key in fields)
+    if (info := Path("/proc/cpuinfo")).exists():
+        return model_in(info.read_text())
+    if sys.platform == "darwin":  # where Python's own answer is only "arm"
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+    return platform.processor()
+
+
+def model_in(cpuinfo: str) -> str:
+    """Name the kinds of core that the text of /proc/cpuinfo lists. An Arm chip may have two."""
+    kinds = set()
+    for core in cpuinfo.split("\n\n"):
+        pairs = (line.partition(":") for line in core.splitlines())
+        fields = {key.strip(): value.strip() for key, _, value in pairs}
+        kinds.add(" ".join(fields[key] for key in MODEL_FIELDS if key in fields))
+    return ", ".join(sorted(kinds - {""}))

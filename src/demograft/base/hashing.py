@@ -27,9 +27,9 @@ def hash_json(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def package_hashes() -> dict[str, str]:
+def package_hashes(library: Path = LIBRARY) -> dict[str, str]:
     """A hash of the source of each of the library's packages."""
-    packages = sorted(each.parent for each in LIBRARY.glob("*/__init__.py"))
+    packages = sorted(each.parent for each in library.glob("*/__init__.py"))
     return {each.name: hash_path(each, "*.py", "*.html") for each in packages}
 
 

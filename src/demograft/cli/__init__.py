@@ -24,7 +24,8 @@ for command in (
     data.audit, data.load, data.augment, data.score, policies.train, policies.evaluate,
     policies.record, policies.import_policy, policies.export_policy,
     policies.check_env, curation.episodes, data.export,
-    projects.report, projects.compare, projects.reproduce, projects.upgrade,
+    projects.run, projects.experiments, projects.report, projects.compare,
+    projects.reproduce, projects.upgrade,
 ):  # fmt: skip
     app.command()(command)
 

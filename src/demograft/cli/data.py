@@ -16,6 +16,7 @@ from demograft.cli.options import (
     OptionalEnv,
     OutFile,
     OutFolder,
+    Scheduler,
     Seed,
     VariantSet,
     VariantsFile,
@@ -147,10 +148,7 @@ def augment(
     variant_set: VariantSet = None,
     seed: Seed = 0,
     workers: Workers = None,
-    scheduler: Annotated[
-        str | None,
-        Option(metavar="ADDRESS", help="A Dask scheduler. Default: DEMOGRAFT_SCHEDULER."),
-    ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Roll a policy out from every demonstration state."""
     counts = demograft.augment(

@@ -30,6 +30,9 @@ Seed = Annotated[int, Option(help="The seed of every random draw.")]
 Workers = Annotated[
     int | None, Option(help="Cores to simulate on. Default: DEMOGRAFT_WORKERS, or every core.")
 ]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Default: DEMOGRAFT_SCHEDULER.")
+]
 VariantsFile = Annotated[
     Path | None,
     Option(metavar="FILE", help="YAML with sets of dynamics variants, such as a params.yaml."),
@@ -95,7 +98,7 @@ def quietly() -> AbstractContextManager[Any]:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2, default=str))
 
 
 def success_text(metrics: dict[str, Any]) -> str:

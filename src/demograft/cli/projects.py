@@ -1,8 +1,9 @@
-"""Commands on projects: init, report, compare, reproduce and upgrade."""
+"""Commands on projects: init, run, experiments, report, compare, reproduce and upgrade."""
 
+import json
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
@@ -14,6 +15,8 @@ from demograft.cli.options import (
     EnvArgs,
     Keys,
     OutFolder,
+    Scheduler,
+    Workers,
     pairs,
     print_json,
     success_text,
@@ -36,7 +39,7 @@ def init(
     key: Keys = None,
     accept_mismatch: AcceptMismatch = False,
 ) -> None:
-    """Make a project: a git repository in which `dvc repro` runs the pipeline."""
+    """Make a project: a git repository in which `demograft run` or `dvc repro` runs the pipeline."""
     if context.args and not demos:
         raise DemograftError(f"{context.args[0]}: demonstration files go after --demos.")
     demograft.init(
@@ -49,12 +52,55 @@ def init(
         keys=pairs(key, "--key"),
         accept_mismatch=accept_mismatch,
     )
-    print(f"Made {folder}. Next: cd {shlex.quote(str(folder))} && dvc repro")
+    print(f"Made {folder}. Next: cd {shlex.quote(str(folder))} && demograft run")
+
+
+def run(
+    stages: Annotated[
+        list[str] | None,
+        Argument(metavar="[STAGE]...", help="Only these, such as train, and what they need."),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    force: Annotated[bool, Option("--force", help="Also rerun what DVC has cached.")] = False,
+) -> None:
+    """Bring this project up to date, as `dvc repro` does, with its stages side by side."""
+    ran = demograft.run(stages=stages or (), workers=workers, scheduler=scheduler, force=force)
+    print(f"{sum(ran.values())} of {len(ran)} stages ran, and the others were up to date.")
+    if "report" in ran and (metrics := Path("data/report/metrics.json")).exists():
+        _print_results(json.loads(metrics.read_bytes()))
+
+
+def experiments(
+    all_commits: Annotated[
+        bool, Option("--all-commits", help="Also list the runs of commits other than HEAD.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the runs of `dvc exp run` and of the flows: what was varied, beside the results."""
+    runs = demograft.experiments(all_commits=all_commits)
+    if as_json:
+        print_json(runs)
+        return
+    rows = [{"run": each["name"], **each["params"], **each["results"]} for each in runs]
+    names = list(dict.fromkeys(key for row in rows for key in row))
+    cells = [names, *([_cell(row.get(key)) for key in names] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for line in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip())
+
+
+def _cell(value: Any) -> str:
+    return "-" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def report() -> None:
     """Draw this project's plots and HTML page from its finished stages."""
-    for name, metrics in demograft.report().items():
+    _print_results(demograft.report())
+
+
+def _print_results(experiments: dict[str, Any]) -> None:
+    for name, metrics in experiments.items():
         forms = {"iqm_return": "return {:,.1f}", "imitation_error": "imitation error {:.4f}"}
         found = (form.format(metrics[key]) for key, form in forms.items() if key in metrics)
         print(f"{name}: {success_text(metrics)}{'; '.join(found)}")

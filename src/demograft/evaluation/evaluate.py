@@ -16,9 +16,9 @@ from demograft.evaluation.evaluation_run import FORMAT_VERSION, EvaluationRun
 from demograft.evaluation.imitation import imitation_metrics
 from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
-from demograft.evaluation.success import AT_ANY_STEP, AT_THE_END
 from demograft.policies.file import load_policy_for
 from demograft.policies.scripted import actor_hash, open_actor
+from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from demograft.base.progress import progress
-from demograft.evaluation.episodes import run_episodes
 from demograft.evaluation.hooks import LABEL, Hook, Hooks
 from demograft.evaluation.live import Window
 from demograft.evaluation.noise import sensor_noise
 from demograft.evaluation.settings import EvaluateSettings
-from demograft.evaluation.success import episode_results, success_rates
 from demograft.gait.measures import GaitMeasures
 from demograft.gait.reference import load_reference
 from demograft.gait.walker import Walker, has_gait
 from demograft.policies.policy import Policy
+from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.loop import one_blas_thread
+from demograft.rollouts.success import episode_results, success_rates
 from demograft.rollouts.windows import Disturbance
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant

@@ -11,12 +11,12 @@ from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, short_names
 from demograft.base.progress import log, progress
-from demograft.evaluation.episode_settings import RecordSettings
-from demograft.evaluation.episodes import run_episodes
-from demograft.evaluation.success import episode_results
 from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
+from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.loop import episode_totals, one_blas_thread
+from demograft.rollouts.settings import RecordSettings
+from demograft.rollouts.success import episode_results
 from demograft.simulation.tasks import make_task
 from demograft.simulation.verification import restore_fault
 from demograft.trajectories.schema import Metadata, Rows, take

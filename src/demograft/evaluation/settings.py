@@ -8,10 +8,10 @@ from pydantic import Field, field_validator
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import NamedFile
-from demograft.evaluation.episode_settings import EpisodeSettings
 from demograft.evaluation.hooks import Hook, users_hook
 from demograft.evaluation.phases import SHIPPED
 from demograft.gait.walker import has_gait
+from demograft.rollouts.settings import EpisodeSettings
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from demograft.evaluation.episode_settings import EpisodeSettings
-from demograft.evaluation.episodes import run_episodes
-from demograft.evaluation.success import AT_ANY_STEP, episode_results, success_rates
 from demograft.learning.board import Board
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
+from demograft.rollouts.episodes import run_episodes
+from demograft.rollouts.settings import EpisodeSettings
+from demograft.rollouts.success import AT_ANY_STEP, episode_results, success_rates
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import concatenate
 

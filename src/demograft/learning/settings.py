@@ -46,6 +46,12 @@ class Part(Settings):
         """Return the user's code that these settings name, as module:function, by key."""
         return {}
 
+    def optional_code(self) -> list[str]:
+        """Return the library's files and folders that only these settings reach. They are outside
+        the packages that every training stage depends on, so only this experiment depends on them.
+        """
+        return []
+
     def inputs_read(self) -> set[str]:
         """Return which of demos, scores and augmentations are read, if they are given."""
         return {"demos", "scores"} if self.demo_keys() else set()

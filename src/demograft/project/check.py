@@ -9,7 +9,7 @@ import numpy as np
 
 from demograft.base.environment import environment
 from demograft.base.errors import DemograftError
-from demograft.base.hashing import hash_path
+from demograft.base.hashing import LIBRARY, hash_path
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.evaluation.check_env import require_steps
@@ -45,8 +45,9 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     """Validate a project's params.yaml, or `params` in its place, and the files that it names.
 
     Returns the `task`, the declared `variants`, those that each section uses as `variants_in`, the
-    `inputs` that each experiment reads, the hashes of the files that `evaluate` reads, and the
-    `environment`: this machine's CPU and packages.
+    `inputs` that each experiment reads, the hashes of the `optional_code` that each experiment and
+    the teacher reach, the hashes of the files that `evaluate` reads, and the `environment`: this
+    machine's CPU and packages.
     """
     project = Path(project)
     checked = Params.read(read_params(project) if params is None else params)
@@ -72,6 +73,10 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         "variants": checked.model_dump(include={"variants"})["variants"],
         "variants_in": {k: each.model_dump()["variants"] for k, each in checked.varied().items()},
         "inputs": {name: checked.inputs_of(name, *each) for name, each in learners.items()},
+        "optional_code": {
+            name: {each: hash_path(LIBRARY / each, "*.py") for each in settings.optional_code()}
+            for name, (_, settings) in (learners | checked.trained_teacher()).items()
+        },
         "task": {"env": env, "env_args": checked.env_args},
         "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
     }

@@ -13,7 +13,7 @@ from demograft.base.progress import log
 from demograft.demonstrations.audit import audit
 from demograft.formats.minari import data_folder
 from demograft.project.git import commit_all, git
-from demograft.project.pipeline import open_repo
+from demograft.project.graph import open_repo
 from demograft.project.sizing import fit_sizes, pays_only_for_success
 from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.task import Task

@@ -13,12 +13,12 @@ from demograft.base.progress import log
 from demograft.base.settings import Settings
 from demograft.curation.settings import SelectSettings
 from demograft.demonstrations.settings import LoadSettings
-from demograft.evaluation.episode_settings import RecordSettings
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.evaluation.video import VideoSettings
 from demograft.learning.registry import Learner, find_learner
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
+from demograft.rollouts.settings import RecordSettings
 from demograft.scoring.methods import METHODS
 from demograft.scoring.settings import ScoreSettings
 from demograft.simulation.variants import Varied, choose_sets

@@ -1,141 +1,168 @@
-"""A project's DVC graph, run a stage at a time by whoever schedules it."""
+"""A project's stages, run side by side on this machine's cores and on a cluster."""
 
-import os
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, nullcontext
+from contextvars import copy_context
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from dvc.exceptions import DvcException
-from dvc.repo import Repo
 from filelock import FileLock, Timeout
 
+from demograft.base.cluster import scheduler_address
 from demograft.base.errors import DemograftError
 from demograft.base.machine import worker_count
 from demograft.base.progress import log
-from demograft.project.processes import Processes
+from demograft.project.cluster import Cluster, commands_of, is_job
+from demograft.project.graph import Graph
+from demograft.project.launcher import Echo, Launcher, stage_environment
 
-Echo = Callable[[str], None]
-# DVC's advice after every stage, which is for a person at a terminal.
-HINTS = ("To track the", "git add ", "To enable auto", "dvc config core.auto", "Use `dvc push`")
-
-
-@contextmanager
-def open_repo(root: Path) -> Iterator[Any]:
-    try:
-        with Repo(str(root), _wait_for_lock=True) as repo:
-            yield repo
-    except DvcException as error:
-        raise DemograftError(f"{root}: DVC cannot use this project: {error}") from error
+MOST_AT_ONCE = 256  # stages that run or wait, each in a thread
 
 
-def stage_graph(repo: Any) -> dict[str, list[str]]:
-    """Each stage of dvc.yaml with those that it needs, in an order that can be run."""
-    graph = repo.index.graph  # its edges point upstream; data kept by `dvc add` has no name
-    named = {
-        s.name: sorted(u.name for u in graph[s] if _is_named(u)) for s in graph if _is_named(s)
-    }
-    return {name: named[name] for name in TopologicalSorter(named).static_order()}
-
-
-def _is_named(stage: Any) -> bool:
-    return bool(getattr(stage, "name", None))
+@cache
+def _slots(cores: int) -> threading.Semaphore:
+    """The pipelines of one process, such as those of a sweep, share its cores."""
+    return threading.Semaphore(cores)
 
 
 class Pipeline:
     """The stages of the project at `root`. Use it in a `with` block, whose end ends them.
 
     `stages` maps each stage to those that it needs, upstream first. `run` may be called from
-    several threads; no more stages run at once than there are cores.
+    several threads. No more stages run here at once than there are `workers`. Training and
+    evaluation go to the Dask cluster at `scheduler`, which is `DEMOGRAFT_SCHEDULER` by default;
+    an empty text keeps every stage here. With `force`, a stage runs even if DVC has it cached.
     """
 
-    def __init__(self, root: Path | str = ".") -> None:
+    def __init__(
+        self,
+        root: Path | str = ".",
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        force: bool = False,
+    ) -> None:
         self.root = Path(root).resolve()
-        with open_repo(self.root) as repo:
-            self.stages = stage_graph(repo)
-        self._cores = worker_count()
-        self._slots, self._lock = threading.Semaphore(self._cores), threading.Lock()
-        self._stale: set[str] = set()  # stages that DVC found out of date at the start
-        self._wanting: set[str] = set()  # stages that run or wait for a core
-        self._touched: set[str] = set()  # stages whose outputs may have changed since the start
-        self._processes = Processes()
-        self._tree_lock = FileLock(self.root / ".dvc/tmp/pipeline.lock", thread_local=False)
+        self._cores, self._force = worker_count(workers), force
+        self._scheduler = "" if scheduler == "" else scheduler_address(scheduler) or ""
+        self._graph = Graph(self.root)
+        self.stages = self._graph.upstream
+        self._wanting: set[str] = set()  # stages that run here, or wait to
+        self._launcher = Launcher(stage_environment(self.root))
+        self._cluster = Cluster(self._scheduler, self.root) if self._scheduler else None
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the pipeline has been stopped, which cancels the stages that still run."""
+        return self._launcher.stopped
 
     def __enter__(self) -> Self:
-        try:
-            self._tree_lock.acquire(blocking=False)
-        except Timeout:
-            raise DemograftError(
-                f"{self.root}: another flow is running here. Wait for it."
-            ) from None
-        try:
-            with open_repo(self.root) as repo:
-                self._stale = {name.rsplit(":", 1)[-1] for name in repo.status()}
-        except BaseException:
-            self._tree_lock.release()
-            raise
+        with ExitStack() as ending:
+            lock = FileLock(self.root / ".dvc/tmp/pipeline.lock", thread_local=False)
+            try:
+                ending.enter_context(lock.acquire(blocking=False))
+            except Timeout:
+                raise DemograftError(
+                    f"{self.root}: another flow or run is working here. Wait for it."
+                ) from None
+            ending.callback(lambda: self._graph.close())
+            ending.callback(self._stop)
+            self._graph.update_data()
+            self._ending = ending.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._processes.stop()
-        self._tree_lock.release()
+        self._ending.close()
+
+    def _stop(self) -> None:
+        self._launcher.stop()
+        if self._cluster:
+            self._cluster.close()
 
     def run(self, stage: str, echo: Echo = log.info) -> bool:
         """Bring `stage` up to date, after its upstream stages. False if DVC had it cached."""
-        if not self._needs_run(stage):
+        if not (self._force or self._graph.is_stale(stage)):
             return False
-        self._touched.add(stage)
+        definition = self._graph.stages[stage]
+        cluster = self._cluster if is_job(definition) else None
+        if cluster:
+            cluster.connect()  # If none answers, the stage's old outputs stay.
+
+        def command() -> None:
+            if not cluster:
+                self._run_here(stage, echo)
+            elif not cluster.run(definition, echo):
+                with _slots(self._cores):
+                    self._run_here(stage, echo)
+
         self._wanting.add(stage)
         try:
-            with self._slots:
-                workers = max(1, self._cores // len(self._wanting))
-                lines = self.dvc("repro", "--single-item", stage, echo=echo, workers=workers)
+            with nullcontext() if cluster else _slots(self._cores):
+                if self.stopped:
+                    raise DemograftError(f"{stage}: was cancelled.")
+                return self._graph.reproduce(stage, command, self._force)
         finally:
             self._wanting.discard(stage)
-        return any(line.startswith("Running stage") for line in lines)
 
-    def _needs_run(self, stage: str) -> bool:
-        if stage in self._stale or not self._touched.intersection(self.stages[stage]):
-            return stage in self._stale
-        with self._lock, open_repo(self.root) as repo:
-            return bool(repo.status(targets=[f"{self.root / 'dvc.yaml'}:{stage}"]))
+    def _run_here(self, stage: str, echo: Echo) -> None:
+        """Stages of one kind share the cores. One that is alone of its kind may use them all."""
+        kind, definition = stage.partition("@")[0], self._graph.stages[stage]
+        alike = sum(each.partition("@")[0] == kind for each in self._wanting.copy())
+        env = {
+            "DEMOGRAFT_WORKERS": str(max(1, self._cores // alike)),
+            "DEMOGRAFT_SCHEDULER": self._scheduler,
+            "DVC_ROOT": str(self.root),
+            "DVC_STAGE": stage,
+        }
+        for line in commands_of(definition):
+            echo(f"> {line}")
+            self._launcher.run_line(line, Path(definition.wdir), echo, env)
+
+    def run_all(self, work: Callable[[str], bool], targets: Sequence[str] = ()) -> None:
+        """Call `work` with each stage's name, in a thread, once it has returned True for all the
+        stages that this one needs. An exception stops the pipeline, and is raised here.
+
+        With `targets`, such as `train` or `train@bc-0`, only those and what they need are taken.
+        """
+        order = TopologicalSorter(self._needed(targets))
+        order.prepare()
+        running: dict[Future[bool], str] = {}
+        with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
+            try:
+                while True:
+                    for name in order.get_ready():
+                        running[threads.submit(copy_context().run, work, name)] = name
+                    if not running:
+                        return
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        name = running.pop(future)
+                        if future.result():
+                            order.done(name)
+            except BaseException:
+                self._stop()
+                threads.shutdown(cancel_futures=True)
+                raise
+
+    def _needed(self, targets: Sequence[str]) -> dict[str, list[str]]:
+        needed = set() if targets else set(self.stages)
+        for target in targets:
+            if not (named := {n for n in self.stages if target in (n, n.partition("@")[0])}):
+                kinds = dict.fromkeys(name.partition("@")[0] for name in self.stages)
+                raise DemograftError(f"{target}: is no stage here. Choose from {', '.join(kinds)}.")
+            needed |= named
+        for name in reversed(self.stages):
+            needed.update(self.stages[name] if name in needed else ())
+        return {name: upstream for name, upstream in self.stages.items() if name in needed}
 
     def dvc(self, *arguments: str, echo: Echo = log.info, workers: int | None = None) -> list[str]:
         """Run a DVC command on this project's own code, and return the lines that it printed."""
-        lines: list[str] = []
-
-        def keep(line: str) -> None:
-            lines.append(line)
-            if not line.lstrip().startswith(HINTS):
-                echo(line)
-
-        # Without the flag a finished stage fails when another holds the lock for 3 s.
-        command = [sys.executable, "-m", "dvc", "--wait-for-lock", *arguments]
-        status = self._processes.run(command, self.root, self._environment(workers), keep)
-        if self._processes.stopped:
-            raise DemograftError(f"dvc {' '.join(arguments)}: was cancelled.")
-        mistakes = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-        if status and mistakes:
-            raise DemograftError(mistakes[-1])
-        if status:
-            raise ChildProcessError(
-                f"dvc {' '.join(arguments)} failed: {lines[-1] if lines else status}"
-            )
-        return lines
-
-    def _environment(self, workers: int | None) -> dict[str, str]:
-        def first(variable: str, folder: Path) -> str:
-            return os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
-
-        # dvc.yaml calls `python`, which has to be this one.
-        env = {
-            **os.environ,
-            "PATH": first("PATH", Path(sys.executable).parent),
-            "PYTHONUNBUFFERED": "1",
-        }
-        if (self.root / "src/demograft").is_dir():  # or an editable install's would be imported
-            env["PYTHONPATH"] = first("PYTHONPATH", self.root / "src")
-        return env | ({"DEMOGRAFT_WORKERS": str(workers)} if workers else {})
+        self._graph.write_lock_file()
+        env = {"DEMOGRAFT_WORKERS": str(workers)} if workers else {}
+        try:
+            return self._launcher.run_dvc(arguments, self.root, echo, env)
+        finally:
+            self._graph = Graph(self.root)  # The command may have changed dvc.lock.

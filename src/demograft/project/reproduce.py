@@ -10,7 +10,9 @@ from demograft.base.environment import differences
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.project.comparison import first_difference, outside_tolerance
-from demograft.project.pipeline import Echo, Pipeline, open_repo, stage_graph
+from demograft.project.graph import open_repo, read_graph, stage_graph
+from demograft.project.launcher import Echo
+from demograft.project.run import run
 from demograft.project.worktree import Worktree
 
 SAME_BYTES, SAME_CONTENTS = "same bytes", "same contents"
@@ -56,7 +58,7 @@ def reproduce(
             if path != ENVIRONMENT
         ]
         with open_repo(tree.root) as repo:
-            graph = stage_graph(repo)
+            graph = stage_graph(read_graph(repo))
     notes += [f"{name} was {then} and is {now}." for name, (then, now) in machine.items()]
     metrics = {path for path, each in expected.items() if each.is_metric}
     conclusion = _conclude(outputs, graph, metrics, bool(machine))
@@ -72,19 +74,19 @@ def _outputs(root: Path) -> dict[str, Output]:
             out.def_path: Output(
                 name, out.hash_info.value, bool(out.metric) or out.def_path in metrics
             )
-            for name in stage_graph(repo)
+            for name in stage_graph(read_graph(repo))
             for out in stages[name].outs
         }
 
 
 def _rerun(tree: Worktree, echo: Echo) -> None:
-    """`--force` and a cache of its own: with less, DVC restores outputs instead of making them."""
+    """Every stage is forced, and runs on this machine, whose CPU is the one that is compared. It
+    has a cache of its own, so that it adds nothing to the user's."""
     with open_repo(tree.root) as repo, repo.config.edit("local") as local:
         local["cache"]["dir"] = str(tree.scratch / "cache")
     try:
-        with Pipeline(tree.root) as pipeline:
-            pipeline.dvc("repro", "--force", "--no-run-cache", echo=echo)
-    except ChildProcessError as error:
+        run(tree.root, scheduler="", force=True, echo=echo)
+    except DemograftError as error:
         raise DemograftError(
             f"{tree.commit[:12]}: does not run to its end here. {error}"
         ) from error

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from dvc.config import Config
 from dvc.exceptions import CheckoutError
 
 from demograft.base.errors import DemograftError
@@ -12,7 +13,8 @@ from demograft.base.params_file import PARAMS_FILE, editing_yaml
 from demograft.base.progress import log
 from demograft.base.temporary import PREFIX, temporary_folder
 from demograft.project.git import commit_all, git
-from demograft.project.pipeline import Echo, Pipeline, open_repo
+from demograft.project.graph import open_repo, read_graph
+from demograft.project.launcher import Echo, Launcher, stage_environment
 
 
 class Worktree:
@@ -59,7 +61,9 @@ class Worktree:
         with open_repo(self._project) as main:
             cache, settings = main.cache.local_cache_dir, main.config.read()
         self.remote = settings.get("core", {}).get("remote")
-        with open_repo(self.root) as repo, repo.config.edit("local") as local:
+        with Config(str(self.root / ".dvc")).edit("local") as local:
+            # DVC keeps a database for each repository, and would never remove this one's.
+            local["core"]["site_cache_dir"] = str(self.scratch / "site")
             local["cache"]["dir"] = cache
             local["remote"].update(settings.get("remote", {}))
             local["core"].update({"remote": self.remote} if self.remote else {})
@@ -68,12 +72,15 @@ class Worktree:
         """Bring in whatever the cache or the remote has of this revision's data."""
         if self.remote:
             try:
-                with Pipeline(self.root) as pipeline:
-                    pipeline.dvc("fetch", echo=lambda line: None)
+                self._dvc("fetch", echo=lambda line: None)
             except ChildProcessError:
                 echo(f"The remote {self.remote} lacks some of this revision's data.")
         with open_repo(self.root) as repo, suppress(CheckoutError):
+            read_graph(repo)  # This names a mistake in params.yaml, which DVC would not.
             repo.checkout(allow_missing=True, force=True)
+
+    def _dvc(self, command: str, echo: Echo) -> None:
+        Launcher(stage_environment(self.root)).run_dvc([command], self.root, echo, {})
 
     def override(self, overrides: Mapping[str, Any]) -> None:
         """Set dotted keys of params.yaml. The revision's own check stage judges the result."""
@@ -96,8 +103,7 @@ class Worktree:
         commit = commit_all(self.root, message)
         git(self._project, "branch", "--", branch, commit)
         if self.remote:
-            with Pipeline(self.root) as pipeline:
-                pipeline.dvc("push", echo=echo)
+            self._dvc("push", echo)
         return commit
 
 

@@ -128,6 +128,9 @@ class OffPolicySettings(
         asked = self.demo_batch_size > 0 and self.is_set("demo_batch_size")
         return super().demo_keys() + ["demo_batch_size"] * asked
 
+    def optional_code(self) -> list[str]:
+        return super().optional_code() + ["figures"] * bool(self.value_bias_states)
+
     def inputs_read(self) -> set[str]:
         return set(INPUTS) if self.fill_steps else super().inputs_read()
 

@@ -18,6 +18,9 @@ from demograft.simulation.task import Task
 from demograft.simulation.user_reward import load_reward
 
 TASK, GAIL, DEFAULT = "task", "gail", "default"
+GAIT_CODE = [
+    f"gait/{name}.py" for name in ("cycles", "feet", "reference", "rewards", "tracking", "walker")
+]
 Terms = Annotated[dict[str, float], Field(min_length=1, max_length=32)]
 
 
@@ -78,6 +81,10 @@ class RewardSettings(Part):
 
     def demo_keys(self) -> list[str]:
         return super().demo_keys() + ["reward"] * (GAIL in self.terms)
+
+    def optional_code(self) -> list[str]:
+        used = GAIT_CODE * bool(self.gait_terms) + ["formats"] * bool(self.gait_reference)
+        return super().optional_code() + used
 
     def modules(self) -> dict[str, str]:
         return super().modules() | {f"reward.{name}": name for name in self.terms if ":" in name}

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from demograft.evaluation.episode_settings import EpisodeSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out, to_rows
+from demograft.rollouts.settings import EpisodeSettings
 from demograft.rollouts.windows import Disturbance, Windows
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
