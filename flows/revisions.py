@@ -67,7 +67,8 @@ def run(revision: str = "HEAD", overrides: Overrides = Overrides()) -> State:  #
     pushed = "Its data is pushed to the DVC remote." if tree.remote else "No DVC remote is set."
     text = (
         f"The result is commit `{commit[:12]}` on the branch `{branch}`. {pushed}\n\n"
-        f"To look at it, run this in the project:\n\n```sh\ngit switch {branch} && dvc checkout\n```"
+        f"To look at it, run this in the project:\n\n"
+        f"```sh\ngit switch {branch} && dvc checkout\n```"
     )
     create_markdown_artifact(text, key="result", description=branch)
     return Completed(

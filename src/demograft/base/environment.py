@@ -21,7 +21,8 @@ KERNEL_VARIABLES = (
 )
 # The names in /proc/cpuinfo that tell a CPU's model: on x86, on Arm, on POWER and on RISC-V.
 MODEL_FIELDS = (
-    "model name", "cpu family", "model", "CPU implementer", "CPU part", "CPU variant", "cpu", "uarch",
+    "model name", "cpu family", "model", "CPU implementer", "CPU part", "CPU variant", "cpu",
+    "uarch",
 )  # fmt: skip
 
 

@@ -39,7 +39,7 @@ def init(
     key: Keys = None,
     accept_mismatch: AcceptMismatch = False,
 ) -> None:
-    """Make a project: a git repository in which `demograft run` or `dvc repro` runs the pipeline."""
+    """Make a project: a git repository in which `demograft run` runs the pipeline."""
     if context.args and not demos:
         raise DemograftError(f"{context.args[0]}: demonstration files go after --demos.")
     demograft.init(

@@ -26,7 +26,7 @@ class Board:
             self._writer = SummaryWriter(str(folder), flush_secs=10)
         except ImportError:
             raise DemograftError(
-                "--tensorboard: needs the `tensorboard` extra. Run `pip install tensorboard`."
+                "--tensorboard: needs TensorBoard. Run `pip install tensorboard`."
             ) from None
         except OSError as error:
             raise DemograftError(

@@ -38,6 +38,7 @@ class Learner:
     requires: Callable[[Task], object] = lambda task: None  # refuses a task that does not suit it
     alone: bool = False  # it can do without demonstrations
     inputs: tuple[str, ...] = INPUTS  # the most that it reads, whatever its settings
+    needs_labels: bool = False  # unless it is given scores
     function: str | None = None  # the user's module:function, if this is their own learner
 
     def parse(
@@ -68,8 +69,8 @@ LEARNERS = {
     "ppo": Learner(ppo.PPOSettings, ppo.learn, alone=True),
     "graft": Learner(graft.GraftSettings, graft.learn),
     "gail": Learner(gail.GAILSettings, gail.gail, inputs=("demos",)),
-    "2iwil": Learner(gail.GAILSettings, gail.two_step),
-    "ic_gail": Learner(gail.ICGAILSettings, gail.ic_gail),
+    "2iwil": Learner(gail.GAILSettings, gail.two_step, needs_labels=True),
+    "ic_gail": Learner(gail.ICGAILSettings, gail.ic_gail, needs_labels=True),
     "td3_bc": Learner(td3_bc.TD3BCSettings, td3_bc.learn, require_box),
     "td3": Learner(td3.TD3Settings, partial(loop.learn, td3.TD3), require_box, alone=True),
     "atd3": Learner(td3.ATD3Settings, partial(loop.learn, td3.ATD3), require_box, alone=True),

@@ -1,6 +1,7 @@
 """`check`: everything that can be known to be wrong with a project before it runs."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import LIBRARY, hash_path
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
+from demograft.demonstrations.examine import open_recordings
 from demograft.evaluation.check_env import require_steps
 from demograft.evaluation.scene import scene_of
 from demograft.gait.reference import load_reference
@@ -60,6 +62,11 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         Table(_tracked(project, checked.evaluate.held_out, "evaluate.held_out"), "demonstrations")
     env = checked.env
     learners = _check_task(project, checked, env) if env else _check_no_task(project, checked)
+    if (keys := checked.needing_labels(learners)) and not _has_labels(project, checked):
+        raise DemograftError(
+            f"params.yaml: {keys[0]}: needs labels, and the demonstrations have none. Name a file "
+            "of them as load.confidence, or use scores by rollouts or by agreement instead."
+        )
 
     if stale_stamps(project):
         log.warning(
@@ -80,6 +87,16 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         "task": {"env": env, "env_args": checked.env_args},
         "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
     }
+
+
+def _has_labels(project: Path, checked: Params) -> bool:
+    """The files are only read. Checking them against the simulator is left to `load`."""
+    if not checked.stages.load or checked.load.confidence:
+        return bool(checked.stages.load)
+    paths = [project / each for each in checked.load.files]
+    with ExitStack() as resources:
+        opened = open_recordings(paths, checked.env, checked.env_args, checked.load.keys, resources)
+        return any(np.isfinite(each.confidence).any() for each in opened)
 
 
 def _check_no_task(project: Path, checked: Params) -> Learners:

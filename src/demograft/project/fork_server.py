@@ -3,8 +3,8 @@
 `launcher.py` runs this file by its path, so that it can serve any revision's library. That is why
 it imports nothing from demograft until it is asked to.
 
-Its standard input is a socket. Each byte that arrives there comes with two file descriptors: one for
-the command's output, and a control socket. The request is a line of JSON on the control socket,
+Its standard input is a socket. Each byte that arrives there comes with two file descriptors: one
+for the command's output, and a control socket. The request is a line of JSON on the control socket,
 and the reply is the exit status. When the other end of that socket closes, whatever the reason,
 the command is killed with all of its descendants.
 """

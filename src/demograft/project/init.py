@@ -14,7 +14,7 @@ from demograft.demonstrations.audit import audit
 from demograft.formats.minari import data_folder
 from demograft.project.git import commit_all, git
 from demograft.project.graph import open_repo
-from demograft.project.sizing import fit_sizes, pays_only_for_success
+from demograft.project.sizing import fit_sizes, fit_variants, pays_only_for_success
 from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
@@ -67,6 +67,9 @@ def init(
     params["env"] = env or params["env"]
     params["env_args"].update(env_args or {})
     task = make_task(params["env"], params["env_args"], home=home) if params["env"] else None
+
+    if task and params.get("variants"):
+        fit_variants(params, task, recipe)
 
     raw: dict[str, Path] = {}
     if files:

@@ -148,6 +148,15 @@ class Params(Varied):
         selected = [f"{kind}.{name}" for name in self.select for kind in ("demos", "scores")]
         return ["task"] + ["demos"] * demos + ["scores"] * scores + selected
 
+    def needing_labels(self, learners: Learners) -> list[str]:
+        """The keys whose values would fail on demonstrations that have no labels."""
+        scores = "scores" in self.available()
+        keys = ["score.method"] * (scores and "labels" in METHODS[self.score.method].given)
+        for name, (learner, _) in learners.items():
+            if learner.needs_labels and self.experiments[name]["given"].startswith("demos"):
+                keys.append(f"experiments.{name}")
+        return keys
+
     def varied(self) -> dict[str, Varied]:
         """The sections beside the experiments that can name variants."""
         taught = {

@@ -1,4 +1,4 @@
-"""Fitting a recipe's sizes to the user's demonstrations and to the speed of their task."""
+"""Fitting a recipe's settings to the user's demonstrations, and to their task and its speed."""
 
 import math
 import time
@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from demograft.base.errors import DemograftError
 from demograft.base.progress import log
+from demograft.evaluation.phases import SHIPPED
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
+from demograft.simulation.variants import Varied
 
 MOST_STARTS, MOST_PROFILE_STARTS = 6000, 60  # for a longer file, the strides grow
 CURVE_EPISODES = 20  # a success rate over fewer episodes says little
@@ -24,6 +27,7 @@ FEWEST_ROLLOUTS, FEWEST_STEPS = 2, 50_000
 TIMED_STEPS, TIMED_SECONDS = 2000, 1.0  # the measurement ends at whichever comes first
 SAMPLED_STEPS = 200  # whose rewards tell a sparse task from a dense one
 TIMED_COPIES = 8  # stepped together, as the stages step several
+MASSES = [0.75, 1, 1.25], [0.5, 1.5], [0.25, 2]  # for training, and for ever harder evaluations
 
 
 def fit_sizes(params: Any, task: Task, audit: dict[str, Any]) -> None:
@@ -48,6 +52,28 @@ def fit_sizes(params: Any, task: Task, audit: dict[str, Any]) -> None:
         spanning = min(MOST_GAMMA, round(1 - audit["episodes"] / rows, 3))
         if augments and spanning > params["score"]["gamma"]:
             params["score"]["gamma"] = spanning
+
+
+def fit_variants(params: Any, task: Task, recipe: str) -> None:
+    """A recipe's variants and hooks may name the parts of its own robot. Give another task some
+    that suit any MuJoCo model, and refuse one that has no such model."""
+    if task.model is None:
+        raise DemograftError(
+            f"recipe: {recipe} varies a MuJoCo model, and {task.spec.env} has none. Choose another "
+            "--env or recipe."
+        )
+    try:
+        task.require_variants(Varied.parse({"variants": params["variants"]}).dynamics)
+    except DemograftError:
+        log.info("%s lacks the recipe's joints, so the variants change its mass.", task.spec.env)
+        for name, masses in zip(params["variants"], MASSES):
+            params["variants"][name] = [{"mass": masses}]
+    for name in list(params["evaluate"].get("hooks", ())):
+        try:
+            SHIPPED[name](task)
+        except DemograftError:
+            log.info("The hook %s does not suit %s, and is left out.", name, task.spec.env)
+            params["evaluate"]["hooks"].remove(name)
 
 
 def pays_only_for_success(task: Task) -> bool:

@@ -247,8 +247,8 @@ def _unknown(env: str) -> DemograftError:
     module, colon, name = env.rpartition(":")
     if robotics.is_named(env) and not robotics.is_installed():
         return DemograftError(
-            f"{env}: unknown environment. Gymnasium-Robotics' tasks need the extra: "
-            'pip install "demograft[robotics]".'
+            f"{env}: unknown environment. Gymnasium-Robotics' tasks need that package. Run "
+            "`pip install gymnasium-robotics==1.4.2`."
         )
     known = {each.lower(): each for each in (*gymnasium.registry, *BATCHED)}
     close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75)

@@ -9,6 +9,7 @@ from demograft.base.progress import log
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.run import Run
 from demograft.learning.starts import APPROXIMATE_STARTS, reset
+from demograft.learning.success.bridge import Bridge
 from demograft.learning.success.paths import Paths
 from demograft.learning.success.settings import Plan
 from demograft.simulation.restoring import is_known
@@ -16,8 +17,9 @@ from demograft.simulation.simulator import Simulator
 from demograft.trajectories.schema import take
 
 RESET = -1  # stands in the place of a path's number
-# A frontier is the share of its path that lies between it and the success.
-FIRST_FRONTIER, NEAREST, FURTHEST = 0.25, 0.03, 1.1
+# A frontier is the share of its path that lies between it and the success. From 1 to 2 it is on the
+# bridge, which leads from the path's first state to the resets.
+FIRST_FRONTIER, NEAREST = 0.25, 0.03
 # A success moves frontiers back and a failure forward, by as much, so they settle where half of
 # the branches succeed. Every frontier takes the shared move, since one policy serves them all.
 OWN_MOVE, SHARED_MOVE = 0.02, 0.003
@@ -56,6 +58,11 @@ class Curriculum(Stateful):
         self._first_usable = np.flatnonzero(usable)[
             np.searchsorted(np.flatnonzero(usable), (paths.ends - paths.lengths)[self._branchable])
         ]
+        self._bridge = None
+        if self.branches and plan.curriculum == "frontier":
+            bridge = Bridge(simulator, run.rng)
+            self._bridge = bridge if bridge.is_possible else None
+        self._end = 2 if self._bridge else 1  # the frontier that has reached the resets
 
     @property
     def branches(self) -> bool:
@@ -63,12 +70,13 @@ class Curriculum(Stateful):
 
     @property
     def reset_share(self) -> float:
-        """Resets take over as the frontiers near the paths' beginnings, or as they succeed."""
+        """Resets take over as the frontiers come near them, or as they succeed."""
         if not self.branches:
             return 1.0
         if self._plan.reset_share is not None:
             return self._plan.reset_share
-        receded = 0.8 * self.progress().mean() ** 2 if self._plan.curriculum == "frontier" else 0
+        way = (self.frontiers[self._branchable] / self._end).clip(max=1).mean()
+        receded = 0.8 * way**2 if self._plan.curriculum == "frontier" else 0
         return float(np.clip(max(receded, 2 * self.reset_success), LEAST_RESETS, MOST_RESETS))
 
     def progress(self) -> np.ndarray:
@@ -82,26 +90,36 @@ class Curriculum(Stateful):
         return float(max(self.progress().mean() if follows else 0, self.reset_success))
 
     def restart(self, ids: np.ndarray) -> None:
-        rng, plan, paths = self._run.rng, self._plan, self._paths
+        rng, plan = self._run.rng, self._plan
         resets = rng.random(len(ids)) < self.reset_share
         reset(self.simulator, ids[resets], rng)
         self.source[ids], self.simulator.steps_left[ids] = RESET, plan.reset_steps
         if resets.all():
             return
         ids = ids[~resets]
-        drawn = rng.integers(len(self._branchable), size=len(ids))
-        path = self._branchable[drawn]
-        share = rng.random(len(ids))
+        drawn, share = rng.integers(len(self._branchable), size=len(ids)), rng.random(len(ids))
+        self.source[ids] = self._branchable[drawn]
         if plan.curriculum == "frontier":
-            share = self.frontiers[path] * np.interp(share, (0, 1), AROUND_FRONTIER)
+            share = self.frontiers[self.source[ids]] * np.interp(share, (0, 1), AROUND_FRONTIER)
+        self._branch(ids, drawn, share)
+
+    def _branch(self, ids: np.ndarray, drawn: np.ndarray, share: np.ndarray) -> None:
+        """`drawn` are places among the branchable paths. `share` is measured as a frontier is."""
+        rng, plan, paths, path = self._run.rng, self._plan, self._paths, self._branchable[drawn]
+        simulator = self.simulator
         back = np.ceil(share.clip(1e-9, 1) * paths.lengths[path]).astype(np.int64)
         row = np.maximum(self._start_row[paths.ends[path] - back], self._first_usable[drawn])
         columns = {name: paths.rows[name] for name in self._run.task.start_columns}
-        self.simulator.restore(ids, take(columns, row), plan.reset_steps, rng)
+        starts, across = take(columns, row), (share - 1).clip(0, self._end - 1)
+        on_bridge, on_path = across > 0, across == 0
+        simulator.restore(ids[on_path], take(starts, on_path), plan.reset_steps, rng)
+        if self._bridge and on_bridge.any():
+            moved = self._bridge.between(ids[on_bridge], take(starts, on_bridge), across[on_bridge])
+            simulator.restore(ids[on_bridge], moved, plan.reset_steps, rng)
         # A branch of a slow demonstrator only counts as a success if it beats their pace.
         allowed = GRACE_STEPS + (paths.ends[path] - row) * (2 / 3 if paths.slow else 3 / 2)
-        steps = plan.branch_steps or np.minimum(allowed, plan.reset_steps)
-        self.source[ids], self.simulator.steps_left[ids] = path, steps
+        allowed += across * (plan.reset_steps - allowed)
+        simulator.steps_left[ids] = plan.branch_steps or np.minimum(allowed, plan.reset_steps)
 
     def record(self, ids: np.ndarray, succeeded: np.ndarray) -> None:
         """Take in how the episodes of these simulations have ended."""
@@ -111,7 +129,7 @@ class Curriculum(Stateful):
             else:
                 self.frontiers += SHARED_MOVE if success else -SHARED_MOVE
                 self.frontiers[path] += OWN_MOVE if success else -OWN_MOVE
-                self.frontiers.clip(NEAREST, FURTHEST, out=self.frontiers)
+                self.frontiers.clip(NEAREST, self._end + 0.1, out=self.frontiers)
 
     def start_from(self, episode_id: np.ndarray, step: np.ndarray, succeeded: np.ndarray) -> None:
         """Set the first frontier from stored rollouts, which branched from these rows. It is the
