@@ -179,5 +179,10 @@ def tiny_project(folder, experiments=("bc", "graft", "ppo")):
     return folder
 
 
+def repro(folder, *stages, **options):
+    """The stages that `demograft.run` had to run."""
+    return {name for name, ran in demograft.run(folder, stages=stages, **options).items() if ran}
+
+
 def stages_run(output):
     return {line.split("'")[1] for line in output.splitlines() if line.startswith("Running stage")}

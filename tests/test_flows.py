@@ -25,6 +25,7 @@ class Served:
         self.env = {
             "PREFECT_HOME": str(folder / "prefect"),
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+            "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "5",
             "TMPDIR": str(self.temporary),
         }
 
@@ -47,14 +48,14 @@ class Served:
         self.process.wait(120)
         assert not psutil.wait_procs(started, 60)[1]
 
-    def api(self, path, body=None):
+    def api(self, path, body=None, method=None):
         def answered():
             """503 means that SQLite is locked. Prefect's own client asks again, too."""
-            method = "GET" if body is None else "POST"
-            answer = httpx.request(method, self.url + path, json=body, trust_env=False, timeout=60)
+            verb = method or ("GET" if body is None else "POST")
+            answer = httpx.request(verb, self.url + path, json=body, trust_env=False, timeout=60)
             return answer.status_code != httpx.codes.SERVICE_UNAVAILABLE and answer
 
-        return wait_for(answered).raise_for_status().json()
+        return json.loads(wait_for(answered).raise_for_status().content or "null")
 
     def deployment(self, flow):
         return self.api(f"/deployments/name/{flow}/study")
@@ -141,17 +142,23 @@ def test_the_flow_has_a_task_for_each_stage_with_edges_logs_and_artifacts(served
     assert {task["state_name"] for task in served.tasks(second, len(stages)).values()} == {"Cached"}
 
 
-def test_a_stage_that_crashes_once_is_retried(served, tmp_path):
+def test_a_crash_is_retried_and_a_refusal_is_not_and_ends_the_graph(served, tmp_path):
     script, mark = served.project / "stages/plan.py", str(tmp_path / "crashed")
     text = script.read_text()
     script.write_text(
         f"import os\nif not os.path.exists({mark!r}): os.mkdir({mark!r}); os._exit(9)\n{text}"
     )
+    (served.project / "stages/train.py").write_text("print('error: not so'); raise SystemExit(2)")
     try:
-        _, run_id = served.run_in_place()
-        assert served.tasks(run_id, 10)["plan@bc"]["run_count"] == 2
+        done, run_id = served.run_in_place(status=2)
     finally:
         run("git", "checkout", ".", cwd=served.project)
+        demograft.run(served.project)
+    assert "error: train@bc-0: not so" in done.stderr
+    tasks = served.tasks(run_id, 8)
+    assert [tasks[name]["run_count"] for name in ("plan@bc", "train@bc-0")] == [2, 1]
+    assert tasks["train@bc-0"]["state_name"] == "Refused"
+    assert all(each["start_time"] for each in tasks.values())
 
 
 def test_a_scheduled_run_reuses_the_cache_and_leaves_the_tree_alone(served):
@@ -173,7 +180,10 @@ def test_a_scheduled_run_reuses_the_cache_and_leaves_the_tree_alone(served):
         contents(served.project / "data"),
     ) == (head, before)
     branch = state["message"].removeprefix("Committed on ")
-    assert any(branch in str(each["data"]) for each in served.of_run("artifacts", run_id))
+    assert any(
+        f"git switch {branch} && dvc checkout" in str(each["data"])
+        for each in served.of_run("artifacts", run_id)
+    )
     clone = served.project.with_name("clone")
     run("git", "clone", "--branch", branch, served.project, clone)
     run("dvc", "pull", cwd=clone)
@@ -184,10 +194,10 @@ def test_a_scheduled_run_reuses_the_cache_and_leaves_the_tree_alone(served):
 def test_overrides_are_validated_by_the_form_and_a_sweep_reports_each_point(served):
     with pytest.raises(httpx.HTTPStatusError):
         served.schedule("run", overrides={"rollouts": 0})
-    run_id = served.schedule("sweep", grid={"evaluate.episodes": ["many", 2]})
+    run_id = served.schedule("sweep", grid={"seeds": [3, [0]]})
     assert served.finished(run_id)["message"] == "1 of 2 runs failed"
     refused, finished = json.loads(served.of_run("artifacts", run_id)[0]["data"])
-    assert "evaluate.episodes: input should be a valid integer" in refused["result"]
+    assert "seeds: input should be a valid list" in refused["result"]
     assert (
         finished["bc"]
         == json.loads((served.project / "data/report/metrics.json").read_text())["bc"]["iqm_return"]
@@ -220,27 +230,36 @@ def test_cancelling_ends_the_processes_and_removes_the_worktree(served):
     processes = wait_for(training)
     served.api(f"/flow_runs/{run_id}/set_state", {"state": {"type": "CANCELLING"}})
     assert served.finished(run_id)["type"] == "CANCELLED"
+    states = {name: each["state_name"] for name, each in served.tasks(run_id, 8).items()}
+    assert states["train@bc-0"] == "Cancelled"
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in processes))
     wait_for(
         lambda: len(run("git", "worktree", "list", cwd=served.project).stdout.splitlines()) == 1
     )
 
 
-def test_schedules_survive_a_restart(served):
-    schedule = {
-        "schedule": {"cron": "0 3 1 1 *"},
-        "active": True,
-        "parameters": {"overrides": {"rollouts": 4}},
-    }
-    served.api(f"/deployments/{served.deployment('run')['id']}/schedules", [schedule])
+def test_edits_survive_a_restart_and_a_schedule_fires_after_it(served):
+    """The schedule's revision does not exist, so that its run is over at once."""
+    edits = {"tags": ["mine"], "description": "Nightly.", "parameters": {"revision": "main"}}
+    limit = {"concurrency_limit": 3, "concurrency_options": {"collision_strategy": "CANCEL_NEW"}}
+    path = f"/deployments/{served.deployment('run')['id']}"
+    served.api(path, edits | limit, "PATCH")
+    schedule = {"schedule": {"interval": 10}, "parameters": {"revision": "nowhere"}, "active": True}
+    served.api(f"{path}/schedules", [schedule])
     served.stop()
+    restarted = datetime.now(UTC)
     served.start()
-    (kept,) = served.deployment("run")["schedules"]
-    assert (kept["schedule"]["cron"], kept["active"], kept["parameters"]) == (
-        "0 3 1 1 *",
-        True,
-        schedule["parameters"],
-    )
+    kept = served.deployment("run")
+    assert {key: kept[key] for key in edits} == edits
+    assert kept["global_concurrency_limit"]["limit"] == 3
+    assert kept["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
+    fired = {
+        "state": {"type": {"any_": ["FAILED"]}},
+        "expected_start_time": {"after_": restarted.isoformat()},
+    }
+    first, *_ = wait_for(lambda: served.api("/flow_runs/filter", {"flow_runs": fired}))
+    assert first["auto_scheduled"]
+    assert "nowhere: is no commit" in first["state"]["message"]
 
 
 def test_one_flow_to_a_tree(served):

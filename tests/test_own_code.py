@@ -12,7 +12,7 @@ from networkx import topological_sort
 import demograft
 from demograft import DemograftError
 from demograft.base.params_file import read_params
-from demograft.project.pipeline import open_repo
+from demograft.project.graph import open_repo
 
 MODULE = """
 import json, pathlib, torch

@@ -1,17 +1,20 @@
-"""`dvc repro` on a project that takes seconds. The tests share it, and each leaves it finished."""
+"""`demograft run` and `dvc repro`, on a project that takes seconds and that the tests share."""
 
 import json
 import re
 import shutil
 import sys
 import sysconfig
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, contents, edit_params, random_policy, run, stages_run, tiny_project
+from helpers import ROOT, contents, edit_params, random_policy, repro, run, stages_run, tiny_project
 
 import demograft
+from demograft import DemograftError
 from demograft.project.git import commit_all
+from demograft.project.graph import open_repo
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +30,9 @@ def copy(project, tmp_path):
     return shutil.copytree(project, tmp_path / "copy")
 
 
-def repro(folder, *arguments):
-    return stages_run(run("dvc", "repro", *arguments, cwd=folder).stdout)
-
-
 def test_a_second_run_does_nothing(project):
     assert not repro(project)
+    assert "up to date" in run("dvc", "repro", cwd=project).stdout
     assert not run("git", "status", "--porcelain", cwd=project).stdout
 
 
@@ -93,6 +93,20 @@ def test_an_experiment_takes_an_override(copy):
     assert (
         json.loads((copy / "data/report/metrics.json").read_text())["ppo"]["training_steps"] == 768
     )
+    _, head, tried = demograft.experiments(copy)
+    assert [each["params"] for each in (head, tried)] == [
+        {"experiments.ppo.steps": steps} for steps in (512, 768)
+    ]
+    same = [key for key, value in head["results"].items() if tried["results"][key] == value]
+    assert same == ["bc.iqm_return", "graft.iqm_return"]
+    table = run("demograft", "experiments", cwd=copy).stdout.splitlines()
+    assert table[0].split() == ["run", "experiments.ppo.steps", *head["results"]]
+    assert table[3].split()[:2] == [tried["name"], "768"]
+
+    # What DVC has made, one process at a time, is what one worker or several make from forks.
+    made = contents(copy / "data")
+    assert len(repro(copy, "evaluate@ppo-0", force=True, workers=1)) == 4
+    assert contents(copy / "data") == made
 
 
 @pytest.mark.parametrize("mistake", ["setting", "file"])
@@ -102,10 +116,75 @@ def test_a_mistake_stops_the_pipeline_and_leaves_its_outputs(copy, mistake):
     else:
         (copy / "data/raw/swimmer_mixture.parquet").write_text("obs_0,action_0\n1,2\n")
     before = contents(copy / "data")
-    done = run("dvc", "repro", cwd=copy, status=255)
-    assert len(re.findall("^error: ", done.stderr, re.M)) == 1
+    if mistake == "setting":
+        done = run("dvc", "repro", cwd=copy, status=255)
+    else:
+        done = run("demograft", "run", cwd=copy, status=2)
+    assert len(re.findall("error: ", done.stderr)) == 1
     assert "Traceback" not in done.stderr
     assert contents(copy / "data") == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seeds": 3}, "seeds: input should be a valid list"),
+        ({"experiments": "bc"}, "experiments: input should be a valid dict"),
+        ({"stages": {"load": "demos"}}, "stages.load: input should be a valid list"),
+        ({"select": 4}, "select: input should be a valid dict"),
+    ],
+)
+def test_params_that_dvc_cannot_expand_are_named(change, message, copy):
+    edit_params(copy, lambda params: params.update(change))
+    with pytest.raises(DemograftError, match=message):
+        demograft.run(copy)
+
+
+def test_an_edit_to_the_report_or_to_a_gait_measure_retrains_nothing(copy):
+    for package in ("reporting", "figures", "gait", "evaluation", "formats"):
+        (copy / ".demograft/library" / package).write_text("edited\n")
+    kinds = {name.partition("@")[0] for name in repro(copy, "train")}
+    assert kinds == {"check", "load", "teacher"}
+
+
+def test_a_failed_stage_is_not_recorded_and_the_finished_ones_are(copy):
+    script = copy / "stages/train.py"
+    sound = script.read_text()
+    edit_params(copy, lambda params: params["experiments"]["ppo"].update(steps=768))
+    script.write_text("raise MemoryError\n" + sound)
+    with pytest.raises(DemograftError, match=r"train@ppo-0: .* failed: MemoryError"):
+        repro(copy, "train@ppo-0")
+    script.write_text(sound)
+    assert repro(copy, "train@ppo-0") == {"train@ppo-0"}
+    with pytest.raises(DemograftError, match=r"trian: is no stage here\. Choose from check, "):
+        repro(copy, "trian")
+
+
+def test_a_stage_that_failed_is_run_again_by_the_same_pipeline(copy):
+    """`check` keeps its old outputs, which must not pass for those of the new settings."""
+    edit_params(copy, lambda params: params["evaluate"].update(episodes=0))
+    with demograft.Pipeline(copy) as pipeline:
+        for _ in range(2):
+            with pytest.raises(DemograftError, match=r"evaluate\.episodes"):
+                pipeline.run("check")
+    assert "check" in json.loads(run("dvc", "status", "--json", cwd=copy).stdout)
+
+
+def test_data_that_dvc_keeps_is_brought_up_to_date(copy):
+    run("git", "rm", "-r", "--cached", "data/raw", cwd=copy)
+    run("dvc", "add", "data/raw", cwd=copy)
+    (copy / "data/raw/notes.txt").write_text("new")
+    assert repro(copy, "check") == {"check"}
+    assert "nfiles: 2" in (copy / "data/raw.dvc").read_text()
+    assert "data/raw.dvc" not in json.loads(run("dvc", "status", "--json", cwd=copy).stdout)
+
+
+def test_a_worktree_leaves_no_database_of_dvcs_behind(project, monkeypatch):
+    monkeypatch.delenv("DVC_SITE_CACHE_DIR", raising=False)
+    with demograft.Worktree(project, "HEAD") as tree, open_repo(tree.root) as repo:
+        site = Path(repo.site_cache_dir)
+        assert site.is_dir()
+    assert not site.exists()
 
 
 def test_results_are_shared_through_a_remote_without_a_rerun(copy, tmp_path):

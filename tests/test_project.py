@@ -11,7 +11,7 @@ import grimp
 import numpy as np
 import pytest
 import writers
-from helpers import ROOT, contents, edit_params, random_policy, run
+from helpers import ROOT, contents, edit_params, flat, random_policy, run
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -52,7 +52,7 @@ def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_
     assert params["load"]["files"] == ["data/raw/my: $(file).h5", "data/raw/set"]
     assert params["augment"]["stride"] == 2
     assert "data/raw.dvc" in run("git", "ls-files", cwd=tmp_path / "p").stdout.split()
-    run("dvc", "repro", "load", cwd=tmp_path / "p")
+    demograft.run(tmp_path / "p", stages="load")
     assert (tmp_path / "p/data/prepared/demos/_audit.json").exists()
 
 
@@ -159,6 +159,29 @@ def test_mistakes_in_params_are_named(old, new, message, project):
         demograft.check(project)
 
 
+@pytest.mark.parametrize("key", ["experiments.bc", "score.method"])
+def test_missing_labels_are_found_before_any_work(key, hopper_episodes, tmp_path):
+    rows = {name: flat(hopper_episodes)[name] for name in ("observation", "action")}
+    file = writers.npz(tmp_path / "rows.npz", **rows)
+    demograft.init(project := tmp_path / "p", demos=file, env="Hopper-v5")
+    params = read_params(project)
+    if key == "score.method":
+        params["score"]["method"] = "classifier"
+    else:
+        params["experiments"]["bc"] = {"algorithm": "2iwil", "given": "demos"}
+    with pytest.raises(DemograftError, match=f"{key}: needs labels"):
+        demograft.check(project, params)
+    writers.npz(project / "data/raw/rows.npz", **rows, confidence=np.ones(len(rows["action"])))
+    assert demograft.check(project, params)["inputs"]["bc"] == ["demos"]
+
+
+def test_the_robustness_recipe_is_fitted_to_another_task_or_refused(tmp_path):
+    with pytest.raises(DemograftError, match="varies a MuJoCo model, and Pendulum-v1 has none"):
+        demograft.init(tmp_path / "p", recipe="robustness", env="Pendulum-v1")
+    demograft.init(tmp_path / "p", recipe="robustness", env="Swimmer-v5")
+    assert [v["mass"] for v in demograft.check(tmp_path / "p")["variants"]["extreme"]] == [0.25, 2]
+
+
 def test_a_teacher_for_another_task_is_refused(project):
     random_policy("Hopper-v5", project / "data/raw/teacher")
     edit_params(project, lambda p: p["teacher"].update(source="file", policy="data/raw/teacher"))
@@ -173,6 +196,7 @@ def test_a_policy_to_continue_from_is_checked_and_enters_the_plan(project):
 
     (project / "data/plans").mkdir()
     (project / "data/plans/_inputs.json").write_text('{"ppo": []}')
+    (project / "data/plans/_code.json").write_text('{"ppo": {}}')
     edit_params(project, lambda p: p["experiments"]["ppo"].update(policy="data/raw/start"))
     random_policy("Hopper-v5", project / "data/raw/start")
     with pytest.raises(DemograftError, match="made for Hopper-v5"):
@@ -243,8 +267,44 @@ def test_upgrade_renews_copies_and_keeps_edits(project, monkeypatch, caplog):
     assert not template.stale_stamps(project)
 
 
+def packages_of(modules):
+    return {each.split(".")[1] for each in modules if "." in each}
+
+
+def without_optional_imports():
+    """The library's imports, less those by which `learning` reaches code that only some settings
+    use. Also returns the modules that those import."""
+    imports, optional = grimp.build_graph("demograft", cache_dir=None), set()
+    for package in ("gait", "figures"):
+        for each in imports.find_matching_direct_imports(
+            f"demograft.learning.** -> demograft.{package}.**"
+        ):
+            imports.remove_import(**each)
+            optional |= {each["imported"], *imports.find_upstream_modules(each["imported"])}
+    return imports, optional
+
+
+def test_an_experiment_depends_on_the_optional_code_that_it_reaches_and_on_no_other():
+    imports, optional = without_optional_imports()
+    always = {
+        each.split(".")[1]
+        for each in imports.find_upstream_modules("demograft.learning.train")
+        if "." in each
+    }
+    files = {
+        "/".join(each.split(".")[1:]) + ".py"
+        for each in optional
+        if each.split(".")[1] not in always
+    }
+    every = {"rewards": ["human_likeness"], "gait_reference": __file__, "value_bias_states": 1}
+    listed = demograft.TD3Settings(**every).optional_code()
+    assert all(each.startswith(tuple(listed)) for each in files)
+    assert not "gait/measures.py".startswith(tuple(listed))
+    assert not demograft.TD3Settings().optional_code()
+
+
 def test_each_stage_lists_exactly_the_packages_that_it_imports():
-    imports = grimp.build_graph("demograft", cache_dir=None)
+    imports, _ = without_optional_imports()
     for name, stage in parse_yaml((ROOT / "dvc.yaml").read_text(), "dvc.yaml")["stages"].items():
         stage = stage.get("do", stage)
         script = re.search(r"stages\.(\w+)", stage["cmd"])[1]
@@ -260,7 +320,8 @@ def test_each_stage_lists_exactly_the_packages_that_it_imports():
         listed = {
             each.removeprefix("${library}/") for each in stage["deps"] if "${library}" in each
         }
-        assert listed == {each.split(".")[1] for each in modules if "." in each}, name
+        listed -= {"figures"} if name == "check" else set()  # which it hashes, as optional code
+        assert listed == packages_of(modules), name
         assert f"stages/{script}.py" in stage["deps"]
 
 

@@ -21,7 +21,7 @@ def checkout(tmp_path_factory):
     edit_params(folder, lambda params: params["experiments"]["bc"].update(given="scores"))
     shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "dvc.yaml", folder)
-    run("dvc", "repro", cwd=folder)
+    demograft.run(folder)
     commit_all(folder, "Run")
     return folder
 

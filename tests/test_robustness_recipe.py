@@ -3,7 +3,7 @@
 import json
 
 import pandas as pd
-from helpers import edit_params, run
+from helpers import edit_params
 
 import demograft
 
@@ -19,7 +19,7 @@ def test_variants_hooks_contexts_and_a_missing_gl_reach_the_report(tmp_path, mon
     demograft.init(tmp_path, recipe="robustness")
     edit_params(tmp_path, shorten)
     monkeypatch.setenv("MUJOCO_GL", "disable")
-    run("dvc", "repro", cwd=tmp_path)
+    demograft.run(tmp_path)
     variants = pd.read_parquet(tmp_path / "data/evaluations/saccm-0/_variants.parquet")
     due = variants.groupby("variant_set")["mean_return"].mean().round(2).to_dict()
     metrics = json.loads((tmp_path / "data/report/metrics.json").read_text())

@@ -6,8 +6,10 @@ DVC's Python objects are no stable API, so its version is pinned.
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,15 @@ from typing import Any
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 from dvc.repo.reproduce import get_active_graph
-from dvc.stage.cache import RunCacheNotFoundError
+from dvc.stage import PipelineStage, create_stage
+from dvc.stage.cache import RunCacheNotFoundError, StageCache
 from dvc.stage.decorators import rwlocked
+from dvc.stage.loader import StageLoader
+from dvc.stage.serialize import to_lockfile
+from dvc.utils.serialize import dumps_yaml, load_yaml
 
 from demograft.base.errors import DemograftError
+from demograft.base.outputs import write_bytes
 from demograft.base.params_file import read_params
 
 _ONE_AT_A_TIME = threading.RLock()  # DVC is not written for threads.
@@ -70,6 +77,23 @@ def _is_named(stage: Any) -> bool:
     return bool(getattr(stage, "name", None))
 
 
+class _RunCache(StageCache):
+    """DVC's own looks for dvc.yaml in the current folder, which need not be the project."""
+
+    def _create_stage(self, cache: dict[str, Any], wdir: str | None = None) -> Any:
+        path, outs = f"{self.repo.root_dir}/dvc.yaml", [each["path"] for each in cache["outs"]]
+        stage = create_stage(PipelineStage, self.repo, path, cmd=cache["cmd"], wdir=wdir, outs=outs)
+        StageLoader.fill_from_lock(stage, cache)
+        return stage
+
+
+def _parse_once(params: Any) -> None:
+    """DVC parses params.yaml several times for each stage. This keeps it to once for each edit."""
+    read, path = params.read_params, Path(params.fs_path)
+    cached = lru_cache(2)(lambda _content, **options: read(**options))
+    params.read_params = lambda **options: cached(path.exists() and path.read_bytes(), **options)
+
+
 class Graph:
     """Does what `dvc repro` does around each command, and reads dvc.yaml and dvc.lock only once.
 
@@ -79,9 +103,12 @@ class Graph:
     def __init__(self, root: Path) -> None:
         with open_repo(root) as repo:
             graph = read_graph(repo)
+        repo.stage_cache = _RunCache(repo)
         self._root, self._repo, self.upstream = root, repo, stage_graph(graph)
         self.stages = {each.name: each for each in graph if _is_named(each)}
         self._data = [each for each in graph if not _is_named(each) and graph.in_degree(each)]
+        for params in (each for stage in self.stages.values() for each in stage.params):
+            _parse_once(params)
         self._unfinished: set[str] = set()  # Their hashes in memory are of a run that failed.
         self._unwritten: set[str] = set()  # These are finished, and not yet in dvc.lock.
         self._next_write = time.monotonic() + SECONDS_BETWEEN_LOCK_FILES
@@ -150,10 +177,15 @@ class Graph:
     def write_lock_file(self) -> None:
         with self._locked():
             start, names = time.monotonic(), [n for n in self.upstream if n in self._unwritten]
-            stages = [self.stages[name] for name in names]
-            for file in {each.path: each.dvcfile for each in stages}.values():
-                own = [each for each in stages if each.path == file.path]
-                file.dump_stages(own, update_pipeline=False)
+            files: dict[Path, dict[str, Any]] = defaultdict(dict)
+            for stage in (self.stages[name] for name in names):
+                files[Path(stage.path).with_suffix(".lock")] |= to_lockfile(stage)
+            for path, entries in files.items():
+                # DVC's own writer parses the file far more slowly, and is not atomic.
+                lock = load_yaml(path) if path.exists() else {"schema": "2.0"}
+                lock["stages"] = lock.get("stages", {}) | entries
+                write_bytes(path, dumps_yaml(lock).encode())
+                self._repo.scm_context.track_file(str(path))
             self._unwritten.clear()
             cost = time.monotonic() - start
             self._next_write = start + max(SECONDS_BETWEEN_LOCK_FILES, WORK_PER_LOCK_FILE * cost)

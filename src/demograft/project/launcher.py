@@ -148,10 +148,8 @@ class Launcher:
             finally:
                 with self._lock:
                     self._running.discard(control)
-        status, name = (
-            int(reply or -signal.SIGKILL),
-            " ".join([Path(command[0]).name, *command[1:]]),
-        )
+        status = int(reply or -signal.SIGKILL)
+        name = " ".join([Path(command[0]).name, *command[1:]])
         if status and self.stopped:
             raise DemograftError(f"{name}: was cancelled.")
         if status and mistake:

@@ -31,7 +31,7 @@ class Bridge:
         return self._simulator.states(ids) | {"observation": self._simulator.observation[ids]}
 
     def between(self, ids: np.ndarray, starts: Rows, shares: np.ndarray) -> Rows:
-        """Reset the simulations `ids`, and return `starts` moved these `shares` of the way there."""
+        """Reset the simulations `ids`, and move `starts` these `shares` of the way there."""
         resets, shares, moved = self._resets(ids), shares[:, None], {}
         for name in starts.keys() & resets.keys():
             first, second = starts[name], resets[name]

@@ -1,0 +1,85 @@
+"""Commands that are forked from one server behave as those of a shell do."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from helpers import wait_for
+
+from demograft import DemograftError
+from demograft.base.environment import model_in
+from demograft.project.launcher import Launcher, stage_environment
+
+
+@pytest.fixture
+def launch(tmp_path):
+    def run(line, script="", echo=None):
+        (tmp_path / "script.py").write_text(script)
+        run.launcher.run_line(line, tmp_path, echo or (lines := []).append, {"COLOUR": "red"})
+        return None if echo else lines
+
+    run.launcher = Launcher(stage_environment(tmp_path))
+    return run
+
+
+@pytest.mark.parametrize("forked", [True, False])
+def test_a_module_sees_its_arguments_folder_and_variables(forked, launch, tmp_path):
+    script = """
+import atexit, json, os, sys
+atexit.register(print, "ended")
+seen = [__name__, sys.argv[1:], os.getcwd(), os.environ["COLOUR"], sys.stdin.read()]
+print(json.dumps([*seen, "torch" in sys.modules]))
+"""
+    first, last = launch(f"python -m script a=1 {'b' if forked else '$(echo b)'}", script)
+    assert json.loads(first) == ["__main__", ["a=1", "b"], str(tmp_path), "red", "", forked]
+    assert last == "ended"
+
+
+def test_forks_draw_their_own_unseeded_numbers(launch):
+    script = "import numpy, random, torch; print(numpy.random.rand()); print(random.random())"
+    drawn = launch("python -m script && python -m script", script + "; print(torch.rand(3))")
+    assert len(set(drawn)) == 6
+
+
+@pytest.mark.parametrize(
+    ("script", "error", "message"),
+    [
+        ("print('error: a.csv: is empty.'); raise SystemExit(2)", DemograftError, "^a.csv: is em"),
+        ("1 / 0", ChildProcessError, "script failed: ZeroDivisionError"),
+        ("import os; os.kill(os.getpid(), 9)", ChildProcessError, "script failed: Killed"),
+        ("raise SystemExit(3)", ChildProcessError, "script failed: status 3"),
+    ],
+)
+def test_a_failure_names_its_cause_and_ends_the_line(script, error, message, launch, tmp_path):
+    (tmp_path / "second.py").write_text("open('ran', 'w')")
+    with pytest.raises(error, match=message):
+        launch("python -m script && python -m second", script)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("stopped", [True, False])
+def test_a_commands_descendants_end_with_it(stopped, launch):
+    script = "import subprocess; child = subprocess.Popen(['sleep', '999']); print(child.pid)"
+    seen = []
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(
+            launch, "python -m script", script + "; child.wait()" * stopped, seen.append
+        )
+        wait_for(lambda: seen, 60)
+        if stopped:
+            launch.launcher.stop()
+        assert ("was cancelled" in str(job.exception())) == stopped
+    child = int(seen[0])
+    wait_for(lambda: not psutil.pid_exists(child) or psutil.Process(child).status() == "zombie", 60)
+
+
+def test_a_cpus_model_is_told_on_arm_too():
+    def arm(*parts):
+        core = "processor\t: {}\nBogoMIPS\t: 50.00\nCPU implementer\t: 0x41\nCPU part\t: {}\n"
+        return model_in("\n".join(core.format(*each) for each in enumerate(parts)))
+
+    assert arm("0xd0c", "0xd0c") == arm("0xd0c") == "0x41 0xd0c"
+    assert arm("0xd40", "0xd05") == "0x41 0xd05, 0x41 0xd40"
+    x86 = "cpu family\t: 25\nmodel\t\t: 1\nmodel name\t: EPYC\ncpu MHz\t\t: 2445.4\n\n"
+    assert model_in(x86 * 2) == "EPYC 25 1"
