@@ -1,10 +1,10 @@
-"""The whole `augment` command against the physics alone and two peers, and its scores' AUC."""
+"""The whole `augment` command against the physics alone and two peers."""
 
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
-import envpool
 import gymnasium
 import mujoco
 import mujoco.rollout
@@ -16,6 +16,7 @@ import demograft
 from demograft.base.machine import core_count
 
 PEER_SECONDS = 4
+UNTRAINED = {"Ant": 500, "Humanoid": 1200}  # about how many start states each of these gets
 
 
 def ceiling(env: str, parts: list[Path]) -> tuple[int, float]:
@@ -58,6 +59,8 @@ def gymnasium_loop(env_id: str, folder: Path) -> float:
 
 def envpool_rate(env_id: str) -> float:
     """64 environments with random actions and no policy."""
+    import envpool
+
     pool = envpool.make_gymnasium(env_id, num_envs=64, num_threads=core_count())
     actions = np.random.default_rng(0).uniform(-1, 1, (100, 64, *pool.action_space.shape))
     pool.reset()
@@ -68,16 +71,30 @@ def envpool_rate(env_id: str) -> float:
     return 64 * steps / (time.perf_counter() - start)
 
 
+def prepare_untrained(env: str, folder: Path) -> list[object]:
+    """For a task with no public file here, a policy of one PPO round demonstrates and augments."""
+    demos, teacher = folder / "demos", folder / "teacher"
+    demograft.train("ppo", env=env, out=teacher, steps=1, curve_points=0)
+    demograft.record(teacher, env=env, episodes=100, stochastic=True, out=demos)
+    stride = max(1, len(pd.read_parquet(demos, columns=["step"])) // UNTRAINED[env[:-3]])
+    flags = ["--policy", teacher, "--stride", stride, "--out", folder / "rollouts"]
+    return ["demograft", "augment", demos, *flags]
+
+
 def benchmark(name: str, data: Path, folder: Path, every: int) -> dict[str, object]:
-    env, files, out = f"{name}-v5", sorted(data.glob(FILES[name])), folder / "rollouts"
-    cost = measure(*prepare(files, env, folder))
+    env, out = f"{name}-v5", folder / "rollouts"
+    if name in FILES:
+        cost = measure(*prepare(sorted(data.glob(FILES[name])), env, folder))
+    else:
+        cost = measure(*prepare_untrained(env, folder))
     steps = pd.read_parquet(out / "_starts.parquet")["steps"].sum().item()
     replayed, seconds = ceiling(env, sorted(out.glob("part-*"))[every // 2 :: every])
     rates = {
         "mujoco.rollout": replayed / seconds,
         "Gymnasium loop": gymnasium_loop(env, folder),
-        "EnvPool": envpool_rate(env),
     }
+    if find_spec("envpool"):
+        rates["EnvPool"] = envpool_rate(env)
     ours = steps / cost.seconds
     result = {"steps": steps, "seconds": round(cost.seconds), "steps/s": round(ours)}
     result |= {f"÷ {peer}": round(ours / rate, 2) for peer, rate in rates.items()}
@@ -87,7 +104,9 @@ def benchmark(name: str, data: Path, folder: Path, every: int) -> dict[str, obje
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--tasks", nargs="+", choices=FILES, default=list(FILES))
+    options.add_argument(
+        "--tasks", nargs="+", choices=[*FILES, *UNTRAINED], default=[*FILES, *UNTRAINED]
+    )
     options.add_argument("--every", type=int, default=3, help="the ceiling replays every nth part")
     arguments = options.parse_args()
     for task_name in arguments.tasks:

@@ -27,8 +27,8 @@ AROUND_FRONTIER = 0.7, 1.15  # a branch starts at a distance from this range, ti
 LEAST_RESETS, MOST_RESETS = 0.2, 0.9  # of the starts
 SUCCESS_RATE_STEP = 1 / 20  # of the moving average over the episodes from resets
 GRACE_STEPS = 20
-TIME_SHARE=0.9
-POWER=2
+TIME_SHARE = 0.9
+POWER = 2
 
 
 class Curriculum(Stateful):
@@ -119,7 +119,9 @@ class Curriculum(Stateful):
             moved = self._bridge.between(ids[on_bridge], take(starts, on_bridge), across[on_bridge])
             simulator.restore(ids[on_bridge], moved, plan.reset_steps, rng)
         # A branch of a slow demonstrator only counts as a success if it beats their pace.
-        allowed = GRACE_STEPS + (paths.ends[path] - row) * np.clip(TIME_SHARE*paths._limit/paths.lengths[path],2/3,3/2)
+        allowed = GRACE_STEPS + (paths.ends[path] - row) * np.clip(
+            TIME_SHARE * paths._limit / paths.lengths[path], 2 / 3, 3 / 2
+        )
         allowed += across * (plan.reset_steps - allowed)
         simulator.steps_left[ids] = plan.branch_steps or np.minimum(allowed, plan.reset_steps)
 
