@@ -24,11 +24,9 @@ FIRST_FRONTIER, NEAREST = 0.25, 0.03
 # the branches succeed. Every frontier takes the shared move, since one policy serves them all.
 OWN_MOVE, SHARED_MOVE = 0.02, 0.003
 AROUND_FRONTIER = 0.7, 1.15  # a branch starts at a distance from this range, times the frontier's
-LEAST_RESETS, MOST_RESETS = 0.2, 0.9  # of the starts
+LEAST_RESETS, MOST_RESETS = 0.1, 0.9  # of the starts
 SUCCESS_RATE_STEP = 1 / 20  # of the moving average over the episodes from resets
 GRACE_STEPS = 20
-TIME_SHARE = 0.9
-POWER = 2
 
 
 class Curriculum(Stateful):
@@ -78,7 +76,7 @@ class Curriculum(Stateful):
         if self._plan.reset_share is not None:
             return self._plan.reset_share
         way = (self.frontiers[self._branchable] / self._end).clip(max=1).mean()
-        receded = 0.8 * way**POWER if self._plan.curriculum == "frontier" else 0
+        receded = 0.8 * way**4 if self._plan.curriculum == "frontier" else 0
         return float(np.clip(max(receded, 2 * self.reset_success), LEAST_RESETS, MOST_RESETS))
 
     def progress(self) -> np.ndarray:
@@ -119,9 +117,7 @@ class Curriculum(Stateful):
             moved = self._bridge.between(ids[on_bridge], take(starts, on_bridge), across[on_bridge])
             simulator.restore(ids[on_bridge], moved, plan.reset_steps, rng)
         # A branch of a slow demonstrator only counts as a success if it beats their pace.
-        allowed = GRACE_STEPS + (paths.ends[path] - row) * np.clip(
-            TIME_SHARE * paths._limit / paths.lengths[path], 2 / 3, 3 / 2
-        )
+        allowed = GRACE_STEPS + (paths.ends[path] - row) * (2 / 3 if paths.slow else 3 / 2)
         allowed += across * (plan.reset_steps - allowed)
         simulator.steps_left[ids] = plan.branch_steps or np.minimum(allowed, plan.reset_steps)
 
