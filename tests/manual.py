@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import shlex
 from contextlib import redirect_stdout
 from unittest import mock
@@ -14,11 +15,16 @@ from demograft.cli import main
 
 
 def follow(commands):
-    """Run each line in the current folder, and return all that a terminal would show."""
+    """Run each line in the current folder, and return all that a terminal would show.
+
+    A `cd` lasts, so call `monkeypatch.chdir` first, which goes back after the test.
+    """
     output = io.StringIO()
     for line in commands.replace("\\\n", "").splitlines():
         if line.startswith("demograft "):
             _call_main(shlex.split(line, comments=True), output)
+        elif line.startswith("cd "):
+            os.chdir(line.removeprefix("cd "))
         else:
             done = run("bash", "-ec", line)
             output.write(done.stderr + done.stdout)

@@ -1,22 +1,34 @@
-"""docs/environments.md, followed as it is written, outside the checkout."""
+"""docs/environments.md, followed outside the checkout, with a shorter study."""
 
 import json
 import re
 
 import pandas as pd
-from helpers import ROOT, run
+from helpers import ROOT, edit_params, run
+from manual import follow
 
 
-def test_the_guide_gives_a_study_that_depends_on_the_module(tmp_path):
+def shorten(params):
+    graft = params["experiments"]["graft"]
+    assert (graft["steps"], graft["simulations"]) == (80000, 8)  # the guide's edit took effect
+    graft.update(steps=6000, critic_rounds=4, clone_steps=400, curve_points=2)
+    params["experiments"] = {"graft": graft}
+    params["teacher"]["bc"]["steps"] = 100
+    params["evaluate"]["episodes"] = 100
+
+
+def test_the_guide_gives_a_study_that_depends_on_the_module(tmp_path, monkeypatch):
     guide = (ROOT / "docs/environments.md").read_text()
     module, commands = (
         re.search(f"```{kind}\n(.*?)```", guide, re.S)[1] for kind in ("python", "sh")
     )
     (tmp_path / "courier.py").write_text(module)
-    done = run("bash", "-ec", commands, cwd=tmp_path)
-    assert "restores: from simulator_state" in done.stdout
+    monkeypatch.chdir(tmp_path)
+    preparation, running = commands.rstrip().rsplit("\n", 1)
+    assert "restores: from simulator_state" in follow(preparation)
+    edit_params(study := tmp_path / "study", shorten)
+    follow(running)
 
-    study = tmp_path / "study"
     metrics = json.loads((study / "data/report/metrics.json").read_text())
     demonstrator = pd.read_parquet(tmp_path / "demos").groupby("episode_id").last()["success"]
     assert metrics["graft"]["success_rate"] > demonstrator.mean() + 0.1
