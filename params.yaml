@@ -1,5 +1,5 @@
 # The settings of the pipeline in dvc.yaml. docs/settings.md in demograft lists every key.
-# This study learns to push a puck around a wall, from one slow demonstration and a sparse reward.
+# This study learns to push a puck around a wall, from one demonstration and a sparse reward.
 format_version: 1
 
 env: puck:Puck-v0         # in envs/puck.py
@@ -31,12 +31,12 @@ experiments:
   graft:
     algorithm: graft
     given: demos
-    steps: 65000          # the most simulator steps; it stops once the task is solved
+    steps: 80000          # the most simulator steps; it stops once the task is solved
     curve_episodes: 16
   from_resets:            # the control: the same learner, which never branches
     algorithm: graft
     given: demos
-    steps: 65000
+    steps: 80000
     curve_episodes: 16
     reset_share: 1
 

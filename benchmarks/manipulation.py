@@ -4,7 +4,6 @@ Each finished run is a row of the results file, so the same command continues af
 Run `--only '*/graft/*'` first, since the controls get as long as those runs took.
 """
 
-import json
 import time
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import pandas as pd
 from common import parser
-from runs import add_options, complete
+from runs import KEYS, add_options, complete, results_file
 
 import demograft
 
@@ -100,7 +99,7 @@ def stored_rollouts(case: Case, demos: Path, out: Path) -> Path:
     return out / "rollouts"
 
 
-def run(work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
+def run(results: Path, work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
     case, demos, out = CASES[name], demos_of(work, name, seed), work / name / f"{method}-{seed}"
     algorithm, settings = CONTROLS.get(method, ("graft", ABLATIONS.get(method, {})))
     common = {"env": case.env, "env_args": case.env_args, "demos": demos, "seed": seed}
@@ -114,7 +113,7 @@ def run(work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
 
     steps, inputs = ABLATED[name] if method in ABLATIONS else STEPS, {}
     if method in CONTROLS:
-        allowed = json.loads((work / name / f"graft-{seed}/result.json").read_text())["seconds"]
+        allowed = pd.read_csv(results, index_col=KEYS).loc[(name, "graft", seed), "seconds"]
         pace = {"update_ratio": 0.25, "warmup_steps": 1000} if algorithm == "sac" else {}
         short, long = (train(f"pilot-{k}", k * PILOT_STEPS, **pace)[1] for k in (1, 2))
         rate = PILOT_STEPS / max(long - short, long / 4)
@@ -123,19 +122,18 @@ def run(work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
         inputs["augmentations"] = rollouts = stored_rollouts(case, demos, out)
         steps -= len(pd.read_parquet(rollouts, columns=["step"]))
     training, seconds = train("policy", steps, **inputs)
-    result = {
+    return {
         "success": success_rate(case, out / "policy"),
         "steps": training["simulator_steps"] + training["augmentation_steps"],
         "seconds": round(seconds),
     }
-    (out / "result.json").write_text(json.dumps(result))
-    return result
 
 
 if __name__ == "__main__":
     args = add_options(parser(__doc__)).parse_args()
     jobs = [(name, "graft", seed) for seed in range(3) for name in CASES]
-    jobs += [(name, method, 0) for name in CASES for method in CONTROLS]
+    jobs += [(name, method, seed) for seed in range(3) for name in CASES for method in CONTROLS]
     jobs += [(name, method, seed) for seed in range(3) for name in ABLATED for method in ABLATIONS]
-    rows = complete(args, "manipulation", jobs, run, partial(prepare, args.data, args.work))
+    one_run = partial(run, results_file(args, "manipulation"))
+    rows = complete(args, "manipulation", jobs, one_run, partial(prepare, args.data, args.work))
     print(rows.sort_values("seed").groupby(["task", "method"]).agg(list).to_string())

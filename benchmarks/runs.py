@@ -26,6 +26,10 @@ def add_options(options: argparse.ArgumentParser) -> argparse.ArgumentParser:
     return options
 
 
+def results_file(args: argparse.Namespace, name: str) -> Path:
+    return args.results or args.work / f"{name}.csv"
+
+
 def complete(
     args: argparse.Namespace,
     name: str,
@@ -34,7 +38,7 @@ def complete(
     prepare: Callable[[str], None] | None = None,
 ) -> pd.DataFrame:
     """Do the `jobs` that have no row yet, after `prepare` for each of their tasks."""
-    path = args.results or args.work / f"{name}.csv"
+    path = results_file(args, name)
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     done = {tuple(row[key] for key in KEYS) for row in rows}
     jobs = [j for j in jobs if j not in done and fnmatch("{}/{}/{}".format(*j), args.only)]

@@ -14,7 +14,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.spaces import Box
 
 XML = Path(__file__).with_name("puck.xml")
-STEPS, FRAME_SKIP = 60, 3
+STEPS, FRAME_SKIP = 80, 3
 POCKET, POCKET_RADIUS = np.array([0.27, -0.25]), 0.08
 
 
@@ -42,10 +42,12 @@ class PuckEnv(MujocoEnv):
         return np.concatenate([puck, puck - finger])
 
 
-def demonstrate(path: str, seed: int = 1_000_000) -> None:
-    """Write one episode of a slow and shaky script, which takes longer than the time limit."""
-    env, rng, rows = PuckEnv(), np.random.default_rng(seed), []
-    seen, done, waypoints = env.reset(seed=seed)[0], False, [(-0.2, 0.2), (0.22, 0.2), POCKET]
+def demonstrate(path: str) -> None:
+    """Write one episode of a slow and shaky script, in an easier scene than any reset draws: the
+    puck begins clear of the wall."""
+    env, rng, rows = PuckEnv(), np.random.default_rng(0), []
+    env.set_state(np.array([-0.4, 0.2, -0.25, 0.2]), np.zeros(4))
+    seen, done, waypoints = env._observe(), False, [(0.22, 0.2), POCKET]
     while not done:
         if len(waypoints) > 1 and np.linalg.norm(waypoints[0] - seen[:2]) < 0.06:
             del waypoints[0]
@@ -53,12 +55,13 @@ def demonstrate(path: str, seed: int = 1_000_000) -> None:
         heading, offset = complex(*(waypoints[0] - seen[:2])), complex(*seen[2:])
         ahead, error = offset / abs(offset), np.angle(heading / offset)
         closing = np.clip(20 * (abs(offset) - 0.11) + 0.8 * (abs(error) < 0.4), -1, 1)
-        wanted = 0.27 * ahead * (closing - 1j * np.clip(2 * error, -1, 1))
+        wanted = 0.4 * ahead * (closing - 1j * np.clip(2 * error, -1, 1))
         action = rng.normal([wanted.real, wanted.imag], 0.1).clip(-1, 1).astype(np.float32)
+        state = env.data.qpos.copy(), env.data.qvel.copy()
         following, reward, done, *_ = env.step(action)
-        rows.append((seen, action, reward, following, done, seed))
+        rows.append((seen, action, reward, following, done, *state))
         seen = following
-    names = ("observations", "actions", "rewards", "next_observations", "terminals", "seed")
+    names = ("observations", "actions", "rewards", "next_observations", "terminals", "qpos", "qvel")
     np.savez(path, **dict(zip(names, map(np.array, zip(*rows)))))
 
 

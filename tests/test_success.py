@@ -21,9 +21,11 @@ from demograft import DemograftError
 from demograft.base.params_file import read_params
 from demograft.learning.guard import Guard, Schedule
 from demograft.learning.success import loop, replay
+from demograft.learning.success.bridge import Bridge
 from demograft.learning.success.features import ActionFeatures
 from demograft.learning.success.signal import sparse_signal
 from demograft.policies.network import mlp, new_mlp
+from demograft.simulation.tasks import make_task
 
 ENV = "Dash-v0"
 SMALL = {"hidden": [32], "critic_hidden": [32, 32], "clone_steps": 200, "curve_points": 0}
@@ -127,6 +129,42 @@ def test_branching_solves_a_task_that_the_same_learner_from_resets_does_not(tmp_
     assert frontier["mean"][0] < 0.3 < 0.6 < frontier["mean"][-1]
     assert frontier["reset_share"][0] < frontier["reset_share"][-1]
     assert control["frontier"] is None
+
+
+class Lanes(Dash):
+    """Each reset also draws a lane, which is an index and so has no values in between."""
+
+    observation_space = Box(-9, 9, (2,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.lane = int(self.np_random.integers(1, 3))
+        return np.float32([self.x, self.lane]), {}
+
+    def step(self, action):
+        _, *outcome = super().step(action)
+        return np.float32([self.x, self.lane]), *outcome
+
+
+gymnasium.register("Lanes-v0", Lanes, max_episode_steps=20)
+
+
+def test_the_bridge_moves_positions_towards_a_reset_and_takes_an_index_whole():
+    simulator, ids = make_task("Lanes-v0", {}).simulator(4), np.arange(4)
+    rng, shares, still = np.random.default_rng(0), np.array([0, 0.25, 0.75, 1]), np.zeros((4, 1))
+    simulator.reset(ids, [0] * 4)
+    for _ in range(10):  # to a place that no reset draws
+        far = simulator.step(ids, still - 1).observation
+    starts = simulator.states(ids) | {"observation": far}
+    bridge, lanes = Bridge(simulator, rng), []
+    assert bridge.is_possible
+    for _ in range(20):
+        simulator.restore(ids, bridge.between(ids, starts, shares), 20, rng)
+        x, lane = simulator.step(ids, still).observation.T
+        np.testing.assert_allclose(x, (1 - shares) * far[:, 0] + shares * 0.025, atol=0.0251)
+        lanes.append(lane)
+    assert [set(each) for each in np.transpose(lanes)] == [{far[0, 1]}] * 2 + [{1, 2}] * 2
+    assert not Bridge(make_task("Stairs-v0", {}).simulator(4), rng).is_possible
 
 
 def test_a_choice_is_learned_and_the_reward_alone_can_mark_success(tmp_path):

@@ -72,7 +72,7 @@ def has_frontier(experiment: Experiment) -> bool:
 def frontiers(results: Results) -> bytes:
     figure = Figure((WIDTH, 3.4))
     figure.suptitle(f"The curriculum on {results.env}", x=0.01, ha="left", fontsize=10)
-    starts, resets = figure.subplots(1, 2, sharey=True)
+    starts, resets = figure.subplots(1, 2)
     for place, each in enumerate(results.experiments):
         for seed, training in enumerate(each.trainings if has_frontier(each) else ()):
             points, shade = training["frontier"], colour(place)
@@ -81,11 +81,14 @@ def frontiers(results: Results) -> bytes:
             starts.plot(steps, mean, color=shade, lw=1.1, label=None if seed else each.name)
             starts.fill_between(steps, most, least, color=shade, alpha=0.1, lw=0)
             resets.plot(steps, points["reset_share"], color=shade, lw=1.1)
-    starts.set_title("frontier: how far into a demonstration", fontsize=9)
+    starts.set_title("frontier: where the branches start", fontsize=9)
+    starts.set_yticks([1, 0, -1], ["success", "first state", "reset"])
+    starts.set_ylim(-1.06, 1.06)
+    resets.set_ylim(-0.03, 1.03)
+    resets.yaxis.set_major_formatter(PercentFormatter(1))
     resets.set_title("share of the episodes from resets", fontsize=9)
     for axes in (starts, resets):
-        axes.set(xlabel="simulator steps of training", ylim=(-0.03, 1.03))
+        axes.set_xlabel("simulator steps of training")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside lower center", ncols=3)
     return png(figure)

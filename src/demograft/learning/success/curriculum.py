@@ -75,19 +75,19 @@ class Curriculum(Stateful):
             return 1.0
         if self._plan.reset_share is not None:
             return self._plan.reset_share
-        way = (self.frontiers[self._branchable] / self._end).clip(max=1).mean()
+        way = (self.progress() / self._end).mean()
         receded = 0.8 * way**4 if self._plan.curriculum == "frontier" else 0
         return float(np.clip(max(receded, 2 * self.reset_success), LEAST_RESETS, MOST_RESETS))
 
     def progress(self) -> np.ndarray:
-        """The share of each path that the policy has taken over."""
-        return self.frontiers[self._branchable].clip(max=1)
+        """How far each frontier has come: 1 at its path's first state, and 2 at the resets."""
+        return self.frontiers[self._branchable].clip(max=self._end)
 
     @property
     def taken_over(self) -> float:
         """The share of the way to success that the policy's own successes cover."""
         follows = self.branches and self._plan.curriculum == "frontier"
-        return float(max(self.progress().mean() if follows else 0, self.reset_success))
+        return float(max(self.progress().clip(max=1).mean() if follows else 0, self.reset_success))
 
     def restart(self, ids: np.ndarray) -> None:
         rng, plan = self._run.rng, self._plan

@@ -4,6 +4,7 @@ import numpy as np
 
 from demograft.base.progress import log
 from demograft.learning.run import Run
+from demograft.learning.success.replay import last_rows
 from demograft.learning.success.signal import SuccessSignal, successes_so_far
 from demograft.simulation.restoring import stored_starts
 from demograft.trajectories.schema import Rows, concatenate, take
@@ -29,9 +30,9 @@ class Paths:
         kept = successes_so_far(succeeds, rows["step"]) - succeeds == 0
         self.rows: Rows = take(rows | {"succeeds": succeeds}, np.flatnonzero(kept))
         step = self.rows["step"]
-        ends = np.append(np.flatnonzero(step == 0)[1:], len(step))
+        self.last_row = last_rows(step)  # of each row's episode
+        ends = np.unique(self.last_row) + 1
         lengths, good = step[ends - 1].astype(np.int64) + 1, self.rows["succeeds"][ends - 1]
-        self.last_row = np.repeat(ends - 1, lengths)  # of each row's episode
         if not good.any():
             log.warning(NONE_SUCCEEDS)
             good = ~good
