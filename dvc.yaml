@@ -116,7 +116,6 @@ stages:
         - data/prepared/demos
         - ${library}/base
         - ${library}/trajectories
-        - ${library}/formats
         - ${library}/simulation
         - ${library}/policies
         - ${library}/rollouts

@@ -207,7 +207,7 @@ def test_overrides_are_validated_by_the_form_and_a_sweep_reports_each_point(serv
 def test_a_reproduce_check_runs_from_its_deployment(served):
     assert (
         served.finished(served.schedule("reproduce"))["message"]
-        == "Reproduced: 20 of 20 outputs have the same bytes."
+        == "Reproduced: 21 of 21 outputs have the same bytes."
     )
 
 

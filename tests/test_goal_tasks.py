@@ -46,7 +46,7 @@ def test_other_arguments_leave_a_task_to_gymnasium_and_a_missing_extra_is_named(
         make_task(U_MAZE, {"maze_map": [[1, 1, 1], [1, 0, 1], [1, 1, 1]]})
     monkeypatch.setattr(robotics, "is_installed", lambda: False)
     monkeypatch.delitem(gymnasium.registry, PICK)
-    with pytest.raises(DemograftError, match=r"demograft\[robotics\]"):
+    with pytest.raises(DemograftError, match=r"pip install gymnasium-robotics=="):
         make_task(PICK)
 
 

@@ -13,6 +13,7 @@ from helpers import ROOT, contents, edit_params, random_policy, repro, run, stag
 
 import demograft
 from demograft import DemograftError
+from demograft.base.params_file import parse_yaml
 from demograft.project.git import commit_all
 from demograft.project.graph import open_repo
 
@@ -144,7 +145,7 @@ def test_an_edit_to_the_report_or_to_a_gait_measure_retrains_nothing(copy):
     for package in ("reporting", "figures", "gait", "evaluation", "formats"):
         (copy / ".demograft/library" / package).write_text("edited\n")
     kinds = {name.partition("@")[0] for name in repro(copy, "train")}
-    assert kinds == {"check", "load", "teacher"}
+    assert kinds == {"check", "load"}
 
 
 def test_a_failed_stage_is_not_recorded_and_the_finished_ones_are(copy):
@@ -267,8 +268,9 @@ def test_an_installed_wheel_runs_a_recipe_without_demonstrations(tmp_path):
     )
     quick = {"algorithm": "ppo", "given": "task", "steps": 1, "simulations": 2, "curve_points": 1}
     edit_params(project, lambda params: params.update(seeds=[4, 7], experiments={"2nd": quick}))
-    done = run(python, "-m", "dvc", "repro", cwd=project, PATH=f"{python.parent}:/usr/bin:/bin")
+    run(python.with_name("demograft"), "run", cwd=project, PATH="/usr/bin:/bin")
     runs = {f"{stage}@2nd-{seed}" for stage in ("train", "evaluate") for seed in (4, 7)}
-    assert stages_run(done.stdout) == {"check", "plan@2nd", "report", *runs}
+    locked = parse_yaml((project / "dvc.lock").read_text(), "dvc.lock")["stages"]
+    assert locked.keys() == {"check", "plan@2nd", "report", *runs}
     metrics = json.loads((project / "data/report/metrics.json").read_text())["2nd"]
     assert metrics["min_return"] < metrics["iqm_return"] < metrics["max_return"] < 0

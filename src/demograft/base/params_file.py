@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, RoundTripRepresenter, YAMLError
 
 from demograft.base.errors import DemograftError, reading
 from demograft.base.limits import require_within
@@ -41,10 +41,17 @@ def parse_yaml(text: str, source: object) -> Any:
         raise DemograftError(f"{source}: is not valid YAML{line}: {cause}.") from None
 
 
+class _SpellsNull(RoundTripRepresenter):
+    """Writes None as `null`. A change to the base class would also change DVC's files."""
+
+
+_SpellsNull.add_representer(
+    type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null")
+)
+
+
 def editing_yaml() -> YAML:
     """Loads and dumps params.yaml with its comments and layout."""
     yaml = YAML()
-    yaml.width = 1000
-    null = "tag:yaml.org,2002:null"
-    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar(null, "null"))
+    yaml.width, yaml.Representer = 1000, _SpellsNull
     return yaml

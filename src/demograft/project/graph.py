@@ -182,7 +182,7 @@ class Graph:
                 files[Path(stage.path).with_suffix(".lock")] |= to_lockfile(stage)
             for path, entries in files.items():
                 # DVC's own writer parses the file far more slowly, and is not atomic.
-                lock = load_yaml(path) if path.exists() else {"schema": "2.0"}
+                lock: dict[str, Any] = load_yaml(path) if path.exists() else {"schema": "2.0"}
                 lock["stages"] = lock.get("stages", {}) | entries
                 write_bytes(path, dumps_yaml(lock).encode())
                 self._repo.scm_context.track_file(str(path))

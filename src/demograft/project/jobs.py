@@ -72,7 +72,7 @@ def run_job(job: Job, *large: File) -> Result | None:
         return Result(lines, {name: File.read(path) for name, path in made.items()}, None)
 
 
-def _is_wanted(worker: Any, key: str) -> bool:
+def _is_wanted(worker: Any, key: object) -> bool:
     """Dask cannot interrupt a task that was cancelled, so the task has to ask."""
     task = worker.state.tasks.get(key)
     return task is not None and task.state != "cancelled" and worker.status.name != "closing"

@@ -38,7 +38,7 @@ class ForkServer:
                 with theirs:
                     self._process = subprocess.Popen(
                         [sys.executable, "-P", fork_server.__file__],
-                        stdin=theirs,
+                        stdin=theirs.fileno(),
                         stdout=subprocess.DEVNULL,
                         env=self._env,
                         start_new_session=True,
