@@ -16,7 +16,7 @@ import demograft
 from demograft.base.machine import core_count
 
 PEER_SECONDS = 4
-UNTRAINED = {"Ant": 500, "Humanoid": 1200}  # about how many start states each of these gets
+UNTRAINED = {"Ant": 1200, "Humanoid": 1200}  # about how many start states each of these gets
 
 
 def ceiling(env: str, parts: list[Path]) -> tuple[int, float]:

@@ -20,7 +20,7 @@ DOOR, RELOCATE = "AdroitHandDoorSparse-v1", "AdroitHandRelocateSparse-v1"
 META_WORLD = "meta_world:Sparse-v0"
 SINGLE_EPISODES = (11, 16, 18)  # of the door's demonstrations, for seeds 0, 1 and 2
 STEPS, EPISODES = 600_000, 100  # the most that graft may take, and those of the evaluation
-PILOT_STEPS = 8192  # a control is timed on this many steps, and on twice as many
+PILOT_STEPS = 8192  # a control's first seed is timed on this many steps, and on twice as many
 
 
 class Case(NamedTuple):
@@ -113,11 +113,16 @@ def run(results: Path, work: Path, name: str, method: str, seed: int) -> dict[st
 
     steps, inputs = ABLATED[name] if method in ABLATIONS else STEPS, {}
     if method in CONTROLS:
-        allowed = pd.read_csv(results, index_col=KEYS).loc[(name, "graft", seed), "seconds"]
-        pace = {"update_ratio": 0.25, "warmup_steps": 1000} if algorithm == "sac" else {}
-        short, long = (train(f"pilot-{k}", k * PILOT_STEPS, **pace)[1] for k in (1, 2))
-        rate = PILOT_STEPS / max(long - short, long / 4)
-        steps, inputs = round(PILOT_STEPS + rate * (allowed - short)), pace
+        done = pd.read_csv(results, index_col=KEYS)
+        allowed = done.loc[(name, "graft", seed), "seconds"]
+        inputs = {"update_ratio": 0.25, "warmup_steps": 1000} if algorithm == "sac" else {}
+        if (name, method, 0) in done.index:
+            first = done.loc[(name, method, 0)]
+            steps = round(allowed * first["steps"] / first["seconds"])
+        else:
+            short, long = (train(f"pilot-{k}", k * PILOT_STEPS, **inputs)[1] for k in (1, 2))
+            rate = PILOT_STEPS / max(long - short, long / 4)
+            steps = round(PILOT_STEPS + rate * (allowed - short))
     if "augmentation_uses" in settings:
         inputs["augmentations"] = rollouts = stored_rollouts(case, demos, out)
         steps -= len(pd.read_parquet(rollouts, columns=["step"]))

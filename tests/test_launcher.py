@@ -1,5 +1,6 @@
 """Commands that are forked from one server behave as those of a shell do."""
 
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,6 +35,12 @@ print(json.dumps([*seen, "torch" in sys.modules]))
     first, last = launch(f"python -m script a=1 {'b' if forked else '$(echo b)'}", script)
     assert json.loads(first) == ["__main__", ["a=1", "b"], str(tmp_path), "red", "", forked]
     assert last == "ended"
+
+
+def test_a_file_that_a_module_leaves_open_is_written_whole(launch, tmp_path):
+    (tmp_path / "logger.py").write_text("import gzip; log = gzip.open('log.gz', 'wt')")
+    launch("python -m script", "import logger; logger.log.write('all of it')")
+    assert gzip.decompress((tmp_path / "log.gz").read_bytes()) == b"all of it"
 
 
 def test_forks_draw_their_own_unseeded_numbers(launch):

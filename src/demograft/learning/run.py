@@ -16,7 +16,7 @@ from demograft.learning.inputs import Inputs
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
 
-SECONDS_BETWEEN_CHECKPOINTS = 2.0
+SECONDS_BETWEEN_CHECKPOINTS = 10.0
 WORK_PER_CHECKPOINT = 50  # the gap is also at least this many times as long as writing one takes
 
 

@@ -9,7 +9,9 @@ and the reply is the exit status. When the other end of that socket closes, what
 the command is killed with all of its descendants.
 """
 
+import atexit
 import gc
+import io
 import json
 import os
 import runpy
@@ -100,5 +102,28 @@ def run_module(command: list[str]) -> None:
     runpy.run_module(command[0], run_name="__main__", alter_sys=True)
 
 
+def is_finished(file: io.IOBase) -> bool:
+    try:
+        return file.closed or isinstance(file, io.StringIO | io.BytesIO) or not file.writable()
+    except ValueError:  # It was detached from what it wrote into.
+        return True
+
+
+def end_at_once(succeeded: threading.Event) -> None:
+    """End a fork as `multiprocessing` ends its own. Taking the shared modules apart would copy
+    their memory, which takes longer than a short stage does. Python does it all the same if the
+    command has failed, or has left a file open, whose last bytes may not be written yet."""
+    files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]
+    if not succeeded.is_set() or not all(map(is_finished, files)):
+        return
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(0)
+
+
 if __name__ == "__main__":
+    # This is the first handler to be registered, and so the last to run.
+    atexit.register(end_at_once, succeeded := threading.Event())
     run_module(serve())
+    succeeded.set()

@@ -143,30 +143,38 @@ class ForcePhysics(Physics):
     def derive(self, ids: np.ndarray) -> None:
         data = self._data[0]
         mujoco.mj_resetData(self.model, data)
+        copies = self._copies(data)
         for i in ids:
             mujoco.mj_setState(self.model, data, self.state[i], STATE)
             mujoco.mj_forward(self._models[i], data)
-            self._keep_derived(data, i)
+            for kept, field in copies:
+                kept[i] = field
+        data.warning.number[:] = 0
 
     def step(self, ids: np.ndarray, ctrl: np.ndarray, substeps: int) -> np.ndarray:
         self._ctrl[ids] = ctrl
 
         def step_share(data: mujoco.MjData, share: np.ndarray) -> np.ndarray:
-            counts = data.warning.number
+            # The loop holds the interpreter's lock between MuJoCo's calls, so it does little there.
+            counts, copies = data.warning.number, self._copies(data)
             diverged = np.zeros(len(share), bool)
-            for place, i in enumerate(share):
-                counts[:] = 0
-                mujoco.mj_setState(self.model, data, self.state[i], STATE)
-                mujoco.mj_step(self._models[i], data, substeps)
-                mujoco.mj_rnePostConstraint(self._models[i], data)
-                mujoco.mj_getState(self.model, data, self.state[i], STATE)
-                self._keep_derived(data, i)
-                diverged[place] = counts[DIVERGENCE].any()
+            for place, i in enumerate(share.tolist()):
+                model, state = self._models[i], self.state[i]
+                mujoco.mj_setState(self.model, data, state, STATE)
+                mujoco.mj_step(model, data, substeps)
+                mujoco.mj_rnePostConstraint(model, data)
+                mujoco.mj_getState(self.model, data, state, STATE)
+                for kept, field in copies:
+                    kept[i] = field
+                if any(counts.tolist()):
+                    diverged[place], counts[:] = counts[DIVERGENCE].any(), 0
             return diverged
 
+        if len(self._data) == 1:
+            return step_share(self._data[0], ids)
         shares = np.array_split(ids, len(self._data))
         return np.concatenate(list(self._pool.map(step_share, self._data, shares)))
 
-    def _keep_derived(self, data: mujoco.MjData, i: int) -> None:
-        for name in self._derived:
-            self.fields[name][i] = getattr(data, name)
+    def _copies(self, data: mujoco.MjData) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each derived field's array for all simulations, with its view in `data`."""
+        return [(self.fields[name], getattr(data, name)) for name in self._derived]
