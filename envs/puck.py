@@ -28,7 +28,7 @@ class PuckEnv(MujocoEnv):
         super().__init__(str(XML), FRAME_SKIP, Box(-1, 1, (4,), np.float64), **rendering)
 
     def reset_model(self) -> np.ndarray:
-        qpos = self.np_random.uniform([-0.35, -0.45, -0.3, -0.25], [-0.15, -0.4, -0.2, -0.15])
+        qpos = self.np_random.uniform([-0.48, -0.35, -0.3, -0.25], [-0.42, -0.25, -0.2, -0.15])
         self.set_state(qpos, np.zeros(4))
         return self._observe()
 
