@@ -45,7 +45,7 @@ def test_bytes_depend_on_the_seed_and_not_on_the_workers(hopper, tmp_path, monke
         "two": {"workers": 2},
         "other": {"seed": 1},
     }.items():
-        augmented(hopper, tmp_path / name, rollouts=3, horizon=10, **options)
+        augmented(hopper, tmp_path / name, rollouts=3, horizon=10, stride=3, **options)
     assert len(contents(tmp_path / "one")) > 10
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     one, other = (pd.read_parquet(tmp_path / name).query("step == 1") for name in ("one", "other"))

@@ -18,16 +18,15 @@ from demograft.trajectories.reader import Table
 def augment(hopper, out, rollouts=3):
     shards.SHARD_STEPS, before = 400, shards.SHARD_STEPS
     try:
-        demograft.augment(
-            hopper / "demos", policy=hopper / "policy", out=out, horizon=20, rollouts=rollouts
-        )
+        size = {"horizon": 20, "rollouts": rollouts, "stride": 2}
+        demograft.augment(hopper / "demos", policy=hopper / "policy", out=out, **size)
     finally:
         shards.SHARD_STEPS = before
 
 
 def train(hopper, out):
     runs.SECONDS_BETWEEN_CHECKPOINTS = 0.02
-    settings = {"steps": 5000, "simulations": 8, "clone_steps": 400, "curve_points": 3}
+    settings = {"steps": 3500, "simulations": 8, "clone_steps": 250, "curve_points": 3}
     demograft.train(
         "graft",
         env="Hopper-v5",

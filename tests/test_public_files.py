@@ -167,9 +167,7 @@ def test_pendulum(public, tmp_path, name, episodes, rows, finals):
     assert (table["episode_id"].nunique(), len(table)) == (episodes, rows)
     assert (table["terminated"].sum(), table["truncated"].sum()) == (0, episodes)
     assert table["final_observation"].notna().sum() == finals
-    demograft.train(
-        "bc", env="Pendulum-v1", demos=tmp_path / "out", out=tmp_path / "bc", steps=1000
-    )
+    demograft.train("bc", demos=tmp_path / "out", out=tmp_path / "bc", steps=1000, curve_points=0)
     policies = (tmp_path / "bc", random_policy("Pendulum-v1", tmp_path / "random"))
     cloned, random = (
         demograft.evaluate(each, env="Pendulum-v1")["mean_return"] for each in policies
