@@ -42,6 +42,9 @@ class StartSettings(WeightSettings, LearnerSettings):
     def reset_probability(self) -> float:
         return self.reset_share
 
+    def episode_limit(self, task_limit: int) -> int:
+        return min(task_limit, self.episode_steps or task_limit)
+
     def requirements(self) -> Requirements:
         yield from super().requirements()
         # A learner that branches by default keeps these keys when branching is switched off.
@@ -50,6 +53,14 @@ class StartSettings(WeightSettings, LearnerSettings):
 
     def demo_keys(self) -> list[str]:
         return super().demo_keys() + ["reset_share"] * (max(self.reset_share, self.own_share) < 1)
+
+
+def note_start_states(run: Run, exact: np.ndarray) -> None:
+    """Count the demonstration states in the run's summary, and warn of those that are not exact."""
+    counts = {"states": len(exact), "approximate": int((~exact).sum())}
+    run.summary["demonstration_starts"] = counts
+    if counts["approximate"]:
+        log.warning(APPROXIMATE_STARTS, counts)
 
 
 class DemoStates:
@@ -66,11 +77,7 @@ class DemoStates:
             raise DemograftError(f"{demos.path}: no row has both {state} and any weight.")
         self._states = {name: rows[name] for name in run.task.start_columns}
         self._rows = WeightedRows(weights)
-        exact = rows["state_exact"][weights > 0]
-        counts = {"states": len(exact), "approximate": int((~exact).sum())}
-        run.summary["demonstration_starts"] = counts
-        if counts["approximate"]:
-            log.warning(APPROXIMATE_STARTS, counts)
+        note_start_states(run, rows["state_exact"][weights > 0])
 
     def draw(self, rng: np.random.Generator, size: int) -> Rows:
         return take(self._states, self._rows.draw(rng, size))
@@ -124,8 +131,7 @@ class Starts(Stateful):
             self.own = PolicyStates(run, settings, policy, first) if settings.own_share else None
         self.simulator = run.task.simulator(settings.simulations, run.workers, settings.steps)
         self.simulator.vary(settings.dynamics)
-        if settings.episode_steps:
-            self.simulator.limit = min(self.simulator.limit, settings.episode_steps)
+        self.simulator.limit = settings.episode_limit(self.simulator.limit)
         self.scouts = self.own.simulator.size if self.own else 0  # further simulations
 
     def begin(self) -> None:

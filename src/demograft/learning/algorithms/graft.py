@@ -128,14 +128,9 @@ def clone_and_branch(
         policy.set_log_std(math.log(tolerated_noise(run, simulator, policy, reward, states)))
         settings = settings.model_copy(update={"steps": settings.steps - count * STEPS_PER_STATE})
     if guard:
-        reserved = guard.schedule.episodes * episode_limit(run, settings)
+        reserved = guard.schedule.episodes * settings.episode_limit(run.task.spec.step_limit)
         settings = settings.model_copy(update={"steps": settings.steps - reserved})
     return ppo.improve(run, settings, reward, policy, states, guard)
-
-
-def episode_limit(run: Run, settings: BranchingSettings) -> int:
-    limit = run.task.spec.step_limit
-    return min(limit, settings.episode_steps or limit)
 
 
 def return_guard(
@@ -143,7 +138,7 @@ def return_guard(
 ) -> Guard | None:
     """Return a guard on the training reward, if that is the same all through the run and `share`
     of the steps are enough for one."""
-    limit = episode_limit(run, settings)
+    limit = settings.episode_limit(run.task.spec.step_limit)
     schedule = Schedule.within(share * settings.steps / limit, max(8, GUARD_STEPS // limit))
     if not schedule or reward.gait or not all(term.stationary for term in reward.terms):
         return None

@@ -8,7 +8,7 @@ import numpy as np
 from demograft.base.progress import log
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.run import Run
-from demograft.learning.starts import APPROXIMATE_STARTS, reset
+from demograft.learning.starts import note_start_states, reset
 from demograft.learning.success.bridge import Bridge
 from demograft.learning.success.paths import Paths
 from demograft.learning.success.settings import Plan
@@ -44,10 +44,7 @@ class Curriculum(Stateful):
             exact = paths.rows["state_exact"]
             usable = paths.on_path & is_known(run.task, paths.rows)
             usable &= exact | (not plan.exact_starts)
-            counts = {"states": int(usable.sum()), "approximate": int((usable & ~exact).sum())}
-            run.summary["demonstration_starts"] = counts
-            if counts["approximate"]:
-                log.warning(APPROXIMATE_STARTS, counts)
+            note_start_states(run, exact[usable])
             if not usable.any():
                 log.warning("No successful episode has a state, so each one starts from a reset.")
         # A row without a state gives way to the last one before it that has.
