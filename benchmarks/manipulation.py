@@ -41,7 +41,7 @@ CONTROLS: dict[str, tuple[str, dict[str, Any]]] = {
     "RLPD": ("sac", {"demo_batch_size": 128, "batch_size": 128, "simulations": 16}),
 }
 # Each ablation gets the same few steps, so that its success rate tells how fast it learns.
-ABLATED = {"door, 1": 100_000, "relocate": 100_000}
+ABLATED = {"door, 1": 100_000, "relocate": 100_000, "pick-place": 100_000}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "short": {},
     "short, from resets": {"reset_share": 1},
