@@ -31,12 +31,12 @@ experiments:
   graft:
     algorithm: graft
     given: demos
-    steps: 80000          # the most simulator steps; it stops once the task is solved
+    steps: 120000         # the most simulator steps; it stops once the task is solved
     curve_episodes: 16
   from_resets:            # the control: the same learner, which never branches
     algorithm: graft
     given: demos
-    steps: 80000
+    steps: 120000
     curve_episodes: 16
     reset_share: 1
 

@@ -40,6 +40,7 @@ CONTROLS: dict[str, tuple[str, dict[str, Any]]] = {
     "clone and PPO": ("graft", {"objective": "return", "reset_share": 1}),
     "RLPD": ("sac", {"demo_batch_size": 128, "batch_size": 128, "simulations": 16}),
 }
+NO_BRANCHES = "graft from resets"  # a third control, which gets as many steps as graft took
 # Each ablation gets the same few steps, so that its success rate tells how fast it learns.
 ABLATED = {"door, 1": 100_000, "relocate": 100_000, "pick-place": 100_000}
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -112,6 +113,9 @@ def run(results: Path, work: Path, name: str, method: str, seed: int) -> dict[st
         return training, time.process_time() - start
 
     steps, inputs = ABLATED[name] if method in ABLATIONS else STEPS, {}
+    if method == NO_BRANCHES:
+        steps = int(pd.read_csv(results, index_col=KEYS).loc[(name, "graft", seed), "steps"])
+        settings = {"reset_share": 1}
     if method in CONTROLS:
         done = pd.read_csv(results, index_col=KEYS)
         allowed = done.loc[(name, "graft", seed), "seconds"]
@@ -138,6 +142,7 @@ if __name__ == "__main__":
     args = add_options(parser(__doc__)).parse_args()
     jobs = [(name, "graft", seed) for seed in range(3) for name in CASES]
     jobs += [(name, method, seed) for seed in range(3) for name in CASES for method in CONTROLS]
+    jobs += [("door, 1", NO_BRANCHES, seed) for seed in range(3)]
     jobs += [(name, method, seed) for seed in range(3) for name in ABLATED for method in ABLATIONS]
     one_run = partial(run, results_file(args, "manipulation"))
     rows = complete(args, "manipulation", jobs, one_run, partial(prepare, args.data, args.work))

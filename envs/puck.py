@@ -14,7 +14,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.spaces import Box
 
 XML = Path(__file__).with_name("puck.xml")
-STEPS, FRAME_SKIP = 80, 3
+STEPS, FRAME_SKIP = 90, 3
 POCKET, POCKET_RADIUS = np.array([0.27, -0.25]), 0.08
 
 
@@ -28,7 +28,7 @@ class PuckEnv(MujocoEnv):
         super().__init__(str(XML), FRAME_SKIP, Box(-1, 1, (4,), np.float64), **rendering)
 
     def reset_model(self) -> np.ndarray:
-        qpos = self.np_random.uniform([-0.48, -0.35, -0.3, -0.25], [-0.42, -0.25, -0.2, -0.15])
+        qpos = self.np_random.uniform([-0.48, -0.47, -0.3, -0.37], [-0.42, -0.37, -0.2, -0.27])
         self.set_state(qpos, np.zeros(4))
         return self._observe()
 
