@@ -1,5 +1,5 @@
 # The settings of the pipeline in dvc.yaml. docs/settings.md in demograft lists every key.
-# This study learns to push a puck around a wall, from one demonstration and a sparse reward.
+# This study learns to push a puck around a gutter, from one demonstration and a sparse reward.
 format_version: 1
 
 env: puck:Puck-v0         # in envs/puck.py

@@ -157,8 +157,8 @@ def show(results: pd.DataFrame, work: Path) -> None:
             if name in set(runs["method"])
         ]
         print(f"\n### {task}: best demonstrator {BEST[task]:,}\n")
-        print("| Method | Given | Steps | Return | Interval | Each seed | D4RL | graft ahead |")
-        print("|---" * 8 + "|")
+        print("| Method | Given | Return | Interval | Each seed | D4RL | graft ahead |")
+        print("|---" * 7 + "|")
         for each in experiments:
             print(f"| {' | '.join(_cells(each, experiments[0]))} |")
         if task in LABELLED and (work / task / "rollouts.parquet").exists():
@@ -175,11 +175,10 @@ def _experiment(task: str, name: str, runs: pd.DataFrame) -> Experiment:
 
 
 def _cells(each: Experiment, graft: Experiment) -> list[str]:
-    metrics, compared = each.metrics(), graft.name == "graft" and each is not graft
+    compared = graft.name == "graft" and each is not graft
     return [
         each.name,
-        metrics["given"],
-        f"{metrics['training_steps'] + metrics['augmentation_steps']:,}",
+        ", ".join(each.given),
         f"{each.iqm:,.0f}",
         "{:,.0f} to {:,.0f}".format(*each.interval) if each.interval else "",
         " · ".join(f"{value:,.0f}" for value in each.returns),

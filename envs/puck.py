@@ -1,4 +1,4 @@
-"""A finger pushes a puck around a wall and into a pocket. Only the puck's arrival is paid.
+"""A finger pushes a puck around a gutter and into a pocket. Only the puck's arrival is paid.
 
 This is an ordinary Gymnasium environment, with no code for demograft. Run as a script, it writes
 the study's one demonstration: python envs/puck.py data/raw/puck.npz
@@ -16,11 +16,12 @@ from gymnasium.spaces import Box
 XML = Path(__file__).with_name("puck.xml")
 STEPS, FRAME_SKIP = 90, 3
 POCKET, POCKET_RADIUS = np.array([0.27, -0.25]), 0.08
+GUTTER_HALF_WIDTH = 0.08  # it runs from the table's centre to its lower edge
 
 
 class PuckEnv(MujocoEnv):
     """The action is the finger's velocity. The observation is the puck's place, and its offset
-    from the finger."""
+    from the finger. An episode ends when the puck is in the pocket or in the gutter."""
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 17}
 
@@ -28,14 +29,16 @@ class PuckEnv(MujocoEnv):
         super().__init__(str(XML), FRAME_SKIP, Box(-1, 1, (4,), np.float64), **rendering)
 
     def reset_model(self) -> np.ndarray:
-        qpos = self.np_random.uniform([-0.48, -0.47, -0.3, -0.37], [-0.42, -0.37, -0.2, -0.27])
+        qpos = self.np_random.uniform([-0.48, -0.35, -0.3, -0.25], [-0.42, -0.25, -0.2, -0.15])
         self.set_state(qpos, np.zeros(4))
         return self._observe()
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         self.do_simulation(action, self.frame_skip)
-        arrived = bool(np.linalg.norm(self.data.qpos[2:] - POCKET) < POCKET_RADIUS)
-        return self._observe(), float(arrived), arrived, False, {"success": arrived}
+        puck = self.data.qpos[2:]
+        arrived = bool(np.linalg.norm(puck - POCKET) < POCKET_RADIUS)
+        lost = bool(abs(puck[0]) < GUTTER_HALF_WIDTH and puck[1] < 0)
+        return self._observe(), float(arrived), arrived or lost, False, {"success": arrived}
 
     def _observe(self) -> np.ndarray:
         finger, puck = self.data.qpos.reshape(2, 2)
@@ -44,7 +47,7 @@ class PuckEnv(MujocoEnv):
 
 def demonstrate(path: str) -> None:
     """Write one episode of a slow and shaky script, in an easier scene than any reset draws: the
-    puck begins clear of the wall."""
+    puck begins clear of the gutter."""
     env, rng, rows = PuckEnv(), np.random.default_rng(0), []
     env.set_state(np.array([-0.4, 0.2, -0.25, 0.2]), np.zeros(4))
     seen, done, waypoints = env._observe(), False, [(0.22, 0.2), POCKET]

@@ -8,8 +8,7 @@
     <light pos="0 0 3"/>
     <camera name="above" pos="0 0 1.5"/>
     <geom type="box" pos="0 0 -0.04" size="0.5 0.5 0.01" contype="0" conaffinity="0" rgba="0.85 0.85 0.8 1"/>
-    <geom name="wall" type="box" pos="0 -0.25 0" size="0.04 0.25 0.03" rgba="0.3 0.3 0.3 1"/>
-    <geom name="ledge" type="box" pos="-0.06 -0.02 0" size="0.02 0.02 0.03" rgba="0.3 0.3 0.3 1"/>
+    <site name="gutter" type="box" pos="0 -0.25 -0.028" size="0.08 0.25 0.002" rgba="0.15 0.15 0.15 1"/>
     <site name="pocket" type="cylinder" pos="0.27 -0.25 -0.028" size="0.08 0.002" rgba="0.2 0.7 0.4 1"/>
     <body name="finger">
       <joint name="finger_x" axis="1 0 0" range="-0.5 0.5"/>
