@@ -7,7 +7,7 @@ package costs nothing and running a policy does not load torch.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "ATD3Settings": "learning.algorithms.td3",

@@ -62,6 +62,8 @@ class Source:
     episode_seeds: np.ndarray | None = None  # where the file lists seeds by episode, not by row
     episode_names: list[str] = field(default_factory=list)  # by the "episode" column's numbers
     observation_parts: dict[str, int] = field(default_factory=dict)  # name → width, in order
+    # "observation" or "action" → the file's name for each value of a flat row, such as a joint's
+    value_names: dict[str, list[str]] = field(default_factory=dict)
     images: list[str] = field(default_factory=list)  # the names of images and videos, left unread
     notes: list[str] = field(default_factory=list)  # what else the audit should tell the user
     warnings: list[str] = field(default_factory=list)

@@ -21,6 +21,11 @@ PANDAS_KEY, PANDAS_ATTRIBUTE = b"PANDAS_ATTRS", "demograft"
 
 Rows = dict[str, np.ndarray]
 STATE_COLUMNS = ("qpos", "qvel", "simulator_state")
+# Where learners get another value than the file recorded, the recorded one is in this column of the
+# same row. It is null wherever the two are the same, and a table with no such row may lack it.
+RECORDED = {
+    name: f"recorded_{name}" for name in ("observation", "action", "reward", "final_observation")
+}
 
 COLUMNS: dict[str, pa.DataType] = {
     "episode_id": pa.int64(),
@@ -31,6 +36,12 @@ COLUMNS: dict[str, pa.DataType] = {
     "terminated": pa.bool_(),
     "truncated": pa.bool_(),
     "final_observation": pa.list_(pa.float32()),
+    "recorded_observation": pa.list_(pa.float32()),
+    "recorded_action": pa.list_(pa.float32()),
+    "recorded_reward": pa.float32(),
+    "recorded_final_observation": pa.list_(pa.float32()),
+    "timestamp": pa.float64(),
+    "seed": pa.string(),  # of the episode's reset, in decimal digits, since it may exceed 64 bits
     "qpos": pa.list_(pa.float64()),
     "qvel": pa.list_(pa.float64()),
     "simulator_state": pa.list_(pa.float64()),
