@@ -14,9 +14,10 @@ from demograft.base.errors import DemograftError
 from demograft.base.paths import short_names
 from demograft.base.spec import TaskSpec
 from demograft.demonstrations import check
+from demograft.demonstrations.columns import OBSERVATIONS
 from demograft.demonstrations.inspection import REMEMBERED_ROWS, WINDOW_ROWS, Inspection
 from demograft.demonstrations.recording import Recording
-from demograft.demonstrations.recovery.recover import Recovery, start_recovery
+from demograft.demonstrations.recovery.recover import Recovered, Recovery, start_recovery
 from demograft.demonstrations.repairs import Repair, flags, layout, rewards, values
 from demograft.demonstrations.scan import Scan
 from demograft.demonstrations.trials import (
@@ -50,7 +51,8 @@ class Examined:
     better_env: str | None = None  # of v4 and v5, where their physics tell them apart
     reward_fit: rewards.RewardFit | None = None
     unexplained_rows: int = 0
-    recovery: Recovery | None = None  # of the states, where the rows do not have them
+    recoverer: Recovery | None = None  # of the states, where the rows do not have them
+    recovery: Recovered | None = None
     not_replayed: str | None = None  # why no row could be simulated
     stored_rows: int = 0  # that had a state in the file, before any was recovered
 
@@ -178,8 +180,9 @@ def _mend_actions(found: Examined, shift: int | None) -> Trials | None:
     file = found.file
     if not file.steps_rows:
         found.stored_rows = file.scan.counts["stored"]
-        found.recovery, found.not_replayed = start_recovery(file)
-    if recovery := found.recovery:
+        found.recoverer, found.not_replayed = start_recovery(file)
+    if recovery := found.recoverer:
+        file.is_random = recovery.is_random
         found.mend(recovery.find_stored_states())
         if found.consecutive and (lag := best_action_lag(file, trials := recovery.trials())):
             found.action_shift, found.error_as_stored = lag, error_of(file, trials)
@@ -193,7 +196,7 @@ def _mend_actions(found: Examined, shift: int | None) -> Trials | None:
 
 
 def _check(found: Examined, trials: Trials | None, accept_mismatch: bool) -> None:
-    file, recovery = found.file, found.recovery
+    file, recovery = found.file, found.recoverer
     verdict = check.check_transitions(file, trials)
     if isinstance(trials, RowTrials) and file.task.observed_state and verdict.error is not None:
         found.better_env = better_version(file, trials)
@@ -201,17 +204,36 @@ def _check(found: Examined, trials: Trials | None, accept_mismatch: bool) -> Non
         if recovery.fits_no_state():
             verdict = verdict._replace(mismatch=check.no_state(file))
         if accept_mismatch or not verdict.mismatch:
-            found.mend(recovery.recover_states(may_replace=not verdict.mismatch))
+            _adopt(found, recovery.recover_states(may_replace=not verdict.mismatch))
     judges_rows = file.steps_rows or bool(recovery and recovery.judges_rows and file.replayed)
     if found.consecutive and not verdict.mismatch:
         if recovery and judges_rows:  # the simulator sees what the linear model could not
             _mend_ends(found)
-            recovery.trust_last_rows()
+            _trust_last_rows(file.recording)
         found.mend(flags.drop_rows_after_the_end(file))
         verdict = verdict._replace(mismatch=check.check_endings(file))
     if judges_rows and verdict.error is not None and not verdict.mismatch:
         verdict = verdict._replace(mismatch=check.check_stretches(file, verdict))
     found.verdict = verdict
+
+
+def _adopt(found: Examined, recovered: Recovered) -> None:
+    """Give the rows their states, and the observations of the replays that stand in for them."""
+    recording = found.file.recording
+    kept = {k: v for k, v in recording.wide.items() if k in (*OBSERVATIONS, "action")}
+    recording.wide, recording.inexact = kept | recovered.states, ~recovered.exact
+    if recovered.replaced.any():
+        recording.wide["observation"] = recovered.observation
+        recording.labels["observation_simulated"] = recovered.replaced
+        recording.forget_next(recovered.replaced)
+    found.recovery, found.file.replayed = recovered, recovered.outcomes_at
+    found.mend(recovered.repairs)
+
+
+def _trust_last_rows(recording: Recording) -> None:
+    """A row that missed the next one only because its episode ended there is exact."""
+    rows = np.flatnonzero(recording.ends & ~np.roll(recording.ends, 1))
+    recording.inexact[rows] &= recording.inexact[rows - 1]
 
 
 def _mend_outcomes(found: Examined, accept_mismatch: bool) -> None:

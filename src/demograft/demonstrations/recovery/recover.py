@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import progress
-from demograft.demonstrations.columns import OBSERVATIONS, WideColumn
+from demograft.demonstrations.columns import WideColumn
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection, Simulated
 from demograft.demonstrations.recovery.control import FAILED, Control, ReplayTrials
 from demograft.demonstrations.recovery.environment import Environment, running
@@ -37,6 +38,26 @@ class EpisodeReport(NamedTuple):
     origin: str  # of its start state
     drift: float | None
     replaced: bool  # whether the table holds its replay in the place of its recording
+    seed: int | None  # of a reset that is known to give its start
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """What replaying a file gave. Arrays have one entry for each row that it then had."""
+
+    positions: np.ndarray  # the `position` of each row
+    states: dict[str, WideColumn]  # the task's state columns, NaN where unknown
+    outcomes: Simulated
+    exact: np.ndarray
+    replaced: np.ndarray  # whether the row is of a replay that stands in for its recording
+    observation: WideColumn  # the replay's in those rows, and the file's in the others
+    episodes: tuple[EpisodeReport, ...]
+    state_layout: list[dict[str, Any]] | None  # of the `states`, for the table's metadata
+    repairs: tuple[Repair, ...]
+    is_random: bool  # whether the same state and action can lead to different rows
+
+    def outcomes_at(self, positions: np.ndarray) -> Simulated:
+        return self.outcomes.at(np.searchsorted(self.positions, positions))
 
 
 def start_recovery(file: Inspection) -> tuple["Recovery | None", str | None]:
@@ -65,8 +86,7 @@ class Recovery:
         self._stored = StoredStates(file, env, self._fitter)
         self._control = Control(file, env, self._fitter)
         self._starts: dict[tuple[int, int | None], Start] = {}  # by `position` and episode
-        self.episodes: list[EpisodeReport] = []
-        file.is_random = env.is_random
+        self.is_random = env.is_random
 
     def _spans(self) -> tuple[np.ndarray, np.ndarray]:
         """The first and the last row of each episode."""
@@ -142,8 +162,8 @@ class Recovery:
         enough = self._recording.rows >= FEWEST_ROWS
         return enough and failed > len(self._tried) / 2 and self._clean < FAILED
 
-    def recover_states(self, may_replace: bool) -> Iterator[Repair]:
-        """Replace the recording's states, and its observations where a replay stands in for it."""
+    def recover_states(self, may_replace: bool) -> Recovered:
+        """Replay every episode. If it `may_replace` them, a close replay stands in for one."""
         file, recording, size = self._file, self._recording, self._recording.rows
         width, folder = file.task.spec.observation_size, recording.request.temporary_folder()
         states, seen, after = (
@@ -151,6 +171,7 @@ class Recovery:
             for number, each in enumerate((self._env.size, width, width))
         )
         outcomes, replaced = Simulated(after, *np.full((3, size), np.nan)), np.zeros(size, bool)
+        exact, episodes = np.zeros(size, bool), []
         follower = Follower(
             file,
             self._env,
@@ -166,28 +187,27 @@ class Recovery:
                 found, drift, replaced[rows] = follower.follow(episode, start)
                 seen[rows], states[rows] = episode.observation, found.states
                 outcomes.put(rows, found.outcomes)
-                recording.inexact[rows] = ~found.exact
+                exact[rows] = found.exact
                 if replaced[first]:
                     seen[rows[1:]] = found.outcomes.observation[:-1]
                 position = int(recording.position[first])
-                self.episodes.append(EpisodeReport(position, start.origin, drift, replaced[first]))
+                episodes.append(
+                    EpisodeReport(position, start.origin, drift, bool(replaced[first]), start.seed)
+                )
                 advance(len(rows))
-        recording.wide = {k: v for k, v in recording.wide.items() if k in (*OBSERVATIONS, "action")}
-        recording.wide |= {k: WideColumn(states, place) for k, place in self._env.columns.items()}
-        if replaced.any():
-            seen += spaces.first_choices(file.task.spec.observations)
-            recording.wide["observation"] = WideColumn(seen, slice(None))
-            recording.labels["observation_simulated"] = replaced
-            recording.forget_next(replaced)
-        positions = recording.position
-        file.replayed = lambda places: outcomes.at(np.searchsorted(positions, places))
-        yield from self._repairs(int(replaced.sum()))
-
-    def trust_last_rows(self) -> None:
-        """A row that missed the next one only because its episode ended there is exact."""
-        inexact, ends = self._recording.inexact, self._recording.ends
-        rows = np.flatnonzero(ends & ~np.roll(ends, 1))
-        inexact[rows] &= inexact[rows - 1]
+        seen += spaces.first_choices(file.task.spec.observations)
+        return Recovered(
+            positions=recording.position,
+            states={name: WideColumn(states, place) for name, place in self._env.columns.items()},
+            outcomes=outcomes,
+            exact=exact,
+            replaced=replaced,
+            observation=WideColumn(seen, slice(None)),
+            episodes=tuple(episodes),
+            state_layout=file.task.state_layout,
+            repairs=tuple(self._repairs(episodes, int(replaced.sum()))),
+            is_random=self.is_random,
+        )
 
     def _recorded(self, rows: np.ndarray) -> Recorded:
         recording = self._recording
@@ -196,16 +216,16 @@ class Recovery:
             following = np.vstack([observation[1:], np.nan * observation[:1]])
         return Recorded(observation, recording.actions(rows), following, self._stored.read(rows))
 
-    def _repairs(self, replaced: int) -> Iterator[Repair]:
+    def _repairs(self, episodes: list[EpisodeReport], replaced: int) -> Iterator[Repair]:
         recording, what = self._recording, "episodes" if self._consecutive else "rows"
-        origins = Counter(each.origin for each in self.episodes)
+        origins = Counter(each.origin for each in episodes)
         text = " ".join(
-            f"For {count:,} of {len(self.episodes):,} {what}, {IN_WORDS[origin]}."
+            f"For {count:,} of {len(episodes):,} {what}, {IN_WORDS[origin]}."
             for origin, count in origins.items()
         )
         yield Repair("recover_states", recording.rows, text, "warning" if origins[NONE] else "note")
         if replaced:
-            drifts = [each.drift or 0.0 for each in self.episodes if each.replaced]
+            drifts = [each.drift or 0.0 for each in episodes if each.replaced]
             text = (
                 f"Episodes that this simulator repeats closely but not exactly: {len(drifts):,}, "
                 f"with a drift of up to {max(drifts):.2g} standard deviations. The table holds "

@@ -5,18 +5,16 @@ the right size. It stays where it brings the observation closer to the file's.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from demograft.base.errors import DemograftError
-from demograft.demonstrations.columns import WideColumn, wrong_state_width
+from demograft.base.errors import DemograftError, reading
+from demograft.demonstrations.columns import OBSERVATIONS, wrong_state_width
 from demograft.demonstrations.inspection import Inspection
 from demograft.demonstrations.recovery.environment import Environment
 from demograft.demonstrations.recovery.fitting import Fitter
-from demograft.demonstrations.repairs import Repair
-from demograft.demonstrations.repairs.values import shift_states
+from demograft.demonstrations.repairs import Repair, rows_out
 from demograft.demonstrations.settings import LAGS
 from demograft.formats.names import quoted
 from demograft.formats.source import SCENE
@@ -32,54 +30,60 @@ class Placement(NamedTuple):
     entries: np.ndarray  # of the state vector
 
 
-@dataclass
 class StoredStates:
-    file: Inspection
-    env: Environment
-    fitter: Fitter
-    placements: list[Placement] = field(default_factory=list)
-    whole: bool = False  # whether the simulator_state is in a layout that the task knows
+    def __init__(self, file: Inspection, env: Environment, fitter: Fitter) -> None:
+        self.file, self.env, self.fitter = file, env, fitter
+        self.placements: list[Placement] = []
+        self.whole = False  # whether the simulator_state is in a layout that the task knows
+        # The columns are its own, so that it can realign them, and rows can be dropped meanwhile.
+        wide, self._positions = file.recording.wide, file.recording.position
+        self._columns = {k: v for k, v in wide.items() if k not in (*OBSERVATIONS, "action")}
+
+    def _fetch(self, role: str, rows: np.ndarray) -> np.ndarray:
+        recording = self.file.recording
+        with reading(recording.path, recording.source.format):
+            return self._columns[role].fetch(
+                np.searchsorted(self._positions, recording.position[rows])
+            )
 
     def read(self, rows: np.ndarray, placements: list[Placement] | None = None) -> np.ndarray:
         """State vectors that are NaN wherever the file has no value."""
-        recording, states = self.file.recording, np.full((len(rows), self.env.size), np.nan)
+        states = np.full((len(rows), self.env.size), np.nan)
         if self.whole:
             states[:, self.env.columns[JOINED]] = self._adapted(rows)
         for role, first, entries in self.placements if placements is None else placements:
-            states[:, entries] = recording.fetch(role, rows)[:, first : first + len(entries)]
+            states[:, entries] = self._fetch(role, rows)[:, first : first + len(entries)]
         return np.where(np.isfinite(states), states, np.nan)
 
     def _adapted(self, rows: np.ndarray) -> np.ndarray:
-        recording = self.file.recording
-        return self.env.task.adapt_state(
-            recording.fetch(JOINED, rows), recording.source.state_layout
-        )
+        layout = self.file.recording.source.state_layout
+        return self.env.task.adapt_state(self._fetch(JOINED, rows), layout)
 
     def find(self, firsts: np.ndarray, lasts: np.ndarray) -> Iterator[Repair]:
         """Place what the file stores, given the first and last rows of its episodes."""
         recording, task = self.file.recording, self.env.task
         for name in ("qpos", "qvel"):
-            if recording.has(name) and name in self.env.parts:
+            if name in self._columns and name in self.env.parts:
                 self.placements.append(Placement(name, 0, self.env.parts[name]))
-        if recording.has(JOINED) and JOINED in task.state_widths:
+        if JOINED in self._columns and JOINED in task.state_widths:
             try:
                 self.whole = self._adapted(firsts[:1]) is not None
             except DemograftError:
                 if task.has_pair:
-                    width, due = recording.wide[JOINED].width, task.state_widths[JOINED]
+                    width, due = self._columns[JOINED].width, task.state_widths[JOINED]
                     raise wrong_state_width(recording.request, task, JOINED, width, due) from None
         runs = [
             np.unique(np.linspace(first, last, JUDGED_ROWS).astype(int))
             for first, last in zip(firsts[:JUDGED_EPISODES], lasts)
         ]
-        if recording.has(JOINED) and not (self.whole or self.placements) and self.env.observes:
+        if JOINED in self._columns and not (self.whole or self.placements) and self.env.observes:
             self._place_joined(runs)
         yield from self._verify(runs)
         if self.env.observes and (names := self._place_scene(firsts[:JUDGED_EPISODES])):
             text = f"The scene is read from {', '.join(names)}."
             yield Repair("read_scene", len(firsts), text, "note")
         if (
-            recording.has(JOINED)
+            JOINED in self._columns
             and not self.whole
             and JOINED not in (p.role for p in self.placements)
         ):
@@ -88,7 +92,7 @@ class StoredStates:
 
     def _place_joined(self, runs: list[np.ndarray]) -> None:
         """Find qpos and then qvel in a joined state, which may start with the time or a scene."""
-        width, parts = self.file.recording.wide[JOINED].width, self.env.parts
+        width, parts = self._columns[JOINED].width, self.env.parts
         if "qpos" not in parts or width > MOST_JOINED:
             return
         qpos, qvel = parts["qpos"], parts["qvel"]
@@ -109,10 +113,14 @@ class StoredStates:
         errors = self._errors(runs, self.placements)
         lag = min(errors, key=errors.__getitem__)
         if lag and errors[lag] < 0.3 * errors[0]:
-            yield shift_states(self.file, lag)
+            at = self.file.recording.in_episode(lag)
+            self._columns = {role: each.taking(at) for role, each in self._columns.items()}
+            count = int((at >= 0).sum())
+            text = f"The stored states are {rows_out(lag)}, and are realigned for {count:,} rows."
+            yield Repair("realign_states", count, text)
         elif 0.5 < errors[0] < np.inf and not self.env.is_random:
             self.placements, self.whole = [], False
-            self.file.recording.wide.pop(JOINED, None)
+            self._columns.pop(JOINED, None)
             text = "The stored states do not give the observations, and are not used."
             yield Repair("forget_states", self.file.recording.rows, text)
 
@@ -180,11 +188,10 @@ class StoredStates:
         if self.whole:
             return
         placed = {int(entry) for each in self.placements for entry in each.entries}
-        wide: dict[str, WideColumn] = self.file.recording.wide
         for entries in self.env.parts.values():
             if placed & set(entries.tolist()) or not self.fitter.free[entries].any():
                 continue
-            for role, column in wide.items():
+            for role, column in self._columns.items():
                 if role.startswith(SCENE) and column.width == len(entries):
                     yield Placement(role, 0, entries)
                 elif role == JOINED and column.width <= MOST_JOINED:
