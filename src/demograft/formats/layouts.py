@@ -14,7 +14,7 @@ ENDING_ROLES = ("terminated", "truncated", "end", "success")
 
 def is_optional(role: str) -> bool:
     """Whether a table is whole without the role, so that a misshapen one is left out."""
-    return role in ("seed", "success", *TEXT_ROLES) or role.startswith(SCENE)
+    return role in ("seed", "success", "timestamp", *TEXT_ROLES) or role.startswith(SCENE)
 
 
 def _has_final_entry(role: str) -> bool:
@@ -33,6 +33,8 @@ def join_episodes(request: Request, episodes: Iterable[Rows]) -> dict[str, Colum
         rows = {}
         for role, values in episode.items():
             if role in ("success", *TEXT_ROLES) and values.size not in (1, size):
+                continue
+            if role == "timestamp" and (values.ndim == 0 or values.size != len(values)):
                 continue
             if values.ndim == 0:
                 rows[role] = _spread(role, values[None], size)
@@ -131,7 +133,7 @@ def flatten_axes(
         if shape[:2] in ((outer, inner), (outer + extra, inner), (outer, inner + extra)):
             fits = is_wide(role) or math.prod(shape[2:]) == 1
         else:
-            fits = not is_wide(role) and shape in ((outer,), (outer, 1))
+            fits = not is_wide(role) and role != "timestamp" and shape in ((outer,), (outer, 1))
         if fits:
             kept[role] = column
         elif not is_optional(role):

@@ -6,7 +6,8 @@ Version 2 has one episode in each file, and version 3 has many.
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ FEATURES = {  # by role. A feature of the step's outcome starts with "next.".
     "action": "action",
     "episode": "episode_index",
     "step": "frame_index",
+    "timestamp": "timestamp",
     "task": "task_index",
     "reward": "next.reward",
     "end": "next.done",
@@ -70,12 +72,46 @@ def read(request: Request) -> Source:
     if sum(widths.values()) == columns["observation"].shape[1]:
         source.observation_parts = without_group(widths)
     source.origin["names"] = {n: features[n].get("names") for n in (*widths, *names["action"])}
+    for role in ("observation", "action"):
+        if listed := _value_names({name: features[name] for name in names[role]}):
+            source.value_names |= {role: listed} if len(listed) == columns[role].shape[1] else {}
     if (rows := columns["action"].shape[0]) != info.get("total_frames", rows):
         source.warnings.append(
             f"Its {INFO} counts {info['total_frames']:,} frames, and its files hold {rows:,}. "
             "Check that it was copied whole."
         )
     return source
+
+
+def _value_names(features: Mapping[str, Any]) -> list[str]:
+    """A name for each value of these features side by side, or none if no feature has names."""
+    found = {name: flat_names(each.get("names"), each["shape"]) for name, each in features.items()}
+    if not any(found.values()):
+        return []
+    widths = {name: math.prod(each["shape"]) for name, each in features.items()}
+    return [each for name in found for each in found[name] or placeholders(name, widths[name])]
+
+
+def placeholders(feature: str, width: int) -> list[str]:
+    """What stands for the names of a feature that has none, beside one that has."""
+    return [f"{feature}[{place}]" for place in range(width)]
+
+
+def flat_names(names: Any, shape: Sequence[int]) -> list[str]:
+    """A feature's `names` as one for each value, or none if they name something else, such as axes.
+
+    They may be a list, lists within a list, `{"motors": [...]}`, or `{name: place}`.
+    """
+    if isinstance(names, dict):
+        are_places = all(isinstance(each, int) for each in names.values())
+        names = sorted(names, key=names.__getitem__) if are_places else list(names.values())
+    groups = [each if isinstance(each, list) else [each] for each in names or ()]
+    flat = [str(name) for group in groups for name in group]
+    if len(shape) > 1 and [len(group) for group in groups] == list(shape):  # a list for each axis
+        return [".".join(map(str, each)) for each in product(*groups)]
+    if len(shape) == 2 and shape[0] > 1 and len(flat) == shape[1] > 2:  # of a matrix's columns
+        return [f"{row}.{name}" for row in range(shape[0]) for name in flat]
+    return flat if len(flat) == math.prod(shape) else []
 
 
 def _is_image(feature: Mapping[str, Any]) -> bool:

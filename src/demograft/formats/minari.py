@@ -107,7 +107,7 @@ def _aligned(named: Named, ours: bool) -> Rows:
     for role, values in episode.items():
         if role == "observation" or not values.ndim:
             continue
-        is_state = role in STATE_COLUMNS or role.startswith(SCENE)
+        is_state = role in (*STATE_COLUMNS, "timestamp") or role.startswith(SCENE)
         is_info = "infos/" in named.names.get(role, role)
         if len(values) == steps and is_state and "options/" not in named.names.get(role, role):
             episode[role] = np.concatenate([np.full(values[:1].shape, np.nan), values[:-1]])

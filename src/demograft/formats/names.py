@@ -18,6 +18,7 @@ NAMES = {
     "start": "episode_start",  # an episode's first row
     "episode": "episode episode_id episode_index trajectory trajectory_id traj_id",
     "step": "step timestep",
+    "timestamp": "timestamp time_stamp time time_s infos/timestamp",  # of the observation
     "next_observation": "next_observation next_obs next_state final_observation final_obs",
     "qpos": "qpos infos/qpos",
     "qvel": "qvel infos/qvel",
@@ -37,7 +38,8 @@ ROLES = {
 }
 # The values of these roles are kept as they are, and not made floats.
 NAME_ROLES = ("episode", "seed", *TEXT_ROLES)
-ANY_OF_SEVERAL = ("seed", "success", *TEXT_ROLES)  # of several names, the first has the role
+# Of several names for one of these roles, the first has it.
+ANY_OF_SEVERAL = ("seed", "success", "timestamp", *TEXT_ROLES)
 LABEL_ROLES = ("confidence", "count")
 # DAPG and Minari keep the state that an episode started in under such a name.
 INITIAL_STATE = re.compile(r"(options/)?init(ial)?_state(_dict)?")
@@ -125,6 +127,19 @@ def match_columns(request: Request, names: Sequence[str]) -> tuple[dict[str, lis
                 raise request.refuse(f"lacks column {number} of {stems[role]}. Add it.")
     ordered = {role: [each[number] for number in sorted(each)] for role, each in places.items()}
     return ordered, [name for name in ignored if name.strip()]
+
+
+def listed_names(request: Request, columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The names of the observation's and the action's `columns`, where a key lists each of them.
+
+    Numbered names such as obs_3 say nothing of what a value is.
+    """
+    return {
+        role: [name.strip() for name in columns[role]]
+        for role in ("observation", "action")
+        if [*map(tidy, columns.get(role, ()))]
+        == [*map(tidy, request.keys.get(role, "").split(","))]
+    }
 
 
 def _require(request: Request, found: Mapping[str, object], names: Sequence[str]) -> None:

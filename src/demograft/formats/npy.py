@@ -93,7 +93,9 @@ def read_npz(request: Request) -> Source:
         check_shape(request, name, members[name].shape)
         return members[name] if members[name].shape else members[name].values
 
-    read = [name for name in members if len(members) == 1 or role_of(name, request.keys)]
+    # Pickled times are objects of `datetime`, which the allow-list would refuse the whole file for.
+    roles = {name: role_of(name, request.keys) for name in members}
+    read = [n for n in members if len(members) == 1 or roles[n] not in (None, "timestamp")]
     if any(members[name].dtype.hasobject for name in read):
         return _object_arrays(request, members, read)
     if members.keys() == {"arr_0"}:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MAX_WIDTH, require_within
 from demograft.base.paths import for_arrow
 from demograft.formats.layouts import join_episodes
-from demograft.formats.names import NAME_ROLES, match_columns
+from demograft.formats.names import NAME_ROLES, listed_names, match_columns
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
 from demograft.trajectories.reader import list_parts
 from demograft.trajectories.schema import (
@@ -35,7 +35,7 @@ OWN_ROLES = {"episode_id": "episode", "final_observation": "next_observation"} |
     name: name
     for name in (
         "step", "observation", "action", "reward", "terminated", "truncated", *STATE_COLUMNS,
-        "confidence", "count",
+        "confidence", "count", "seed", "timestamp",
     )
 }  # fmt: skip
 
@@ -76,7 +76,9 @@ def read(request: Request) -> Source:
     columns = spool(request, blocks(parts, names))
     if not own:
         ignored = [name for name in ignored if not name.startswith("__")]
-        return Source("Parquet", columns, ignored, names=first_names)
+        listed = listed_names(request, names).items()
+        scalars = {role: each for role, each in listed if len(each) == columns[role].shape[1]}
+        return Source("Parquet", columns, ignored, names=first_names, value_names=scalars)
     carried = pa.concat_tables(_whole(part, ignored) for part in parts)
     known = pa.schema((each.name, COLUMNS.get(each.name, each.type)) for each in carried.schema)
     source = Source("demograft table", columns, carried=carried.cast(known))
@@ -84,6 +86,7 @@ def read(request: Request) -> Source:
         metadata = Metadata.model_validate(about)
         source.task, source.state_layout = metadata.task, metadata.state_layout
         source.origin = metadata.origin
+        source.value_names = dict(metadata.origin.get("value_names", {}))
     return source
 
 
@@ -144,7 +147,8 @@ def blocks(parts: list[Path], names: dict[str, list[str]]) -> Iterator[Rows]:
 
 
 def _numeric(role: str, values: np.ndarray) -> np.ndarray:
-    return values if role in NAME_ROLES or values.dtype != object else values.astype(np.float64)
+    may_be_text = role in (*NAME_ROLES, "timestamp")
+    return values if may_be_text or values.dtype != object else values.astype(np.float64)
 
 
 def _width(parts: list[Path], name: str) -> int:

@@ -18,6 +18,7 @@ from demograft.formats import (
     text,
 )
 from demograft.formats.source import Request, Source
+from demograft.formats.timestamps import read_timestamps
 
 Reader = Callable[[Request], Source]
 
@@ -71,7 +72,9 @@ def read_source(request: Request) -> Source:
     with reading(request.path, "demonstrations"):
         what, read = _choose(request)
     with reading(request.path, what):
-        return read(request)
+        source = read(request)
+        read_timestamps(source)
+    return source
 
 
 def read_labels(request: Request, count: int) -> np.ndarray:

@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from demograft.base.limits import require_within
 from demograft.formats.cells import NUMBER, Cells, looks_cut_off
-from demograft.formats.names import NAME_ROLES, column_role, match_columns, tidy
+from demograft.formats.names import NAME_ROLES, column_role, listed_names, match_columns, tidy
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
 from demograft.trajectories.schema import Rows
 
@@ -27,6 +27,7 @@ HEADER_LINES = 200  # how far down the header is looked for
 MAX_LINE = 2**22
 COMPARED_ROWS = 200  # above the last number, to tell whether it is whole
 FLAG_ROLES = ("terminated", "truncated", "end", "mask", "start")
+MAY_BE_EMPTY = ("confidence", "success", "timestamp")
 
 
 class Dialect(NamedTuple):
@@ -49,7 +50,8 @@ def read(request: Request) -> Source:
         places, ignored = match_columns(request, header)
     columns = spool(request, _blocks(request, rows, header, places))
     names = {role: header[each[0]] for role, each in places.items()}
-    return Source("CSV", columns, ignored, names=names)
+    chosen = {role: [header[place] for place in each] for role, each in places.items()}
+    return Source("CSV", columns, ignored, names=names, value_names=listed_names(request, chosen))
 
 
 def read_labels(request: Request, count: int) -> np.ndarray:
@@ -242,9 +244,7 @@ def _blocks(
 ) -> Iterator[Rows]:
     cells, width = Cells(request), len(header)
     # Some programs leave out empty cells at the end of a row; of ours, only labels may be empty.
-    fewest = 1 + max(
-        max(each) for role, each in places.items() if role not in ("confidence", "success")
-    )
+    fewest = 1 + max(max(each) for role, each in places.items() if role not in MAY_BE_EMPTY)
     latest: deque[tuple[int, list[str]]] = deque(maxlen=COMPARED_ROWS)
     while block := list(islice(rows, max(1, 20 * BLOCK_ROWS // width))):
         _pad(request, block, width, fewest)
@@ -253,7 +253,7 @@ def _blocks(
         columns = list(zip(*(row for _, row in block)))
         values: Rows = {}
         for role, each in places.items():
-            if role in NAME_ROLES:
+            if role in (*NAME_ROLES, "timestamp"):
                 values[role] = np.array([cell.strip() or None for cell in columns[each[0]]], object)
                 continue
             is_flag = role in (*FLAG_ROLES, "success")
@@ -263,7 +263,7 @@ def _blocks(
     cells.finish()
     if len(latest) > 1:
         _refuse_totals(request, *latest[-1], above=latest[-2][1])
-    if latest and any(width - 1 in each for each in places.values()):
+    if latest and any(width - 1 in each for role, each in places.items() if role != "timestamp"):
         _require_whole_end(request, latest[-1][0], [row[width - 1] for _, row in latest])
 
 
