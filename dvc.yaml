@@ -3,7 +3,11 @@
 # DVC has no optional stages. So a stage that can be off is a `foreach` over its list under `stages`
 # in params.yaml: `[]` makes no stage, and `[demos]` makes one, whose name ends in `@demos`.
 vars:
+  # Only `check` depends on the library. It writes the versions of the packages and a hash of the
+  # library without its reporting code, and the other stages depend on that file. The report depends
+  # on data/environment.json, which has the hash of the whole library.
   - library: src/demograft
+  - versions: data/plans/_versions.json
   # These sections are optional. DVC merges those of params.yaml into them.
   - score: {}
   - select: {}
@@ -18,21 +22,7 @@ stages:
       - stages/stamp.py
       - envs
       - data/raw
-      - ${library}/base
-      - ${library}/trajectories
-      - ${library}/formats
-      - ${library}/simulation
-      - ${library}/policies
-      - ${library}/rollouts
-      - ${library}/demonstrations
-      - ${library}/augmentation
-      - ${library}/gait
-      - ${library}/figures
-      - ${library}/evaluation
-      - ${library}/learning
-      - ${library}/curation
-      - ${library}/scoring
-      - ${library}/project
+      - ${library}
     params:
       - params.yaml:
     outs:
@@ -49,7 +39,7 @@ stages:
           persist: true
       - data/plans/_inputs.json:
           persist: true
-      - data/plans/_code.json:
+      - ${versions}:
           persist: true
       - data/plans/_stamps/check.json:
           persist: true
@@ -68,11 +58,7 @@ stages:
         - envs
         - data/raw
         - data/prepared/task
-        - ${library}/base
-        - ${library}/trajectories
-        - ${library}/formats
-        - ${library}/simulation
-        - ${library}/demonstrations
+        - ${versions}
       params:
         - load
       outs:
@@ -90,12 +76,7 @@ stages:
         - envs
         - data/raw
         - data/prepared/task
-        - ${library}/base
-        - ${library}/trajectories
-        - ${library}/simulation
-        - ${library}/policies
-        - ${library}/rollouts
-        - ${library}/evaluation
+        - ${versions}
       params:
         - record
       outs:
@@ -114,12 +95,7 @@ stages:
         - data/raw
         - data/prepared/task
         - data/prepared/demos
-        - ${library}/base
-        - ${library}/trajectories
-        - ${library}/simulation
-        - ${library}/policies
-        - ${library}/rollouts
-        - ${library}/learning
+        - ${versions}
       params:
         - teacher
         - device
@@ -142,12 +118,7 @@ stages:
         - data/prepared/demos
         - data/prepared/teacher
         - data/plans/_augment.json
-        - ${library}/base
-        - ${library}/trajectories
-        - ${library}/simulation
-        - ${library}/policies
-        - ${library}/rollouts
-        - ${library}/augmentation
+        - ${versions}
       params:
         - augment
       outs:
@@ -177,14 +148,7 @@ stages:
         - stages/score.py
         - data/prepared/demos
         - data/plans/_stamps
-        - ${library}/base
-        - ${library}/trajectories
-        - ${library}/simulation
-        - ${library}/policies
-        - ${library}/rollouts
-        - ${library}/learning
-        - ${library}/curation
-        - ${library}/scoring
+        - ${versions}
       params:
         - stages.augment
       outs:
@@ -204,10 +168,7 @@ stages:
         - stages/select.py
         - data/prepared/demos
         - data/prepared/scores
-        - ${library}/base
-        - ${library}/trajectories
-        - ${library}/formats
-        - ${library}/curation
+        - ${versions}
       params:
         - select.${key}
       outs:
@@ -229,7 +190,6 @@ stages:
         - data/prepared/${item.given}
         - data/plans/_variants.json
         - data/plans/_inputs.json
-        - data/plans/_code.json
       params:
         - experiments.${key}
         - device
@@ -251,12 +211,7 @@ stages:
       - envs
       - data/prepared/task
       - data/plans/${item.experiment}.json
-      - ${library}/base
-      - ${library}/trajectories
-      - ${library}/simulation
-      - ${library}/policies
-      - ${library}/rollouts
-      - ${library}/learning
+      - ${versions}
     outs:
       - data/policies/${item.experiment}-${item.seed}
 
@@ -275,15 +230,7 @@ stages:
       - data/policies/${item.experiment}-${item.seed}/policy.safetensors
       - data/plans/${item.experiment}.json
       - data/plans/_evaluate.json
-      - ${library}/base
-      - ${library}/trajectories
-      - ${library}/formats
-      - ${library}/simulation
-      - ${library}/policies
-      - ${library}/rollouts
-      - ${library}/gait
-      - ${library}/figures
-      - ${library}/evaluation
+      - ${versions}
     params:
       - evaluate
     outs:
@@ -303,10 +250,7 @@ stages:
       - envs
       - data/prepared/task
       - data/evaluations/${item.experiment}-${seeds[0]}
-      - ${library}/base
-      - ${library}/trajectories
-      - ${library}/simulation
-      - ${library}/evaluation
+      - ${versions}
     params:
       - video
     outs:
@@ -324,10 +268,7 @@ stages:
       - envs
       - data/prepared/task
       - data/prepared/augmentations
-      - ${library}/base
-      - ${library}/trajectories
-      - ${library}/simulation
-      - ${library}/evaluation
+      - ${versions}
     params:
       - video
     outs:
@@ -342,12 +283,7 @@ stages:
       - data/prepared
       - data/policies
       - data/evaluations
-      - ${library}/base
-      - ${library}/trajectories
-      - ${library}/formats
-      - ${library}/figures
-      - ${library}/curation
-      - ${library}/reporting
+      - data/environment.json
     params:
       - stages
       - experiments

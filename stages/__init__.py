@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import demograft
 
 TASK = Path("data/prepared/task/task.json")
 VARIANTS = Path("data/plans/_variants.json")
+VERSIONS = Path("data/plans/_versions.json")
 DEMOS = Path("data/prepared/demos")
 TEACHER = Path("data/prepared/teacher")
 AUGMENTATIONS = Path("data/prepared/augmentations")
@@ -23,13 +25,31 @@ SCORES = Path("data/prepared/scores/scores.parquet")
 @contextmanager
 def stage() -> Iterator[None]:
     """Show the library's log, and end on a user's mistake with its one message."""
-    logging.getLogger("demograft").addHandler(logging.StreamHandler())
-    logging.getLogger("demograft").setLevel(logging.INFO)
+    log = logging.getLogger("demograft")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False  # A simulator may give the root logger a handler too.
     try:
+        if Path(sys.argv[0]).stem != "check":  # which records them
+            require_recorded_versions()
         yield
     except demograft.DemograftError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
+
+
+def require_recorded_versions() -> None:
+    """`dvc repro` cannot see that a package was upgraded, and so may have skipped `check`."""
+    for name, recorded in json.loads(VERSIONS.read_bytes())["packages"].items():
+        try:
+            installed = demograft.__version__ if name == "demograft" else version(name)
+        except PackageNotFoundError:
+            installed = "missing"
+        if installed.partition("+")[0] != recorded:
+            raise demograft.DemograftError(
+                f"{name}: is {installed}, and the earlier stages ran with {recorded}. Run "
+                "`demograft run`, or else `dvc repro --force check` and then `dvc repro`."
+            )
 
 
 def params(section: str) -> Any:

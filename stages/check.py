@@ -3,17 +3,17 @@
 from pathlib import Path
 
 import demograft
-from stages import TASK, VARIANTS, params, stage, write_json
+from stages import TASK, VARIANTS, VERSIONS, params, stage, write_json
 
 with stage():
     checked = demograft.check()
     write_json(TASK, checked["task"])
     write_json(VARIANTS, checked["variants"])
     write_json(Path("data/plans/_inputs.json"), checked["inputs"])
-    write_json(Path("data/plans/_code.json"), code := checked["optional_code"])
+    write_json(VERSIONS, checked["versions"])
     # Each of these stages depends on its own file, and so on no set of variants that it leaves out.
     used = checked["variants_in"]
-    write_json(Path("data/plans/_teacher.json"), [used["teacher.ppo"], code.get("teacher.ppo")])
+    write_json(Path("data/plans/_teacher.json"), used["teacher.ppo"])
     write_json(Path("data/plans/_augment.json"), [used["augment"], used["profile"]])
     files = [str(VARIANTS), *(params("evaluate")[key] for key in checked["evaluate"])]
     evaluate = {"files": checked["evaluate"], "variants": used["evaluate"]}

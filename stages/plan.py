@@ -26,7 +26,6 @@ for path in sorted(filter(Path.is_file, inputs)):
         digest.update(hashlib.file_digest(file, "sha256").digest())
 read = json.loads(Path("data/plans/_inputs.json").read_bytes())[name]
 plan = {"given": given, "reads": read, "sha256": digest.hexdigest(), "settings": settings}
-plan["optional_code"] = json.loads(Path("data/plans/_code.json").read_bytes())[name]
 # On a cluster, these paths are sent to the worker beside each stage's dependencies.
 plan["train_reads"] = named + [str(given_inputs(given)[key]) for key in read]
 plan["evaluate_reads"] = [f"{DEMOS}.{given.partition('.')[2]}/_held_out"] * ("." in given)

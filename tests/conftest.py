@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -50,6 +51,13 @@ def _one_fork_server():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(launcher, "server_for", server_for)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _log_reaches_caplog():
+    """A command or a stage that runs in this process keeps the log to its own handler."""
+    yield
+    logging.getLogger("demograft").propagate = True
 
 
 @pytest.fixture(scope="session")

@@ -141,13 +141,6 @@ def test_params_that_dvc_cannot_expand_are_named(change, message, copy):
         demograft.run(copy)
 
 
-def test_an_edit_to_the_report_or_to_a_gait_measure_retrains_nothing(copy):
-    for package in ("reporting", "figures", "gait", "evaluation", "formats"):
-        (copy / ".demograft/library" / package).write_text("edited\n")
-    kinds = {name.partition("@")[0] for name in repro(copy, "train")}
-    assert kinds == {"check", "load"}
-
-
 def test_a_failed_stage_is_not_recorded_and_the_finished_ones_are(copy):
     script = copy / "stages/train.py"
     sound = script.read_text()

@@ -1,13 +1,10 @@
 """Projects, without running their long stages."""
 
-import ast
 import json
-import re
 import runpy
 import shutil
 from contextlib import nullcontext
 
-import grimp
 import numpy as np
 import pytest
 import writers
@@ -17,7 +14,7 @@ from hypothesis import strategies as st
 
 import demograft
 from demograft import DemograftError
-from demograft.base.params_file import parse_yaml, read_params
+from demograft.base.params_file import read_params
 from demograft.project import init, sizing, template
 from demograft.simulation.tasks import make_task
 
@@ -196,7 +193,6 @@ def test_a_policy_to_continue_from_is_checked_and_enters_the_plan(project):
 
     (project / "data/plans").mkdir()
     (project / "data/plans/_inputs.json").write_text('{"ppo": []}')
-    (project / "data/plans/_code.json").write_text('{"ppo": {}}')
     edit_params(project, lambda p: p["experiments"]["ppo"].update(policy="data/raw/start"))
     random_policy("Hopper-v5", project / "data/raw/start")
     with pytest.raises(DemograftError, match="made for Hopper-v5"):
@@ -249,80 +245,18 @@ def test_the_gait_recipe_reports_its_diagnostics_and_follows_its_reference(tmp_p
     assert (stored["reference"], stored["reference_angles"]["left_knee"][0]) == ("human.csv", 30)
 
 
-def test_upgrade_renews_copies_and_keeps_edits(project, monkeypatch, caplog):
+def test_upgrade_renews_copies_and_keeps_edits(project, monkeypatch):
     newer = template.managed_files()
     for name in ("stages/load.py", "stages/score.py"):
         newer[name] += b"# newer\n"
     monkeypatch.setattr(template, "managed_files", lambda: newer)
     (project / "stages/score.py").write_text("# mine\n")
-    (project / ".demograft/library/learning").write_text("older\n")
-    demograft.check(project)
-    assert "demograft upgrade" in caplog.text
 
     result = demograft.upgrade(project)
-    assert result["updated"] == [".demograft/library/learning", "stages/load.py"]
+    assert result["updated"] == ["stages/load.py"]
     assert "-# mine" in result["kept"]["stages/score.py"]
     assert (project / "stages/score.py").read_text() == "# mine\n"
     assert (project / "stages/load.py").read_bytes() == newer["stages/load.py"]
-    assert not template.stale_stamps(project)
-
-
-def packages_of(modules):
-    return {each.split(".")[1] for each in modules if "." in each}
-
-
-def without_optional_imports():
-    """The library's imports, less those by which `learning` reaches code that only some settings
-    use. Also returns the modules that those import."""
-    imports, optional = grimp.build_graph("demograft", cache_dir=None), set()
-    for package in ("gait", "figures"):
-        for each in imports.find_matching_direct_imports(
-            f"demograft.learning.** -> demograft.{package}.**"
-        ):
-            imports.remove_import(**each)
-            optional |= {each["imported"], *imports.find_upstream_modules(each["imported"])}
-    return imports, optional
-
-
-def test_an_experiment_depends_on_the_optional_code_that_it_reaches_and_on_no_other():
-    imports, optional = without_optional_imports()
-    always = {
-        each.split(".")[1]
-        for each in imports.find_upstream_modules("demograft.learning.train")
-        if "." in each
-    }
-    files = {
-        "/".join(each.split(".")[1:]) + ".py"
-        for each in optional
-        if each.split(".")[1] not in always
-    }
-    every = {"rewards": ["human_likeness"], "gait_reference": __file__, "value_bias_states": 1}
-    listed = demograft.TD3Settings(**every).optional_code()
-    assert all(each.startswith(tuple(listed)) for each in files)
-    assert not "gait/measures.py".startswith(tuple(listed))
-    assert not demograft.TD3Settings().optional_code()
-
-
-def test_each_stage_lists_exactly_the_packages_that_it_imports():
-    imports, _ = without_optional_imports()
-    for name, stage in parse_yaml((ROOT / "dvc.yaml").read_text(), "dvc.yaml")["stages"].items():
-        stage = stage.get("do", stage)
-        script = re.search(r"stages\.(\w+)", stage["cmd"])[1]
-        tree = ast.parse((ROOT / f"stages/{script}.py").read_text())
-        used = {
-            node.attr
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "demograft"
-        }
-        assert used <= set(demograft.__all__)
-        modules = {getattr(demograft, each).__module__ for each in used}
-        modules = modules.union(*map(imports.find_upstream_modules, modules))
-        listed = {
-            each.removeprefix("${library}/") for each in stage["deps"] if "${library}" in each
-        }
-        listed -= {"figures"} if name == "check" else set()  # which it hashes, as optional code
-        assert listed == packages_of(modules), name
-        assert f"stages/{script}.py" in stage["deps"]
 
 
 def test_the_manual_lists_every_setting():

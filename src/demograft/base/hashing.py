@@ -27,16 +27,17 @@ def hash_json(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def package_hashes(library: Path = LIBRARY) -> dict[str, str]:
-    """A hash of the source of each of the library's packages."""
-    packages = sorted(each.parent for each in library.glob("*/__init__.py"))
-    return {each.name: hash_path(each, "*.py", "*.html") for each in packages}
+def library_hash(library: Path = LIBRARY, without: str = "") -> str:
+    """A hash of the library's source and version, apart from the package named by `without`."""
+    packages = (each.parent for each in library.glob("*/__init__.py"))
+    parts = (each for each in (*packages, *library.glob("*.py")) if each.name != without)
+    return hash_json({each.name: hash_path(each, "*.py", "*.html") for each in parts})[:12]
 
 
 def software(*packages: str) -> dict[str, str]:
     """The code that decides a simulation's bytes, and the versions of any further `packages`."""
     versions = {name: version(name) for name in (*NUMERIC_PACKAGES, *packages)}
-    return {"demograft": hash_json(package_hashes())[:12], **versions}
+    return {"demograft": library_hash(), **versions}
 
 
 def hash_rows(*matrices: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ def show_log() -> None:
     if not log.handlers:
         log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
+    log.propagate = False  # A simulator may give the root logger a handler too.
 
 
 @contextmanager

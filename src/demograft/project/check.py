@@ -10,7 +10,7 @@ import numpy as np
 
 from demograft.base.environment import environment
 from demograft.base.errors import DemograftError
-from demograft.base.hashing import LIBRARY, hash_path
+from demograft.base.hashing import hash_path
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.demonstrations.examine import open_recordings
@@ -24,13 +24,14 @@ from demograft.policies.importers.importing import read_any_policy
 from demograft.policies.importers.statistics import means_none
 from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import Learners, Params
-from demograft.project.template import stale_stamps
-from demograft.simulation.goals import robotics
+from demograft.project.template import require_upgraded
+from demograft.project.versions import LEARNING, PLOTTING, result_versions
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
 from demograft.simulation.user_code import ENVS, import_function, is_installed, locate
+from demograft.simulation.user_files import packages_of
 from demograft.simulation.user_reward import load_reward
 from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table
@@ -47,11 +48,11 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     """Validate a project's params.yaml, or `params` in its place, and the files that it names.
 
     Returns the `task`, the declared `variants`, those that each section uses as `variants_in`, the
-    `inputs` that each experiment reads, the hashes of the `optional_code` that each experiment and
-    the teacher reach, the hashes of the files that `evaluate` reads, and the `environment`: this
-    machine's CPU and packages.
+    `inputs` that each experiment reads, the hashes of the files that `evaluate` reads, the
+    `environment` (this machine's CPU and packages), and the `versions` on which results depend.
     """
     project = Path(project)
+    require_upgraded(project)
     checked = Params.read(read_params(project) if params is None else params)
     if checked.stages.load:
         for path in checked.load.files:
@@ -68,25 +69,26 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
             "of them as load.confidence, or use scores by rollouts or by agreement instead."
         )
 
-    if stale_stamps(project):
-        log.warning(
-            "The installed demograft is not the one that this project records, so DVC may keep "
-            "results of the old one. Run `demograft upgrade`."
-        )
-    extras = [robotics.PACKAGE] * bool(env and robotics.is_named(env) and robotics.is_installed())
+    packages = _packages(project, checked, learners)
     files = {key: getattr(checked.evaluate, key) for key in ("gait_reference", "held_out")}
     return {
         "evaluate": {key: hash_path(project / path) for key, path in files.items() if path},
         "variants": checked.model_dump(include={"variants"})["variants"],
         "variants_in": {k: each.model_dump()["variants"] for k, each in checked.varied().items()},
         "inputs": {name: checked.inputs_of(name, *each) for name, each in learners.items()},
-        "optional_code": {
-            name: {each: hash_path(LIBRARY / each, "*.py") for each in settings.optional_code()}
-            for name, (_, settings) in (learners | checked.trained_teacher()).items()
-        },
         "task": {"env": env, "env_args": checked.env_args},
-        "environment": environment("torch", "safetensors", "scipy", "matplotlib", *extras),
+        "environment": environment(*packages, *PLOTTING),
+        "versions": result_versions(packages),
     }
+
+
+def _packages(project: Path, checked: Params, learners: Learners) -> list[str]:
+    """The packages that learn, and those that the environment and the user's code come from."""
+    sections = [settings for _, settings in (learners | checked.trained_teacher()).values()]
+    names = [*filter(None, [checked.env]), *checked.evaluate.hooks]
+    for each in (*sections, checked.augment, checked.profile):
+        names += each.modules().values()
+    return [*LEARNING, *packages_of(names, project)]
 
 
 def _has_labels(project: Path, checked: Params) -> bool:

@@ -16,11 +16,10 @@ from typing import Any
 
 from demograft.base.cluster import connect, losing
 from demograft.base.errors import DemograftError
-from demograft.base.hashing import LIBRARY, package_hashes
+from demograft.base.hashing import LIBRARY, library_hash
 from demograft.base.parcels import File, files_under, unpack
 from demograft.project.jobs import Job, Result, run_job
 from demograft.project.launcher import Echo
-from demograft.project.template import STAMPS
 
 PLANS, SOURCE = Path("data/plans"), Path("src/demograft")
 SMALL_BYTES = 2**16  # A larger file is sent once, and Dask then passes it between the workers.
@@ -51,7 +50,7 @@ class Cluster:
         with self._lock:
             if self._client is None and self._failure is None:
                 own = self._root / SOURCE
-                self._library = package_hashes(own if own.is_dir() else LIBRARY)
+                self._library = library_hash(own if own.is_dir() else LIBRARY)
                 try:
                     self._client = connect(self._address, "torch")
                     self._client.subscribe_topic(self._topic, self._receive)
@@ -121,10 +120,8 @@ class Cluster:
         return result
 
     def _inputs(self, stage: Any) -> Iterator[Path]:
-        """A worker has its own copy of the library, so that is not among them."""
         for path in (self._within(each.fs_path) for each in stage.deps):
-            if not (path.is_relative_to(SOURCE) or path.is_relative_to(STAMPS)):
-                yield path
+            yield path
             if path.parent == PLANS and path.suffix == ".json":
                 plan = json.loads((self._root / path).read_bytes())
                 listed = plan.get(stage.meta["cluster"], ()) if isinstance(plan, dict) else ()

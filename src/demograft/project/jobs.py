@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from demograft.base.errors import DemograftError
-from demograft.base.hashing import package_hashes
+from demograft.base.hashing import library_hash
 from demograft.base.parcels import File, files_under, unpack
 from demograft.base.temporary import temporary_folder
 from demograft.project.launcher import Launcher, server_for, stage_environment
@@ -21,7 +21,7 @@ class Job:
     files: dict[str, File]  # the small inputs, by their paths in the project
     large: list[str]  # the paths of the others, which Dask holds and passes beside the job
     outputs: list[str]
-    library: dict[str, str]  # the hash of each package of the project's demograft
+    library: str  # the hash of the project's demograft
     topic: str  # of the Dask events that carry its output
 
 
@@ -32,11 +32,11 @@ class Result(NamedTuple):
 
 
 @cache
-def _installed() -> tuple[dict[str, str], dict[str, str], object]:
+def _installed() -> tuple[str, dict[str, str], object]:
     """The library's hashes, the variables for a job, and the fork server, which is kept for the
     worker's life so that only its first job waits for the imports."""
     env = stage_environment(None) | {"DEMOGRAFT_WORKERS": "1"}
-    return package_hashes(), env, server_for(env)
+    return library_hash(), env, server_for(env)
 
 
 def run_job(job: Job, *large: File) -> Result | None:

@@ -19,7 +19,10 @@ from demograft.base.progress import log
 from demograft.project.cluster import Cluster, commands_of, is_job
 from demograft.project.graph import Graph
 from demograft.project.launcher import Echo, Launcher, stage_environment
+from demograft.project.template import require_upgraded
+from demograft.project.versions import packages_changed
 
+CHECK = "check"  # the stage that records the packages' versions, on which the others depend
 MOST_AT_ONCE = 256  # stages that run or wait, each in a thread
 
 
@@ -49,6 +52,7 @@ class Pipeline:
         self.root = Path(root).resolve()
         self._cores, self._force = worker_count(workers), force
         self._scheduler = "" if scheduler == "" else scheduler_address(scheduler) or ""
+        require_upgraded(self.root)
         self._graph = Graph(self.root)
         self.stages = self._graph.upstream
         self._wanting: set[str] = set()  # stages that run here, or wait to
@@ -85,7 +89,8 @@ class Pipeline:
 
     def run(self, stage: str, echo: Echo = log.info) -> bool:
         """Bring `stage` up to date, after its upstream stages. False if DVC had it cached."""
-        if not (self._force or self._graph.is_stale(stage)):
+        force = self._force or (stage == CHECK and packages_changed(self.root))
+        if not (force or self._graph.is_stale(stage)):
             return False
         definition = self._graph.stages[stage]
         cluster = self._cluster if is_job(definition) else None
@@ -104,7 +109,7 @@ class Pipeline:
             with nullcontext() if cluster else _slots(self._cores):
                 if self.stopped:
                     raise DemograftError(f"{stage}: was cancelled.")
-                return self._graph.reproduce(stage, command, self._force)
+                return self._graph.reproduce(stage, command, force)
         finally:
             self._wanting.discard(stage)
 
@@ -157,12 +162,3 @@ class Pipeline:
         for name in reversed(self.stages):
             needed.update(self.stages[name] if name in needed else ())
         return {name: upstream for name, upstream in self.stages.items() if name in needed}
-
-    def dvc(self, *arguments: str, echo: Echo = log.info, workers: int | None = None) -> list[str]:
-        """Run a DVC command on this project's own code, and return the lines that it printed."""
-        self._graph.write_lock_file()
-        env = {"DEMOGRAFT_WORKERS": str(workers)} if workers else {}
-        try:
-            return self._launcher.run_dvc(arguments, self.root, echo, env)
-        finally:
-            self._graph = Graph(self.root)  # The command may have changed dvc.lock.

@@ -13,11 +13,11 @@ from demograft.project.comparison import first_difference, outside_tolerance
 from demograft.project.graph import open_repo, read_graph, stage_graph
 from demograft.project.launcher import Echo
 from demograft.project.run import run
+from demograft.project.versions import ENVIRONMENT
 from demograft.project.worktree import Worktree
 
 SAME_BYTES, SAME_CONTENTS = "same bytes", "same contents"
 WITHIN_TOLERANCE, DIFFERENT = "metrics within tolerance", "different"
-ENVIRONMENT = "data/environment.json"
 
 
 class Output(NamedTuple):

@@ -8,20 +8,15 @@ from typing import Any
 
 from demograft import __version__
 from demograft.base.errors import DemograftError, reading
-from demograft.base.hashing import LIBRARY, package_hashes
+from demograft.base.hashing import LIBRARY, library_hash
 from demograft.base.outputs import write_bytes, write_json
 from demograft.base.spec import require_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # A wheel carries the template inside the package; in a checkout it is the repository itself.
 TEMPLATE = LIBRARY / "_template" if (LIBRARY / "_template").is_dir() else LIBRARY.parents[1]
+# A project has no src/, so its `check` stage depends on this file, which has the library's hash.
 RECORD = ".demograft/project.json"
-# A project has no src/, so its stages depend on a hash of each of the library's packages.
-STAMPS = ".demograft/library"
-
-
-def stamps() -> dict[str, bytes]:
-    return {f"{STAMPS}/{name}": f"{digest}\n".encode() for name, digest in package_hashes().items()}
 
 
 def managed_files() -> dict[str, bytes]:
@@ -35,19 +30,32 @@ def managed_files() -> dict[str, bytes]:
     files = {each.relative_to(TEMPLATE).as_posix(): each.read_bytes() for each in scripts}
     graph = (TEMPLATE / "dvc.yaml").read_bytes()
     return files | {
-        "dvc.yaml": graph.replace(b"library: src/demograft", f"library: {STAMPS}".encode())
+        "dvc.yaml": graph.replace(b"library: src/demograft", f"library: {RECORD}".encode())
     }
 
 
-def stale_stamps(project: Path) -> list[str]:
-    if not (project / RECORD).exists():
-        return []
-    return [name for name, content in stamps().items() if _content(project / name) != content]
+def require_upgraded(project: Path) -> None:
+    """Refuse a project whose copies of the stages do not fit the installed library."""
+    if (project / RECORD).exists() and (record := _read_record(project))[
+        "format_version"
+    ] < FORMAT_VERSION:
+        raise DemograftError(
+            f"This project was made by demograft {record['demograft']}, and {__version__} is "
+            "installed. Run `demograft upgrade` in it, and commit the result."
+        )
+
+
+def _read_record(project: Path) -> dict[str, Any]:
+    with reading(project / RECORD, "a project's record"):
+        record = json.loads((project / RECORD).read_bytes())
+        if record["format_version"] != 1:
+            require_version(record["format_version"], FORMAT_VERSION, project / RECORD)
+        return {key: record[key] for key in ("format_version", "demograft", "files")}
 
 
 def write_managed(project: Path) -> None:
     files = managed_files()
-    for name, content in (files | stamps()).items():
+    for name, content in files.items():
         write_bytes(project / name, content)
     _write_record(project, {name: _digest(content) for name, content in files.items()})
 
@@ -62,11 +70,7 @@ def upgrade(project: Path | str = ".") -> dict[str, Any]:
         raise DemograftError(
             f"{project.resolve()}: was not made by `demograft init`. Run this in a project."
         )
-    with reading(project / RECORD, "a project's record"):
-        record = json.loads((project / RECORD).read_bytes())
-        require_version(record["format_version"], FORMAT_VERSION, project / RECORD)
-        copied = dict(record["files"])
-    updates, kept = {name: stamps()[name] for name in stale_stamps(project)}, {}
+    copied, updates, kept = _read_record(project)["files"], {}, {}
     for name, new in managed_files().items():
         old = _content(project / name)
         if old is not None and old != new and _digest(old) != copied.get(name):
@@ -85,7 +89,12 @@ def upgrade(project: Path | str = ".") -> dict[str, Any]:
 def _write_record(project: Path, files: dict[str, str]) -> None:
     write_json(
         project / RECORD,
-        {"format_version": FORMAT_VERSION, "demograft": __version__, "files": files},
+        {
+            "format_version": FORMAT_VERSION,
+            "demograft": __version__,
+            "library": library_hash(),
+            "files": files,
+        },
     )
 
 
