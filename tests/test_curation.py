@@ -318,3 +318,71 @@ def test_the_noisy_cheetah_episodes_rank_by_their_returns(public, tmp_path):
     demograft.load(sorted(public.glob("vild/*N1000_*")), env=None, out=tmp_path)
     rows = demograft.episodes(tmp_path)
     assert spearmanr(column(rows, "quality"), column(rows, "return")).statistic >= 0.9
+
+
+@pytest.fixture(scope="module")
+def holed(sound, tmp_path_factory):
+    """Episodes 0, 1, 3, 4 and 9, which rest at first. 3 was replayed, and 4 had no rewards."""
+    episodes = []
+    for number, (seen, acted) in zip((0, 1, 3, 4, 9), sound):
+        seen, acted = np.vstack([seen[[0] * number], seen]), np.vstack([0 * acted[:number], acted])
+        steps, own = np.arange(len(seen)), 1 if number == 3 else np.nan
+        rows = {"episode_id": number, "reward": 2.0, "recorded_reward": 5.0 * own}
+        rows |= {"reward_simulated": number in (3, 4), "seed": str(2**70 + number)}
+        episodes.append(
+            {name: np.full(len(seen), each) for name, each in rows.items()}
+            | {"observation": seen, "action": acted, "recorded_observation": seen + own}
+            | {"timestamp": steps / 10, "success": np.where(steps >= 60, 1, np.nan)}
+        )
+    return made_table(tmp_path_factory.mktemp("holed") / "demos", episodes)
+
+
+def test_episodes_lists_the_recorded_return_beside_one_that_replaced_it(holed):
+    rows = demograft.episodes(holed)
+    assert column(rows, "episode_id").tolist() == [0, 1, 3, 4, 9]
+    assert (column(rows, "return") == 2 * column(rows, "length")).all()
+    due = [None, None, 5 * rows[2]["length"], None, None]
+    assert column(rows, "recorded_return").tolist() == due
+    lines = CliRunner().invoke(app, ["episodes", str(holed)]).stdout.splitlines()
+    assert lines[0].split()[2:4] == ["return", "recorded"]
+    assert lines[3].split()[3] == f"{due[2]:.1f}"
+
+
+def test_ids_with_holes_keep_their_meaning(holed, tmp_path):
+    notes = demograft.select(holed, out=tmp_path / "out", drop=[4])
+    assert column(notes["dropped"], "episode_id").tolist() == [4]
+    rows = pd.read_parquet(holed)
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "out"), rows.query("episode_id != 4").reset_index(drop=True)
+    )
+    with pytest.raises(DemograftError, match="there is no episode '2'"):
+        demograft.select(holed, out=tmp_path / "other", drop=[2])
+    (ratings := tmp_path / "ratings.csv").write_text("episode_id,rating\n9,0.25\n3,0.5\n")
+    assert column(demograft.episodes(holed, scores=ratings), "quality")[[2, 4]].tolist() == [
+        0.5,
+        0.25,
+    ]
+    for method in ("agreement", "rewards"):
+        demograft.score(holed, out=tmp_path / method, method=method)
+        scores = pd.read_parquet(tmp_path / method)
+        assert scores["episode_id"].equals(rows["episode_id"])
+        kept = read_scores(tmp_path / method, Table(tmp_path / "out"))
+        np.testing.assert_array_equal(kept, scores.query("episode_id != 4")["confidence"])
+
+
+def test_a_trimmed_episode_keeps_what_was_recorded_of_it(holed, tmp_path):
+    demograft.select(holed, out=tmp_path / "out", until_success=True, trim_idle=True)
+    before, after = (
+        pd.read_parquet(holed).set_index(["episode_id", "step"]),
+        pd.read_parquet(tmp_path / "out"),
+    )
+    assert after["timestamp"].equals(after["original_step"] / 10)
+    ends = after[after["truncated"]].set_index("episode_id")
+    assert ends["recorded_final_observation"].dropna().index.tolist() == [3]
+    for name in ("observation", "recorded_observation"):
+        final = ends.loc[3, name.replace("observation", "final_observation")]
+        np.testing.assert_array_equal(final, before.loc[(3, 61), name])
+    # A reset with its seed gives the start that was cut off, and so the seed goes too.
+    assert after.dropna(subset="seed").groupby("episode_id")["seed"].first().to_dict() == {
+        0: str(2**70)
+    }

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 import demograft
 from demograft import DemograftError
 from demograft.reporting import statistics
-from demograft.reporting.success import demonstrated_rates
+from demograft.rollouts.success import demonstrated_rates
 from demograft.trajectories.reader import Table
 
 RETURNS = st.lists(st.integers(-50, 50), min_size=2, max_size=8).map(np.array)
@@ -120,6 +119,29 @@ def test_both_success_rates_lead_the_results(tmp_path):
     assert list(pd.read_csv(tmp_path / "out/table.csv"))[3] == "success_rate_any_step"
 
 
+def test_repeated_and_demonstrated_starts_are_shown_with_the_rates(tmp_path):
+    project = finished(tmp_path / "a", "Reach-v3", ours=[5.0, 7.0], alone=[1.0, 2.0])
+    with_success(project, ours=[(1, 0.5), (0.8, 0.3)], alone=[(0, 0), (0, 0)])
+
+    def counts(seen):
+        for path in project.glob("data/evaluations/*/_metrics.json"):
+            more = {"distinct_starts": 20 - seen}
+            more |= {"seen_starts": seen} if path.parent.name.startswith("ours") else {}
+            path.write_text(json.dumps(json.loads(path.read_text()) | more))
+        return demograft.report(project), (project / "data/report/index.html").read_text()
+
+    assert "each from a start of its own that no demonstration had." in counts(0)[1]
+    metrics, page = counts(8)
+    assert {"episodes": 20, "distinct_starts": 12, "seen_starts": 8}.items() <= metrics[
+        "ours"
+    ].items()
+    assert "seen_starts" not in metrics["alone"]
+    assert re.findall(r">(\d+ of 20)<", page) == ["12 of 20", "8 of 20", "12 of 20"]
+    demograft.compare([project], out=tmp_path / "out")
+    row = (tmp_path / "out/table.md").read_text().splitlines()[2]
+    assert [cell.strip() for cell in row.split("|")[3:7]] == ["90%", "40%", "12 of 20", "8 of 20"]
+
+
 def test_results_that_were_stored_with_one_rate_do_not_get_the_other(tmp_path):
     project = finished(tmp_path, "Door-v1", ours=[5.0])
     path = project / "data/evaluations/ours-0/_metrics.json"
@@ -129,9 +151,6 @@ def test_results_that_were_stored_with_one_rate_do_not_get_the_other(tmp_path):
 
 def test_the_demonstrations_rates_are_those_of_their_episodes(maze):
     episodes = pd.read_parquet(maze / "demos").groupby("episode_id")["success"]
-    rows = {"step": np.array([0, 1, 2, 0, 1, 0, 0]), "success": np.array([0, 1, 0, 0, 1, 0, 0])}
-    by_hand = SimpleNamespace(columns=list(rows), read=lambda columns: rows)
-    assert [*demonstrated_rates(by_hand).values()] == [0.5, 0.25]
     found = demonstrated_rates(Table(maze / "demos"))
     assert [*found.values()] == [episodes.max().mean(), episodes.last().mean()]
 

@@ -22,6 +22,7 @@ COLUMNS = {
     "episode_id": ("episode", "{}"),
     "length": ("length", "{}"),
     "return": ("return", "{:,.1f}"),
+    "recorded_return": ("recorded", "{:,.1f}"),
     "success": ("success", "{}"),
     "replay_drift": ("drift", "{:.2g}"),
     "idle_share": ("idle", "{:.0%}"),
@@ -46,14 +47,14 @@ def episodes(
         print("\n]")
         return
     width = min(max(len(_source(each)) for each in listing.records()), MOST_SOURCE_WIDTH)
-    print(*(f"{heading:>9}" for heading, _ in COLUMNS.values()), f" {'source':<{width}}  reasons")
+    shown = dict(COLUMNS)
+    if all(each["recorded_return"] is None for each in listing.records()):
+        del shown["recorded_return"]
+    print(*(f"{heading:>9}" for heading, _ in shown.values()), f" {'source':<{width}}  reasons")
     for each in listing.records():
-        each["success"] = {None: None, False: "no", True: f"at {each['success_step']}"}[
-            each["success"]
-        ]
-        cells = (
-            "" if each[k] is None else form.format(each[k]) for k, (_, form) in COLUMNS.items()
-        )
+        if each["success"] is not None:
+            each["success"] = f"at {each['success_step']}" if each["success"] else "no"
+        cells = ("" if each[k] is None else form.format(each[k]) for k, (_, form) in shown.items())
         words = f" {_source(each):<{width}}  {'; '.join(each['reasons'])}"
         print(" ".join(f"{cell:>9}" for cell in cells), words.rstrip())
 
@@ -77,7 +78,7 @@ def select(
         Option(metavar="N", help="Keep the best N of those that pass the other filters."),
     ] = None,
     successful: Annotated[
-        bool, Option("--successful", help="Keep only episodes that succeed at some step.")
+        bool, Option("--successful", help="Keep only episodes that succeed at any step.")
     ] = False,
     drop: Annotated[
         list[str] | None, Option(metavar="ID...", help="Episode ids, or their names in the source.")

@@ -1,5 +1,6 @@
 """Commands on policies: train, evaluate, record, import-policy, export-policy and check-env."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,7 +20,6 @@ from demograft.cli.options import (
     Workers,
     print_json,
     quietly,
-    success_text,
     values,
     variant_sets,
 )
@@ -114,7 +114,7 @@ def evaluate(
     as_json: AsJson = False,
     workers: Workers = None,
 ) -> None:
-    """Measure a policy's return."""
+    """Measure a policy's success and return."""
     with quietly():
         metrics = demograft.evaluate(
             policy,
@@ -136,7 +136,7 @@ def evaluate(
         print_json(metrics)
         return
     if "mean_return" in metrics:
-        print(_result_line(metrics))
+        print(_result_line(metrics), *_start_lines(metrics), sep="\n")
     if "imitation_error" in metrics:
         print(
             "imitation error {imitation_error:.4f} on {held_out_episodes} episodes".format(
@@ -148,14 +148,25 @@ def evaluate(
     for each in metrics.get("variants", ()):
         print(f"{each['set']}, {each['name']}: {_result_line(each)}")
     for each in metrics.get("observation_noise", ()):
-        print(
-            f"with noise {each['level']:g}: {each['mean_return']:,.1f} ± {each['std_return']:,.1f}"
-        )
+        print(f"with noise {each['level']:g}: {_result_line(each)}")
     if "gait" in metrics:
         print(_gait_line(metrics["gait"]))
 
 
+def _start_lines(metrics: dict[str, Any]) -> Iterator[str]:
+    from demograft.rollouts.success import percent, starts_text, success_text  # slow to import
+
+    yield starts_text(metrics)
+    if metrics.get("seen_starts") and "unseen" in metrics:
+        yield f"on the other episodes: {success_text(metrics['unseen']).removesuffix('; ')}"
+    if "success_interval_any_step" in metrics:
+        low, high = map(percent, metrics["success_interval_any_step"])
+        yield f"95% interval of the success at any step: {low} to {high}"
+
+
 def _result_line(metrics: dict[str, Any]) -> str:
+    from demograft.rollouts.success import success_text
+
     returns = (
         "return {mean_return:,.1f} ± {std_return:,.1f} over {episodes} episodes, of "
         "{mean_length:,.0f} steps on average"
@@ -185,9 +196,7 @@ def record(
     ] = None,
     successes: Annotated[
         int | None,
-        Option(
-            help="Keep this many successful episodes of each policy, from up to 20 times as many."
-        ),
+        Option(help="Keep this many episodes of each policy that succeed at any step."),
     ] = None,
     env_arg: EnvArgs = None,
     seed: Annotated[

@@ -5,14 +5,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from demograft.base.errors import reading
 from demograft.base.paths import for_arrow
 from demograft.curation.spans import Spans
 from demograft.trajectories.reader import BATCH_ROWS, Table
-from demograft.trajectories.schema import Rows, to_numpy
+from demograft.trajectories.schema import RECORDED, Rows, concatenate, take, to_numpy
 from demograft.trajectories.sidecars import ORIGINAL_STEP
+
+# The columns about a row's observation, and those that say the same of an episode's final one.
+FINAL = {"observation": "final_observation", RECORDED["observation"]: RECORDED["final_observation"]}
 
 
 class Excerpt(NamedTuple):
@@ -46,7 +50,7 @@ class Excerpt(NamedTuple):
         spans, kept, place = self.spans, self.kept(), 0
         is_cut = (self.start < self.stop) & (self.stop < spans.length)
         after_cut = (spans.first + self.stop)[is_cut]
-        following = _observations(table, after_cut)
+        following = _following(table, after_cut)
         for part in table.parts:
             with (
                 reading(table.path, "a trajectory table"),
@@ -59,23 +63,37 @@ class Excerpt(NamedTuple):
                         continue
                     batch = dict(zip(stored.column_names, stored.take(chosen).columns))
                     if self.start.any():
-                        batch.setdefault(ORIGINAL_STEP, batch["step"])
-                    batch["step"] = spans.step[rows] - self.start[spans.episode[rows]]
-                    if (ends := np.isin(rows + 1, after_cut)).any():
+                        _renumber(batch, self.start[spans.episode[rows]])
+                    batch["step"] = to_numpy(batch["step"])
+                    if len(after_cut):
+                        ends = np.isin(rows + 1, after_cut)
                         _truncate(
-                            batch, ends, following[np.searchsorted(after_cut, rows[ends] + 1)]
+                            batch, ends, take(following, after_cut.searchsorted(rows[ends] + 1))
                         )
                     yield batch
 
 
-def _truncate(batch: dict[str, Any], ends: np.ndarray, observations: np.ndarray) -> None:
+def _renumber(batch: dict[str, Any], start: np.ndarray) -> None:
+    """The seed of an episode whose start is cut off no longer leads to its first row."""
+    batch.setdefault(ORIGINAL_STEP, batch["step"])
+    batch["step"] = pc.subtract(batch["step"], start.astype(np.int32))
+    if "seed" in batch:
+        batch["seed"] = pc.if_else(start > 0, None, batch["seed"])
+
+
+def _truncate(batch: dict[str, Any], ends: np.ndarray, following: Rows) -> None:
+    """At the `ends`, what the `following` rows say of their observations becomes the final one."""
     batch["truncated"] = to_numpy(batch["truncated"]) | ends
-    final = to_numpy(batch["final_observation"], observations.shape[1]).copy()
-    final[ends] = observations
-    batch["final_observation"] = final
+    for name, values in following.items():
+        final = np.full((len(ends), values.shape[1]), np.nan, np.float32)
+        if FINAL[name] in batch:
+            final[:] = to_numpy(batch[FINAL[name]], values.shape[1])
+        final[ends] = values
+        batch[FINAL[name]] = final
 
 
-def _observations(table: Table, rows: np.ndarray) -> np.ndarray:
-    batches = table.batches(["observation"], numbered=True) if len(rows) else ()
-    found = [each["observation"][np.isin(each["row"], rows)] for each in batches]
-    return np.concatenate([np.empty((0, table.task.observation_size), np.float32), *found])
+def _following(table: Table, rows: np.ndarray) -> Rows:
+    columns = [name for name in FINAL if name in table.columns]
+    batches = table.batches(columns, numbered=True) if len(rows) else ()
+    found = [take({k: each[k] for k in columns}, np.isin(each["row"], rows)) for each in batches]
+    return concatenate(found) if found else {}

@@ -14,9 +14,10 @@ from demograft.curation.measures import FAULTS
 from demograft.curation.quality import FEWEST_COMPARED, assess
 from demograft.formats.ratings import read_ratings
 from demograft.formats.source import Request
+from demograft.rollouts.success import stored_success
 from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Rows
+from demograft.trajectories.schema import RECORDED, Rows
 from demograft.trajectories.sidecars import read_scores, scores_know_nothing, scores_origin
 
 LOW = 0.5  # a quality below this is poor
@@ -27,6 +28,9 @@ AT_ONCE = 10_000
 
 def episodes(table: Path | str, *, scores: Path | str | None = None) -> list[dict[str, Any]]:
     """A dict for each episode of `table`, in order. What is unknown is None.
+
+    `return` is that of the rewards that learners get. Where the file recorded others, their sum is
+    `recorded_return`. `success` is at any step, and first at `success_step`.
 
     `quality` is the mean confidence in `scores`, which is from `score` or is a CSV of ratings.
     Without it, and for an episode that is not rated, it needs no reward and no labels.
@@ -75,19 +79,28 @@ class Listing:
             return np.full(self.table.rows, np.nan, np.float32)
         return self.table.read(["success"])["success"].astype(np.float32)
 
+    def _recorded_returns(self) -> np.ndarray:
+        """The file's own return of each episode for which learners get other rewards, or NaN."""
+        if (column := RECORDED["reward"]) not in self.table.columns:
+            return np.full(len(self.spans), np.nan)
+        rows = self.table.read([column, "reward", "reward_simulated"])
+        replaced = ~np.isnan(rows[column])
+        own = np.where(rows["reward_simulated"] == 1, np.nan, rows["reward"])
+        returns = self.spans.total(np.where(replaced, rows[column], own))
+        return np.where(self.spans.total(replaced) > 0, returns, np.nan)
+
     def _columns(self) -> Rows:
         spans, found, unknown = self.spans, self.assessment, np.full(len(self.spans), np.nan)
-        step = spans.first_step(self.success == 1)
-        # Some tasks speak of success only once it happens.
-        success = unknown if np.isnan(self.success).all() else step >= 0
+        success = stored_success(self.table)["success_any_step"]
         return {
             "episode_id": spans.ids,
             "source_file": self.names.get("source_file", unknown),
             "source_episode": self.names.get("source_episode", unknown),
             "length": spans.length,
             "return": spans.total(self.table.read(["reward"])["reward"]),
-            "success": success,
-            "success_step": np.ma.masked_less(step, 0),
+            "recorded_return": self._recorded_returns(),
+            "success": np.ma.masked_where(np.isnan(success), success > 0),
+            "success_step": np.ma.masked_less(spans.first_step(self.success == 1), 0),
             "replay_drift": self.names.get("replay_drift", unknown),
             "idle_share": spans.mean(found.activity.idle).round(6),
             "saturated_share": spans.mean(found.activity.saturated).round(6),

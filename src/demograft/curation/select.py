@@ -107,7 +107,7 @@ def _reasons(
         drop(held, IS_HELD_OUT)
         drop((original >= 0) & held[original], REPEATS_HELD_OUT)
     if options.successful:
-        drop(spans.first_step(listing.success == 1) < 0, "it does not succeed")
+        drop(spans.first_step(listing.success == 1) < 0, "it does not succeed at any step")
     if options.min_quality is not None:
         drop(quality < options.min_quality, f"its quality is below {options.min_quality:g}")
     if options.best is not None:

@@ -9,7 +9,7 @@ from demograft.base.settings import Count, Seed, Settings, Share
 
 class SelectSettings(Settings):
     drop: list[StrictInt | str] = []  # episode ids, or their names in the source
-    successful: bool = False  # keep only episodes that succeed at some step
+    successful: bool = False  # keep only episodes that succeed at any step
     min_quality: Share | None = None
     best: Count | None = None  # of the episodes that pass the other filters
     trim_idle: bool = False  # cut the idle rows off each episode's start and end

@@ -1,4 +1,4 @@
-"""`evaluate`: a policy's return over fresh episodes."""
+"""`evaluate`: a policy's success and return over episodes from ordinary resets."""
 
 import math
 from collections import deque

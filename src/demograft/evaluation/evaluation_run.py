@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,17 @@ from demograft.evaluation.hooks import LABEL, Hook, Hooks
 from demograft.evaluation.live import Window
 from demograft.evaluation.noise import sensor_noise
 from demograft.evaluation.settings import EvaluateSettings
+from demograft.evaluation.starts import start_metrics
 from demograft.gait.measures import GaitMeasures
 from demograft.gait.reference import load_reference
 from demograft.gait.walker import Walker, has_gait
+from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
+from demograft.policies.start_fingerprints import fingerprint
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.success import episode_results, success_rates
-from demograft.rollouts.windows import Disturbance
+from demograft.rollouts.windows import Sensor
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows, concatenate, take
@@ -36,7 +39,7 @@ class EvaluationRun:
     def __init__(
         self,
         task: Task,
-        policy: Policy,
+        policy: Controller,
         options: EvaluateSettings,
         threads: int,
         states: bool,
@@ -45,7 +48,8 @@ class EvaluationRun:
     ) -> None:
         self._task, self._options, self._hooks = task, options, Hooks(task, hooks)
         self._run = policy, options, threads, states or bool(hooks or window)
-        self._window = window
+        self._window, self._starts = window, list[Rows]()
+        self._demonstrated = policy.demonstrated_starts if isinstance(policy, Policy) else ()
         self._variants = [
             {"set": name, "name": each.name, **each.model_dump()}
             for name, own in options.variants.items()
@@ -56,7 +60,7 @@ class EvaluationRun:
         self._totals: dict[int, list[Rows]] = defaultdict(list)
         self._labels: dict[int, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         self.episodes: list[dict[str, Any]] = []  # a record of each, except those with noise
-        self._gait = None
+        self._gait, self._has_success = None, False
         if has_gait(task):
             self._gait = GaitMeasures(Walker(task), load_reference(options.gait_reference))
 
@@ -66,6 +70,7 @@ class EvaluationRun:
         for rows in self._simulated("Evaluating"):
             if self._gait:
                 self._gait.add(rows)
+            self._starts.append(fingerprint(take(rows, rows["step"] == 0), self._task.state_layout))
             yield self._followed(rows, 0)
 
     def varied(self) -> Iterator[dict[str, Any]]:
@@ -85,11 +90,11 @@ class EvaluationRun:
                 yield rows | {"episode_id": episode, "observation_noise": 0.0 * episode + level}
 
     def _simulated(
-        self, name: str, disturb: Disturbance | None = None, variants: Sequence[Variant] = ()
+        self, name: str, noise: Sensor | None = None, variants: Sequence[Variant] = ()
     ) -> Iterator[Rows]:
         total = self._options.episodes * max(1, len(variants))
         with one_blas_thread(), progress(f"{name} (episodes)", total) as advance:
-            for rows in run_episodes(self._task, *self._run, disturb, variants):
+            for rows in run_episodes(self._task, *self._run, noise, variants):
                 advance(int((rows["step"] == 0).sum()))
                 yield rows
 
@@ -119,21 +124,29 @@ class EvaluationRun:
         for column, each in labels.items():
             self._labels[place][column.removeprefix(LABEL)].update(e or UNLABELLED for e in each)
             record[column] = [label for label, _ in groupby(filter(None, each))]
-            record[column] += [] if success is None else ["success" if success else "failure"]
         if "context" in episode:
             record["context"] = episode["context"][-1].astype(np.float32)
         self.episodes.append(record)
         return labels
 
     def finish(self) -> dict[str, Any]:
+        totals, starts = concatenate(self._totals[0]), concatenate(self._starts)
+        batches = chain(*self._totals.values(), *self._noisy.values())
+        # A task may speak of success only when it is true, and so in only some of the episodes.
+        self._has_success = any(map(success_rates, batches))
+        for record in self.episodes if self._has_success else ():
+            record["success"] = bool(record["success"])
+            for column in (key for key in record if key.startswith(LABEL)):
+                record[column].append("success" if record["success"] else "failure")
         metrics = {"format_version": FORMAT_VERSION, "path": self._task.path, **self._of(0)}
+        metrics |= start_metrics(self._task, starts, self._demonstrated, totals, self._has_success)
         if self._gait:
             metrics["gait"] = self._gait.metrics()
         if self._variants:
             metrics["variants"] = [v | self._of(k) for k, v in enumerate(self._variants, 1)]
         if self._noisy:
             levels = self._noisy.items()
-            metrics["observation_noise"] = [{"level": k, **_summary(each)} for k, each in levels]
+            metrics["observation_noise"] = [{"level": k, **self._summary(v)} for k, v in levels]
         self._hooks.call("on_run_end", metrics)
         return metrics
 
@@ -143,18 +156,17 @@ class EvaluationRun:
             for hook, counts in self._labels[place].items()
             if any(set(each[hook]) - {UNLABELLED} for each in self._labels.values() if hook in each)
         }
-        return _summary(self._totals[place]) | ({"labels": shares} if shares else {})
+        return self._summary(self._totals[place]) | ({"labels": shares} if shares else {})
 
-
-def _summary(episodes: list[Rows]) -> dict[str, Any]:
-    totals = concatenate(episodes)
-    return {
-        **success_rates(totals),
-        "mean_return": float(totals["return"].mean()),
-        "std_return": float(totals["return"].std()),
-        "mean_length": float(totals["length"].mean()),
-        "episodes": len(totals["return"]),
-        "terminated": int(totals["terminated"].sum()),
-        "diverged": int(totals["diverged"].sum()),
-        "returns": totals["return"].tolist(),
-    }
+    def _summary(self, episodes: list[Rows]) -> dict[str, Any]:
+        totals = concatenate(episodes)
+        return {
+            **success_rates(totals, self._has_success),
+            "mean_return": float(totals["return"].mean()),
+            "std_return": float(totals["return"].std()),
+            "mean_length": float(totals["length"].mean()),
+            "episodes": len(totals["return"]),
+            "terminated": int(totals["terminated"].sum()),
+            "diverged": int(totals["diverged"].sum()),
+            "returns": totals["return"].tolist(),
+        }

@@ -3,13 +3,14 @@
 import numpy as np
 
 from demograft.base import spaces
-from demograft.rollouts.windows import Disturbance
+from demograft.rollouts.windows import Sensor
+from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
 
 CLIP = 3.0  # standard deviations
 
 
-def sensor_noise(task: Task, level: float, seed: int) -> Disturbance:
+def sensor_noise(task: Task, level: float, seed: int) -> Sensor:
     """Clipped Gaussian noise of σ `level`, in the observation's own units: on a built-in robot's
     joint angles and velocities, and on every continuous column of any other task."""
     if task.joints:
@@ -18,9 +19,9 @@ def sensor_noise(task: Task, level: float, seed: int) -> Disturbance:
         columns = np.flatnonzero(~spaces.discrete_columns(task.spec.observations))
     rng = np.random.default_rng([seed, 2])
 
-    def disturb(observation: np.ndarray) -> np.ndarray:
-        noisy, shape = observation.copy(), (len(observation), len(columns))
+    def read(simulator: Simulator, ids: np.ndarray) -> np.ndarray:
+        noisy, shape = simulator.observation[ids], (len(ids), len(columns))
         noisy[:, columns] += level * rng.standard_normal(shape).clip(-CLIP, CLIP)
         return noisy
 
-    return disturb
+    return read

@@ -1,17 +1,21 @@
-"""A policy that mixes uniformly random actions into another's."""
+"""A controller that mixes uniformly random actions into a policy's."""
 
 import numpy as np
 
 from demograft.base import spaces
-from demograft.policies.policy import Choice, Policy
+from demograft.policies.controller import Choice
+from demograft.policies.policy import Policy
 
 
-class Exploring(Policy):
+class Exploring:
     """Acts as `policy` does, but uniformly at random in a `share` of the steps."""
 
+    always_samples = True
+
     def __init__(self, policy: Policy, share: float) -> None:
-        super().__init__(policy.task, policy.architecture, {})
-        self._policy, self._share, self._bounds = policy, share, spaces.bounds(self.output_space)
+        self._policy, self._share, self._bounds = policy, share, spaces.bounds(policy.output_space)
+        self.output_size = policy.output_size
+        self.new_state, self.remember = policy.new_state, policy.remember
 
     def act(self, window: np.ndarray, rng: np.random.Generator | None) -> Choice:
         assert rng is not None
@@ -22,4 +26,4 @@ class Exploring(Policy):
         if self._share < 1:
             own = rng.random(len(window)) >= self._share
             output[own] = self._policy.act(window, rng).output[own]
-        return Choice(output, output, self.to_actions(output, window))
+        return Choice(output, output, self._policy.to_actions(output, window))

@@ -1,6 +1,7 @@
 """The policy file: safetensors, with the task and architecture as JSON in its metadata."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +18,22 @@ from demograft.base.spec import TaskSpec, require_version
 from demograft.policies.file_kinds import SAFETENSORS, SB3_ZIP, TORCH_FILE, kind_of, not_a_policy
 from demograft.policies.fitting import fit_unnamed
 from demograft.policies.policy import Architecture, Policy
+from demograft.policies.start_fingerprints import from_json, to_json
+from demograft.trajectories.schema import Rows
 
 FORMAT_VERSION = 1
 POLICY_FILE = "policy.safetensors"
 
 
-def save_policy(policy: Policy, path: Path) -> None:
+def save_policy(policy: Policy, path: Path, starts: Sequence[Rows] = ()) -> None:
+    """`starts` are from `starts_learned_from`, and take the place of any that the policy has."""
     about = {
         "format_version": FORMAT_VERSION,
         "task": policy.task.model_dump(),
         "architecture": policy.architecture.model_dump(),
     }
+    if starts := starts or policy.demonstrated_starts:
+        about["demonstrated_starts"] = [to_json(each) for each in starts]
     weights = {name: np.ascontiguousarray(array) for name, array in policy.weights.items()}
     # One metadata key, since safetensors writes several in a random order.
     write_bytes(path, safetensors.numpy.save(weights, {"demograft": json.dumps(about)}))
@@ -58,6 +64,7 @@ def load_policy(path: Path | str) -> Policy:
         require_version(about["format_version"], FORMAT_VERSION, path)
         weights = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
         policy = Policy(TaskSpec(**about["task"]), Architecture(**about["architecture"]), weights)
+        policy.demonstrated_starts = [*map(from_json, about.get("demonstrated_starts", ()))]
         check_weights(policy)
     return policy
 

@@ -38,6 +38,7 @@ def fit_unnamed(policy: Policy, task: TaskSpec, name: object) -> Policy:
     shared = Box(np.maximum(low, task_low), np.minimum(high, task_high))
     spec = TaskSpec.model_validate(own.model_dump() | {"action_space": spaces.to_json(shared)})
     fitted = Policy(spec, policy.architecture, policy.copy().weights)
+    fitted.demonstrated_starts = policy.demonstrated_starts
     # The network's outputs are in units where the bounds are ±1, and those have changed.
     centre, half = GaussianHead(low, high, "clip").scale
     new_centre, new_half = GaussianHead(shared.low, shared.high, "clip").scale

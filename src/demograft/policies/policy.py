@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Dict
@@ -14,6 +14,7 @@ from demograft.base.goals import GoalColumns, goal_columns
 from demograft.base.scaling import divisor
 from demograft.base.spec import TaskSpec
 from demograft.policies.context import Context
+from demograft.policies.controller import Choice
 from demograft.policies.encoders import Encoder, slide
 from demograft.policies.heads import Bounding, GaussianHead, lay_out
 from demograft.policies.impedance import Impedance
@@ -45,18 +46,12 @@ class Architecture(BaseModel):
         return name
 
 
-class Choice(NamedTuple):
-    """Each is (n, size)."""
-
-    sample: np.ndarray  # what the heads drew
-    output: np.ndarray  # that within its bounds: the action, or the impedance that gives it
-    action: np.ndarray
-
-
 class Policy:
     """Maps observations to actions. Get one from `demograft.load_policy`."""
 
-    always_samples = False  # even in a deterministic evaluation
+    always_samples = False
+    # The fingerprints of the starts in each table of demonstrations that it has learned from.
+    demonstrated_starts: Sequence[dict[str, np.ndarray]] = ()
 
     def __init__(
         self, task: TaskSpec, architecture: Architecture, weights: dict[str, np.ndarray]
@@ -65,6 +60,7 @@ class Policy:
         impedance = architecture.impedance
         self.output_space = impedance.space if impedance else task.actions
         self.slots = lay_out(self.output_space, architecture.bounding)
+        self.output_size = self.slots[-1].columns.stop
         self.observation_space, self.action_space = task.observations, task.actions
         self._rng = np.random.default_rng(0)
 
@@ -108,8 +104,8 @@ class Policy:
 
     @property
     def window_size(self) -> int:
-        """A *window* is all that the policy knows at a step, and ends with the newest observation.
-        Before that come earlier ones, or the state of the context's LSTM."""
+        """A *window* is the policy's state as a `Controller`. It ends with the newest observation,
+        and before that come earlier ones, or the state of the context's LSTM."""
         context, steps = self.architecture.context, self.architecture.encoder.seq_len
         return steps * self.task.observation_size + (2 * context.memory if context else 0)
 
@@ -157,6 +153,9 @@ class Policy:
     @cached_property
     def _goals(self) -> GoalColumns:
         return goal_columns(self.task)
+
+    def new_state(self, size: int) -> np.ndarray:
+        return np.zeros((size, self.window_size))
 
     def remember(
         self, window: np.ndarray, action: np.ndarray, observation: np.ndarray, first: np.ndarray

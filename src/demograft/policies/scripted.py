@@ -8,21 +8,20 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_json, hash_path
+from demograft.policies.controller import Choice, Controller
 from demograft.policies.file import load_policy_for, policy_path
-from demograft.policies.policy import Architecture, Choice, Policy
 from demograft.simulation.goals.scripts import script_for
 from demograft.simulation.task import Task
 
 NAME = "scripted"
 
 
-class Scripted(Policy):
+class Scripted:
     """Its Gaussian noise is part of it, and so is there in a deterministic evaluation too."""
 
     always_samples = True
 
     def __init__(self, name: str, task: Task) -> None:
-        super().__init__(task.spec, Architecture(hidden=[]), {})
         if not (parsed := re.fullmatch(rf"{NAME}(?::(\d{{1,6}}\.?\d*|\.\d+))?", name.lower())):
             raise DemograftError(f"{name}: give the noise as a number from 0, as in {NAME}:0.3.")
         if (script := script_for(task.batched)) is None:
@@ -31,11 +30,21 @@ class Scripted(Policy):
                 f"for {task.spec.env}. Give a policy file."
             )
         self._script, self._noise = script, float(parsed[1] or 0)
+        self._spec, self.output_size = task.spec, task.spec.action_size
 
-    def act(self, window: np.ndarray, rng: np.random.Generator | None) -> Choice:
+    def new_state(self, size: int) -> np.ndarray:
+        return np.zeros((size, self._spec.observation_size))
+
+    def remember(
+        self, state: np.ndarray, action: np.ndarray, observation: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """A script needs only the newest observation."""
+        return observation
+
+    def act(self, state: np.ndarray, rng: np.random.Generator | None) -> Choice:
         assert rng is not None
-        bounds = spaces.bounds(self.action_space)
-        meant = self._script(spaces.unflatten(self.observation_space, window)).clip(*bounds)
+        bounds = spaces.bounds(self._spec.actions)
+        meant = self._script(spaces.unflatten(self._spec.observations, state)).clip(*bounds)
         sample = meant + self._noise * rng.standard_normal(meant.shape)
         action = sample.clip(*bounds).astype(np.float32)
         return Choice(sample, action, action)
@@ -46,7 +55,7 @@ def is_scripted(name: Path | str) -> bool:
     return str(name).lower().partition(":")[0] == NAME and not Path(name).exists()
 
 
-def open_actor(name: Path | str, task: Task) -> Policy:
+def open_actor(name: Path | str, task: Task) -> Controller:
     """A policy file or a script."""
     return Scripted(str(name), task) if is_scripted(name) else load_policy_for(name, task.spec)
 

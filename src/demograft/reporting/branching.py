@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from demograft.figures.style import WIDTH, colour, png, styled
 from demograft.reporting.results import Experiment, Results
-from demograft.reporting.success import AT_ANY_STEP
+from demograft.rollouts.success import AT_ANY_STEP
 
 # A control may differ from its experiment in these. A run measures the last for itself.
 BRANCHING_KEYS = {

@@ -13,9 +13,11 @@ from demograft.base.errors import DemograftError
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, readable
 from demograft.reporting import plots, success_plots
-from demograft.reporting.pages import number, percent, render
+from demograft.reporting.pages import number, render
 from demograft.reporting.results import Experiment, Results, gather, improvements
-from demograft.reporting.success import RATES
+from demograft.rollouts.success import RATES, percent
+
+STARTS = {"distinct_starts": "distinct starts", "seen_starts": "demonstrated starts"}
 
 
 def compare(
@@ -72,17 +74,22 @@ def _named(folders: list[Path], studies: list[Results]) -> dict[str, Results]:
 def _table(studies: Mapping[str, Results]) -> list[list[str]]:
     """A header and a row for each experiment. One that was given other things is another row.
 
-    A project has a column for its returns, and before that one for each of its success rates.
+    A project has a column for its returns, and before that one for each of its success rates, and
+    for the counts of its starts unless all of those were new.
     """
     header: dict[tuple[str, str], str] = {}
     cells: dict[tuple[str, str], dict[tuple[str, str], str]] = defaultdict(dict)
     for name, study in studies.items():
         header |= {(name, key): f"{name}: success {words}" for key, words in study.rates.items()}
-        header[name, "return"] = f"{name}: return" if study.rates else name
+        if study.repeats_starts:
+            header |= {(name, key): f"{name}: {words}" for key, words in STARTS.items()}
+        header[name, "return"] = f"{name}: return" if study.rates or study.repeats_starts else name
         for each in study.experiments:
             given = ", ".join(each.given)
             row = cells[each.name, given]
             row |= {(name, key): percent(seeds.mean()) for key, seeds in each.success.items()}
+            for key in STARTS.keys() & each.starts.keys():
+                row[name, key] = f"{each.starts[key]:,} of {each.episodes:,}"
             row[name, "return"] = _cell(each)
             for group, returns in each.by_set.items():
                 on_set = replace(each, name=f"{each.name}, on {group}", returns=returns)

@@ -6,14 +6,11 @@ from typing import Any
 
 import jinja2
 
+from demograft.rollouts.success import percent
+
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 or isinstance(value, int) else f"{value:.1f}"
-
-
-def percent(share: float) -> str:
-    """With a decimal only where it is needed, so that 99.6% is not shown as 100%."""
-    return f"{100 * share:.1f}".removesuffix(".0") + "%"
 
 
 def render(template: str, images: Mapping[str, bytes], **values: Any) -> bytes:

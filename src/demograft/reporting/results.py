@@ -16,7 +16,7 @@ from demograft.base.spec import require_version
 from demograft.reporting import statistics
 from demograft.reporting.curation import Curation, gather_curation
 from demograft.reporting.levels import Level, demonstrator_levels
-from demograft.reporting.success import RATES, demonstrated_rates, seed_rates
+from demograft.rollouts.success import RATES, demonstrated_rates
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
 from demograft.trajectories.sidecars import (
@@ -81,6 +81,16 @@ class Experiment:
         return {key: float(np.mean(values)) for key, values in known.items() if values}
 
     @cached_property
+    def starts(self) -> dict[str, int]:
+        """The counts of a seed's episodes and starts. If the seeds differ, the least flattering."""
+        worst = {"episodes": min, "distinct_starts": min, "seen_starts": max}
+        return {
+            key: choose(each[key] for each in self.evaluations)
+            for key, choose in worst.items()
+            if all({key, "distinct_starts"} <= each.keys() for each in self.evaluations)
+        }
+
+    @cached_property
     def by_set(self) -> dict[str, np.ndarray]:
         """Each seed's mean return over each set of variants."""
         seeds = [each.get("variants", []) for each in self.evaluations]
@@ -111,6 +121,7 @@ class Experiment:
             },
             **{name: round(value, 4) for name, value in self.diagnostics.items()},
             **({"variant_returns": sets} if sets else {}),
+            **self.starts,
             "seeds": len(self.returns),
             "training_steps": round(np.mean([each["simulator_steps"] for each in self.trainings])),
             "augmentation_steps": first["augmentation_steps"] + taught,
@@ -184,6 +195,12 @@ class Results:
         if self.demos is None or self.demos.task.max_episode_steps is None:
             return 0
         return int((self.demos.read(["step"])["step"] == self.demos.task.max_episode_steps).sum())
+
+    @property
+    def repeats_starts(self) -> bool:
+        """Whether any evaluation had a start twice, or had one of the demonstrations'."""
+        counts = [each.starts for each in self.experiments if each.starts]
+        return any(n["distinct_starts"] < n["episodes"] or n.get("seen_starts") for n in counts)
 
     @property
     def rates(self) -> dict[str, str]:
@@ -286,12 +303,14 @@ def _experiment(
 
 
 def _with_success(experiments: list[Experiment]) -> list[Experiment]:
-    """If any experiment has a success rate, all of them get it."""
-    rates = seed_rates([seed for each in experiments for seed in each.evaluations])
-    by_experiment = {key: each.reshape(len(experiments), -1) for key, each in rates.items()}
+    """Some tasks speak of success only once it happens. So where any seed of any experiment has a
+    rate, a seed without it never succeeded."""
+    keys = [k for k in RATES if any(k in seed for each in experiments for seed in each.evaluations)]
     return [
-        replace(each, success={key: values[place] for key, values in by_experiment.items()})
-        for place, each in enumerate(experiments)
+        replace(
+            each, success={k: np.array([e.get(k, 0.0) for e in each.evaluations]) for k in keys}
+        )
+        for each in experiments
     ]
 
 

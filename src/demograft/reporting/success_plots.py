@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from demograft.figures.style import WIDTH, colour, curve, png, styled
-from demograft.reporting.pages import percent
 from demograft.reporting.results import Results
-from demograft.reporting.success import RATES
+from demograft.rollouts.success import RATES, percent
 
 LIMITS = -0.03, 1.03
 DEMONSTRATED: dict[str, Any] = {"color": "#333333", "ls": ":", "lw": 1.1}

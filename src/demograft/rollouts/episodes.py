@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
-from demograft.rollouts.loop import roll_out, to_rows
+from demograft.rollouts.loop import Step, roll_out, to_rows
 from demograft.rollouts.settings import EpisodeSettings
-from demograft.rollouts.windows import Disturbance, Windows
+from demograft.rollouts.windows import Sensor, Windows, true_observation
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows
@@ -19,11 +20,11 @@ VARIED_AT_ONCE, OBSERVED_VALUES_AT_ONCE = 256, 2**23
 
 def run_episodes(
     task: Task,
-    policy: Policy,
+    policy: Controller,
     options: EpisodeSettings,
     threads: int,
     every_state: bool = False,
-    disturb: Disturbance | None = None,
+    noise: Sensor | None = None,
     variants: Sequence[Variant] = (),
 ) -> Iterator[Rows]:
     """Batches of whole episodes, numbered from 0. Each of any `variants` has them all in turn."""
@@ -34,12 +35,19 @@ def run_episodes(
     fitting = OBSERVED_VALUES_AT_ONCE // (task.spec.step_limit * task.spec.observation_size)
     at_once = max(EPISODES_AT_ONCE, min(VARIED_AT_ONCE, fitting) if variants else 0)
     simulator = task.simulator(min(total, at_once), threads, total * task.spec.step_limit)
-    context_of = policy.context_of if policy.architecture.context else None
+
+    def further_columns(step: Step) -> Rows:
+        columns = {} if noise is None else {"noisy_observation": step.sensed}
+        if isinstance(policy, Policy) and policy.architecture.context:
+            ended = step.outcome.terminated | step.outcome.truncated
+            columns["context"] = np.where(ended[:, None], policy.context_of(step.window), np.nan)
+        return columns
+
     for first, ids in simulator.turns(total):
         variant, episode = np.divmod(first + ids, options.episodes)
         simulator.vary(variants, variant)
         simulator.reset(ids, options.seed + episode)
-        windows = Windows(simulator, policy, disturb)
+        windows = Windows(simulator, policy, noise or true_observation)
         steps = roll_out(simulator, policy, rng, every_state=every_state, windows=windows)
-        rows = to_rows(steps, disturb is not None, context_of)
+        rows = to_rows(steps, further_columns)
         yield rows | {"episode_id": rows["episode_id"] + first}

@@ -1,12 +1,13 @@
 """The rollout loop, and its steps as table rows."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from demograft.policies.policy import Choice, Policy
+from demograft.policies.controller import Choice, Controller
+from demograft.rollouts.success import episode_results
 from demograft.rollouts.windows import Windows
 from demograft.simulation.simulator import Outcome, Simulator
 from demograft.trajectories.schema import Rows, concatenate, take
@@ -18,10 +19,11 @@ class Step(NamedTuple):
     ids: np.ndarray
     age: np.ndarray  # the steps that each episode had before this one
     observation: np.ndarray
-    window: np.ndarray  # what the policy saw
+    window: np.ndarray  # the controller's state when it chose
     state: Rows  # before the action, where asked for
     choice: Choice
     outcome: Outcome
+    sensed: Any  # what the controller was given in the place of `observation`
 
 
 def one_blas_thread() -> threadpool_limits:
@@ -31,7 +33,7 @@ def one_blas_thread() -> threadpool_limits:
 
 def roll_out(
     simulator: Simulator,
-    policy: Policy,
+    policy: Controller,
     rng: np.random.Generator | None,
     first_action: np.ndarray | None = None,
     every_state: bool = False,
@@ -44,25 +46,28 @@ def roll_out(
     """
     first, windows = True, windows or Windows(simulator, policy)
     while (ids := simulator.running()).size:
-        before = simulator.age[ids], simulator.observation[ids], windows.look(ids)
+        before = simulator.age[ids], simulator.observation[ids]
+        window, sensed = windows.look(ids)
         state = simulator.states(ids) if first or every_state else {}
         if first and first_action is not None:
-            unknown = np.full((len(ids), policy.slots[-1].columns.stop), np.nan)
+            unknown = np.full((len(ids), policy.output_size), np.nan)
             choice = Choice(unknown, unknown, first_action)
         else:
-            choice = policy.act(before[-1], rng)
-        yield Step(ids, *before, state, choice, simulator.step(ids, choice.action))
+            choice = policy.act(window, rng)
+        if choice.state is not None:
+            windows.seen[ids] = choice.state
+        yield Step(ids, *before, window, state, choice, simulator.step(ids, choice.action), sensed)
         first = False
 
 
-def to_rows(
-    steps: Iterable[Step],
-    noisy: bool = False,
-    context_of: Callable[[np.ndarray], np.ndarray] | None = None,
-) -> Rows:
-    """One episode per simulation, in episode order. `episode_id` is the simulation's index."""
+def to_rows(steps: Iterable[Step], further: Callable[[Step], Rows] | None = None) -> Rows:
+    """One episode per simulation, in episode order. `episode_id` is the simulation's index.
+
+    `further` gives more columns for each step.
+    """
     batches, widths = [], {"qpos": 0, "qvel": 0}
-    for ids, age, observation, window, state, (_, output, action), outcome in steps:
+    for step in steps:
+        ids, age, observation, _, state, (_, output, action, _), outcome, _ = step
         ended = outcome.terminated | outcome.truncated
         widths |= {name: values.shape[1] for name, values in state.items()}
         unknown = {name: np.full((len(ids), size), np.nan) for name, size in widths.items()}
@@ -81,23 +86,9 @@ def to_rows(
         }
         if output.shape != action.shape:
             batch["policy_output"] = output
-        if noisy:
-            batch["noisy_observation"] = window[:, -observation.shape[1] :]
-        if context_of:
-            batch["context"] = np.where(ended[:, None], context_of(window), np.nan)
-        batches.append(batch | unknown | state)
+        batches.append(batch | (further(step) if further else {}) | unknown | state)
     rows = concatenate(batches)
     return take(rows, np.argsort(rows["episode_id"], kind="stable"))
 
 
-def episode_totals(rows: Rows) -> Rows:
-    """The return, length and ending of each episode in `rows`, which holds whole episodes."""
-    starts = np.flatnonzero(rows["step"] == 0)
-    ends = np.append(starts[1:], len(rows["step"])) - 1
-    return {
-        "return": np.add.reduceat(rows["reward"].astype(np.float32), starts, dtype=np.float64),
-        "length": ends - starts + 1,
-        "terminated": rows["terminated"][ends],
-        "diverged": rows["diverged"][ends],
-        "success": rows["success"][ends] if "success" in rows else np.full(len(ends), np.nan),
-    }
+episode_totals = episode_results
