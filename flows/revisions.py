@@ -120,8 +120,9 @@ def _run_each(commit: str, changes: list[dict[str, Any]]) -> list[State]:
 
 
 @flow(name="reproduce")
-def reproduce(revision: str = "HEAD") -> State:
-    """Rerun a commit from scratch, and compare every output with its dvc.lock."""
+def reproduce(revision: str = "") -> State:
+    """Rerun a commit from scratch, and compare every output with its dvc.lock. The default is the
+    last commit that changed that file."""
     logger = get_run_logger()
     try:
         result = demograft.reproduce(revision, project=ROOT, echo=logger.info)

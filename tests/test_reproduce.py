@@ -44,7 +44,7 @@ def test_a_commits_randomness_is_caught_whatever_the_working_tree_holds(checkout
     assert sorted(result["origins"]) == ["augment@demos", "profile@demos"]
     verdicts = {each["stage"]: each["verdict"] for each in result["outputs"]}
     assert (verdicts["teacher@demos"], verdicts["augment@demos"]) == ("same bytes", "different")
-    assert "older than this commit's src/demograft/augmentation" in result["notes"][0]
+    assert "older than this commit's src/demograft" in result["notes"][0]
     assert "(pinned: 0." in result["notes"][1]
     assert len(result["notes"]) == 2
     assert (contents(copy / "data"), (copy / "dvc.lock").read_bytes()) == before
@@ -77,18 +77,45 @@ def test_contents_are_compared_apart_from_their_encoding(tmp_path):
     assert first_difference(tmp_path / "a", tmp_path / "c") == "part.parquet differs"
 
 
+RECORDED = {
+    "success_rate": 0.97,
+    "success_rate_any_step": 0.02,
+    "iqm_return": 3000.0,
+    "min_return": 100.0,
+    "imitation_error": 0.004,
+    "variant_returns": {"extreme": -30.0},
+    "improvement_over": {"bc": 1.0},
+    "seeds": 30,
+    "training_steps": 100_000,
+    "given": "demonstrations",
+}
+
+
 @pytest.mark.parametrize(
-    ("new", "outside"),
+    ("key", "near", "far"),
     [
-        ({"a": 310.0, "b": 40.0, "n": 3}, None),
-        ({"a": 300.0, "b": 50.0, "n": 3}, "x.b was 30.0 and is 50.0"),
-        ({"a": 300.0, "b": 30.0, "n": 4}, "x.n was 3 and is 4"),
+        ("success_rate", 0.92, 0.0),
+        ("success_rate", 1, 0.91),
+        ("success_rate_any_step", 0.0, 0.08),
+        ("iqm_return", 2900.0, 2800.0),
+        ("iqm_return", 3100.0, float("nan")),
+        ("min_return", 104.0, 0.0),
+        ("imitation_error", 0.0041, 0.005),
+        ("variant_returns", {"extreme": -31.0}, {"extreme": -40.0}),
+        ("improvement_over", {"bc": 0.889}, {"bc": 0.5}),
+        ("seeds", 30, 29),
+        ("training_steps", 102_000, 120_000),
+        ("given", "demonstrations", None),
     ],
 )
-def test_the_tolerance_is_a_share_of_the_largest_return(new, outside, tmp_path):
-    (tmp_path / "old").write_text(json.dumps({"x": {"a": 300.0, "b": 30.0, "n": 3}}))
-    (tmp_path / "new").write_text(json.dumps({"x": new}))
-    assert outside_tolerance(tmp_path / "old", tmp_path / "new") == outside
+def test_each_metric_has_a_tolerance_of_its_own(key, near, far, tmp_path):
+    def moved_to(value):
+        for name, metrics in {"old": RECORDED, "new": RECORDED | {key: value}}.items():
+            (tmp_path / name).write_text(json.dumps({"seeds_study": metrics}))
+        return outside_tolerance(tmp_path / "old", tmp_path / "new")
+
+    assert moved_to(near) is None
+    assert moved_to(far).startswith(f"seeds_study.{key}")
 
 
 @pytest.mark.parametrize(

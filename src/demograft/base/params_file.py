@@ -1,5 +1,6 @@
 """Reading params.yaml, and values typed on the command line, as DVC reads them (YAML 1.2)."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,15 @@ def parse_yaml(text: str, source: object) -> Any:
         line = f" at line {mark.line + 1}" if mark else ""
         cause = str(getattr(error, "problem", error)).splitlines()[0][:200]
         raise DemograftError(f"{source}: is not valid YAML{line}: {cause}.") from None
+
+
+def flatten(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield each value within nested mappings, with the keys that lead to it."""
+    if not isinstance(value, dict):
+        yield path, value
+        return
+    for key, each in value.items():
+        yield from flatten(each, (*path, str(key)))
 
 
 class _SpellsNull(RoundTripRepresenter):

@@ -117,7 +117,10 @@ def compare(
 
 
 def reproduce(
-    revision: Annotated[str, Argument(metavar="[REV]", help="A git revision.")] = "HEAD",
+    revision: Annotated[
+        str | None,
+        Argument(metavar="[REV]", help="Default: the last commit that changed dvc.lock."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Rerun a commit from scratch, elsewhere, and compare. Exits 1 on a real difference."""

@@ -10,9 +10,16 @@ import numpy as np
 import pyarrow.parquet as pq
 import safetensors.numpy
 
+from demograft.base.params_file import flatten
 from demograft.trajectories.schema import METADATA_KEY
 
-TOLERANCE = 0.05  # of the largest return in a metrics file
+# How far a metric may move, by the start of its name. Any other may move by a share of itself.
+ABSOLUTE_TOLERANCES = {
+    "success_rate": 0.05,
+    "improvement_over": 0.25,  # With three seeds, each pair that swaps places moves it by 0.11.
+    "seeds": 0.0,
+}
+RELATIVE_TOLERANCE = 0.05
 
 
 def first_difference(expected: Path, found: Path) -> str | None:
@@ -71,20 +78,18 @@ def _plain(content: bytes) -> Any:
 
 
 def outside_tolerance(expected: Path, found: Path) -> str | None:
-    """The first metric that moved too far. Counts, which are integers, may not move at all."""
-    old, new = (_flat(json.loads(each.read_bytes())) for each in (expected, found))
-    allowed = TOLERANCE * max(
-        (abs(each) for each in old.values() if isinstance(each, float)), default=0
-    )
-    for key in {**old, **new}:
-        before, after = old.get(key), new.get(key)
-        reals = isinstance(before, float) and isinstance(after, float)
-        if not (math.isclose(before, after, abs_tol=allowed) if reals else before == after):  # type: ignore[arg-type]
-            return f"{key} was {before} and is {after}"
+    """Describe the first metric that moved further than its own tolerance, if one did."""
+    old, new = (dict(flatten(json.loads(each.read_bytes()))) for each in (expected, found))
+    for path in old | new:
+        before, after = old.get(path), new.get(path)
+        if not _is_close(path, before, after):
+            return f"{'.'.join(path)} was {before} and is {after}"
     return None
 
 
-def _flat(value: Any, prefix: str = "") -> dict[str, Any]:
-    if not isinstance(value, dict):
-        return {prefix[:-1]: value}
-    return {k: v for key, each in value.items() for k, v in _flat(each, f"{prefix}{key}.").items()}
+def _is_close(path: tuple[str, ...], before: Any, after: Any) -> bool:
+    if not {type(before), type(after)} <= {int, float} or not math.isfinite(before):
+        return repr(before) == repr(after)
+    metric = path[1] if len(path) > 1 else "".join(path)  # The first key is the experiment's name.
+    own = (each for name, each in ABSOLUTE_TOLERANCES.items() if metric.startswith(name))
+    return bool(round(abs(after - before), 12) <= next(own, RELATIVE_TOLERANCE * abs(before)))

@@ -1,12 +1,12 @@
 """`experiments`: the settings that were varied between a project's runs, beside their results."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from demograft.base.errors import DemograftError
-from demograft.base.params_file import PARAMS_FILE, parse_yaml, read_params
+from demograft.base.params_file import PARAMS_FILE, flatten, parse_yaml, read_params
 from demograft.project.git import git
 
 METRICS_FILE = "data/report/metrics.json"
@@ -25,7 +25,10 @@ def experiments(project: Path | str = ".", *, all_commits: bool = False) -> list
     for name, commit in _commits(project, all_commits):
         params = parse_yaml(_stored(project, commit, PARAMS_FILE), f"{name}: {PARAMS_FILE}")
         found[name] = params, _stored(project, commit, METRICS_FILE)
-    flat = {name: dict(_flatten(params or {})) for name, (params, _) in found.items()}
+    flat = {
+        name: {".".join(path): each for path, each in flatten(params or {})}
+        for name, (params, _) in found.items()
+    }
     keys = dict.fromkeys(key for each in flat.values() for key in each)
     varied = [key for key in keys if len({repr(each.get(key)) for each in flat.values()}) > 1]
     return [
@@ -51,14 +54,6 @@ def _stored(project: Path, commit: str, path: str) -> str:
     """Return a file's text at a commit, or nothing if the commit has no such file."""
     listed = git(project, "ls-tree", commit, "--", path)
     return listed and git(project, "show", f"{commit}:./{path}")
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _results(name: str, text: str | bytes) -> Iterator[tuple[str, float]]:

@@ -10,6 +10,7 @@ from demograft.base.environment import differences
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.project.comparison import first_difference, outside_tolerance
+from demograft.project.git import git
 from demograft.project.graph import open_repo, read_graph, stage_graph
 from demograft.project.launcher import Echo
 from demograft.project.run import run
@@ -27,17 +28,20 @@ class Output(NamedTuple):
 
 
 def reproduce(
-    revision: str = "HEAD", *, project: Path | str = ".", echo: Echo = log.info
+    revision: str | None = None, *, project: Path | str = ".", echo: Echo = log.info
 ) -> dict[str, Any]:
     """Rerun `revision` in a worktree with an empty cache. `echo` gets the stages' output.
 
+    The default is the last commit that changed dvc.lock, since later ones have no results.
     Returns a verdict for each of the `outputs`, `notes` on the CPU and packages, the stages where
     the differences start (`origins`), a `summary`, and whether the commit was `reproduced`.
     """
+    last_run = ("log", "-1", "--format=%H", "--", "dvc.lock")
+    revision = revision or git(Path(project), *last_run) or "HEAD"
     with Worktree(project, revision) as tree:
         if not (tree.root / "dvc.lock").exists():
             raise DemograftError(
-                f"{revision}: has no dvc.lock to compare with. Run `dvc repro`, and commit."
+                f"{revision}: has no dvc.lock to compare with. Run `demograft run`, and commit."
             )
         tree.restore_outputs(echo)
         expected, stored = _outputs(tree.root), tree.scratch / "stored"
