@@ -154,7 +154,7 @@ def edit_params(project, change):
 
 
 def tiny_project(folder, experiments=("bc", "graft", "ppo")):
-    """The default project, cut down to seconds, and committed."""
+    """The swimmer recipe, cut down to seconds, and committed."""
 
     def shrink(params):
         quick = {"curve_points": 1, "curve_episodes": 1}
@@ -173,7 +173,7 @@ def tiny_project(folder, experiments=("bc", "graft", "ppo")):
         params["profile"].update(rollouts=1, stride=1000)
         params["evaluate"]["episodes"] = 2
 
-    demograft.init(folder)
+    demograft.init(folder, recipe="swimmer")
     edit_params(folder, shrink)
     commit_all(folder, "Shrink the study")
     return folder

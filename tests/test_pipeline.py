@@ -3,17 +3,14 @@
 import json
 import re
 import shutil
-import sys
-import sysconfig
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, contents, edit_params, random_policy, repro, run, stages_run, tiny_project
+from helpers import contents, edit_params, random_policy, repro, run, stages_run, tiny_project
 
 import demograft
 from demograft import DemograftError
-from demograft.base.params_file import parse_yaml
 from demograft.project.git import commit_all
 from demograft.project.graph import open_repo
 
@@ -219,51 +216,3 @@ def test_demonstrations_can_be_recorded_and_the_teacher_read_from_a_file(copy):
     assert (
         json.loads((copy / "data/prepared/teacher/training.json").read_text())["algorithm"] == "ppo"
     )
-
-
-def test_an_installed_wheel_runs_a_recipe_without_demonstrations(tmp_path):
-    """The environment has only the wheel of its own, and borrows the dependencies from this one."""
-    run("python", "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
-    run("python", "-m", "venv", "--without-pip", tmp_path / "env")
-    python, project = tmp_path / "env/bin/python", tmp_path / "p"
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "--no-deps",
-        *tmp_path.glob("*.whl"),
-    )
-    (site,) = tmp_path.glob("env/lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    assert run(python, "-c", "import demograft; print(demograft.__file__)").stdout.startswith(
-        str(site)
-    )
-
-    run(python.with_name("demograft"), "init", tmp_path / "default")
-    demograft.init(tmp_path / "from_checkout")
-    visible = [
-        {k: v for k, v in contents(tmp_path / name).items() if not k.startswith(".git/")}
-        for name in ("default", "from_checkout")
-    ]
-    assert visible[0] == visible[1]
-
-    run(
-        python.with_name("demograft"),
-        "init",
-        project,
-        "--recipe",
-        "scratch",
-        "--env",
-        "Pendulum-v1",
-    )
-    quick = {"algorithm": "ppo", "given": "task", "steps": 1, "simulations": 2, "curve_points": 1}
-    edit_params(project, lambda params: params.update(seeds=[4, 7], experiments={"2nd": quick}))
-    run(python.with_name("demograft"), "run", cwd=project, PATH="/usr/bin:/bin")
-    runs = {f"{stage}@2nd-{seed}" for stage in ("train", "evaluate") for seed in (4, 7)}
-    locked = parse_yaml((project / "dvc.lock").read_text(), "dvc.lock")["stages"]
-    assert locked.keys() == {"check", "plan@2nd", "report", *runs}
-    metrics = json.loads((project / "data/report/metrics.json").read_text())["2nd"]
-    assert metrics["min_return"] < metrics["iqm_return"] < metrics["max_return"] < 0

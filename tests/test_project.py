@@ -1,5 +1,6 @@
 """Projects, without running their long stages."""
 
+import itertools
 import json
 import runpy
 import shutil
@@ -21,7 +22,7 @@ from demograft.simulation.tasks import make_task
 
 @pytest.fixture(scope="module")
 def fresh(tmp_path_factory):
-    demograft.init(folder := tmp_path_factory.mktemp("fresh"))
+    demograft.init(folder := tmp_path_factory.mktemp("fresh"), recipe="swimmer")
     return folder
 
 
@@ -30,7 +31,7 @@ def project(fresh, tmp_path):
     return shutil.copytree(fresh, tmp_path / "project")
 
 
-def test_a_new_project_is_the_default_study_committed(fresh):
+def test_a_new_project_is_its_recipe_committed(fresh):
     assert (fresh / "params.yaml").read_text() == (ROOT / "recipes/swimmer/params.yaml").read_text()
     assert not run("git", "status", "--porcelain", "--ignored", cwd=fresh).stdout
     assert demograft.check(fresh)["task"] == {"env": "Swimmer-v5", "env_args": {}}
@@ -267,11 +268,24 @@ def test_the_manual_lists_every_setting():
         assert not [key for key in model.model_fields if f"`{key}`" not in manual]
 
 
-@pytest.mark.parametrize("recipe", ["puck", "maze", "fetch", "robustness"])
-def test_the_recipes_that_need_no_files_are_valid(recipe, tmp_path):
-    demograft.init(tmp_path, recipe=recipe)
-    declared = demograft.check(tmp_path)["variants"]
-    assert list(declared) == ["training", "moderate", "extreme"] * (recipe == "robustness")
+def test_the_default_study_is_the_repositorys_own(tmp_path):
+    demograft.init(tmp_path)
+    assert read_params(tmp_path) == read_params(ROOT)
+    assert (tmp_path / "envs/puck.xml").read_bytes() == (ROOT / "envs/puck.xml").read_bytes()
+
+
+def test_no_clock_decides_a_studys_size(monkeypatch):
+    def sized():
+        params, counts = read_params(ROOT / "recipes/own_data"), {"rows": 5000, "episodes": 20}
+        sizing.fit_sizes(params, task, {"distinct_rows": 5000, "files": [counts], **counts})
+        return params
+
+    task = make_task("Pusher-v5")
+    usual = sized()
+    for clock in ("process_time", "perf_counter", "monotonic"):
+        monkeypatch.setattr(f"time.{clock}", itertools.count().__next__)
+    assert sized() == usual
+    assert usual["seeds"] == [0]
 
 
 def test_each_section_has_the_variants_that_it_names_and_mistakes_are_named(project):

@@ -123,7 +123,7 @@ def test_a_model_that_normalised_only_rewards_can_do_without(tmp_path):
 
 
 def test_statistics_are_a_flag_and_a_key_of_the_teacher(tmp_path):
-    demograft.init(project := tmp_path / "project")
+    demograft.init(project := tmp_path / "project", recipe="swimmer")
     raw, model = project / "data/raw", trained(PPO, "Swimmer-v5")
     save(model, raw / "model.zip", raw / "stats.pkl")
     flags = ["--env", "Swimmer-v5", "--statistics", "stats.pkl", "--out", tmp_path / "by_flag"]

@@ -74,7 +74,9 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     return {
         "evaluate": {key: hash_path(project / path) for key, path in files.items() if path},
         "variants": checked.model_dump(include={"variants"})["variants"],
-        "variants_in": {k: each.model_dump()["variants"] for k, each in checked.varied().items()},
+        "variants_in": {
+            k: each.model_dump().get("variants", []) for k, each in checked.varied().items()
+        },
         "inputs": {name: checked.inputs_of(name, *each) for name, each in learners.items()},
         "task": {"env": env, "env_args": checked.env_args},
         "environment": environment(*packages, *PLOTTING),

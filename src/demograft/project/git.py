@@ -2,9 +2,11 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from demograft.base.errors import DemograftError
+from demograft.base.temporary import temporary_folder
 
 # A hook, such as the ones that `dvc install` adds, is for the user's own checkouts and commits.
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
@@ -24,6 +26,20 @@ def git(folder: Path, *arguments: str) -> str:
     if done.returncode:
         raise DemograftError(f"git {arguments[0]}: {(done.stderr or done.stdout).strip()}")
     return done.stdout.strip()
+
+
+def ignored(folder: Path, names: Sequence[str]) -> list[str]:
+    """Return those of these files in `folder` that git ignores. A `.gitignore` also counts where
+    there is no repository."""
+    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *names)
+    try:
+        found = git(folder, "--literal-pathspecs", *listing)
+    except DemograftError:
+        with temporary_folder() as empty:
+            git(empty, "init", "--quiet")
+            elsewhere = (f"--git-dir={empty}/.git", "--work-tree=.")
+            found = git(folder, *elsewhere, "--literal-pathspecs", *listing)
+    return [name for name in names if name in found.split("\0")]
 
 
 def commit_all(folder: Path, message: str) -> str:

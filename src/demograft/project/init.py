@@ -12,17 +12,18 @@ from demograft.base.paths import as_paths, readable, short_names
 from demograft.base.progress import log
 from demograft.demonstrations.audit import audit
 from demograft.formats.minari import data_folder
-from demograft.project.git import commit_all, git
+from demograft.project.git import commit_all, git, ignored
 from demograft.project.graph import open_repo
 from demograft.project.sizing import fit_sizes, fit_variants, pays_only_for_success
 from demograft.project.template import TEMPLATE, write_managed
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
-from demograft.simulation.user_code import ENVS, own_files
+from demograft.simulation.user_code import ENVS, locate
+from demograft.simulation.user_files import used_files
 from demograft.simulation.verification import restore_fault
 
-DEFAULT_RECIPE, OWN_DATA_RECIPE, NO_ENV_RECIPE = "swimmer", "own_data", "no_reward"
-SPARSE_RECIPE, CLONE_RECIPE = "sparse", "puck"  # the second is the study of the repository itself
+DEFAULT_RECIPE = "puck"  # the study of the repository itself
+OWN_DATA_RECIPE, NO_ENV_RECIPE, SPARSE_RECIPE = "own_data", "no_reward", "sparse"
 RECIPES_OF_ONE_TASK = ("door",)  # which take the user's files, and need no --env
 COPIED = (
     ".gitignore",
@@ -87,16 +88,9 @@ def init(
     elif params["stages"]["load"]:
         raw = {name: source / name for name in params["load"]["files"]}
 
-    own = own_files(params["env"], home) if task else {}
-    code = {f"{ENVS}/{name}": path for name, path in own.items()}
-    if code and home != source:
-        log.info("Copied to the project, where you edit it from now on: %s", ", ".join(code)[:500])
-    for each in params["experiments"].values():  # a recipe may bring learners of its own
-        if ":" in each["algorithm"]:
-            code |= {
-                f"{ENVS}/{k}": path for k, path in own_files(each["algorithm"], source).items()
-            }
-    code |= {each.name: each for each in source.glob("*.py")}
+    code = _recipe_code(source)
+    if task and home != source:
+        code |= _users_code(params["env"], params["env_args"])
 
     # An empty folder may be somebody's working directory, so it is filled and not replaced.
     target = folder / "new" if folder.exists() else folder
@@ -124,10 +118,40 @@ def _recipe_for(env: str | None, env_args: Mapping[str, Any] | None) -> str:
 
 def _recipe_folder(name: str) -> Path:
     folders = sorted(each.parent for each in TEMPLATE.glob(f"recipes/*/{PARAMS_FILE}"))
-    recipes = {each.name: each for each in folders} | {CLONE_RECIPE: TEMPLATE}
+    recipes = {each.name: each for each in folders} | {DEFAULT_RECIPE: TEMPLATE}
     if name not in recipes:
         raise DemograftError(f"recipe: {name!r} is unknown. Choose from {', '.join(recipes)}.")
     return recipes[name]
+
+
+def _recipe_code(source: Path) -> dict[str, Path]:
+    """Return a recipe's scripts and the files of its `envs`, by their paths in a project."""
+    files = [*source.glob("*.py"), *source.glob(f"{ENVS}/**/*")]
+    return {
+        each.relative_to(source).as_posix(): each
+        for each in sorted(files)
+        if each.is_file() and "__pycache__" not in each.parts
+    }
+
+
+def _users_code(env: str, env_args: Mapping[str, Any]) -> dict[str, Path]:
+    """Return the files that the user's environment imports or opens, except ignored ones."""
+    if not (used := used_files(env, env_args)):
+        return {}
+    left_out = ignored(locate(env, Path()).parent, list(used))  # type: ignore[union-attr]
+    if code := [name for name in left_out if name.endswith(".py")]:
+        raise DemograftError(
+            f"{used[code[0]]}: is ignored by git, so it is not copied into a project, and {env} "
+            "cannot do without it. Move it to a folder that is not ignored, or add it to git."
+        )
+    if left_out:
+        log.warning(
+            "Left out, because git ignores them: %s. The environment opens these, so copy those "
+            "that may be shared to the project's %s folder.", ", ".join(left_out)[:500], ENVS,
+        )  # fmt: skip
+    copied = {f"{ENVS}/{name}": path for name, path in used.items() if name not in left_out}
+    log.info("Copied to the project, where you edit it from now on: %s", ", ".join(copied)[:500])
+    return copied
 
 
 def _require_fit(
@@ -203,7 +227,8 @@ def _write(project: Path, raw: dict[str, Path], code: dict[str, Path]) -> None:
     for name, source in ({name: TEMPLATE / name for name in COPIED} | raw | code).items():
         (project / name).parent.mkdir(parents=True, exist_ok=True)
         for each in sorted(source.rglob("*")) if source.is_dir() else [source]:
-            if each.is_file():  # contents only: a read-only source makes no read-only project
+            # A dataset may be a clone. Only contents are copied, so that nothing is read-only.
+            if each.is_file() and ".git" not in each.relative_to(source).parts:
                 copy = project / name / readable(each.relative_to(source))
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(each, copy)

@@ -1,7 +1,6 @@
 """Fitting a recipe's settings to the user's demonstrations, and to their task and its speed."""
 
 import math
-import time
 from collections.abc import Collection
 from itertools import islice
 from typing import Any
@@ -24,9 +23,8 @@ MOST_GAMMA = 0.999  # that `score` takes
 STUDY_SECONDS = 900
 SHARES = {"augment": 0.12, "profile": 0.03}
 FEWEST_ROLLOUTS, FEWEST_STEPS = 2, 50_000
-TIMED_STEPS, TIMED_SECONDS = 2000, 1.0  # the measurement ends at whichever comes first
+STEP_SECONDS, SECONDS_PER_FREEDOM = 60e-6, 12e-6  # of a step, and for each degree of freedom
 SAMPLED_STEPS = 200  # whose rewards tell a sparse task from a dense one
-TIMED_COPIES = 8  # stepped together, as the stages step several
 MASSES = [0.75, 1, 1.25], [0.5, 1.5], [0.25, 2]  # for training, and for ever harder evaluations
 
 
@@ -115,22 +113,10 @@ def spread_stride(least: int, rows: int, lengths: Collection[int]) -> int:
 
 
 def steps_per_second(task: Task) -> float:
-    """The task's speed on one core, with random actions and its resets.
-
-    It is measured in processor time, so other programs hardly change it, and is rounded to two
-    significant digits.
-    """
-    simulator, ids = task.simulator(TIMED_COPIES, 1), np.arange(TIMED_COPIES)
-    actions = np.vstack(list(islice(random_actions(task.spec), TIMED_STEPS)))
-    simulator.reset(ids, ids)
-    start, steps, seconds = time.process_time(), 0, 0.0
-    while steps < TIMED_STEPS and seconds < TIMED_SECONDS:
-        simulator.step(ids, actions[steps + ids])
-        steps += len(ids)
-        ended = np.flatnonzero(simulator.steps_left == 0)
-        simulator.reset(ended, steps + ended)
-        seconds = time.process_time() - start
-    return float(f"{steps / max(seconds, 1e-6):.1e}")
+    """Estimate the task's speed on one core from its model's size. It is not timed, so that every
+    machine makes the same project."""
+    freedoms = task.model.nv if task.model else 0
+    return float(f"{1 / (STEP_SECONDS + SECONDS_PER_FREEDOM * freedoms):.1e}")
 
 
 def fit_to_speed(params: Any, rows: int, step_limit: int, speed: float) -> None:
@@ -164,7 +150,7 @@ def fit_to_speed(params: Any, rows: int, step_limit: int, speed: float) -> None:
             fitting = max(FEWEST_STEPS, int(float(f"{share * each['steps']:.1e}")))
             each["steps"] = min(each["steps"], fitting)
     log.info(
-        "The task makes about %s steps a second on one core, so the study is sized for about %d "
+        "A task of this size makes about %s steps a second, so the study is sized for about %d "
         "minutes of one core's simulation: seeds %s, and up to %s steps a run. Raise these in "
         "params.yaml for firmer results.",
         f"{speed:,.0f}", STUDY_SECONDS // 60, list(params["seeds"]),

@@ -1,23 +1,146 @@
 """What a user's code needs in order to run elsewhere: its files, and the installed packages."""
 
 import ast
+import os
 import re
+import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, distribution, packages_distributions, requires
 from importlib.util import find_spec
+from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 import gymnasium
+import mujoco
+import numpy as np
 
-from demograft.base.hashing import NUMERIC_PACKAGES
-from demograft.simulation.user_code import ENVS
+from demograft.base.errors import DemograftError
+from demograft.base.hashing import LIBRARY, NUMERIC_PACKAGES
+from demograft.base.temporary import temporary_folder
+from demograft.simulation.processes import Worker
+from demograft.simulation.simulator import random_actions
+from demograft.simulation.tasks import make_task
+from demograft.simulation.user_code import ENVS, is_installed, locate, own_files
 
+TRIED_RESETS, TRIED_STEPS = 50, 4  # A reset may draw one of several files, as of levels or objects.
 # Every study depends on these, so they need no looking up.
 ALWAYS = {"demograft", *NUMERIC_PACKAGES}
 # Simulators list these among their requirements, though no result depends on them.
 TOOLS = {"packaging", "pip", "setuptools", "typing-extensions", "wheel"}
+
+
+def used_files(env: str, env_args: Mapping[str, Any]) -> dict[str, Path]:
+    """Return the files that an environment imports or opens, by their paths from the folder of its
+    module. There are none if that is installed. The environment is run to find out."""
+    start = locate(env, Path())
+    if start is None or is_installed(start):
+        return {}
+    folder = start.parent
+    opened = Worker(env).call(_watch, env, dict(env_args), Path.cwd(), None)
+    used = _within(folder, opened)
+    waiting = [path for path in used.values() if path.suffix == ".py"]
+    while waiting:  # A module that only some episodes import may not have been opened.
+        for name, path in _within(folder, _imported_files(waiting.pop(), folder)).items():
+            waiting += [path] * (name not in used)
+            used[name] = path
+    return dict(sorted((used | _opened_unseen(env, env_args, folder, used)).items()))
+
+
+def _within(folder: Path, paths: Iterable[Path]) -> dict[str, Path]:
+    """The user's own files among these. The folder may be a home folder, which also holds a virtual
+    environment, and hidden settings and keys that libraries read."""
+    found = {}
+    for path, top in product(paths, {folder, folder.resolve()}):
+        if path.is_relative_to(top) and path.is_file():
+            name = path.relative_to(top)
+            hidden = any(part.startswith((".", "__pycache__")) for part in name.parts)
+            if not (hidden or path.is_relative_to(LIBRARY) or is_installed(path)):
+                found[name.as_posix()] = path
+    return found
+
+
+def _imported_files(file: Path, folder: Path) -> Iterator[Path]:
+    for dots, parts in imports_of(file):
+        path = file.parents[dots - 1] if dots else folder
+        for part in parts:
+            path /= part
+            yield from (path / "__init__.py", path.with_name(f"{part}.py"))
+
+
+def _opened_unseen(
+    env: str, env_args: Mapping[str, Any], folder: Path, used: dict[str, Path]
+) -> dict[str, Path]:
+    """Python does not see what a library such as h5py or PyBullet opens. So a file that the code
+    names counts as opened if the environment fails in a copy that lacks it."""
+
+    def works_with(files: dict[str, Path]) -> bool:
+        with temporary_folder() as copy:
+            for name, path in files.items():
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                # Code finds its files from where it really lies, so it cannot be a link.
+                (shutil.copyfile if path.suffix == ".py" else os.symlink)(path, copy / name)
+            try:
+                Worker(env).call(_watch, env, dict(env_args), copy, folder)
+            except DemograftError:
+                return False
+        return True
+
+    named = {name: path for name, path in own_files(env, Path()).items() if name not in used}
+    if not named or works_with(used) or not works_with(used | named):
+        return {}
+    groups = defaultdict(list)  # A trial is slow, so a folder of meshes gets only one.
+    with_code = {Path(name).parent for name in used if name.endswith(".py")}
+    for name in named:
+        groups[name if Path(name).parent in with_code else Path(name).parent].append(name)
+    for group in groups.values():
+        rest = {name: path for name, path in named.items() if name not in group}
+        named = rest if works_with(used | rest) else named
+    return named
+
+
+def _watch(env: str, env_args: dict[str, Any], home: Path, hidden: Path | None) -> list[Path]:
+    """In a new process, play a little in `home`, and return the files that were read. Nothing is
+    imported from the folder `hidden`."""
+    os.chdir(home)
+    sys.path[:] = [each for each in sys.path if not hidden or Path(each).resolve() != hidden]
+    read: set[str] = set()
+    written: set[str] = set()
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            writes = arguments[2] & os.O_ACCMODE == os.O_WRONLY or arguments[2] & os.O_TRUNC
+            (written if writes else read).add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
+
+    def watched(load: Callable[..., Any]) -> Any:
+        def load_model(filename: str, *more: Any, **named: Any) -> Any:
+            loaded = load(filename, *more, **named)
+            with suppress(Exception):  # It may be another format than MJCF.
+                read.update(map(os.path.abspath, mujoco.mju_getXMLDependencies(filename)))
+            read.add(os.path.abspath(filename))  # noqa: PTH100
+            return loaded
+
+        return staticmethod(load_model)
+
+    sys.addaudithook(on_event)
+    mujoco.MjModel.from_xml_path = watched(mujoco.MjModel.from_xml_path)
+    mujoco.MjSpec.from_file = watched(mujoco.MjSpec.from_file)
+    task = make_task(env, env_args)
+    simulator, ids, actions = task.simulator(1), np.arange(1), random_actions(task.spec)
+    for seed in range(TRIED_RESETS):
+        simulator.reset(ids, [seed])
+        for action in islice(actions, TRIED_STEPS):
+            if simulator.running().size:
+                simulator.step(ids, action)
+    modules = (
+        vars(each).get("__file__")
+        for each in list(sys.modules.values())
+        if hasattr(each, "__dict__")
+    )
+    return [*map(Path, read - written), *(Path(each) for each in modules if isinstance(each, str))]
 
 
 def imports_of(file: Path) -> Iterator[tuple[int, list[str]]]:
