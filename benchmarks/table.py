@@ -17,7 +17,7 @@ from scipy.stats import mannwhitneyu
 import demograft
 from demograft import EvaluateSettings
 from demograft.base.outputs import write_bytes
-from demograft.reporting import plots
+from demograft.reporting import bar_plots
 from demograft.reporting.levels import Level
 from demograft.reporting.results import Experiment, Results
 from demograft.reporting.statistics import improvement
@@ -165,7 +165,7 @@ def show(results: pd.DataFrame, work: Path) -> None:
             show_scores(work / task)
         level = Level("best demonstrator", BEST[task], "")
         studies[task] = Results(task, [e for e in experiments if e.name in PICTURED], [level])
-    write_bytes(work / "table.png", plots.side_by_side(studies))
+    write_bytes(work / "table.png", bar_plots.side_by_side(studies))
 
 
 def _experiment(task: str, name: str, runs: pd.DataFrame) -> Experiment:

@@ -96,7 +96,7 @@ def _write(
         if "variants" in metrics:
             write_records(draft.folder / VARIANTS, "variants", [*map(_flat, metrics["variants"])])
         if metrics.keys() & {"gait", "observation_noise", "variants", "labels"}:
-            from demograft.figures.diagnostics import of_evaluations  # matplotlib is slow to import
+            from demograft.reporting.evaluation_plots import of_evaluations  # slow to import
 
             for name, image in of_evaluations({"policy": [metrics]}).items():
                 write_bytes(draft.folder / f"_{name}.png", image)

@@ -131,7 +131,7 @@ def _write(run: Run, policy: Policy, about: dict[str, Any]) -> dict[str, Any]:
     }
     write_json(run.draft.folder / TRAINING_FILE, training)
     if any("value_true" in point for point in points):
-        from demograft.figures.diagnostics import value_bias  # matplotlib is slow to import
+        from demograft.learning.value_bias_plot import value_bias  # slow to import
 
         write_bytes(run.draft.folder / BIAS_FILE, value_bias({about["algorithm"]: [points]}))
     return training

@@ -1,1 +1,1 @@
-"""Plots, the comparison table and the HTML page."""
+"""Statistics over seeds, the figures of results, and the pages that show them."""

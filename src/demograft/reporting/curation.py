@@ -11,7 +11,7 @@ from demograft.base.errors import reading
 from demograft.curation.listing import LOW, Listing
 from demograft.curation.select import IS_HELD_OUT
 from demograft.trajectories.reader import Table
-from demograft.trajectories.sidecars import SELECTION, scores_know_nothing
+from demograft.trajectories.sidecars import SELECTION
 
 MOST_EPISODES = 1000  # in the table; of more, it shows the worst
 POINTS = 60  # of the plot along an episode
@@ -34,7 +34,6 @@ def gather_curation(demos: Table, scores: Path | None, selections: dict[str, Pat
             notes[name] = json.loads((folder / SELECTION).read_bytes())
     if not demos.read(["step"])["step"].any():
         return Curation([], 0, 0, False, notes)
-    scores = None if scores is None or scores_know_nothing(scores) else scores
     listing, rows = Listing(demos, scores), []
     shown = set(np.argsort(listing.quality, kind="stable")[:MOST_EPISODES].tolist())
     dropped = {k: {e["episode_id"]: e["reason"] for e in v["dropped"]} for k, v in notes.items()}

@@ -1,14 +1,14 @@
 """How well the demonstrators did, to draw beside the learners."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import Table
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(NamedTuple):
     name: str
     value: float
     method: str
@@ -41,10 +41,9 @@ def demonstrator_levels(demos: Table, confidence: np.ndarray | None) -> list[Lev
 
 def _of_episodes(demos: Table, step: np.ndarray, reward: np.ndarray) -> list[Level]:
     returns = np.add.reduceat(reward, np.flatnonzero(step == 0))
-    files = np.concatenate(
-        [b["source_file"][b["step"] == 0] for b in demos.batches(["step", "source_file"])]
+    names, source = np.unique(
+        first_rows(demos, ["source_file"])["source_file"], return_inverse=True
     )
-    names, source = np.unique(files, return_inverse=True)
     best = Level("best demonstration", returns.max(), "the highest return of an episode")
     if len(names) > 1:
         means = np.bincount(source, returns) / np.bincount(source)

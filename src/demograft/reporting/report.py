@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from demograft.base.outputs import output_folder, write_bytes, write_json
-from demograft.figures import diagnostics, robustness
-from demograft.reporting import branching, plots, success_plots
+from demograft.learning.value_bias_plot import value_bias
+from demograft.reporting import bar_plots, curve_plots, demonstration_plots
+from demograft.reporting.branching import comparisons
+from demograft.reporting.evaluation_plots import context_maps, of_evaluations
 from demograft.reporting.pages import render
 from demograft.reporting.results import Results, gather, improvements
 
@@ -25,7 +27,7 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
     chances = improvements([results])
     for name, row in chances.items():
         metrics[name]["improvement_over"] = {other: round(p, 3) for other, p in row.items()}
-    added = branching.comparisons(results)
+    added = comparisons(results)
     page = render("report.html", images, results=results, chances=chances, comparisons=added)
 
     with output_folder(out / "plots", "plots") as draft:
@@ -38,35 +40,30 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
 
 
 def _draw(results: Results) -> dict[str, bytes]:
-    images = {"comparison": plots.comparison(results)} if results.has_returns else {}
-    if any(each.imitation_errors for each in results.experiments):
-        images["imitation"] = plots.imitation(results)
+    experiments = results.experiments
+    images = {"comparison": bar_plots.comparison(results)} if results.has_returns else {}
+    if any(each.imitation_errors for each in experiments):
+        images["imitation"] = bar_plots.imitation(results)
     if results.rates:
-        images["success"] = success_plots.final_rates({results.env: results})
-    if results.has_returns and any(len(each.curves()[0]) for each in results.experiments):
-        images["learning_curves"] = plots.learning_curves(results)
+        images["success"] = bar_plots.success({results.env: results})
+    if results.has_returns and any(len(each.curves()[0]) for each in experiments):
+        images["learning_curves"] = curve_plots.returns(results)
         if results.rates:
-            images["success_curves"] = success_plots.learning_curves(results)
-    if any(map(branching.has_frontier, results.experiments)):
-        images["frontier"] = branching.frontiers(results)
-    heads = max((each.heads for each in results.experiments), key=len)
-    if len(heads) > 1:
-        images["entropy"] = plots.entropies(results, heads[:MOST_HEADS])
-    curves = {each.name: [t["curve"] for t in each.trainings] for each in results.experiments}
+            images["success_curves"] = curve_plots.success(results)
+    if any(each.frontiers for each in experiments):
+        images["frontier"] = curve_plots.frontiers(results)
+    if len(heads := max((each.heads for each in experiments), key=len)) > 1:
+        images["entropy"] = curve_plots.entropies(results, heads[:MOST_HEADS])
+    curves = {each.name: [t["curve"] for t in each.trainings] for each in experiments}
     if any("value_true" in point for each in curves.values() for point in chain(*each)):
-        images["value_bias"] = diagnostics.value_bias(curves)
-    images |= diagnostics.of_evaluations({e.name: e.evaluations for e in results.experiments})
+        images["value_bias"] = value_bias(curves)
+    images |= of_evaluations({each.name: each.evaluations for each in experiments})
     if results.contexts:
-        images["contexts"] = robustness.context_maps(results.contexts)
-    for name, each in (("rollouts", results.rollouts), ("profile", results.profile)):
-        if each is not None:
-            count, horizon = each.settings["rollouts"], each.settings["horizon"]
-            s = "s" * (count > 1)
-            what = f"whole episode{s}" if horizon == "episode" else f"rollout{s} of {horizon} steps"
-            images[name] = plots.branches(each, f"The teacher's {count} {what} from each state")
+        images["contexts"] = context_maps(results.contexts)
+    images |= {name: demonstration_plots.branches(each) for name, each in results.branches.items()}
     if results.demos and results.confidence is not None:
         labels = results.demos.read(["confidence"])["confidence"]
-        images["confidence"] = plots.confidence(results.confidence, labels)
+        images["confidence"] = demonstration_plots.confidence(results.confidence, labels)
     return images
 
 

@@ -47,6 +47,15 @@ class Experiment:
     evaluations: Sequence[dict[str, Any]] = ()  # each seed's _metrics.json
     success: dict[str, np.ndarray] = field(default_factory=dict)  # each seed's, by key of RATES
 
+    @property
+    def finals(self) -> dict[str, np.ndarray]:
+        """Each seed's results in the evaluation, by their keys in a learning curve."""
+        return {"return": self.returns, **self.success}
+
+    @property
+    def frontiers(self) -> list[dict[str, Any]]:
+        return [each["frontier"] for each in self.trainings if each.get("frontier")]
+
     @cached_property
     def iqm(self) -> float:
         return float(statistics.iqm(self.returns))
@@ -161,8 +170,7 @@ def _value(point: dict[str, float], key: str) -> float:
     return point.get(key, np.nan if point.keys() & RATES.keys() else 0.0)
 
 
-@dataclass(frozen=True)
-class Branches:
+class Branches(NamedTuple):
     """Returns by start state, from `augment`."""
 
     starts: Rows
@@ -178,8 +186,7 @@ class Results:
     demonstrated_success: dict[str, float] = field(default_factory=dict)
     audit: dict[str, Any] | None = None
     confidence: np.ndarray | None = None
-    rollouts: Branches | None = None
-    profile: Branches | None = None
+    branches: dict[str, Branches] = field(default_factory=dict)  # "rollouts" and "profile"
     contexts: dict[str, Rows] = field(default_factory=dict)  # of each experiment's first seed
     videos: dict[str, bytes | str] = field(default_factory=dict)  # by title: an MP4, or why none
     curation: Curation | None = None
@@ -232,39 +239,44 @@ def gather(project: Path) -> Results:
         stages = {name: bool(params["stages"][name]) for name in ("load", "record", "augment")}
     teacher = _teacher(data, params) if stages["augment"] else None
     experiments = _with_success([_experiment(data, *each, teacher) for each in runs.items()])
-    found: dict[str, Any] = {}
     prepared = data / "prepared"
-    if stages["load"] or stages["record"]:
-        found["demos"] = Table(prepared / "demos", "demonstrations")
-        found["demonstrated_success"] = demonstrated_rates(found["demos"])
+    has_demos = stages["load"] or stages["record"]
+    found = _demonstrations(prepared, params.get("select", ())) if has_demos else {"levels": []}
     if stages["load"]:
         found["audit"] = _json(prepared / "demos" / AUDIT)
-    if "demos" in found:
-        scores = prepared / "scores/scores.parquet"
-        # A project with an older dvc.yaml may still hold the scores of a stage that is now off.
-        alone = "rollouts" not in params.get("score", {}).get("method", "rollouts")
-        if is_scored := stages["augment"] or (alone and scores.exists()):
-            found["confidence"] = read_scores(scores, found["demos"])
-            found["scores_know_nothing"] = scores_know_nothing(scores)
-        selections = {name: prepared / f"demos.{name}" for name in params.get("select", ())}
-        found["curation"] = gather_curation(
-            found["demos"], scores if is_scored else None, selections
-        )
     if stages["augment"]:
-        for name, folder in (("rollouts", "augmentations"), ("profile", "profile")):
-            settings = Table(prepared / folder, "rollouts").metadata.settings
-            found[name] = Branches(read_sidecar(prepared / folder / STARTS, "starts"), settings)
-    levels = demonstrator_levels(found["demos"], found.get("confidence")) if found else []
+        folders = {"rollouts": prepared / "augmentations", "profile": prepared / "profile"}
+        found["branches"] = {
+            name: Branches(read_sidecar(each / STARTS, "starts"), Table(each).metadata.settings)
+            for name, each in folders.items()
+        }
     firsts = {name: data / "evaluations" / each[0] / EPISODES for name, each in runs.items()}
     found["contexts"] = {name: rows for name, path in firsts.items() if (rows := _contexts(path))}
     if params["stages"].get("video"):
         titles = {name: f"{name}, seed {params['seeds'][0]}" for name in runs}
         titles |= {"_rollouts": "A demonstration state, and its rollouts"} if teacher else {}
         found["videos"] = {t: _video(data / "evaluations/_videos" / k) for k, t in titles.items()}
-    if _pays_nothing(experiments, levels):
+    if _pays_nothing(experiments, found["levels"]):
         experiments = [replace(each, returns=each.returns * np.nan) for each in experiments]
     env = experiments[0].trainings[0]["env"] or "demonstrations with no environment"
-    return Results(env, experiments, levels, **found)
+    return Results(env, experiments, **found)
+
+
+def _demonstrations(prepared: Path, selections: Sequence[str]) -> dict[str, Any]:
+    """Those fields of `Results` that are about the demonstrations."""
+    demos, path = Table(prepared / "demos", "demonstrations"), prepared / "scores/scores.parquet"
+    confidence = read_scores(path, demos) if path.exists() else None
+    reason = None if confidence is None else scores_know_nothing(path)
+    telling = None if confidence is None or reason else path
+    folders = {name: prepared / f"demos.{name}" for name in selections}
+    return {
+        "demos": demos,
+        "demonstrated_success": demonstrated_rates(demos),
+        "levels": demonstrator_levels(demos, confidence),
+        "confidence": confidence,
+        "scores_know_nothing": reason,
+        "curation": gather_curation(demos, telling, folders),
+    }
 
 
 def _pays_nothing(experiments: list[Experiment], levels: list[Level]) -> bool:

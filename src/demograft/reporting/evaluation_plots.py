@@ -1,7 +1,10 @@
-"""Figures of returns over dynamics variants, of the hooks' labels, and of contexts."""
+"""Figures of gait, observation noise, dynamics variants, the hooks' labels and contexts.
+
+`evaluate` draws them of one policy, and the report of all.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -10,15 +13,60 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from demograft.figures.style import COLOURS, WIDTH, Evaluations, png, styled
+from demograft.base.figures import COLOURS, GUIDE, WIDTH, as_png, curve, with_legend
+from demograft.base.paths import readable
 from demograft.trajectories.schema import Rows
 
+Evaluations = Mapping[str, Sequence[Mapping[str, Any]]]  # by name, each seed's metrics
 MOST_ROWS, MOST_POINTS, MOST_KINDS = 120, 1000, 30
 MARKERS = "os^Dv"
 
 
-@styled
-def heat_map(evaluations: Evaluations) -> bytes:
+def of_evaluations(evaluations: Evaluations) -> dict[str, bytes]:
+    """Those figures that these evaluations have the values for."""
+    first = next(iter(evaluations.values()))[0]
+    drawers = {"gait": _gait, "observation_noise": _observation_noise}
+    drawers |= {"variants": heat_map, "labels": label_shares}
+    return {key: draw(evaluations) for key, draw in drawers.items() if key in first}
+
+
+@as_png
+def _gait(evaluations: Evaluations) -> Figure:
+    figure = Figure((WIDTH, 4.3))
+    first = next(iter(evaluations.values()))[0]["gait"]
+    panels = figure.subplots(2, 3, sharex=True, sharey="col").ravel()
+    for axes, (joint, human) in zip(panels, first["reference_angles"].items()):
+        percent = np.arange(len(human)) * 100 / len(human)
+        for place, (name, seeds) in enumerate(evaluations.items()):
+            angles = [each["gait"]["angles"][joint] for each in seeds if each["gait"]["angles"]]
+            values = np.array(angles or [np.nan * percent])
+            curve(axes, percent, values, place, name if angles else f"{name} (no cycle)", "-")
+        label = f"human: {readable(first['reference'])}"
+        axes.plot(percent, human, "--", color=GUIDE, label=label)
+        axes.set(title=joint.replace("_", " "), xlim=(0, 100))
+    figure.supylabel("flexion, in degrees")
+    panels[4].set_xlabel("% of the cycle, from the right foot's strike")
+    return with_legend(figure, panels[0], 2)
+
+
+@as_png
+def _observation_noise(evaluations: Evaluations) -> Figure:
+    figure = Figure((WIDTH, 3.2))
+    axes = figure.subplots()
+    for place, (name, seeds) in enumerate(evaluations.items()):
+        noisy = [
+            {n["level"]: n["mean_return"] for n in each["observation_noise"]} for each in seeds
+        ]
+        returns = [{0.0: each["mean_return"]} | own for each, own in zip(seeds, noisy)]
+        values = np.array([list(each.values()) for each in returns])
+        curve(axes, np.array(list(returns[0])), values, place, name)
+    axes.set(title="Return under observation noise", xlabel="σ of the noise", ylabel="return")
+    axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
+    return with_legend(figure, axes)
+
+
+@as_png
+def heat_map(evaluations: Evaluations) -> Figure:
     """A row for each variant, a column for each run."""
     returns = [
         [[e["mean_return"], *(v["mean_return"] for v in e["variants"])] for e in seeds]
@@ -48,11 +96,11 @@ def heat_map(evaluations: Evaluations) -> bytes:
         each.spines[:].set_visible(False)
     axes.grid(visible=False)
     axes.set_title("Mean return on each variant")
-    return png(figure)
+    return figure
 
 
-@styled
-def label_shares(evaluations: Evaluations) -> bytes:
+@as_png
+def label_shares(evaluations: Evaluations) -> Figure:
     """A panel for each hook, a bar for each run and set."""
     bars: dict[str, list[Mapping[str, Any]]] = {}
     for name, seeds in evaluations.items():
@@ -68,24 +116,19 @@ def label_shares(evaluations: Evaluations) -> bytes:
         for label, shade in zip(labels, _shades(len(labels))):
             share = np.array([np.mean([each.get(label, 0) for each in own]) for own in found])
             drawn = axes.barh(list(bars), share, 0.8, left, color=shade, alpha=0.75)
-            axes.bar_label(
-                drawn, [f"{e:.0%}" * bool(e > 0.07) for e in share], label_type="center", fontsize=8
-            )
+            texts = [f"{each:.0%}" if each > 0.07 else "" for each in share]
+            axes.bar_label(drawn, texts, label_type="center", fontsize=8)
             left = left + share
-        axes.legend(
-            axes.containers[:MOST_KINDS],
-            labels[:MOST_KINDS],
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-        )
+        shown = axes.containers[:MOST_KINDS], labels[:MOST_KINDS]
+        axes.legend(*shown, loc="upper left", bbox_to_anchor=(1, 1))
         axes.set(title=f"{hook}: share of the steps", xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(visible=False)
-    return png(figure)
+    return figure
 
 
-@styled
-def context_maps(runs: Mapping[str, Rows]) -> bytes:
+@as_png
+def context_maps(runs: Mapping[str, Rows]) -> Figure:
     """A t-SNE map of each run's episodes, from their `context`, `variant_set` and `variant`."""
     from sklearn.manifold import TSNE  # slow to import
 
@@ -96,28 +139,22 @@ def context_maps(runs: Mapping[str, Rows]) -> bytes:
     figure = Figure((WIDTH, 2.7 * rows + 0.3 + 0.2 * math.ceil(legend / 2)))
     for panel, (name, episodes) in enumerate(runs.items()):
         shown = slice(None, None, math.ceil(len(episodes["context"]) / MOST_POINTS))
-        contexts, own = (
-            episodes["context"][shown],
-            (episodes[k][shown] for k in ("variant_set", "variant")),
+        contexts, sets_of, names = (
+            episodes[k][shown] for k in ("context", "variant_set", "variant")
         )
-        kind = np.array([kinds.index(each) for each in zip(*own)])
         places = np.zeros((len(contexts), 2))
         if len(np.unique(contexts, axis=0)) > 1:
             perplexity = min(30.0, max(1.0, (len(contexts) - 1) / 6))
-            places = TSNE(
-                perplexity=perplexity, init="random", random_state=0, method="exact"
-            ).fit_transform(contexts)
+            embedding = TSNE(perplexity=perplexity, init="random", random_state=0, method="exact")
+            places = embedding.fit_transform(contexts)
         axes = figure.add_subplot(rows, columns, panel + 1, title=name, xticks=[], yticks=[])
-        for number, ((group, variant), shade) in enumerate(zip(kinds, _shades(len(kinds)))):
-            marker, label = (
-                MARKERS[sets.index(group) % len(MARKERS)],
-                f"{group}: {variant}" if group else variant,
-            )
-            x, y = places[kind == number].T
-            axes.scatter(x, y, 16, color=shade, marker=marker, lw=0, label=label)
-    handles, labels = axes.get_legend_handles_labels()
-    figure.legend(handles[:legend], labels[:legend], loc="outside lower center", ncols=2)
-    return png(figure)
+        for (group, variant), shade in zip(kinds, _shades(len(kinds))):
+            marker = MARKERS[sets.index(group) % len(MARKERS)]
+            x, y = places[(sets_of == group) & (names == variant)].T
+            dots = axes.scatter(x, y, 16, color=shade, marker=marker, lw=0)
+            if (group, variant) in kinds[:legend]:
+                dots.set_label(f"{group}: {variant}" if group else variant)
+    return with_legend(figure, axes, 2)
 
 
 def _shades(count: int) -> list[Any]:

@@ -1,1 +1,0 @@
-"""How every figure looks, and those that a single run draws of itself."""
