@@ -14,7 +14,7 @@ from torch import nn
 
 import demograft
 from demograft import DemograftError
-from demograft.policies.importers.sequential import from_sequential
+from demograft.interop.importers.sequential import from_sequential
 from demograft.simulation.tasks import make_task
 
 SMALL = {"buffer_size": 10}

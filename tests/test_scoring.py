@@ -9,8 +9,9 @@ from scipy.stats import mannwhitneyu
 
 import demograft
 from demograft import DemograftError
-from demograft.scoring.groups import split
-from demograft.scoring.returns import path_values
+from demograft.curation.groups import split
+from demograft.curation.path_values import path_values
+from demograft.curation.spans import Spans
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import scores_know_nothing, scores_origin
 
@@ -45,9 +46,8 @@ def test_values_follow_the_episode_even_when_its_rows_are_shuffled(
     order = np.random.default_rng(0).permutation(size) if shuffle else np.arange(size)
     np.save(tmp_path / "rows.npy", np.hstack([episode["observation"], episode["action"]])[order])
     assert loaded(tmp_path / "rows.npy", tmp_path / "demos")["step"].any() != shuffle
-    np.testing.assert_allclose(
-        path_values(Table(tmp_path / "demos"), returns[order], 0.9), expected[order], rtol=1e-3
-    )
+    found = path_values(Spans(Table(tmp_path / "demos")), returns[order], 0.9)
+    np.testing.assert_allclose(found, expected[order], rtol=1e-3)
 
 
 def test_label_free_scores_read_no_labels(hopper, hopper_episodes, tmp_path):

@@ -1,1 +1,1 @@
-"""Judging whole episodes without a reward, listing them, and selecting from them."""
+"""Judging demonstrations: scoring their rows, listing their episodes, and selecting from them."""

@@ -46,9 +46,8 @@ def measure(features: Features, activity: Activity, distinct: np.ndarray) -> Mea
     radius = int(np.clip(np.median(spans.length) // 20, 2, MOST_RADIUS))
     local = {name: spans.smoothed(values, radius) for name, values in by_row.items()}
 
-    terminated = features.table.read(["terminated"])["terminated"][spans.last]
     # Where some episodes fall and others last to the time limit, lasting is no fault.
-    lasted, length = ~terminated & terminated.any(), np.log(spans.length)
+    lasted, length = ~spans.terminated & spans.terminated.any(), np.log(spans.length)
     # What is added before a logarithm keeps two small values from making a large ratio.
     course = [(name, _log(spans.highest(values))) for name, values in local.items()] + [
         ("pauses", np.log(spans.mean(activity.idle) + 0.1)),

@@ -1,10 +1,19 @@
-"""The settings of `select`."""
+"""The settings of `score` and `select`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictInt, field_validator
 
 from demograft.base.settings import Count, Seed, Settings, Share
+
+
+class ScoreSettings(Settings):
+    # The first two read the reward, the next three read labels, and the last reads neither.
+    method: Literal[
+        "rollouts", "rewards", "labels", "classifier", "classifier_rollouts", "agreement"
+    ] = "rollouts"
+    gamma: Annotated[float, Field(ge=0, le=0.999)] = 0.99  # of later rows' returns; 0 ignores them
+    seed: Seed = 0  # of the classifier
 
 
 class SelectSettings(Settings):

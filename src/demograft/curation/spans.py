@@ -9,19 +9,18 @@ SHORTEST = 4  # rows; a shorter episode, such as an unordered row, has no course
 
 
 class Spans:
-    """`ids`, `first`, `last` and `length` by episode; `episode` (a place) and `step` by row."""
+    """`ids`, `first`, `last`, `length` and `terminated` by episode. By row, `step`, and `episode`,
+    which is a place in those."""
 
     def __init__(self, table: Table) -> None:
         if not table.rows:
             raise DemograftError(f"{table.path}: holds no rows. Check that it is the right table.")
-        rows = table.read(["episode_id", "step"])
+        self.table, rows = table, table.read(["episode_id", "step", "terminated"])
         starts = np.diff(rows["episode_id"], prepend=-1) != 0
         self.first = np.flatnonzero(starts)
-        self.ids, self.length = (
-            rows["episode_id"][self.first],
-            np.diff(self.first, append=table.rows),
-        )
+        self.length = np.diff(self.first, append=table.rows)
         self.last = self.first + self.length - 1
+        self.ids, self.terminated = rows["episode_id"][self.first], rows["terminated"][self.last]
         self.episode, self.step = (np.cumsum(starts) - 1).astype(np.int32), rows["step"]
         in_order = np.array_equal(self.step, np.arange(table.rows) - self.first[self.episode])
         if not in_order or (np.diff(self.ids) <= 0).any():

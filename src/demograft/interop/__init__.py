@@ -1,1 +1,1 @@
-"""Tables and their states, in the forms that other libraries train on."""
+"""Tables, states and policies in the forms of other libraries."""

@@ -1,1 +1,1 @@
-"""Networks, action heads, the policy file and importers. Acting needs only NumPy."""
+"""Networks, action heads and the policy file. Acting needs only NumPy."""

@@ -73,7 +73,7 @@ def _first_states(demos: Table) -> Rows:
 
 
 def to_json(starts: Rows) -> dict[str, list[list[float | None]]]:
-    return {k: np.where(np.isnan(each), None, each.round(6)).tolist() for k, each in starts.items()}
+    return {k: np.ma.masked_invalid(each.round(6)).tolist() for k, each in starts.items()}
 
 
 def from_json(stored: Mapping[str, Any]) -> Rows:

@@ -17,11 +17,11 @@ from demograft.demonstrations.examine import open_recordings
 from demograft.evaluation.check_env import require_steps
 from demograft.evaluation.scene import scene_of
 from demograft.gait.reference import load_reference
+from demograft.interop.importers.importing import read_any_policy
+from demograft.interop.importers.statistics import means_none
 from demograft.learning.hindsight.information import read_estimator
 from demograft.learning.starts import StartSettings
 from demograft.policies.file import load_policy, load_policy_for
-from demograft.policies.importers.importing import read_any_policy
-from demograft.policies.importers.statistics import means_none
 from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import Learners, Params
 from demograft.project.template import require_upgraded

@@ -11,7 +11,8 @@ from demograft.augmentation.settings import AugmentSettings
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Settings
-from demograft.curation.settings import SelectSettings
+from demograft.curation.methods import METHODS
+from demograft.curation.settings import ScoreSettings, SelectSettings
 from demograft.demonstrations.settings import LoadSettings
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.evaluation.video import VideoSettings
@@ -19,8 +20,6 @@ from demograft.learning.registry import Learner, find_learner
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.settings import RecordSettings
-from demograft.scoring.methods import METHODS
-from demograft.scoring.settings import ScoreSettings
 from demograft.simulation.variants import Varied, choose_sets
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths and commands

@@ -1,6 +1,7 @@
 """Building an ONNX graph from expressions that read like NumPy's."""
 
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -73,20 +74,11 @@ class Value:
     def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
         return self.graph.op(kind, self, *others, **attributes)
 
-    def __add__(self, other: Any) -> "Value":
-        return self.op("Add", other)
-
-    def __sub__(self, other: Any) -> "Value":
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Any) -> "Value":
-        return self.op("Mul", other)
-
-    def __truediv__(self, other: Any) -> "Value":
-        return self.op("Div", other)
-
-    def __matmul__(self, other: Any) -> "Value":
-        return self.op("MatMul", other)
+    __add__ = partialmethod(op, "Add")
+    __sub__ = partialmethod(op, "Sub")
+    __mul__ = partialmethod(op, "Mul")
+    __truediv__ = partialmethod(op, "Div")
+    __matmul__ = partialmethod(op, "MatMul")
 
     def __getitem__(self, columns: Any) -> "Value":
         """Some columns, by a slice with both its ends or by their numbers."""

@@ -18,9 +18,9 @@ from demograft.base.errors import DemograftError
 from demograft.base.goals import goal_columns
 from demograft.base.progress import log
 from demograft.interop.exporters import sb3_extractor
+from demograft.interop.importers.assemble import ACTIVATIONS
+from demograft.interop.importers.sb3 import EXPORTED
 from demograft.policies.heads import LOG_STD_RANGE, GaussianHead
-from demograft.policies.importers.assemble import ACTIVATIONS
-from demograft.policies.importers.sb3 import EXPORTED
 from demograft.policies.policy import Policy
 
 Layer = tuple[np.ndarray, np.ndarray]  # the weight (inputs, outputs), and the bias

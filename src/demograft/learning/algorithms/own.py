@@ -12,11 +12,11 @@ from pydantic import JsonValue, model_serializer
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Count
+from demograft.interop.importers.importing import read_any_policy
+from demograft.interop.importers.sequential import from_sequential
 from demograft.learning.inputs import INPUTS
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
-from demograft.policies.importers.importing import read_any_policy
-from demograft.policies.importers.sequential import from_sequential
 from demograft.policies.policy import Policy
 from demograft.simulation.user_code import blaming, import_function
 

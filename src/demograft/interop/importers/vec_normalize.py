@@ -16,8 +16,8 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.limits import MAX_IN_MEMORY, check_archive, require_within
 from demograft.base.spec import TaskSpec
 from demograft.base.unpickle import Arrays, Stub, unpickle
+from demograft.interop.importers.assemble import UNCLIPPED
 from demograft.policies.file_kinds import PICKLE, kind_of
-from demograft.policies.importers.assemble import UNCLIPPED
 
 ALLOWED_NAMES = (
     "stable_baselines3.common.*", "gym.spaces.*", "gymnasium.spaces.*", "gym.utils.seeding.*",

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,17 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.spec import TaskSpec
+from demograft.interop.importers.assemble import ACTIVATIONS, Layer, assemble
 from demograft.policies.heads import GaussianHead, lay_out
-from demograft.policies.importers.assemble import ACTIVATIONS, Layer, assemble
 from demograft.policies.policy import Policy
 
 NOISE = 0.1  # σ of sampled actions where the bounds are ±1, since the network gives only a mean
 IDLE_LAYERS = ("Identity", "Flatten", "Dropout")  # these change nothing in a trained perceptron
-SOFTMAXES = ("Softmax", "LogSoftmax")
+ENDINGS = {  # the layers that may follow a discrete policy's logits, and what each computes
+    "Tanh": methodcaller("tanh"),
+    "Softmax": methodcaller("softmax", -1),
+    "LogSoftmax": methodcaller("log_softmax", -1),
+}
 TRIED_OBSERVATIONS = 32
 
 
@@ -40,7 +45,7 @@ def from_sequential(module: Any, task_spec: TaskSpec, source: object = "the netw
         )
 
     parts, ending = list(_parts(network)), None
-    if parts and _kind(parts[-1]) in (("Tanh",) if continuous else ("Tanh", *SOFTMAXES)):
+    if parts and _kind(parts[-1]) in (("Tanh",) if continuous else ENDINGS):
         ending = _kind(parts.pop())
     layers, activation = _layers(parts, source)
     if not all(np.isfinite(array).all() for layer in layers for array in layer):
@@ -111,23 +116,10 @@ def _require_same_outputs(network: Any, ending: str | None, policy: Policy, sour
         theirs = theirs.clip(*spaces.bounds(policy.task.actions))
     else:
         logits = torch.from_numpy(policy.outputs(observations, policy.weights))
-        endings: dict[str, Any] = {
-            "Tanh": torch.tanh,
-            "Softmax": _softmax,
-            "LogSoftmax": _log_softmax,
-        }
-        ours = (endings[ending](logits) if ending else logits).numpy()
+        ours = (ENDINGS[ending](logits) if ending else logits).numpy()
     tolerance = 1e-2 * max(float(np.abs(theirs).max()), 0.01)
     if theirs.shape != ours.shape or not np.allclose(ours, theirs, atol=tolerance):
         raise _refusal(source, "computes something else than its layers do with their defaults")
-
-
-def _softmax(logits: Any) -> Any:
-    return logits.softmax(-1)
-
-
-def _log_softmax(logits: Any) -> Any:
-    return logits.log_softmax(-1)
 
 
 def _refusal(source: object, problem: str) -> DemograftError:

@@ -10,21 +10,20 @@ import math
 import numpy as np
 from scipy.signal import lfilter
 
-from demograft.scoring.neighbours import Neighbours
-from demograft.trajectories.reader import Table
+from demograft.curation.neighbours import Neighbours
+from demograft.curation.spans import Spans
 
 
-def path_values(demos: Table, returns: np.ndarray, gamma: float) -> np.ndarray:
+def path_values(spans: Spans, returns: np.ndarray, gamma: float) -> np.ndarray:
     """v(row) = (1 − γ)·return(row) + γ·v(next row), and v = 0 after a termination.
 
     Where an episode is cut off, as each unordered row is, the next rows are those nearest to its
     final observation.
     """
-    last, near, weights = _continuations(demos)
-    episode = np.searchsorted(last, np.arange(demos.rows))
+    last, episode, (near, weights) = spans.last, spans.episode, _continuations(spans)
     # Within an episode, v = own + reach · (the value that follows the episode).
     through = np.append(lfilter([1 - gamma], [1, -gamma], returns[::-1])[::-1], 0)
-    reach = gamma ** (last[episode] + 1 - np.arange(demos.rows))
+    reach = gamma ** (last[episode] + 1 - np.arange(len(returns)))
     own = through[:-1] - reach * through[last + 1][episode]
 
     first, carried, target = (weights * own[near]).sum(axis=1), weights * reach[near], episode[near]
@@ -34,15 +33,13 @@ def path_values(demos: Table, returns: np.ndarray, gamma: float) -> np.ndarray:
     return own + reach * following[episode]
 
 
-def _continuations(demos: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each episode's last row, the rows that continue it, and their weights."""
-    neighbours = Neighbours(demos, ["observation"], np.arange(demos.rows))
-    found = []
-    columns = ["observation", "final_observation", "terminated", "truncated"]
-    for batch in demos.batches(columns, numbered=True):
-        ends, final = batch["terminated"] | batch["truncated"], batch["final_observation"]
+def _continuations(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that continue each episode, and their weights."""
+    neighbours, found = Neighbours(spans.table, ["observation"], np.arange(spans.table.rows)), []
+    for batch in spans.table.batches(["observation", "final_observation"], numbered=True):
+        rows, final = batch["row"], batch["final_observation"]
         final = np.where(np.isnan(final), batch["observation"], final)  # the nearest that is known
-        near, weights = neighbours.near(final[ends], batch["row"][ends])
-        found.append((batch["row"][ends], near, weights * ~batch["terminated"][ends, None]))
-    last, near, weights = map(np.concatenate, zip(*found))
-    return last, near, weights
+        ends = rows == spans.last[spans.episode[rows]]
+        found.append(neighbours.near(final[ends], rows[ends]))
+    near, weights = map(np.concatenate, zip(*found))
+    return near, weights * ~spans.terminated[:, None]

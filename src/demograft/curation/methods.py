@@ -7,11 +7,13 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
+from demograft.curation.groups import SMALLEST_GAP, split_by_stage
+from demograft.curation.neighbours import fill_in
+from demograft.curation.path_values import path_values
 from demograft.curation.quality import assess
-from demograft.scoring.neighbours import fill_in
-from demograft.scoring.returns import path_values
-from demograft.scoring.settings import ScoreSettings
-from demograft.scoring.stages import SMALLEST_GAP, split_by_stage
+from demograft.curation.settings import ScoreSettings
+from demograft.curation.spans import Spans
+from demograft.rollouts.success import stored_success
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_labels, read_starts
 
@@ -42,7 +44,10 @@ def _from_returns(
     tables: list[Table], returns: np.ndarray, gamma: float, smallest_gap: float
 ) -> np.ndarray:
     """`tables` are the demonstrations, and then any rollouts that the `returns` are from."""
-    values, fails = path_values(tables[0], returns, gamma), _nothing_succeeds(tables)
+    spans = Spans(tables[0])
+    values = path_values(spans, returns, gamma)
+    success = np.concatenate([stored_success(each)["success_any_step"] for each in tables])
+    fails = bool(np.fmax.reduce(success) == 0)  # and not if the task never says, which is NaN
     # Even a constant reward tells rows apart if some of them lead to a termination.
     if np.allclose(returns, returns[0], 1e-6, 0) and np.allclose(values, values[0], 1e-3, 0):
         raise NothingKnown("nothing succeeds, so " * fails + "the reward never varies")
@@ -50,14 +55,7 @@ def _from_returns(
         log.warning(
             "Nothing succeeds, so the scores know nothing of success. They go by the reward alone."
         )
-    return split_by_stage(tables[0], values, returns, gamma, smallest_gap)
-
-
-def _nothing_succeeds(tables: list[Table]) -> bool:
-    """Whether the task reports success, and no row has it."""
-    columns = [each.read(["success"])["success"] for each in tables if "success" in each.columns]
-    said = np.concatenate([[], *columns]).astype(float)
-    return bool((said == 0).any() and not (said == 1).any())
+    return split_by_stage(spans, values, returns, gamma, smallest_gap)
 
 
 def _from_labels(demos: Table, _: Table | None, options: ScoreSettings) -> np.ndarray:
@@ -70,7 +68,7 @@ def _from_classifier(demos: Table, rollouts: Table | None, options: ScoreSetting
     hints = None
     if rollouts is not None:
         returns = _mean_returns(demos, rollouts)
-        hints = np.stack([returns, path_values(demos, returns, options.gamma)], axis=1)
+        hints = np.stack([returns, path_values(Spans(demos), returns, options.gamma)], axis=1)
     return classify(demos, np.random.default_rng(options.seed), hints)
 
 

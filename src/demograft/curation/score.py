@@ -9,8 +9,8 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_path
 from demograft.base.outputs import output_file
 from demograft.base.progress import log
-from demograft.scoring.methods import METHODS, NothingKnown
-from demograft.scoring.settings import ScoreSettings
+from demograft.curation.methods import METHODS, NothingKnown
+from demograft.curation.settings import ScoreSettings
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_sidecar, write_sidecar
 

@@ -12,7 +12,7 @@ from typing import Any
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
-from demograft.policies.importers.vec_normalize import Statistics, Traces, read_statistics
+from demograft.interop.importers.vec_normalize import Statistics, Traces, read_statistics
 
 CHECKPOINT = re.compile(r"(?P<prefix>.+)_(?P<steps>\d+)_steps")  # CheckpointCallback's names
 WORD = re.compile(r"vec_?norm(?:alize)?", re.IGNORECASE)

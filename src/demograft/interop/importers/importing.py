@@ -10,10 +10,10 @@ from demograft.base.limits import MAX_IN_MEMORY, require_within
 from demograft.base.outputs import output_file
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
+from demograft.interop.importers import sb3, spinup
+from demograft.interop.importers.statistics import CHECKPOINT, means_none
 from demograft.policies import file_kinds
 from demograft.policies.file import POLICY_FILE, load_policy, load_policy_for, save_policy
-from demograft.policies.importers import sb3, spinup
-from demograft.policies.importers.statistics import CHECKPOINT, means_none
 from demograft.policies.policy import Policy
 from demograft.simulation.tasks import make_task
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from demograft.base.spec import TaskSpec
 from demograft.base.unpickle import Stub
-from demograft.policies.importers.assemble import activation_named, assemble, unsupported
-from demograft.policies.importers.torch_file import TorchFile
+from demograft.interop.importers.assemble import activation_named, assemble, unsupported
+from demograft.interop.importers.torch_file import TorchFile
 from demograft.policies.policy import Policy
 
 # The classes of `core.py`, wherever a user's copy of it was imported from.

@@ -17,10 +17,10 @@ from demograft.base.errors import DemograftError
 from demograft.base.limits import check_archive
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
+from demograft.interop.importers.assemble import Layer, activation_named, assemble, unsupported
+from demograft.interop.importers.statistics import statistics_for
+from demograft.interop.importers.torch_file import TorchFile
 from demograft.policies.file import check_weights
-from demograft.policies.importers.assemble import Layer, activation_named, assemble, unsupported
-from demograft.policies.importers.statistics import statistics_for
-from demograft.policies.importers.torch_file import TorchFile
 from demograft.policies.policy import Policy
 
 EXPORTED = "exported_policy.Standardise"  # the features extractor that `export-policy` writes

@@ -1,1 +1,0 @@
-"""A confidence for each demonstration row."""
