@@ -8,6 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from demograft.base.errors import DemograftError
+
 PREFIX = "demograft-temporary-"
 
 
@@ -18,8 +20,14 @@ def temporary_folder() -> Iterator[Path]:
     A lock beside the folder shows that its run is alive. The system releases the lock however the
     process ends, so a folder whose lock is free has been abandoned.
     """
-    _remove_abandoned()
-    outer = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
+    try:
+        _remove_abandoned()
+        outer = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
+    except OSError as error:  # Python reports a folder that is full as one that was not found
+        raise DemograftError(
+            f"TMPDIR: no temporary folder can be made ({error.strerror}), so its disk is full or "
+            "cannot be written. Free space, or set TMPDIR."
+        ) from error
     try:
         with FileLock(outer / "lock", thread_local=False):
             (outer / "files").mkdir()

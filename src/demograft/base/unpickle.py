@@ -89,7 +89,7 @@ class Arrays:
     def __call__(self, value: Any) -> np.ndarray:
         value = self.plain(value)
         if isinstance(value, list | tuple):
-            self._spend(8 * len(value))
+            self.spend(8 * len(value))
             if not all(isinstance(each, int | float) for each in value):
                 value = [self(np.nan if each is None else each) for each in value]
         array = np.asarray(value)
@@ -118,11 +118,12 @@ class Arrays:
             raise ValueError(f"an array of type {dtype.args[0]!r:.20} stands where numbers are due")
         if isinstance(data, Stub):  # protocol 2 spells bytes as text
             data = data.args[0] if data.args else ""
-        self._spend(len(data))
+        self.spend(len(data))
         content = data.encode("latin1") if isinstance(data, str) else data
         return np.frombuffer(content, np.dtype(dtype.args[0]).newbyteorder(dtype.state[1]))
 
-    def _spend(self, amount: int) -> None:
+    def spend(self, amount: int) -> None:
+        """Count these bytes towards the limit."""
         self._spent += amount
         require_within(self._source, self._spent, self._limit, "unpacked bytes")
 

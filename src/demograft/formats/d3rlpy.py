@@ -6,14 +6,13 @@ observations are `observations_7_0`, `observations_7_1` and so on.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 import h5py
 import numpy as np
 
 from demograft.formats import hdf5
-from demograft.formats.layouts import join_episodes
-from demograft.formats.source import Request, Source
+from demograft.formats.episodes import read_groups
+from demograft.formats.source import Request, Source, Stored
 from demograft.trajectories.schema import Rows
 
 NUMBERED = re.compile(r"(.+?)_(\d+)(?:_(\d+))?")
@@ -24,21 +23,18 @@ def is_dump(file: h5py.File) -> bool:
 
 
 def read(request: Request, file: h5py.File) -> Source:
-    stored: dict[int, dict[str, h5py.Dataset]] = defaultdict(dict)
-    for name, dataset in hdf5.datasets(file).items():
+    groups: dict[int, dict[str, Stored]] = defaultdict(dict)
+    for name, array in hdf5.stored(request, file).items():
         if match := NUMBERED.fullmatch(name):
             column, episode, part = match.groups()
-            stored[int(episode)][column if part is None else f"{column}/{part}"] = dataset
-    if len(stored) != (total := int(hdf5.checked(request, file["num_episodes"])[()])):
-        raise request.refuse(f"has {len(stored):,} of its {total:,} episodes. Copy it again.")
-    source = Source("d3rlpy", {}, episode_names=[str(number) for number in sorted(stored)])
+            groups[int(episode)][column if part is None else f"{column}/{part}"] = array
+    if len(groups) != (total := int(hdf5.checked(request, file["num_episodes"])[()])):
+        raise request.refuse(f"has {len(groups):,} of its {total:,} episodes. Copy it again.")
 
-    def episodes() -> Iterator[Rows]:
-        for number in sorted(stored):
-            episode = hdf5.read_episode(request, source, stored[number])
-            if "terminated" in episode and "truncated" not in request.keys:
-                episode["truncated"] = np.logical_not(episode["terminated"])
-            yield episode
+    def with_timeout(episode: Rows) -> Rows:
+        if "terminated" in episode and "truncated" not in request.keys:
+            episode["truncated"] = np.array(episode["terminated"] == 0)
+        return episode
 
-    source.columns = join_episodes(request, episodes())
-    return source
+    named = ((str(number), groups[number]) for number in sorted(groups))
+    return read_groups(request, Source("d3rlpy"), named, with_timeout)

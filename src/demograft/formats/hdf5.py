@@ -1,18 +1,17 @@
-"""Flat HDF5, as D4RL, d3rlpy 1 and VILD write it, and what every reader of HDF5 shares."""
+"""HDF5 of no particular tool, such as D4RL's flat files, and what every reader of HDF5 shares."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
-from demograft.formats.images import is_image, only_images
-from demograft.formats.layouts import from_arrays
+from demograft.formats import trees
 from demograft.formats.names import role_of
-from demograft.formats.parts import Named, named_columns
-from demograft.formats.source import Request, Source, check_shape
+from demograft.formats.source import Request, Source, Stored, check_shape
 from demograft.trajectories.schema import Rows
 
 CHUNK_CACHE_BYTES = 64 * 2**20  # compressed files are often chunked by column
@@ -44,10 +43,6 @@ def has_member(group: h5py.Group, name: str) -> bool:
     return isinstance(group.get(name, getlink=True), h5py.HardLink)
 
 
-def image_names(arrays: Mapping[str, h5py.Dataset]) -> list[str]:
-    return [name for name, each in arrays.items() if is_image(name, each.shape or (), each.dtype)]
-
-
 def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
     """Refuse a dataset that lives in other files, or claims more than this one can hold."""
     name = f"{request.path}: {dataset.name}"
@@ -62,38 +57,34 @@ def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
     return dataset
 
 
-def _named(request: Request, arrays: Mapping[str, h5py.Dataset]) -> Named:
-    return named_columns(
-        request, arrays, lambda name: checked(request, arrays[name]), image_names(arrays)
-    )
+def stored(request: Request, group: h5py.Group) -> dict[str, Stored]:
+    """The datasets below `group`, and what its attributes say of an episode."""
+    arrays = {
+        name: Stored(each.shape or (), each.dtype, partial(checked, request, each))
+        for name, each in datasets(group).items()
+    }
+    roles = {role_of(name, request.keys) for name in arrays}
+    said = trees.attributes(request, group.attrs).items()
+    return arrays | {name: each for name, each in said if role_of(name, request.keys) not in roles}
 
 
-def read_episode(request: Request, source: Source, arrays: Mapping[str, h5py.Dataset]) -> Rows:
-    """One episode's arrays by role. What else it has is noted in `source`."""
-    seen = [name for name in image_names(arrays) if role_of(name, request.keys) == "observation"]
-    if seen and request.task is None:
-        raise only_images(request, "observation", seen)
-    named = _named(request, arrays)
-    if source.names and named.observation_parts != source.observation_parts:
-        odd = sorted(named.observation_parts.items() ^ source.observation_parts.items())
-        raise request.refuse(
-            f"its episodes differ in the observation's part {odd[0][0]!r}. Name the parts that "
-            "all of them have with --key observation=NAME,NAME."
-        )
-    source.names, source.observation_parts = named.names, named.observation_parts
-    source.ignored += [name for name in named.ignored if name not in source.ignored]
-    source.images += [name for name in named.images if name not in source.images]
-    size = 8 * sum(math.prod(each.shape) for each in named.columns.values())
-    require_within(request.path, size, MAX_IN_MEMORY, "bytes in one episode")
-    return {k: each[:] if each.shape else np.array(each[()]) for k, each in named.columns.items()}
+def episode_groups(request: Request, file: h5py.File) -> list[str]:
+    names: list[str] = []
+    file.visit(names.append)
+    numbered = trees.numbered_groups(request, names)
+    return [name for name in numbered if isinstance(file[name], h5py.Group)]
 
 
-def read(request: Request, file: h5py.File) -> Source:
-    named = _named(request, {name: each for name, each in datasets(file).items() if each.shape})
-    ignored = [name for name in named.ignored if not name.startswith("metadata/")]
-    columns, inner = from_arrays(request, named.columns)
-    source = Source("flat HDF5", columns, ignored, inner_axis=inner, names=named.names)
-    source.images, source.observation_parts = named.images, named.observation_parts
+def read(request: Request, file: h5py.File, numbered: list[str]) -> Source:
+    """`numbered` are its `episode_groups`."""
+    if numbered:
+        groups = ((name, stored(request, file[name])) for name in numbered)
+        return trees.read_numbered(request, Source("HDF5"), groups)
+    arrays = stored(request, file).items()
+    # A single value, such as the `count` of episodes, describes the file and not its rows.
+    kept = {k: v for k, v in arrays if v.shape or role_of(k, request.keys) in trees.ATTRIBUTE_ROLES}
+    source = trees.read_flat(request, "flat HDF5", kept)
+    source.ignored = [name for name in source.ignored if not name.startswith("metadata/")]
     return source
 
 

@@ -11,12 +11,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from demograft.base.limits import MAX_IN_MEMORY, require_within
-from demograft.formats.images import is_image, only_images
-from demograft.formats.layouts import join_episodes
-from demograft.formats.names import match_keys
-from demograft.formats.source import Request, Source
-from demograft.trajectories.schema import Rows
+from demograft.base.errors import reading
+from demograft.formats.arrow import episodes_by_row
+from demograft.formats.episodes import read_groups
+from demograft.formats.source import Group, Request, Source
 
 STATE = "state.json"  # lists the folder's Arrow files
 STREAM_START = b"\xff\xff\xff\xff"
@@ -28,21 +26,16 @@ def is_folder(path: Path) -> bool:
 
 
 def read(request: Request) -> Source:
-    source = Source("imitation Arrow", {})
-
-    def episodes() -> Iterator[Rows]:
+    def groups() -> Iterator[tuple[str, Group]]:
         for path in _files(request):
-            with pa.memory_map(os.fsencode(path)) as file:
+            with reading(path, "an Arrow stream"), pa.memory_map(os.fsencode(path)) as file:
                 if file.read_at(len(STREAM_END), max(0, file.size() - 8)) != STREAM_END:
-                    raise ValueError(f"{path.name} lacks the mark that ends an Arrow stream")
+                    raise ValueError("it lacks the mark that ends one")
                 file.seek(0)
-                stream = pa.ipc.open_stream(file)
-                source.names, source.ignored = match_keys(request, stream.schema.names)
-                for batch in stream:
-                    yield from _episodes(request, batch, source.names)
+                for batch in pa.ipc.open_stream(file):
+                    yield from episodes_by_row(request, batch)
 
-    source.columns = join_episodes(request, episodes())
-    return source
+    return read_groups(request, Source("imitation Arrow"), groups())
 
 
 def _files(request: Request) -> list[Path]:
@@ -55,27 +48,17 @@ def _files(request: Request) -> list[Path]:
     return paths
 
 
-def _episodes(request: Request, batch: pa.RecordBatch, names: dict[str, str]) -> Iterator[Rows]:
-    columns = {role: batch[name] for role, name in names.items() if role != "episode"}
-    for column in columns.values():
-        column.validate(full=True)  # a damaged offset would lead outside the file
-    for row in range(len(batch)):
-        yield {
-            role: _array(request, role, names[role], column.slice(row, 1))
-            for role, column in columns.items()
-        }
+def separate_timeouts(request: Request, source: Source) -> None:
+    """imitation's `terminal`, in any container, says only that an episode was recorded to its end.
 
-
-def _array(request: Request, role: str, name: str, cell: pa.Array) -> np.ndarray:
-    """One cell as an array, with an axis for each level of its lists."""
-    shape = []
-    while pa.types.is_nested(cell.type):
-        lists, cell = cell, cell.flatten()
-        require_within(request.path, 8 * len(cell), MAX_IN_MEMORY, "bytes in one episode")
-        lengths = lists.value_lengths().unique().to_pylist() or [0]
-        if len(lengths) > 1 or lengths[0] is None:
-            raise request.refuse(f"the rows of {name!r} differ in length. Save it again.")
-        shape.append(lengths[0])
-    if request.task is None and is_image(name, tuple(shape), np.dtype(float)):
-        raise only_images(request, role, [name])
-    return np.array(cell.to_numpy(zero_copy_only=False)).reshape(shape)
+    No time limit has cut an episode that is shorter than another, so that one terminated. The
+    longest are time-outs, unless there is only one and it is short of the task's limit.
+    """
+    columns, names = source.columns, [source.names.get(role) for role in ("action", "terminated")]
+    if names != ["acts", "terminal"] or not source.episode_names or "truncated" in columns:
+        return
+    counts = np.bincount(columns["episode"])
+    limit = request.task and request.task.max_episode_steps
+    if not (limit and counts.max() < limit and np.count_nonzero(counts == counts.max()) == 1):
+        columns.setdefault("end", columns["terminated"])
+        columns["terminated"] = columns["terminated"] * (counts[columns["episode"]] < counts.max())

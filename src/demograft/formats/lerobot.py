@@ -15,13 +15,14 @@ import numpy as np
 import pandas as pd
 
 from demograft.base import spaces
+from demograft.base.errors import reading
 from demograft.base.paths import natural_order
 from demograft.formats import parquet
-from demograft.formats.images import only_images
-from demograft.formats.layouts import end_on_last_rows
+from demograft.formats.episodes import end_on_last_rows
+from demograft.formats.images import is_image, only_images
 from demograft.formats.names import NAMES, role_of, shown
 from demograft.formats.parts import listed_parts, without_group
-from demograft.formats.source import WIDE_ROLES, Request, Source, spool
+from demograft.formats.source import WIDE_ROLES, Request, Source, Stored, spool
 
 INFO, TASKS, OLD_TASKS = "meta/info.json", "meta/tasks.parquet", "meta/tasks.jsonl"
 VERSIONS = ("v2.", "v3.")
@@ -46,8 +47,9 @@ def is_folder(path: Path) -> bool:
 
 
 def read(request: Request) -> Source:
-    info = json.loads((request.path / INFO).read_bytes())
-    version, features = str(info["codebase_version"]), info["features"]
+    with reading(request.path / INFO, "LeRobot's description"):
+        info = json.loads((request.path / INFO).read_bytes())
+        version, features = str(info["codebase_version"]), info["features"]
     if not version.startswith(VERSIONS):
         raise request.refuse(
             f"is a LeRobot dataset of version {version}, and versions 2 and 3 are read. Convert it "
@@ -56,11 +58,13 @@ def read(request: Request) -> Source:
     parts = sorted(request.path.glob("data/*/[!.]*.parquet"), key=natural_order)
     if not parts:
         raise request.refuse("has no Parquet files below data/. Download or copy it again.")
-    images = [name for name, feature in features.items() if _is_image(feature)]
+    images = [name for name, feature in features.items() if _is_image(name, feature)]
     names = _features_by_role(request, features, images)
     read = [name for each in names.values() for name in each]
     parquet.check_claims(request, parts, read)
-    columns = spool(request, parquet.blocks(parts, names))
+    if "observation" not in request.keys and _has_one_state_twice(request, parts, names):
+        names["observation"] = names["observation"][:1]
+    columns = spool(request, parquet.blocks(request, parts, names))
     end_on_last_rows(columns)
     if "task" in columns:
         columns["task"] = _task_texts(request.path, columns["task"].ravel())
@@ -114,8 +118,19 @@ def flat_names(names: Any, shape: Sequence[int]) -> list[str]:
     return flat if len(flat) == math.prod(shape) else []
 
 
-def _is_image(feature: Mapping[str, Any]) -> bool:
-    return feature["dtype"] in ("image", "video") or len(feature["shape"]) > 2
+def _is_image(name: str, feature: Mapping[str, Any]) -> bool:
+    if feature["dtype"] in ("image", "video", "string") or name in (*OBSERVATIONS, "action"):
+        return feature["dtype"] in ("image", "video")
+    return is_image(name, Stored.of(np.empty((0, *feature["shape"]))))
+
+
+def _has_one_state_twice(request: Request, parts: list[Path], names: dict[str, list[str]]) -> bool:
+    """LeRobot's policies need both `OBSERVATIONS`, so a dataset with one state repeats it."""
+    if tuple(names["observation"]) != OBSERVATIONS:
+        return False
+    pair = {"observation": [OBSERVATIONS[0]], "next_observation": [OBSERVATIONS[1]]}
+    blocks = parquet.blocks(request, parts, pair)
+    return all(len(each) == 2 and np.array_equal(*each.values(), equal_nan=True) for each in blocks)
 
 
 def _features_by_role(
@@ -124,13 +139,11 @@ def _features_by_role(
     """The user's keys come first, then LeRobot's names, and then those of any other format."""
     names = list(features)
     keys = {role: name for name in names if (role := role_of(name, {})) and name not in images}
-    vectors = [
-        n for n, each in features.items() if len(each["shape"]) == 1 and each["dtype"] != "string"
-    ]
+    vectors = [n for n, each in features.items() if n not in images and each["dtype"] != "string"]
     for role in ("observation", "action"):
         if parts := [name for name in vectors if name.startswith(f"{role}.")]:
             keys.setdefault(role, ",".join(parts))
-    if usual := _usual_observations(request, names):
+    if usual := _usual_observations(request, features):
         keys["observation"] = ",".join(usual)
     keys |= {role: name for role, name in FEATURES.items() if name in names} | dict(request.keys)
     if images and not keys.get("observation"):
@@ -144,20 +157,24 @@ def _features_by_role(
     return {role: each if role in WIDE_ROLES else each[:1] for role, each in found.items()}
 
 
-def _usual_observations(request: Request, features: list[str]) -> list[str]:
+def _usual_observations(request: Request, features: Mapping[str, Any]) -> list[str]:
     """The parts of the task's own space, if the dataset has them, and else the two state vectors
-    that LeRobot's policies read."""
+    that LeRobot's policies read. One of those may be the task's whole observation by itself."""
     own = spaces.leaf_names(request.task.observations) if request.task else [""]
     if set(named := [f"observation.{part}" for part in own]) <= set(features):
         return named
-    return [name for name in OBSERVATIONS if name in features]
+    usual, due = (
+        [n for n in OBSERVATIONS if n in features],
+        request.task and request.task.observation_size,
+    )
+    return [name for name in usual if math.prod(features[name]["shape"]) == due][-1:] or usual
 
 
 def _task_texts(folder: Path, indices: np.ndarray) -> np.ndarray:
     """The sentence that describes each row's task, or None."""
     texts = {}
     if (folder / TASKS).is_file():
-        with (folder / TASKS).open("rb") as file:
+        with reading(folder / TASKS, "Parquet"), (folder / TASKS).open("rb") as file:
             frame = pd.read_parquet(file)
         texts = dict(zip(frame["task_index"], frame.get("task", frame.index)))
     elif (folder / OLD_TASKS).is_file():

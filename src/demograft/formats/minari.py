@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from posixpath import dirname
 from typing import Any
 
 import h5py
@@ -15,14 +17,15 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from demograft.base import spaces
-from demograft.base.limits import MAX_IN_MEMORY, require_within
+from demograft.base.errors import reading
+from demograft.base.paths import natural_order
 from demograft.base.spec import TaskSpec
-from demograft.formats import hdf5
+from demograft.formats import hdf5, trees
+from demograft.formats.episodes import at_first_row, read_groups
 from demograft.formats.images import is_image
-from demograft.formats.layouts import at_first_row, join_episodes
 from demograft.formats.names import INITIAL_STATE, LABEL_ROLES
-from demograft.formats.parts import Named, named_columns
-from demograft.formats.source import SCENE, Request, Source
+from demograft.formats.parts import join_parts
+from demograft.formats.source import SCENE, Group, Request, Source, Stored
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, to_numpy
 
 MAIN_DATA, METADATA = "main_data.hdf5", "metadata.json"
@@ -40,6 +43,12 @@ def data_folder(path: Path) -> Path | None:
     return None
 
 
+def is_main_data(file: h5py.File) -> bool:
+    """Other tools also call their groups `episode_N`, but have no id beside Minari's arrays."""
+    first = file["episode_0"] if hdf5.has_member(file, "episode_0") else None
+    return isinstance(first, h5py.Group) and "id" in first.attrs and "terminations" in set(first)
+
+
 def read(request: Request) -> Source:
     folder = data_folder(request.path)
     main = request.path if folder is None else folder / MAIN_DATA
@@ -48,13 +57,14 @@ def read(request: Request) -> Source:
     if main.exists():
         file = hdf5.open_file(request, main)
         about = {**file.attrs, **about}  # version 0.4 keeps it in the attributes
-        names = _hdf5_names(file)
-        stored = _hdf5_episodes(request, file, names)
+        names = sorted(hdf5.members(file), key=natural_order)
+        stored = (_hdf5_episode(request, file[name]) for name in names)
     else:
         names = sorted(
             (each.name for each in main.parent.iterdir() if each.name.isdecimal()), key=int
         )
-        stored = _arrow_episodes(main.parent, about.get("data_format", "arrow"), names)
+        kind = about.get("data_format", "arrow")
+        stored = (_arrow_episode(request, main.parent / name, kind) for name in names)
     layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
     if request.keys.get("observation", "observations") != "observations" or (
         request.task is None and _has_images(layouts.get("observations", {}))
@@ -64,8 +74,7 @@ def read(request: Request) -> Source:
         due = getattr(request.task, NESTED[name], layout)
         if "subspaces" in due and set(_leaf_names(name, due)) == set(_leaf_names(name, layout)):
             layouts[name] = due
-    source = Source("Minari", {}, task=_task(about, layouts), wrappers=_wrappers(about))
-    source.episode_names = names
+    source = Source("Minari", task=_task(about, layouts), wrappers=_wrappers(about))
     # Minari 0.5.0 itself wrote no `jpeg_encoding`, so only our exports have both of these.
     ours = about.get("minari_version") == WRITTEN_VERSION and about.get("jpeg_encoding") is False
     # A task's own infos may use the words of our labels, with another meaning.
@@ -73,46 +82,43 @@ def read(request: Request) -> Source:
     unnamed = {name: role for name, role in unnamed.items() if role not in request.keys}
     flat_request = replace(request, task=None)  # the parts of its spaces are joined here
 
-    def episodes() -> Iterator[Rows]:
-        count = 0
-        for count, arrays in enumerate(stored, 1):  # noqa: B007
-            for name, layout in layouts.items():
-                parts = [arrays.pop(leaf) for leaf in _leaf_names(name, layout)]
-                arrays[name] = np.column_stack(
-                    [np.reshape(each, (len(each), -1)) for each in parts]
+    def groups() -> Iterator[tuple[str, Group]]:
+        for name, arrays in zip(names, stored):
+            for whole, layout in layouts.items():
+                leaves = [arrays.pop(leaf) for leaf in _leaf_names(whole, layout)]
+                arrays[whole] = Stored.of(
+                    join_parts(request, {str(n): each.open() for n, each in enumerate(leaves)})
                 )
-            read = [name for name in arrays if name not in unnamed]
-            named = named_columns(flat_request, read, arrays.__getitem__, hdf5.image_names(arrays))
-            source.images, source.observation_parts = named.images, named.observation_parts
-            others = [*named.ignored, *(name for name in unnamed if name in arrays)]
-            source.ignored += [name for name in others if name not in source.ignored]
-            yield _aligned(named, ours)
-        if count != about.get("total_episodes", count):
-            raise request.refuse(
-                f"has {count} of its {about['total_episodes']} episodes. Copy it again."
-            )
+            source.ignored += [
+                each for each in unnamed if each in arrays and each not in source.ignored
+            ]
+            yield name, {key: each for key, each in arrays.items() if key not in unnamed}
 
-    source.columns = join_episodes(request, episodes())
-    return source
+    if len(names) != about.get("total_episodes", len(names)):
+        raise request.refuse(
+            f"has {len(names)} of its {about['total_episodes']} episodes. Copy it again."
+        )
+    return read_groups(flat_request, source, groups(), lambda each: _aligned(each, source, ours))
 
 
-def _aligned(named: Named, ours: bool) -> Rows:
+def _aligned(episode: Rows, source: Source, ours: bool) -> Rows:
     """One entry for each step, and one more observation.
 
     Infos have an entry for the reset and one after each step, or only the latter. A state in them
     belongs to the step that follows it, and any other value to the step that led to it.
     """
-    episode = {role: each[:] if each.shape else each for role, each in named.columns.items()}
     steps = len(episode["observation"]) - 1
     for role, values in episode.items():
         if role == "observation" or not values.ndim:
             continue
+        name = source.names.get(role, role)
         is_state = role in (*STATE_COLUMNS, "timestamp") or role.startswith(SCENE)
-        is_info = "infos/" in named.names.get(role, role)
-        if len(values) == steps and is_state and "options/" not in named.names.get(role, role):
+        if len(values) == steps and is_state and "options/" not in name:
             episode[role] = np.concatenate([np.full(values[:1].shape, np.nan), values[:-1]])
         elif len(values) == steps + 1:  # Arrow also pads every column to this length
-            episode[role] = values[1:] if is_info and not (is_state or ours) else values[:steps]
+            episode[role] = (
+                values[1:] if "infos/" in name and not (is_state or ours) else values[:-1]
+            )
     return episode
 
 
@@ -125,7 +131,8 @@ def _has_images(layout: Mapping[str, Any]) -> bool:
     """Whether some parts of a Dict or Tuple space are images."""
     parts = layout.get("subspaces", ())
     return any(
-        _has_images(part) or is_image("", (0, *part.get("shape", ())), np.dtype(part.get("dtype")))
+        _has_images(part)
+        or is_image("", Stored.of(np.empty((0, *part.get("shape", ())), part.get("dtype"))))
         for part in (parts.values() if isinstance(parts, dict) else parts)
     )
 
@@ -138,44 +145,24 @@ def _leaf_names(name: str, layout: Mapping[str, Any]) -> list[str]:
     return [leaf for key, part in keyed for leaf in _leaf_names(f"{name}/{key}", part)]
 
 
-def _hdf5_names(file: h5py.File) -> list[str]:
-    return sorted(hdf5.members(file), key=lambda name: int(name.removeprefix("episode_")))
+def _hdf5_episode(request: Request, group: h5py.Group) -> dict[str, Stored]:
+    arrays = {k.replace("/_index_", "/"): v for k, v in hdf5.stored(request, group).items()}
+    steps = arrays["rewards"].shape[0] if "rewards" in arrays else 0
+    for name in (name for name in group.attrs if INITIAL_STATE.fullmatch(dirname(name))):
+        with suppress(ValueError):  # it is not numbers
+            arrays[name] = Stored.of(at_first_row(np.asarray(group.attrs[name], float), steps))
+    return arrays
 
 
-def _hdf5_episodes(request: Request, file: h5py.File, names: list[str]) -> Iterator[dict[str, Any]]:
-    for name in names:
-        arrays = {k: v for k, v in hdf5.datasets(file[name]).items() if v.shape}
-        size = sum(each.nbytes for each in arrays.values())
-        require_within(request.path, size, MAX_IN_MEMORY, "bytes in one episode")
-        checked = {k.replace("/_index_", "/"): hdf5.checked(request, v) for k, v in arrays.items()}
-        steps = len(arrays["rewards"]) if "rewards" in arrays else 0
-        yield checked | _reset_arguments(file[name].attrs, steps)
-
-
-def _reset_arguments(attributes: Mapping[str, Any], steps: int) -> Rows:
-    """The seed and the initial state that an episode's reset was given, as arrays."""
-    found = {}
-    for name in attributes:
-        if name == "seed" and isinstance(attributes[name], int | np.integer):
-            found[name] = np.array(int(attributes[name]), object)  # a float would round it
-        elif INITIAL_STATE.fullmatch(name.rpartition("/")[0]):
-            with suppress(ValueError):  # it is not numbers
-                found[name] = at_first_row(np.asarray(attributes[name], np.float64), steps)
-    return found
-
-
-def _arrow_episodes(folder: Path, kind: str, names: list[str]) -> Iterator[dict[str, Any]]:
-    for episode in names:
-        skipped = ["_", ".", METADATA]
-        table = pyarrow.dataset.dataset(
-            folder / episode, format=kind, ignore_prefixes=skipped
-        ).to_table()
+def _arrow_episode(request: Request, folder: Path, kind: str) -> dict[str, Stored]:
+    with reading(folder, "an episode of Minari"):
+        skipped, beside = ["_", ".", METADATA], folder / METADATA
+        table = pyarrow.dataset.dataset(folder, format=kind, ignore_prefixes=skipped).to_table()
         while any(pa.types.is_struct(field.type) for field in table.schema):
             table = table.flatten()
-        arrays = {name.replace(".", "/"): to_numpy(table[name]) for name in table.column_names}
-        beside = folder / episode / METADATA
-        attributes = json.loads(beside.read_bytes()) if beside.exists() else {}
-        yield arrays | _reset_arguments(attributes, len(table) - 1)
+        said = trees.attributes(request, json.loads(beside.read_bytes()) if beside.exists() else {})
+        names = table.column_names
+        return said | {n.replace(".", "/"): Stored.made(partial(to_numpy, table[n])) for n in names}
 
 
 def _task(about: Mapping[str, Any], layouts: Mapping[str, Any]) -> TaskSpec | None:

@@ -60,6 +60,19 @@ def role_of(name: str, keys: Mapping[str, str]) -> str | None:
     return None if role in keys else role
 
 
+def action_group(name: str, keys: Mapping[str, str]) -> str | None:
+    """If `name` is the actions or a part of them, the group that holds those, or "" for none."""
+    steps, listed = (
+        name.split("/"),
+        [tidy(each).strip("/") for each in keys.get("action", "").split(",")],
+    )
+    for depth, step in enumerate(steps):
+        rest = tidy("/".join(steps[depth:]))
+        if role_of(step, keys) == "action" or any(f"{rest}/".startswith(f"{k}/") for k in listed):
+            return "/".join(steps[:depth])
+    return None
+
+
 def _second_choices(
     names: Sequence[str], keys: Mapping[str, str], taken: Container[str]
 ) -> dict[str, int]:

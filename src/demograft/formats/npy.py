@@ -2,9 +2,9 @@
 
 import io
 import math
+import re
 import zipfile
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,12 +12,10 @@ import numpy as np
 
 from demograft.base.limits import check_archive
 from demograft.base.unpickle import Arrays, unpickle
-from demograft.formats import pickled
-from demograft.formats.layouts import flatten_axes, from_arrays, is_optional, join_episodes
-from demograft.formats.names import role_of
-from demograft.formats.parts import named_columns
-from demograft.formats.source import Column, FlatFile, Request, Source, check_shape
-from demograft.trajectories.schema import Rows
+from demograft.formats import pickled, trees
+from demograft.formats.layouts import flatten_axes
+from demograft.formats.names import action_group, role_of
+from demograft.formats.source import Column, FlatFile, Request, Source, Stored, check_shape
 
 
 def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -94,20 +92,15 @@ def read_npz(request: Request) -> Source:
         return members[name] if members[name].shape else members[name].values
 
     # Pickled times are objects of `datetime`, which the allow-list would refuse the whole file for.
-    roles = {name: role_of(name, request.keys) for name in members}
-    read = [n for n in members if len(members) == 1 or roles[n] not in (None, "timestamp")]
+    read = [name for name in members if role_of(name, request.keys) not in (None, "timestamp")]
+    if all(action_group(name, request.keys) is None for name in members):  # they may be episodes
+        read += [name for name in members if len(members) == 1 or re.search(r"\d$", name)]
     if any(members[name].dtype.hasobject for name in read):
         return _object_arrays(request, members, read)
     if members.keys() == {"arr_0"}:
         return _bare_matrix(request, array("arr_0"), "npz")
-    named = named_columns(request, members, array)
-    if "indices" not in members:
-        columns, inner = from_arrays(request, named.columns)
-        return Source("npz", columns, named.ignored, inner_axis=inner, names=named.names)
-    whole = {role: each[:] for role, each in named.columns.items() if not is_optional(role)}
-    episodes = _imitation_episodes(whole, array("indices")[:])
-    named.ignored.remove("indices")
-    return Source("imitation npz", join_episodes(request, episodes), named.ignored)
+    arrays = {k: Stored(each.shape, each.dtype, partial(array, k)) for k, each in members.items()}
+    return trees.read_tree(request, "imitation npz" if trees.SPLITS in members else "npz", arrays)
 
 
 def _object_arrays(request: Request, members: dict[str, Member], read: list[str]) -> Source:
@@ -124,19 +117,3 @@ def _object_arrays(request: Request, members: dict[str, Member], read: list[str]
     source = pickled.from_content(request, whole, arrays, "npz")
     source.ignored += [name for name in members if name not in content]
     return source
-
-
-def _imitation_episodes(columns: Rows, indices: np.ndarray) -> list[Rows]:
-    """`indices` splits the actions. Each episode has one observation more, and one `terminal`,
-    which is also set on a time-out."""
-    complete = columns.pop("terminated", None)
-    observation, rows = columns.pop("observation"), len(columns["action"])
-    edges = [0, *indices.tolist(), rows]
-    if len(observation) != rows + len(edges) - 1 or edges != sorted(edges):
-        raise ValueError("its indices do not fit its observations and actions")
-    return [
-        {role: values[start:stop] for role, values in columns.items()}
-        | {"observation": observation[start + number : stop + number + 1]}
-        | ({} if complete is None else {"terminated": np.asarray(complete[number])})
-        for number, (start, stop) in enumerate(pairwise(edges))
-    ]

@@ -1,17 +1,21 @@
 """Parquet: our own tables, and other people's with list columns or numbered ones."""
 
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from demograft.base.errors import DemograftError, reading
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MAX_WIDTH, require_within
-from demograft.base.paths import for_arrow
-from demograft.formats.layouts import join_episodes
+from demograft.base.paths import for_arrow, readable
+from demograft.formats.arrow import depth, episodes_by_row, to_array
+from demograft.formats.episodes import read_groups
+from demograft.formats.layouts import episode_ends
 from demograft.formats.names import NAME_ROLES, listed_names, match_columns
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
 from demograft.trajectories.reader import list_parts
@@ -30,6 +34,9 @@ from demograft.trajectories.schema import (
 # numbers come nowhere near this many values for each byte of the file.
 FREE_VALUES, VALUES_PER_BYTE = 4 * 2**20, 100
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+SHARD = re.compile(
+    r"part|shard|chunk|-of-|^data[-_]\d", re.I
+)  # as other tools name a table's pieces
 # The roles of our own tables' columns. Whatever other columns they have are carried along.
 OWN_ROLES = {"episode_id": "episode", "final_observation": "next_observation"} | {
     name: name
@@ -42,11 +49,6 @@ OWN_ROLES = {"episode_id": "episode", "final_observation": "next_observation"} |
 
 def read(request: Request) -> Source:
     parts = list_parts(request.path)
-    if not parts:
-        raise request.refuse(
-            "is a folder with no Parquet files, and is no dataset of Minari, LeRobot or imitation. "
-            "Name a dataset's own folder, or the files."
-        )
     with _opened(parts[0]) as file:
         schema = file.schema_arrow
     about = decode_metadata(schema, request.path) or {}
@@ -65,20 +67,22 @@ def read(request: Request) -> Source:
         places, ignored = match_columns(request, stored)
         names = {role: [stored[place] for place in each] for role, each in places.items()}
 
-    kind = schema.field(names["observation"][0]).type
-    by_episode = pa.types.is_nested(kind) and pa.types.is_nested(kind.value_type)
+    by_episode = not own and _has_episodes_in_rows(request, parts[0], schema, names)
     read = stored if own else [name for each in names.values() for name in each]
     check_claims(request, parts, read, by_episode)
-    first_names = {role: each[0] for role, each in names.items()}
+    source = Source("Parquet", ignored=[name for name in ignored if not name.startswith("__")])
     if by_episode:
-        columns = join_episodes(request, _episodes(parts, names))
-        return Source("Parquet", columns, ignored, names=first_names)
-    columns = spool(request, blocks(parts, names))
+        batches = _batches(parts, read, 1)
+        return read_groups(
+            request, source, (e for _, b in batches for e in episodes_by_row(request, b))
+        )
+    source.columns = columns = spool(request, blocks(request, parts, names))
     if not own:
-        ignored = [name for name in ignored if not name.startswith("__")]
         listed = listed_names(request, names).items()
-        scalars = {role: each for role, each in listed if len(each) == columns[role].shape[1]}
-        return Source("Parquet", columns, ignored, names=first_names, value_names=scalars)
+        source.value_names = {k: v for k, v in listed if len(v) == columns[k].shape[1]}
+        source.names = {role: each[0] for role, each in names.items()}
+        _name_episodes_by_file(source, parts)
+        return source
     carried = pa.concat_tables(_whole(part, ignored) for part in parts)
     known = pa.schema((each.name, COLUMNS.get(each.name, each.type)) for each in carried.schema)
     source = Source("demograft table", columns, carried=carried.cast(known))
@@ -90,8 +94,45 @@ def read(request: Request) -> Source:
     return source
 
 
-def _opened(part: Path, **options: Any) -> pq.ParquetFile:
-    return pq.ParquetFile(for_arrow(part), pre_buffer=False, **options)
+def _has_episodes_in_rows(
+    request: Request, part: Path, schema: pa.Schema, names: dict[str, list[str]]
+) -> bool:
+    """Whether lists within lists are an episode's steps, and not one step's matrix."""
+    depths = {role: depth(schema.field(each[0]).type) for role, each in names.items()}
+    if depths["observation"] < 2 or 0 in (
+        depths["action"],
+        depths.get("step"),
+        depths.get("reward"),
+    ):
+        return False
+    roles = [role for role in ("observation", "action", "episode") if role in names]
+    for _, batch in _batches([part], [names[role][0] for role in roles], 2):
+        seen, action, *episode = batch.to_pydict().values()
+        if request.task and len(action[0] or ()) and np.size(action[0]) == request.task.action_size:
+            return bool(np.size(seen[0]) != request.task.observation_size)
+        is_repeated = any(each[:1] == each[1:] for each in episode)
+        return not is_repeated and len(seen[0] or ()) - len(action[0] or ()) in (0, 1)
+    return False
+
+
+def _name_episodes_by_file(source: Source, parts: list[Path]) -> None:
+    """Files that mark no end within them, and are not named as shards, hold an episode each."""
+    if len(parts) < 2 or "episode" in source.columns or SHARD.search(parts[0].name):
+        return
+    sizes = [pq.read_metadata(for_arrow(part)).num_rows for part in parts]
+    marked = np.flatnonzero(episode_ends(source.columns, sum(sizes)))
+    if np.isin(marked + 1, np.cumsum(sizes)).all():
+        source.columns["episode"] = np.repeat(np.arange(len(parts)), sizes)
+        source.episode_names = [readable(part.stem) for part in parts]
+
+
+@contextmanager
+def _opened(part: Path, **options: Any) -> Iterator[pq.ParquetFile]:
+    with (
+        reading(part, "Parquet"),
+        pq.ParquetFile(for_arrow(part), pre_buffer=False, **options) as file,
+    ):
+        yield file
 
 
 def _whole(part: Path, columns: list[str]) -> pa.Table:
@@ -123,48 +164,51 @@ def check_claims(
     require_within(request.path, unpacked, 8 * most, "unpacked bytes")
 
 
-def _batches(parts: list[Path], columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
+def _batches(
+    parts: list[Path], columns: list[str], size: int
+) -> Iterator[tuple[Path, pa.RecordBatch]]:
     for part in parts:
-        # Text stays a dictionary, so that one long value is not copied for every row.
         with _opened(part) as file:
-            kinds = {name: file.schema_arrow.field(name).type for name in columns}
-        texts = [name for name, kind in kinds.items() if kind in TEXT_TYPES]
+            kinds = {field.name: field.type for field in file.schema_arrow}
+            if not file.metadata.num_rows:
+                continue
+        if missing := [name for name in columns if name not in kinds]:
+            raise DemograftError(
+                f"{part}: has no column {missing[0]!r}. Add it, or remove the file."
+            )
+        # Text stays a dictionary, so that one long value is not copied for every row.
+        texts = [name for name in columns if kinds[name] in TEXT_TYPES]
         with _opened(part, read_dictionary=texts) as file:
-            yield from file.iter_batches(size, columns=columns)
+            yield from ((part, batch) for batch in file.iter_batches(size, columns=columns))
 
 
-def blocks(parts: list[Path], names: dict[str, list[str]]) -> Iterator[Rows]:
+def blocks(request: Request, parts: list[Path], names: dict[str, list[str]]) -> Iterator[Rows]:
     """Blocks of rows, in which each role has the columns of these `names` side by side."""
+
+    def values(part: Path, batch: pa.RecordBatch, role: str, name: str) -> np.ndarray:
+        try:
+            column = getattr(batch[name], "storage", batch[name])
+            if depth(column.type) > 1:
+                found = to_array(request, column).reshape(len(batch), -1)
+            else:
+                found = to_numpy(column, widths.get(name))
+            may_be_text = role in (*NAME_ROLES, "timestamp")
+            return found if may_be_text or found.dtype != object else found.astype(np.float64)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise DemograftError(
+                f"{part}: {name!r} is no column of numbers of one shape ({str(error)[:100]}). "
+                f"Mend it, or choose another with --key {role}=NAME."
+            ) from error
+
     # A block may hold only nulls of a list column, so each one's width is found first.
-    widths = {name: _width(parts, name) for role in WIDE_ROLES for name in names.get(role, ())}
+    widths: dict[str, int] = {}
+    for role in names.keys() & WIDE_ROLES:
+        for name in names[role]:
+            known = (e for e in _batches(parts, [name], 1024) if e[1][name].null_count < len(e[1]))
+            widths[name] = next((values(*each, role, name)[0].size for each in known), 0)
     names = {role: each for role, each in names.items() if widths.get(each[0]) != 0}
-    for batch in _batches(parts, [name for each in names.values() for name in each], BLOCK_ROWS):
-        block = {
-            role: np.column_stack([to_numpy(batch[name], widths.get(name)) for name in each])
-            for role, each in names.items()
-        }
-        yield {role: _numeric(role, values) for role, values in block.items()}
-
-
-def _numeric(role: str, values: np.ndarray) -> np.ndarray:
-    may_be_text = role in (*NAME_ROLES, "timestamp")
-    return values if may_be_text or values.dtype != object else values.astype(np.float64)
-
-
-def _width(parts: list[Path], name: str) -> int:
-    for batch in _batches(parts, [name], 1024):
-        if batch[name].null_count < len(batch):
-            nested = pa.types.is_nested(batch[name].type)
-            return pc.max(pc.list_value_length(batch[name])).as_py() if nested else 1
-    return 0
-
-
-def _episodes(parts: list[Path], names: dict[str, list[str]]) -> Iterator[Rows]:
-    """Files with an episode in each row."""
-    columns = {role: each[0] for role, each in names.items() if role != "episode"}
-    for batch in _batches(parts, list(columns.values()), 1):
-        cells = {role: batch[name][0] for role, name in columns.items()}
+    for part, batch in _batches(parts, [n for each in names.values() for n in each], BLOCK_ROWS):
         yield {
-            role: to_numpy(cell.values) if pa.types.is_nested(cell.type) else np.array(cell.as_py())
-            for role, cell in cells.items()
+            role: np.column_stack([values(part, batch, role, name) for name in each])
+            for role, each in names.items()
         }

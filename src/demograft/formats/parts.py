@@ -7,10 +7,9 @@ key such as `--key observation=a,b,c` joins the arrays or groups that it lists, 
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -18,10 +17,18 @@ from gymnasium import Space
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.paths import natural_order
-from demograft.formats.images import only_images
-from demograft.formats.layouts import is_optional
+from demograft.formats.images import is_image, only_images
 from demograft.formats.names import match_keys, role_of, shown, tidy
-from demograft.formats.source import SCENE, WIDE_ROLES, Column, Request
+from demograft.formats.source import (
+    SCENE,
+    WIDE_ROLES,
+    Column,
+    Group,
+    Request,
+    Source,
+    Stored,
+    is_optional,
+)
 
 MAX_SCENE_WIDTH = 16
 NOT_SCENE = re.compile(r"^metadata/")  # where D4RL keeps the weights of its policies
@@ -48,23 +55,20 @@ def nested_space(request: Request, name: str) -> Space | None:
     return None if isinstance(space, spaces.Leaf) else space
 
 
-class Named(NamedTuple):
-    columns: dict[str, Column]  # by role
-    names: dict[str, str]  # the file's name for each role
-    ignored: list[str]  # the names that have no role
-    images: list[str]  # those of them that are images, which `ignored` leaves out
-    observation_parts: dict[str, int]  # name → width, where the task's space did not choose them
+def named_columns(request: Request, arrays: Group) -> Source:
+    """A source with the `arrays` that have a role. An image is opened only if it has one itself."""
+    listed, joined = list(arrays), {}
+    images = [name for name, each in arrays.items() if is_image(name, each)]
 
+    def get(name: str) -> Column:
+        try:
+            return arrays[name].open()
+        except ValueError as error:
+            raise request.refuse(
+                f"{name!r} is no array of numbers ({error}). Give every step the same shape, or "
+                "choose other arrays with --key."
+            ) from error
 
-def named_columns(
-    request: Request,
-    names: Iterable[str],
-    get: Callable[[str], Column],
-    images: Collection[str] = (),
-) -> Named:
-    """The columns of a file of named arrays. `get` need not read an array to return it, and is not
-    asked for any of the `images` unless the task itself observes that."""
-    listed, joined = list(names), {}
     for stem in dict.fromkeys(name.partition("/")[0] for name in listed if "/" in name):
         is_picked = "observation" in request.keys and role_of(stem, {}) == "next_observation"
         space = None if is_picked else nested_space(request, stem)
@@ -72,33 +76,34 @@ def named_columns(
             parts = [f"{stem}/{leaf}" for leaf in spaces.leaf_names(space, "/")]
             if missing := [part for part in parts if part not in listed]:
                 raise request.refuse(f"has no {missing[0]!r}, which the task's space has. Add it.")
-            joined[stem] = _join(request, {part: get(part) for part in parts}, space)
+            joined[stem] = join_parts(request, {part: get(part) for part in parts}, space)
             listed = [name for name in listed if name not in parts]
     chosen = _chosen_parts(request, listed, images, [*listed, *joined])
     keys = {role: request.keys.get(role) or ",".join(parts) for role, parts in chosen.items()}
     for role, parts in chosen.items():
-        joined[keys[role]] = _join(request, {part: get(part) for part in parts})
+        joined[keys[role]] = join_parts(request, {part: get(part) for part in parts})
     used = {part for parts in chosen.values() for part in parts}
     others = [name for name in listed if name not in used]
     found, ignored = match_keys(replace(request, keys={**request.keys, **keys}), [*others, *joined])
     columns = {k: joined.get(name) or get(name) for k, name in found.items() if not is_optional(k)}
     for role in filter(is_optional, found):
-        with suppress(DemograftError, ValueError):  # it is not numbers
+        with suppress(DemograftError):  # it is not numbers
             columns[role] = get(found[role])
     skipped, ignored = [n for n in ignored if n in images], [n for n in ignored if n not in images]
     for name in ignored if request.scenes else ():
-        if not NOT_SCENE.search(name):
-            with suppress(DemograftError, ValueError):  # it is not numbers, so it is no scene
-                if is_scene(column := get(name)):
-                    columns[SCENE + name] = column
-    widths = {part: math.prod(get(part).shape[1:]) for part in chosen.get("observation", ())}
-    return Named(columns, found, ignored, skipped, without_group(widths))
+        if _is_scene(arrays[name]) and not NOT_SCENE.search(name):
+            with suppress(DemograftError):  # the file does not hold what it claims
+                columns[SCENE + name] = get(name)
+    widths = {part: math.prod(arrays[part].shape[1:]) for part in chosen.get("observation", ())}
+    source = Source(columns=columns, ignored=ignored, names=found, images=skipped)
+    source.observation_parts = without_group(widths)
+    return source
 
 
-def is_scene(column: Column) -> bool:
+def _is_scene(array: Stored) -> bool:
     """Whether an array could hold a few numbers of the scene for each row."""
-    shape = column.shape
-    return column.dtype.kind == "f" and len(shape) == 2 and 0 < shape[1] <= MAX_SCENE_WIDTH
+    shape = array.shape
+    return array.dtype.kind == "f" and len(shape) == 2 and 0 < shape[1] <= MAX_SCENE_WIDTH
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -165,7 +170,7 @@ def listed_parts(
     return list(dict.fromkeys(parts))
 
 
-def _join(request: Request, parts: dict[str, Column], space: Space | None = None) -> Joined:
+def join_parts(request: Request, parts: dict[str, Column], space: Space | None = None) -> Joined:
     rows = next(iter(parts.values())).shape[:1] or (0,)
     leaves = spaces.leaves(space) if space else [None] * len(parts)
     widths = [math.prod(part.shape[1:]) for part in parts.values()]

@@ -1,7 +1,8 @@
-"""A pickled list of episodes, each a dict of arrays; or one dict of arrays or of episodes."""
+"""A pickled list or dict of episodes, each a dict of arrays; or one dict of arrays."""
 
 import io
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,23 @@ from gymnasium import Space
 
 from demograft.base import spaces
 from demograft.base.limits import MAX_IN_MEMORY, require_within
+from demograft.base.paths import natural_order
 from demograft.base.unpickle import Arrays, unpickle
-from demograft.formats.layouts import at_first_row, from_arrays, join_episodes
-from demograft.formats.names import ANY_OF_SEVERAL, INITIAL_STATE, LABEL_ROLES, role_of
-from demograft.formats.parts import named_columns, nested_space
-from demograft.formats.source import Request, Source
-from demograft.trajectories.schema import Rows
+from demograft.formats import trees
+from demograft.formats.episodes import at_first_row, read_groups
+from demograft.formats.names import (
+    ANY_OF_SEVERAL,
+    INITIAL_STATE,
+    LABEL_ROLES,
+    action_group,
+    role_of,
+)
+from demograft.formats.parts import nested_space
+from demograft.formats.source import Group, Request, Source, Stored
 
 MAX_INFOS = 100  # keys that are read from a list of infos
+MAX_DEPTH = 4  # of dicts within dicts
+WRAPPERS = {"data", "episodes", "trajectories", "demos", "demonstrations"}  # of all the episodes
 
 
 def read(request: Request, offset: int = 0) -> Source:
@@ -30,24 +40,40 @@ def read(request: Request, offset: int = 0) -> Source:
 
 def from_content(request: Request, content: Any, arrays: Arrays, format: str) -> Source:
     """The source that an unpickled list or dict holds."""
-    source = Source(format, {})
 
-    def by_role(episode: Any) -> Rows:
+    def group(episode: Any) -> Group:
         if not isinstance(episode, dict):
             raise request.refuse("should hold a list of episodes, each a dict of arrays.")
         values = _by_name(request, episode, arrays)
-        named = named_columns(request, values, lambda name: arrays(values[name]))
-        source.ignored += [name for name in named.ignored if name not in source.ignored]
-        source.names, source.observation_parts = named.names, named.observation_parts
-        return {role: each[:] if each.shape else each for role, each in named.columns.items()}
+        return {name: Stored.made(partial(arrays, each)) for name, each in values.items()}
 
-    if isinstance(content, dict):
-        content = _split_ragged(request, content, arrays) or content
+    if not (episodes := _episodes(request, content, arrays)):
+        return trees.read_tree(request, format, group(content))
+    groups = ((name, group({} if _length(each) == 0 else each)) for name, each in episodes)
+    return read_groups(request, Source(format), groups)
+
+
+def _episodes(request: Request, content: Any, arrays: Arrays) -> list[tuple[str, Any]]:
+    """The name, if any, and the dict of each episode, unless the arrays run through all of them."""
+
+    def has_actions(value: Any) -> bool:
+        keys = [key for key in value if isinstance(key, str)] if isinstance(value, dict) else []
+        arrays.spend(len(keys))
+        return any(action_group(key, request.keys) == "" for key in keys)
+
+    if has_actions(content):
+        return [("", each) for each in _split_ragged(request, content, arrays)]
+    if isinstance(content, dict) and len(wrappers := content.keys() & WRAPPERS) == 1:
+        content = arrays.plain(content[wrappers.pop()])
     if isinstance(content, list | tuple):
-        source.columns = join_episodes(request, map(by_role, content))
-    else:
-        source.columns, source.inner_axis = from_arrays(request, by_role(content))
-    return source
+        return [("", each) for each in content]
+    items = content.items() if isinstance(content, dict) else ()
+    dicts = {str(arrays.plain(key)): value for key, value in items if isinstance(value, dict)}
+    if has_actions(content) or not any(map(has_actions, dicts.values())):
+        return []
+    # A numbered dict is an episode even if it lacks actions, and so is never passed over.
+    kept = [name for name, each in dicts.items() if name[-1:].isdigit() or has_actions(each)]
+    return [(name, dicts[name]) for name in sorted(kept, key=natural_order)]
 
 
 def _split_ragged(request: Request, content: dict[Any, Any], arrays: Arrays) -> list[Any]:
@@ -82,10 +108,7 @@ def _by_name(request: Request, episode: dict[Any, Any], arrays: Arrays) -> dict[
     texts = {key: value for key, value in episode.items() if isinstance(key, str)}
     action = next((v for k, v in texts.items() if role_of(k, request.keys) == "action"), None)
     for key, value in texts.items():
-        role, space = role_of(key, request.keys), nested_space(request, key)
-        if space is None and role in ("observation", "next_observation"):
-            named |= _infos(key, arrays.plain(value))  # which takes a dict apart, and no array
-        elif role is not None:
+        if (space := nested_space(request, key)) is not None:
             named |= _in_parts(key, value, space, arrays)
         elif INITIAL_STATE.fullmatch(key) and isinstance(value, dict):
             steps = _length(arrays.plain(action)) or 0
@@ -93,19 +116,25 @@ def _by_name(request: Request, episode: dict[Any, Any], arrays: Arrays) -> dict[
                 with suppress(ValueError):  # it is not numbers
                     named[f"{key}/{name}"] = at_first_row(arrays(part), steps)
         else:
-            named |= _infos(key, arrays.plain(value))
+            named |= _taken_apart(key, value, arrays)
     return named
 
 
-def _infos(name: str, value: Any) -> dict[str, Any]:
-    """Take apart a dict of arrays, or a list with a dict for each step."""
+def _taken_apart(name: str, value: Any, arrays: Arrays) -> dict[str, Any]:
+    """The arrays in dicts within dicts, or in a list with a dict for each step."""
+    value = arrays.plain(value)
     if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
         keys = list(value[0])[:MAX_INFOS]
+        arrays.spend(len(keys) * len(value))
         value = {key: [each.get(key) for each in value] for key in keys}
-    if not isinstance(value, dict) or not value:
+    if not isinstance(value, dict) or not value or name.count("/") >= MAX_DEPTH:
         return {name: value}
+    arrays.spend(64 * len(value))
     # A user's own labels are not looked for here, as a task's infos may use the same words.
-    return {f"{name}/{key}": part for key, part in value.items() if key not in LABEL_ROLES}
+    parts = [
+        _taken_apart(f"{name}/{k}", v, arrays) for k, v in value.items() if k not in LABEL_ROLES
+    ]
+    return {name: each for part in parts for name, each in part.items()}
 
 
 def _in_parts(name: str, value: Any, space: Space | None, arrays: Arrays) -> dict[str, Any]:

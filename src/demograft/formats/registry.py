@@ -1,40 +1,53 @@
 """Choosing the reader from the file itself. A new format is a module and a line here."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from demograft.base.errors import reading
 from demograft.formats import (
     d3rlpy,
+    folders,
     hdf5,
     imitation,
     lerobot,
+    maniskill,
     minari,
     npy,
     parquet,
     pickled,
     robomimic,
     text,
+    zarr_store,
 )
 from demograft.formats.source import Request, Source
 from demograft.formats.timestamps import read_timestamps
+from demograft.trajectories.reader import list_parts
 
 Reader = Callable[[Request], Source]
 
 
 def _read_hdf5(request: Request) -> Source:
     file = hdf5.open_file(request, request.path)
-    if file.get("episode_0", getlink=True) is not None:
+    if minari.is_main_data(file):
         return minari.read(request)
     if robomimic.is_dataset(file):
         return robomimic.read(request, file)
-    return d3rlpy.read(request, file) if d3rlpy.is_dump(file) else hdf5.read(request, file)
+    if d3rlpy.is_dump(file):
+        return d3rlpy.read(request, file)
+    numbered = hdf5.episode_groups(request, file)
+    is_maniskill = numbered and all(name.startswith("traj_") for name in numbered)
+    return (maniskill if is_maniskill else hdf5).read(request, file, numbered)
+
+
+def _read_archive(request: Request) -> Source:
+    return (zarr_store.read if zarr_store.is_store(request.path) else npy.read_npz)(request)
 
 
 SIGNATURES: dict[bytes, tuple[str, Reader]] = {
     b"\x93NUMPY": ("a NumPy array", npy.read_npy),
-    b"PK": ("a NumPy archive", npy.read_npz),
+    b"PK": ("an archive of arrays", _read_archive),
     b"\x89HDF": ("HDF5", _read_hdf5),
     b"PAR1": ("Parquet", parquet.read),
     imitation.STREAM_START: ("an Arrow stream", imitation.read),
@@ -58,7 +71,11 @@ def _choose(request: Request) -> tuple[str, Reader]:
     if imitation.is_folder(request.path):
         return "an imitation dataset", imitation.read
     if request.path.is_dir():
-        return "Parquet", parquet.read
+        if zarr_store.is_store(request.path):
+            return "zarr", zarr_store.read
+        if list_parts(request.path):
+            return "Parquet", parquet.read
+        return "a folder of episodes", partial(folders.read, read_file=read_source)
     start = _start(request)
     for signature, choice in SIGNATURES.items():
         if start.startswith(signature):
@@ -74,6 +91,7 @@ def read_source(request: Request) -> Source:
     with reading(request.path, what):
         source = read(request)
         read_timestamps(source)
+        imitation.separate_timeouts(request, source)
     return source
 
 

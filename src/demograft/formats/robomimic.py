@@ -5,7 +5,7 @@ Each episode is a group such as `data/demo_7`, whose `obs/` has the parts of the
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from demograft.base.limits import MAX_IN_MEMORY, require_within
 from demograft.base.paths import natural_order
 from demograft.base.spec import TaskSpec
 from demograft.formats import hdf5
-from demograft.formats.layouts import end_on_last_rows, join_episodes
+from demograft.formats.episodes import end_on_last_rows, read_groups
 from demograft.formats.names import shown
 from demograft.formats.source import Column, Request, Source
 from demograft.trajectories.schema import Rows
@@ -47,8 +47,8 @@ def demo_names(file: h5py.File) -> list[str]:
 
 
 def read(request: Request, file: h5py.File) -> Source:
-    source, data = Source("robomimic", {}), file["data"]
-    source.episode_names = names = _chosen_demos(request, file, source)
+    source, data = Source("robomimic"), file["data"]
+    names = _chosen_demos(request, file, source)
     source.origin, is_robosuite = _origin(data.attrs)
     if "bddl_file_name" in data.attrs:
         source.notes.append(LIBERO_NOTE)
@@ -63,11 +63,9 @@ def read(request: Request, file: h5py.File) -> Source:
     if request.task is None and not is_asked_for and _have_states(data, names):
         keys.setdefault("simulator_state", STATES)
 
-    def episodes() -> Iterator[Rows]:
-        for name in names:
-            yield hdf5.read_episode(replace(request, keys=keys), source, hdf5.datasets(data[name]))
-
-    source.columns = columns = join_episodes(request, episodes())
+    request = replace(request, keys=keys)
+    groups = ((name, hdf5.stored(request, data[name])) for name in names)
+    columns = read_groups(request, source, groups).columns
     if "success" not in {*columns, *keys} and _pays_for_success(columns, is_robosuite):
         columns["success"] = columns["reward"]
     end_on_last_rows(columns)
@@ -118,9 +116,12 @@ def _have_states(data: h5py.Group, names: list[str]) -> bool:
     """Whether every demo has a state for each action, and all of one width."""
     widths = set()
     for demo in (data[name] for name in names):
-        if not (hdf5.has_member(demo, STATES) and hdf5.has_member(demo, "actions")):
-            return False
-        states, actions = ([*getattr(demo[name], "shape", ())] for name in (STATES, "actions"))
+        states, actions = (
+            getattr(demo[name], "shape", ()) if hdf5.has_member(demo, name) else (0,)
+            for name in (STATES, "actions")
+        )
+        if actions[:1] == (0,):  # an empty demo, which is left out
+            continue
         if len(states) != 2 or states[:1] != actions[:1] or not states[1]:
             return False
         widths.add(states[1])

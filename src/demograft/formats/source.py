@@ -1,11 +1,11 @@
 """What every reader returns: a file's arrays by role, not yet checked against any task."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.limits import MAX_ROWS, MAX_WIDTH, require_within
 from demograft.base.spec import TaskSpec
 from demograft.base.temporary import temporary_folder
-from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate
+from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 # An array, an HDF5 dataset or anything else with `shape` and `dtype`. Only slices are ever taken.
 Column = Any
@@ -31,6 +31,35 @@ def is_wide(role: str) -> bool:
     return role in WIDE_ROLES or role.startswith(SCENE)
 
 
+def is_optional(role: str) -> bool:
+    """Whether a table is whole without the role, so that a misshapen one is left out."""
+    return role in ("seed", "success", "timestamp", *TEXT_ROLES) or role.startswith(SCENE)
+
+
+class Stored(NamedTuple):
+    """One of a file's arrays, as it describes itself. Only one with a role is opened, which checks
+    that description. `open` raises ValueError if the values make no array of numbers."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    open: Callable[[], Column]
+
+    @classmethod
+    def of(cls, array: Column) -> "Stored":
+        return cls(array.shape, array.dtype, lambda: array)
+
+    @classmethod
+    def made(cls, make: Callable[[], Column]) -> "Stored":
+        """For values whose shape shows only once they are made into an array."""
+        try:
+            return cls.of(make())
+        except ValueError:
+            return cls((), np.dtype(object), make)
+
+
+Group = Mapping[str, Stored]  # by names such as "obs/position"
+
+
 @dataclass(frozen=True)
 class Request:
     path: Path
@@ -38,19 +67,32 @@ class Request:
     resources: ExitStack  # closes what the source needs open
     task: TaskSpec | None = None  # the one that the user named, if it is installed
     scenes: bool = False  # whether to keep the arrays that may describe the scene
+    one_episode: bool = False  # whether the file is one of a folder of episodes
+    episode: str = ""  # the one that is being read
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}, episode {self.episode}" if self.episode else str(self.path)
 
     def refuse(self, cause: str) -> DemograftError:
-        return DemograftError(f"{self.path}: {cause}")
+        return DemograftError(f"{self.name}: {cause}")
 
     def temporary_folder(self) -> Path:
         """An empty folder that lasts as long as the source is open."""
         return self.resources.enter_context(temporary_folder())
 
 
+class NoRows(DemograftError):
+    @classmethod
+    def of(cls, request: Request) -> "NoRows":
+        return cls(f"{request.name}: holds no rows. Check that it is the right file.")
+
+
 @dataclass
 class Source:
-    format: str
-    columns: dict[str, Column]  # by the roles of `names.py`, or "state_action" for a bare matrix
+    format: str = ""
+    # By the roles of `names.py`, or "state_action" for a bare matrix.
+    columns: dict[str, Column] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)  # the file's other names
     task: TaskSpec | None = None  # the file's own account of its task
     carried: pa.Table | None = None  # further columns of one of our own tables
@@ -84,12 +126,16 @@ def check_shape(request: Request, name: str, shape: tuple[int, ...]) -> None:
 
 
 def spool(request: Request, blocks: Iterable[Rows]) -> dict[str, Column]:
-    """Join blocks of rows, keeping the wide columns in temporary files instead of memory."""
+    """Join blocks of rows, keeping the wide columns in temporary files instead of memory.
+
+    A narrow column is NaN in the blocks that lack it.
+    """
     folder = request.temporary_folder()
     widths: dict[str, int] = {}
-    narrow, rows = [], 0
+    narrow, sizes, rows = [], [], 0
     for block in blocks:
         size = len(next(iter(block.values())))
+        sizes.append(size)
         rows += size
         require_within(request.path, rows, MAX_ROWS, "rows")
         narrow.append({role: values for role, values in block.items() if not is_wide(role)})
@@ -104,12 +150,16 @@ def spool(request: Request, blocks: Iterable[Rows]) -> dict[str, Column]:
             with (folder / str(list(widths).index(role))).open("ab") as file:
                 file.write(np.ascontiguousarray(block[role], np.float64).tobytes())
     if not rows:
-        raise request.refuse("holds no rows. Check that it is the right file.")
+        raise NoRows.of(request)
     wide = {
         role: FlatFile(folder / str(number), 0, (rows, width), np.dtype(np.float64))
         for number, (role, width) in enumerate(widths.items())
     }
-    return {**concatenate(narrow), **wide}
+    joined = {
+        role: np.concatenate([each.get(role, np.full(n, np.nan)) for each, n in zip(narrow, sizes)])
+        for role in dict.fromkeys(role for each in narrow for role in each)
+    }
+    return {**joined, **wide}
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import pyarrow.csv
 from demograft.base.limits import require_within
 from demograft.formats.cells import NUMBER, Cells, looks_cut_off
 from demograft.formats.names import NAME_ROLES, column_role, listed_names, match_columns, tidy
-from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
+from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, NoRows, Request, Source, spool
 from demograft.trajectories.schema import Rows
 
 DELIMITERS = "\t;|, "  # a comma or a space may also stand inside a cell, so they come last
@@ -176,7 +176,7 @@ def _find_dialect(request: Request, top: list[str], role: str) -> Dialect:
         if line.strip():  # whose names will be shown as unknown
             delimiter = max(DELIMITERS, key=line.count)
             return Dialect(delimiter, _split(line, delimiter), number + 1)
-    raise request.refuse("holds no rows. Check that it is the right file.")
+    raise NoRows.of(request)
 
 
 def _dialect_without_names(top: list[str], first: int, delimiter: str, width: int) -> Dialect:

@@ -1,0 +1,158 @@
+"""Files that keep their episodes apart: in groups, list items, table rows or files of their own."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from demograft.base.errors import reading
+from demograft.base.limits import MAX_IN_MEMORY, require_within
+from demograft.formats.images import is_image, only_images
+from demograft.formats.layouts import ENDING_ROLES, has_final_entry, spread
+from demograft.formats.names import action_group, role_of, shown
+from demograft.formats.parts import named_columns
+from demograft.formats.source import Column, Group, Request, Source, is_optional, is_wide, spool
+from demograft.trajectories.schema import Rows
+
+# The request that a refusal should name, the episode's name, and its arrays by role if it has steps
+Episode = tuple[Request, str, Rows | None]
+
+
+def read_groups(
+    request: Request,
+    source: Source,
+    groups: Iterable[tuple[str, Group]],
+    align: Callable[[Rows], Rows] = dict,
+) -> Source:
+    """Fill `source` from each episode's name and arrays. One without a name gets its number."""
+
+    def episodes() -> Iterator[Episode]:
+        for number, (name, group) in enumerate(groups):
+            here, arrays = replace(request, episode=name or str(number)), None
+            if not is_empty(request, group):
+                with reading(request.path, f"{source.format}, in episode {here.episode}"):
+                    arrays = align(_by_role(here, source, group))
+                if not name and (own := np.ravel(arrays.get("episode", ()))).size:
+                    name = str(own[0]).removesuffix(".0")
+            yield here, name or str(number), arrays
+
+    return join_episodes(request, source, episodes())
+
+
+def is_empty(request: Request, group: Group) -> bool:
+    """Whether an episode was saved before its first step, with at most what its reset gave."""
+    rows = {name: (*each.shape, 1)[0] for name, each in group.items()}
+    actions = [rows[name] for name in group if action_group(name, request.keys) == ""]
+    return not any(actions) if actions else max(rows.values(), default=0) <= 1
+
+
+def _by_role(request: Request, source: Source, group: Group) -> Rows:
+    for name, each in group.items() if request.task is None else ():
+        if is_image(name, each, by_size=False) and role_of(name, request.keys) == "observation":
+            raise only_images(request, "observation", [name])
+    named = named_columns(request, group)
+    take_names(request, source, named)
+    return in_memory(request, named.columns)
+
+
+def take_names(request: Request, source: Source, episode: Source) -> None:
+    """Add what one `episode` calls its arrays to the `source` that it is a part of."""
+    odd = sorted(episode.observation_parts.items() ^ source.observation_parts.items())
+    if source.names and odd:
+        raise request.refuse(
+            f"the episodes differ in the observation's part {odd[0][0]!r}. Name the parts that "
+            "all of them have with --key observation=NAME,NAME."
+        )
+    source.names, source.observation_parts = episode.names, episode.observation_parts
+    for listed in ("ignored", "images", "notes", "warnings"):
+        setattr(
+            source, listed, [*dict.fromkeys(getattr(source, listed) + getattr(episode, listed))]
+        )
+
+
+def in_memory(request: Request, columns: dict[str, Column]) -> Rows:
+    size = 8 * sum(math.prod(each.shape) for each in columns.values())
+    require_within(request.name, size, MAX_IN_MEMORY, "bytes in one episode")
+    return {role: np.asarray(each[:] if each.shape else each[()]) for role, each in columns.items()}
+
+
+def join_episodes(request: Request, source: Source, episodes: Iterable[Episode]) -> Source:
+    """Give `source` the columns and names of these episodes. Those without a step are left out."""
+    empty: list[str] = []
+
+    def blocks() -> Iterator[Rows]:
+        due: dict[str, int] = {}
+        for number, (here, name, arrays) in enumerate(episodes):
+            source.episode_names.append(name)
+            if not (rows := _by_step(here, arrays) if arrays else {}):
+                empty.append(name)
+                continue
+            size = len(next(iter(rows.values())))
+            widths = {role: math.prod(each.shape[1:]) for role, each in rows.items()}
+            due = due or widths
+            for role in sorted({role for role, _ in due.items() ^ widths.items()}):
+                if not is_optional(role):
+                    raise here.refuse(
+                        f"has {widths.get(role, 'no')} {role} values in a step, and the first "
+                        f"episode has {due.get(role, 'none')}. Give all episodes the same arrays."
+                    )
+                if is_wide(role):  # only the first episode's scenes are kept, and in its widths
+                    rows.pop(role, None)
+                    rows |= {role: np.full((size, due[role]), np.nan)} if role in due else {}
+            yield rows | {"episode": np.full(size, number)}
+
+    source.columns = spool(request, blocks())
+    if empty:
+        source.notes.append(f"Episodes without a step, which are left out: {shown(empty)}.")
+    return source
+
+
+def _by_step(request: Request, arrays: Rows) -> Rows:
+    """One entry for each action. An extra last observation is the episode's final one."""
+    lead = arrays["action" if "action" in arrays else "state_action"]
+    if not lead.ndim:
+        raise request.refuse("has a single number for its actions. Give one for each step.")
+    size, rows = len(lead), {}
+    if arrays.get("observation", lead).shape[:1] == (size + 1,):
+        arrays = {"next_observation": arrays["observation"][1:]} | arrays
+    for role, values in arrays.items() if size else ():
+        extra = values.shape[:1] == (size + 1,) and has_final_entry(role)
+        if is_wide(role) and values.dtype.kind not in "biuf":
+            raise request.refuse(f"the {role} is of type {values.dtype}. Save it as numbers.")
+        if (extra or values.shape[:1] == (size,)) and (is_wide(role) or values.size == len(values)):
+            # A success for each observation starts with the reset's, which follows no step.
+            kept = values[-size:] if role == "success" else values[:size]
+            rows[role] = kept if is_wide(role) else kept.reshape(size)
+        elif values.size == 1 and not is_wide(role) and role not in ("reward", "timestamp"):
+            is_flag = role not in ENDING_ROLES or values.dtype.kind in "biuf"
+            rows |= {role: spread(role, values.ravel(), size)} if is_flag else {}
+        elif not is_optional(role) and role != "episode":
+            raise request.refuse(
+                f"has {size:,} actions, but the {role} has shape {values.shape}. Give one for each "
+                f"step, or leave it out with --key {role}=."
+            )
+    return {role: values for role, values in rows.items() if role != "episode"}
+
+
+def end_on_last_rows(columns: dict[str, Column]) -> None:
+    """For formats that name every episode, and whose flags may be set from success onwards.
+
+    Only a flag on an episode's last row is kept. Their `done` does not say why an episode ended,
+    so it is a termination only where the task was solved.
+    """
+    if "episode" not in columns:
+        return
+    episode = columns["episode"].ravel()
+    last = np.append(episode[1:] != episode[:-1], True)
+    for role in columns.keys() & {"terminated", "truncated", "end"}:
+        columns[role] = np.where(last, columns[role].ravel(), 0)
+    if columns.keys() >= {"end", "success"} and not columns.keys() & {"terminated", "truncated"}:
+        columns["terminated"] = (columns["end"] == 1) & (columns["success"].ravel() == 1)
+
+
+def at_first_row(values: np.ndarray, size: int) -> np.ndarray:
+    """A column for an episode of `size` rows that is known only at its start."""
+    column = np.full((size, values.size), np.nan)
+    column[:1] = values.ravel()
+    return column
