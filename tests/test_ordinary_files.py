@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import h5py
-import numcodecs
 import numpy as np
 import pandas as pd
 import pytest
@@ -354,7 +353,7 @@ def test_zarr_never_decodes_a_pickle_and_opens_no_array_without_a_role(tmp_path)
         with pytest.raises(DemograftError, match=r"'data/action' (uses the|has a) codec .*pickle"):
             read(path)
     assert not (tmp_path / "ran").exists()
-    numcodecs.Pickle().decode(content)
+    pickle.loads(content)
     assert (tmp_path / "ran").exists()
 
 
