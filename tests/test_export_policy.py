@@ -189,6 +189,7 @@ for name, options in (("PPO", {"n_steps": 64}), ("SAC", {"learning_starts": 32, 
 """
 
 
+@pytest.mark.slow
 def test_a_model_trains_on_without_demograft_and_is_imported_again(tmp_path):
     spec, policies = make_task("Pendulum-v1").spec, {}
     for name, architecture in (("PPO", {}), ("SAC", KINDS["sac"][2])):

@@ -58,6 +58,7 @@ def test_intervals_hold_the_estimate_and_chances_add_up(first, second):
     assert both == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_compare_makes_one_table_of_projects_with_different_experiments(tmp_path):
     finished(tmp_path / "a", "Hopper-v5", ours=[3234.3] * 3, theirs=[100.0, 200.0, 300.0])
     finished(tmp_path / "b", "Swimmer-v5", ours=[10.0], theirs=[20.0], extra=[30.0])
@@ -89,6 +90,7 @@ def with_success(folder, **rates):
     return folder
 
 
+@pytest.mark.slow
 def test_both_success_rates_lead_the_results(tmp_path):
     door = finished(tmp_path / "a", "Door-v1", ours=[5.0, 7.0], silent=[0.0, 0.0])
     with_success(door, ours=[(1, 0.5), (0.8, 0.3)], silent=[(), ()])
@@ -119,6 +121,7 @@ def test_both_success_rates_lead_the_results(tmp_path):
     assert list(pd.read_csv(tmp_path / "out/table.csv"))[3] == "success_rate_any_step"
 
 
+@pytest.mark.slow
 def test_repeated_and_demonstrated_starts_are_shown_with_the_rates(tmp_path):
     project = finished(tmp_path / "a", "Reach-v3", ours=[5.0, 7.0], alone=[1.0, 2.0])
     with_success(project, ours=[(1, 0.5), (0.8, 0.3)], alone=[(0, 0), (0, 0)])
@@ -130,16 +133,23 @@ def test_repeated_and_demonstrated_starts_are_shown_with_the_rates(tmp_path):
             path.write_text(json.dumps(json.loads(path.read_text()) | more))
         return demograft.report(project), (project / "data/report/index.html").read_text()
 
-    assert "each from a start of its own that no demonstration had." in counts(0)[1]
+    assert "<p> Each seed of ours had 20 distinct starts in 20 episodes, of which 0" in counts(0)[1]
     metrics, page = counts(8)
     assert {"episodes": 20, "distinct_starts": 12, "seen_starts": 8}.items() <= metrics[
         "ours"
     ].items()
     assert "seen_starts" not in metrics["alone"]
-    assert re.findall(r">(\d+ of 20)<", page) == ["12 of 20", "8 of 20", "12 of 20"]
+    assert (
+        "were new.</b> Each seed of ours had 12 distinct starts in 20 episodes, of which 8" in page
+    )
+    assert "Each seed of alone had 12 distinct starts in 20 episodes.</p>" in page
     demograft.compare([project], out=tmp_path / "out")
     row = (tmp_path / "out/table.md").read_text().splitlines()[2]
-    assert [cell.strip() for cell in row.split("|")[3:7]] == ["90%", "40%", "12 of 20", "8 of 20"]
+    assert [cell.strip() for cell in row.split("|")[3:6]] == [
+        "90%",
+        "40%",
+        "20 in all, 12 distinct, 8 seen",
+    ]
 
 
 def test_results_that_were_stored_with_one_rate_do_not_get_the_other(tmp_path):

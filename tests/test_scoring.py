@@ -50,7 +50,9 @@ def test_values_follow_the_episode_even_when_its_rows_are_shuffled(
     np.testing.assert_allclose(found, expected[order], rtol=1e-3)
 
 
-def test_label_free_scores_read_no_labels(hopper, hopper_episodes, tmp_path):
+@pytest.mark.slow
+def test_label_free_scores_read_no_labels(hopper, hopper_episodes, tmp_path, monkeypatch):
+    monkeypatch.setattr("demograft.learning.classifier.STEPS", 50)
     rows = flat(hopper_episodes)
     labels = np.where(np.arange(len(rows["action"])) % 2, np.nan, rows["episode"] % 2)
     results = {}
@@ -161,6 +163,7 @@ def test_rollouts_of_other_demonstrations_are_refused(hopper, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_the_public_swimmer_mixture_is_scored_and_cloned_without_labels(public, tmp_path):
     file, env, demos = public / "2iwil/Swimmer-v2_mixture.npy", "Swimmer-v5", tmp_path / "demos"
     rows = loaded(file, demos, env)

@@ -17,7 +17,7 @@ from demograft.reporting.pages import number, render
 from demograft.reporting.results import Experiment, Results, gather, improvements
 from demograft.rollouts.success import RATES, percent
 
-STARTS = {"distinct_starts": "distinct starts", "seen_starts": "demonstrated starts"}
+STARTS = {"episodes": "{:,} in all", "distinct_starts": "{:,} distinct", "seen_starts": "{:,} seen"}
 
 
 def compare(
@@ -82,14 +82,14 @@ def _table(studies: Mapping[str, Results]) -> list[list[str]]:
     for name, study in studies.items():
         header |= {(name, key): f"{name}: success {words}" for key, words in study.rates.items()}
         if study.repeats_starts:
-            header |= {(name, key): f"{name}: {words}" for key, words in STARTS.items()}
+            header[name, "starts"] = f"{name}: starts"
         header[name, "return"] = f"{name}: return" if study.rates or study.repeats_starts else name
         for each in study.experiments:
             given = ", ".join(each.given)
             row = cells[each.name, given]
             row |= {(name, key): percent(seeds.mean()) for key, seeds in each.success.items()}
-            for key in STARTS.keys() & each.starts.keys():
-                row[name, key] = f"{each.starts[key]:,} of {each.episodes:,}"
+            counts = (form.format(n) for k, form in STARTS.items() if (n := each.starts.get(k)))
+            row[name, "starts"] = ", ".join(counts)
             row[name, "return"] = _cell(each)
             for group, returns in each.by_set.items():
                 on_set = replace(each, name=f"{each.name}, on {group}", returns=returns)

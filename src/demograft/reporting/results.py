@@ -16,7 +16,7 @@ from demograft.base.spec import require_version
 from demograft.reporting import statistics
 from demograft.reporting.curation import Curation, gather_curation
 from demograft.reporting.levels import Level, demonstrator_levels
-from demograft.rollouts.success import RATES, demonstrated_rates
+from demograft.rollouts.success import RATES, demonstrated_rates, starts_text
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
 from demograft.trajectories.sidecars import (
@@ -202,6 +202,12 @@ class Results:
         if self.demos is None or self.demos.task.max_episode_steps is None:
             return 0
         return int((self.demos.read(["step"])["step"] == self.demos.task.max_episode_steps).sum())
+
+    @property
+    def starts(self) -> dict[str, list[str]]:
+        """The counts of starts in words, each with the names of the experiments that had them."""
+        texts = {each.name: starts_text(each.starts) for each in self.experiments if each.starts}
+        return {text: [name for name in texts if texts[name] == text] for text in texts.values()}
 
     @property
     def repeats_starts(self) -> bool:
