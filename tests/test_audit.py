@@ -8,7 +8,7 @@ from helpers import flat, loaded, make_episodes, matrix, warnings_of
 
 import demograft
 from demograft import DemograftError
-from demograft.demonstrations.repairs import flags
+from demograft.demonstrations.repairs import ends
 
 CHEETAH = "HalfCheetah-v5"
 
@@ -117,7 +117,7 @@ def test_one_shift_is_not_applied_to_a_file_that_needs_none(cheetah, tmp_path):
 def test_time_outs_that_the_file_does_not_mark_are_found(
     searched_whole, hopper_episodes, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(flags, "SEARCHED_WHOLE", searched_whole)
+    monkeypatch.setattr(ends, "SEARCHED_WHOLE", searched_whole)
     rows = flat(hopper_episodes)
     path = writers.npz(
         tmp_path / "file", **{name: rows[name] for name in ("observation", "action", "terminated")}

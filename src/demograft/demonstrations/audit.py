@@ -7,9 +7,10 @@ from typing import Any
 
 from demograft.base.machine import worker_count
 from demograft.base.paths import as_paths
-from demograft.demonstrations.examine import Examined, examine, open_recordings
+from demograft.demonstrations.examine import AuditResult, examine
 from demograft.demonstrations.figures import count_distinct, file_figures
 from demograft.demonstrations.findings import findings
+from demograft.demonstrations.opening import open_recordings
 from demograft.demonstrations.settings import LoadSettings
 
 FORMAT_VERSION = 1
@@ -40,20 +41,20 @@ def audit(
         return summarise([examine(each, threads) for each in recordings])
 
 
-def summarise(examined: list[Examined]) -> dict[str, Any]:
-    files = [file_figures(each) for each in examined]
-    for figures, each in zip(files, examined):
+def summarise(results: list[AuditResult]) -> dict[str, Any]:
+    files = [file_figures(each) for each in results]
+    for figures, each in zip(files, results):
         figures["findings"] = findings(figures, each)
-    unordered = [each for each in examined if not each.consecutive]
+    unordered = [each for each in results if not each.file.consecutive]
     ordered = [each for each in files if each["ordering"] == "consecutive"]
     shifted = [each for each in files if each["action_shift"]]
     versions = {each["better_env"] for each in files} - {None}
     errors = [each["replay_error"] for each in files if each["replay_error"] is not None]
     return {
         "format_version": FORMAT_VERSION,
-        "env": examined[0].file.task.spec.env or None,
+        "env": results[0].file.task.spec.env or None,
         **{name: sum(each[name] for each in files) for name in SUMMED},
-        "distinct_rows": count_distinct(examined) if len(files) > 1 else files[0]["distinct_rows"],
+        "distinct_rows": count_distinct(results) if len(files) > 1 else files[0]["distinct_rows"],
         "episodes": sum(each["episodes"] for each in ordered) + count_distinct(unordered),
         "ordering": "unordered" if unordered else "consecutive",
         "action_shift": max(shifted, key=lambda each: each["rows"])["action_shift"]

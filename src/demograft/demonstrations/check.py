@@ -186,11 +186,9 @@ def check_endings(file: Inspection) -> str | None:
     )
 
 
-def mark_unexplained_rows(file: Inspection) -> int:
-    """Mark as inexact the single rows whose next one the simulator misses widely."""
+def unexplained_rows(file: Inspection) -> np.ndarray:
+    """The single rows of a sample whose next one the simulator misses widely."""
     recording, rows = file.recording, file.sample(CHECKED_WINDOWS)
     rows = rows[~recording.ends[rows] & file.scan.usable[rows]]
     rows = rows[file.starts(rows)["exact"]]
-    missed = rows[Continuity(file).breaks(rows)]
-    recording.inexact[missed] = True
-    return len(missed)
+    return np.asarray(rows[Continuity(file).breaks(rows)])

@@ -67,6 +67,7 @@ class Continuity:
         rows = rows[~file.recording.ends[rows] & file.scan.usable[rows]]
         rows = rows[file.scan.usable[rows + 1]]
         self.informative = self.simulated = False
+        self.varies = np.flatnonzero(file.std > 1e-9)  # the columns that are judged
         if len(rows) < FEWEST_ROWS:
             return
         target, std = file.recording.following(rows), file.std
@@ -80,20 +81,28 @@ class Continuity:
                 self._predict = lambda rows: file.simulate(rows).observation
                 self.simulated, judged = True, np.isfinite(errors)
         rows, target = rows[judged], target[judged]
-        predicted, self._varies = self._predict(rows), np.flatnonzero(std > 1e-9)
-        if not len(self._varies):
+        predicted = self._predict(rows)
+        if not len(self.varies):
             return
         observation = file.recording.fetch("observation", rows)
-        self._step = np.median(np.abs(target - observation), axis=0)[self._varies]
-        self._usual = np.quantile(np.abs(target - predicted), USUAL, axis=0)[self._varies]
-        self._floor = 0.01 * self._step + 1e-4 * std[self._varies]
+        self._step = np.median(np.abs(target - observation), axis=0)[self.varies]
+        self._usual = np.quantile(np.abs(target - predicted), USUAL, axis=0)[self.varies]
+        self._floor = 0.01 * self._step + 1e-4 * std[self.varies]
         self._limit = JUMP * max(1.0, float(np.quantile(self._size(target - predicted), USUAL)))
         # Where rows are no more alike than any two, as in a task without dynamics, nothing shows.
         self.informative = median(self._size(unrelated(target) - predicted)) > self._limit
 
+    def _scaled(self, error: np.ndarray) -> np.ndarray:
+        return np.asarray(np.abs(error[:, self.varies]) / np.maximum(self._usual, self._floor))
+
     def _size(self, error: np.ndarray) -> np.ndarray:
-        scaled = error[:, self._varies] / np.maximum(self._usual, self._floor)
-        return np.sqrt(np.square(scaled).mean(axis=1))
+        return np.sqrt(np.square(self._scaled(error)).mean(axis=1))
+
+    def column_errors(self, rows: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """The error against `target` in each column that `varies`, where 1 is the usual one."""
+        if not self.informative:
+            return np.full((len(rows), len(self.varies)), np.nan)
+        return self._scaled(target - self._predict(rows))
 
     def surprise(self, rows: np.ndarray, target: np.ndarray | None = None) -> np.ndarray:
         """The error against the next row, or `target`, where 1 is the least that counts as a jump.
@@ -122,7 +131,7 @@ class Continuity:
         found, robot = np.zeros(len(rows), bool), self._file.task.observed_state
         if not (self.simulated and self.informative):
             return found
-        judged = (self._varies < (robot.position_size if robot else np.inf)) & (self._step > 0)
+        judged = (self.varies < (robot.position_size if robot else np.inf)) & (self._step > 0)
         for start in range(0, len(rows), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
             due = self._recording.following(rows[block]) if target is None else target[block]
@@ -130,7 +139,7 @@ class Continuity:
                 self._predict(rows[block]),
                 self._recording.fetch("observation", rows[block]),
             )
-            error, step = (np.abs(each - predicted)[:, self._varies] for each in (due, before))
+            error, step = (np.abs(each - predicted)[:, self.varies] for each in (due, before))
             allowed = (
                 np.maximum(10 * self._usual, 0.5 * np.maximum(self._step, step)) + 10 * self._floor
             )
@@ -164,11 +173,13 @@ def is_smooth(file: Inspection) -> bool:
     """Whether many observation columns change much less from row to row than they vary."""
     rows = file.sample()
     rows = rows[~file.recording.ends[rows] & file.scan.usable[rows]]
-    if len(rows) < FEWEST_ROWS:
-        return False
     observation, target = file.recording.fetch("observation", rows), file.recording.following(rows)
-    if not median(file.distance(observation, target)):  # most rows are repeats of the one before
+    moves = (observation != target).any(axis=1)
+    # A robot rests for long stretches. Rows that were drawn several times repeat between all moves.
+    keeps_moving = 2 * (moves[1:] & moves[:-1]).sum() > moves.sum()
+    if moves.sum() < FEWEST_ROWS or (moves.mean() < 0.5 and not keeps_moving):
         return False
+    observation, target = observation[moves], target[moves]
     columns = np.flatnonzero(file.std > 1e-9)
     near, far = (
         np.nanmedian(np.abs(each - observation), axis=0)[columns]

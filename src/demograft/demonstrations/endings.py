@@ -53,7 +53,7 @@ def endings(file: Inspection, rows: np.ndarray, at_limit: np.ndarray) -> Endings
 
 def _falls_soon(file: Inspection, rows: np.ndarray) -> np.ndarray:
     starts, action, ids = file.starts(rows), file.recording.actions(rows), np.arange(len(rows))
-    simulator = file.task.simulator(len(rows), file.threads)
+    simulator = file.task.simulator(len(rows), file.stepper.threads)
     simulator.restore(ids, take(starts, ids), STEPS_TO_FALL, np.random.default_rng(0))
     falls = np.zeros(len(rows), bool)
     while (ids := simulator.running()).size:

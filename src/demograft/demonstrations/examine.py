@@ -1,25 +1,32 @@
-"""Opening files for a task, repairing each and checking it: what `audit` and `load` share."""
+"""Repairing one file and checking it against the simulator: what `audit` and `load` share.
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+Each repair takes an `Inspection` and returns another, and each check only reads one.
+"""
+
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 
-from demograft.base.errors import DemograftError
-from demograft.base.paths import short_names
-from demograft.base.spec import TaskSpec
 from demograft.demonstrations import check
-from demograft.demonstrations.columns import OBSERVATIONS
-from demograft.demonstrations.inspection import REMEMBERED_ROWS, WINDOW_ROWS, Inspection
-from demograft.demonstrations.recording import Recording
+from demograft.demonstrations.check import NOT_JUDGED, Verdict
+from demograft.demonstrations.inspection import WINDOW_ROWS, Inspection, inspect
+from demograft.demonstrations.marks import read_marks
+from demograft.demonstrations.recording import RECORDED_OBSERVATION, Recording
 from demograft.demonstrations.recovery.recover import Recovered, Recovery, start_recovery
-from demograft.demonstrations.repairs import Repair, flags, layout, rewards, values
+from demograft.demonstrations.repairs import (
+    Repair,
+    ends,
+    final_rows,
+    flags,
+    layout,
+    padding,
+    rewards,
+    values,
+)
 from demograft.demonstrations.scan import Scan
+from demograft.demonstrations.stepping import REMEMBERED_ROWS
 from demograft.demonstrations.trials import (
     RowTrials,
     Trials,
@@ -29,36 +36,40 @@ from demograft.demonstrations.trials import (
     is_consecutive,
     stated_order,
 )
-from demograft.demonstrations.unnamed import task_of_files
 from demograft.demonstrations.velocities import estimate_last_velocities
-from demograft.formats.registry import read_source
-from demograft.formats.source import Request
-from demograft.simulation.task import Task
-from demograft.simulation.tasks import is_registered, make_task
 
 
-@dataclass
-class Examined:
+class ActionShift(NamedTuple):
+    best: int = 0  # row i + best holds the action of row i
+    error_as_stored: float | None = None  # the replay error without that shift
+    applied: int = 0
+    unshifted: Scan | None = None  # of the rows before the shift dropped some
+
+
+class Checked(NamedTuple):
+    """A file beside what the simulator made of its transitions."""
+
+    file: Inspection
+    verdict: Verdict = NOT_JUDGED
+    judges_rows: bool = False  # whether each row was simulated from a state of its own
+    better_env: str | None = None  # of v4 and v5, where their physics tell them apart
+    recovered: Recovered | None = None  # the states, where the rows did not have them
+    not_replayed: str | None = None  # why no row could be simulated
+
+
+@dataclass(frozen=True)
+class AuditResult:
     """A file after its repairs, and what was found on the way."""
 
     file: Inspection
-    repairs: list[Repair] = field(default_factory=list)
-    unshifted: Scan | None = None  # of the rows before a shift of the actions dropped some
-    action_shift: int = 0  # the best fit: row i + action_shift holds the action of row i
-    shift_applied: int = 0
-    error_as_stored: float | None = None  # the replay error before that shift
-    verdict: check.Verdict = check.NOT_JUDGED
-    better_env: str | None = None  # of v4 and v5, where their physics tell them apart
+    shift: ActionShift
+    verdict: Verdict = NOT_JUDGED
+    better_env: str | None = None
+    recovered: Recovered | None = None
+    not_replayed: str | None = None
     reward_fit: rewards.RewardFit | None = None
-    unexplained_rows: int = 0
-    recoverer: Recovery | None = None  # of the states, where the rows do not have them
-    recovery: Recovered | None = None
-    not_replayed: str | None = None  # why no row could be simulated
     stored_rows: int = 0  # that had a state in the file, before any was recovered
-
-    @property
-    def consecutive(self) -> bool:
-        return self.file.consecutive
+    unexplained_rows: int = 0
 
     @cached_property
     def knows_success(self) -> bool:
@@ -69,192 +80,192 @@ class Examined:
         rows = np.union1d(file.sample(1), np.flatnonzero(file.recording.ends)[:WINDOW_ROWS])
         return bool(np.isfinite(file.simulate(rows).success).any())
 
-    def success(self, rows: np.ndarray) -> np.ndarray | None:
-        """1 where a row's step succeeds, as the simulator or else the file says; NaN if unknown."""
-        if self.knows_success:
-            return self.file.simulate(rows).success
+    def recorded_success(self, rows: np.ndarray) -> np.ndarray | None:
+        """1 where the file says that a row's step succeeds, and NaN where it does not say."""
         if (own := self.file.recording.labels.get("success")) is None:
             return None
         return np.where(np.isnan(own[rows]), np.nan, own[rows] > 0)
 
-    def at_limit(self, lengths: np.ndarray) -> np.ndarray:
-        """Which episodes of these lengths had reached the time limit in the file."""
-        return np.asarray(
-            lengths + abs(self.shift_applied) == self.file.task.spec.max_episode_steps
+    def success(self, rows: np.ndarray) -> np.ndarray | None:
+        """The same as the simulator says it. Where a row is not exact, the file knows better."""
+        recorded = self.recorded_success(rows)
+        if not self.knows_success:
+            return recorded
+        simulated = self.file.simulate(rows).success
+        if recorded is None:
+            return simulated
+        return np.where(
+            self.file.recording.inexact[rows] & ~np.isnan(recorded), recorded, simulated
         )
 
-    def mend(self, repairs: Iterable[Repair]) -> None:
-        if made := list(repairs):
-            self.repairs += made
-            self.file.rescan()
-
-
-def open_recordings(
-    paths: Sequence[Path],
-    env: str | None,
-    env_args: Mapping[str, Any] | None,
-    keys: Mapping[str, str],
-    resources: ExitStack,
-) -> list[Recording]:
-    """Without `env`, nothing is simulated, whatever environment the files may name."""
-    if env is None and env_args:
-        raise DemograftError("env_args: these go with --env. Give it too.")
-    # An environment that is not installed has to wait for a file that describes it.
-    task = make_task(env, env_args) if env is not None and is_registered(env) else None
-    spec, scenes = (task.spec, task.takes_snapshots) if task else (None, False)
-    if task:  # which decides by itself what succeeds
-        keys = {"success": "", **keys}
-    requests = [Request(path, keys, resources, spec, scenes) for path in paths]
-    sources = [read_source(request) for request in requests]
-    if env is None:
-        task = Task(task_of_files(list(zip(requests, sources))))
-    else:
-        described = next((each.task for each in sources if each.task), None)
-        task = task or make_task(env, env_args, described)
-    for path, source in zip(paths, sources):
-        own = source.task
-        if env and own and is_registered(own.env) and not _is_same_environment(own, task):
-            raise DemograftError(f"{path}: was made for {own.env}, not {env}. Check --env.")
-        if own:
-            own.require_order(task.spec, path)
-    return [Recording(*each, task) for each in zip(requests, short_names(paths), sources)]
-
-
-def _is_same_environment(own: TaskSpec, task: Task) -> bool:
-    """Two ids may name one environment with other arguments, such as another reward."""
-    made_on = gymnasium.registry.get(own.env)
-    same_code = made_on and task.source and made_on.entry_point == task.source.entry_point
-    return own.family == task.spec.family or bool(same_code)
+    def at_limit(self, lengths: np.ndarray) -> np.ndarray:
+        """Which episodes of these lengths had reached the time limit in the file."""
+        limit = self.file.task.spec.max_episode_steps
+        return np.asarray(lengths + abs(self.shift.applied) == limit)
 
 
 def examine(
     recording: Recording, threads: int, shift: int | None = None, accept_mismatch: bool = False
-) -> Examined:
+) -> AuditResult:
     """Repair a file and check it. Its actions are moved by `shift` rows, or else as fits best."""
-    split = list(values.split_joined_states(recording))
-    found = Examined(Inspection(recording, threads), split)
-    found.mend(layout.sort_own_rows(found.file))
+    file = layout.sort_own_rows(values.split_joined_states(inspect(recording, threads)))
+    file = replace(file, steps_rows=file.has_row_states())
     if recording.source.is_own and not recording.task.installed and not shift:
-        recording.read_marks()  # it was repaired when it was made, and is taken as it is
-        found.file.consecutive = not recording.ends.all()
-        return found
-    _mend_layout(found)
-    _mend_episodes(found)
-    trials = _mend_actions(found, shift)
-    _check(found, trials, accept_mismatch)
-    _mend_outcomes(found, accept_mismatch)
-    return found
+        marked = read_marks(file.recording)  # it was repaired when it was made
+        return AuditResult(file.repaired(marked, consecutive=not marked.ends.all()), ActionShift())
+    file, found = _find_episodes(_repair_layout(file))
+    stored_rows = file.scan.counts["stored"]
+    file, found, recovery = _align_actions(file, found, shift)
+    checked = _check_transitions(file, recovery, accept_mismatch)
+    if checked.recovered and (cut := padding.drop_replayed_copies(file, checked.file)) is not file:
+        checked = _check_transitions(cut, _start(cut), accept_mismatch)
+    checked = _check_episodes(checked)
+    file, fit = _repair_outcomes(checked.file, checked.verdict, accept_mismatch)
+    unexplained = np.zeros(0, int)
+    if file.consecutive and file.steps_rows and not checked.verdict.mismatch:
+        unexplained = check.unexplained_rows(file)
+    return AuditResult(
+        _with_inexact(file, file.recording.mask(unexplained)),
+        found,
+        checked.verdict,
+        checked.better_env,
+        checked.recovered,
+        checked.not_replayed,
+        fit,
+        stored_rows,
+        len(unexplained),
+    )
 
 
-def _mend_layout(found: Examined) -> None:
-    file = found.file
-    found.mend(values.undo_rescaled_actions(file))
-    found.mend(layout.separate_environments(file))
-    file.recording.read_marks()
-    found.mend(layout.drop_padding(file))
-    found.mend(values.realign_states(file))
-    found.mend(values.forget_false_next_column(file))
+def _repair_layout(file: Inspection) -> Inspection:
+    file = layout.separate_environments(values.undo_rescaled_actions(file))
+    file = padding.drop_padding(file.repaired(read_marks(file.recording)))
+    return values.forget_false_next_column(values.realign_states(file))
 
 
-def _mend_episodes(found: Examined) -> None:
-    file = found.file
-    trials = RowTrials(file, 8) if file.steps_rows else None
+def _find_episodes(file: Inspection) -> tuple[Inspection, ActionShift]:
+    """Rows that can be simulated show a shift of the actions at once, which helps to find ends."""
+    trials, found = RowTrials(file, 8) if file.steps_rows else None, ActionShift()
     if trials and stated_order(file) is not False:
-        file.action_lag = found.action_shift = best_action_lag(file, trials)
-        if file.action_lag:
-            found.error_as_stored = error_of(file, trials)
-            file.forget_simulations()
-    file.consecutive = is_consecutive(file, trials)
-    if found.consecutive:
-        found.mend(values.forget_counts(file))
-        _mend_ends(found)
+        found = _best_shift(file, trials)
+    file = replace(file, action_lag=found.best)
+    if not is_consecutive(file, trials):
+        return replace(file, consecutive=False), found
+    return _repair_ends(values.forget_counts(file)), found
 
 
-def _mend_ends(found: Examined) -> None:
-    found.mend(flags.realign_flags(found.file))
-    found.mend(flags.clear_false_flags(found.file))
-    found.mend(flags.find_unmarked_ends(found.file))
+def _repair_ends(file: Inspection) -> Inspection:
+    return ends.find_unmarked_ends(flags.clear_false_flags(flags.realign_flags(file)))
 
 
-def _mend_actions(found: Examined, shift: int | None) -> Trials | None:
-    file = found.file
-    if not file.steps_rows:
-        found.stored_rows = file.scan.counts["stored"]
-        found.recoverer, found.not_replayed = start_recovery(file)
-    if recovery := found.recoverer:
-        file.is_random = recovery.is_random
-        found.mend(recovery.find_stored_states())
-        if found.consecutive and (lag := best_action_lag(file, trials := recovery.trials())):
-            found.action_shift, found.error_as_stored = lag, error_of(file, trials)
-    if found.consecutive:
-        found.shift_applied = found.action_shift if shift is None else shift
-        found.unshifted = file.scan if found.shift_applied else None
-        found.mend(values.shift_actions(file, found.shift_applied))
-        if found.shift_applied <= 0:  # a later action has taken that row away already
-            found.mend(flags.drop_final_rows(file))
-    return recovery.trials() if recovery else RowTrials(file, 32) if file.steps_rows else None
+def _best_shift(file: Inspection, trials: Trials) -> ActionShift:
+    lag = best_action_lag(file, trials)
+    return ActionShift(lag, error_of(file, trials) if lag else None)
 
 
-def _check(found: Examined, trials: Trials | None, accept_mismatch: bool) -> None:
-    file, recovery = found.file, found.recoverer
-    verdict = check.check_transitions(file, trials)
-    if isinstance(trials, RowTrials) and file.task.observed_state and verdict.error is not None:
-        found.better_env = better_version(file, trials)
-    if recovery and not file.scan.fault:
-        if recovery.fits_no_state():
-            verdict = verdict._replace(mismatch=check.no_state(file))
-        if accept_mismatch or not verdict.mismatch:
-            _adopt(found, recovery.recover_states(may_replace=not verdict.mismatch))
-    judges_rows = file.steps_rows or bool(recovery and recovery.judges_rows and file.replayed)
-    if found.consecutive and not verdict.mismatch:
-        if recovery and judges_rows:  # the simulator sees what the linear model could not
-            _mend_ends(found)
-            _trust_last_rows(file.recording)
-        found.mend(flags.drop_rows_after_the_end(file))
-        verdict = verdict._replace(mismatch=check.check_endings(file))
-    if judges_rows and verdict.error is not None and not verdict.mismatch:
-        verdict = verdict._replace(mismatch=check.check_stretches(file, verdict))
-    found.verdict = verdict
+class Started(NamedTuple):
+    """A recovery of the rows' states, or else why there can be none."""
+
+    recovery: Recovery | None = None
+    not_replayed: str | None = None
+    repairs: tuple[Repair, ...] = ()
 
 
-def _adopt(found: Examined, recovered: Recovered) -> None:
+def _start(file: Inspection) -> Started:
+    recovery, not_replayed = (None, None) if file.steps_rows else start_recovery(file)
+    return Started(recovery, not_replayed, tuple(recovery.find_stored_states() if recovery else ()))
+
+
+def _align_actions(
+    file: Inspection, found: ActionShift, shift: int | None
+) -> tuple[Inspection, ActionShift, Started]:
+    started = _start(file)
+    if not file.consecutive:
+        return file, found, started
+    if recovery := started.recovery:
+        found = _best_shift(file, recovery.trials())
+    applied = found.best if shift is None else shift
+    found = found._replace(applied=applied, unshifted=file.scan if applied else None)
+    aligned = values.shift_actions(file, applied)
+    if applied <= 0:  # a later action has taken that row away already
+        aligned = final_rows.drop_final_rows(aligned)
+    if recovery and aligned.recording is not file.recording:
+        started = _start(aligned)
+    return aligned, found, started
+
+
+def _check_transitions(file: Inspection, started: Started, accept_mismatch: bool) -> Checked:
+    recovery, not_replayed, repairs = started
+    if recovery is None:
+        trials = RowTrials(file, 32) if file.steps_rows else None
+        verdict, better = check.check_transitions(file, trials), None
+        if trials and file.task.observed_state and verdict.error is not None:
+            better = better_version(file, trials)
+        return Checked(file, verdict, file.steps_rows, better, not_replayed=not_replayed)
+    file = file.repaired(file.recording, *repairs, is_random=recovery.is_random)
+    verdict = check.check_transitions(file, recovery.trials())
+    if not file.scan.fault and recovery.fits_no_state():
+        verdict = verdict._replace(mismatch=check.no_state(file))
+    if file.scan.fault or (verdict.mismatch and not accept_mismatch):
+        return Checked(file, verdict)
+    recovered = recovery.recover_states(may_replace=not verdict.mismatch)
+    return Checked(_adopt(file, recovered), verdict, recovery.judges_rows, recovered=recovered)
+
+
+def _adopt(file: Inspection, recovered: Recovered) -> Inspection:
     """Give the rows their states, and the observations of the replays that stand in for them."""
-    recording = found.file.recording
-    kept = {k: v for k, v in recording.wide.items() if k in (*OBSERVATIONS, "action")}
-    recording.wide, recording.inexact = kept | recovered.states, ~recovered.exact
+    recording = file.recording
+    wide = {k: v for k, v in recording.wide.items() if k.endswith(("observation", "action"))}
     if recovered.replaced.any():
-        recording.wide["observation"] = recovered.observation
-        recording.labels["observation_simulated"] = recovered.replaced
-        recording.forget_next(recovered.replaced)
-    found.recovery, found.file.replayed = recovered, recovered.outcomes_at
-    found.mend(recovered.repairs)
+        wide |= {RECORDED_OBSERVATION: wide["observation"], "observation": recovered.observation}
+        recording = recording.with_mark("observation_simulated", recovered.replaced)
+        recording = recording.with_mark("next_set_aside", recovered.replaced)
+    recording = replace(recording, wide=wide | recovered.states, inexact=~recovered.exact)
+    return file.repaired(recording, *recovered.repairs, replayed=recovered.outcomes_at)
 
 
-def _trust_last_rows(recording: Recording) -> None:
-    """A row that missed the next one only because its episode ended there is exact."""
-    rows = np.flatnonzero(recording.ends & ~np.roll(recording.ends, 1))
-    recording.inexact[rows] &= recording.inexact[rows - 1]
-
-
-def _mend_outcomes(found: Examined, accept_mismatch: bool) -> None:
-    file, recording, verdict = found.file, found.file.recording, found.verdict
-    if found.consecutive:
-        estimate_last_velocities(file)
-        found.mend(values.forget_false_final_observations(file))
-    elif verdict.error is not None:
-        found.mend(values.forget_false_outcomes(file, verdict.error))
-    found.reward_fit = fit = rewards.fit_rewards(file)
+def _check_episodes(checked: Checked) -> Checked:
+    file, verdict = checked.file, checked.verdict
     if verdict.mismatch:
-        recording.inexact[:] = True
+        return checked
+    mismatch = None
+    if file.consecutive:
+        if checked.recovered and checked.judges_rows:  # which sees what the linear model could not
+            file = _trust_last_rows(_repair_ends(file))
+        file = final_rows.drop_rows_after_the_end(file)
+        mismatch = check.check_endings(file) or ends.unknown_ends(file)
+    if checked.judges_rows and verdict.error is not None:
+        mismatch = mismatch or check.check_stretches(file, verdict)
+    return checked._replace(file=file, verdict=verdict._replace(mismatch=mismatch))
+
+
+def _trust_last_rows(file: Inspection) -> Inspection:
+    """A row that missed the next one only because its episode ended there is exact."""
+    recording = file.recording
+    last = recording.ends & ~np.roll(recording.ends, 1)
+    inexact = recording.inexact & (np.roll(recording.inexact, 1) | ~last)
+    return file.repaired(replace(recording, inexact=inexact))
+
+
+def _repair_outcomes(
+    file: Inspection, verdict: Verdict, accept_mismatch: bool
+) -> tuple[Inspection, rewards.RewardFit | None]:
+    if file.consecutive:
+        file = values.forget_false_final_observations(estimate_last_velocities(file))
+    elif verdict.error is not None:
+        file = values.forget_false_outcomes(file, verdict.error)
+    fit, every_row = rewards.fit_rewards(file), np.ones(file.recording.rows, bool)
+    if verdict.mismatch:
         if not file.task.observed_state:  # so that nothing is filled in from such states
-            file.steps_rows, file.replayed = False, None
-        return
-    if fit:
-        found.repairs += rewards.realign_rewards(file, fit)
-    if fit and not accept_mismatch:
-        found.repairs += rewards.replace_rewards(file, fit)
-    # The reward of a replayed transition is the simulator's, whatever the file says.
-    if (replayed := recording.marked("observation_simulated")).any():
-        recording.reward = np.where(replayed, np.float32(np.nan), recording.reward)
-    if found.consecutive and file.steps_rows:
-        found.unexplained_rows = check.mark_unexplained_rows(file)
+            file = replace(file, steps_rows=False, replayed=None)
+        return _with_inexact(file, every_row), fit
+    file = rewards.realign_rewards(file, fit) if fit else file
+    if not accept_mismatch:
+        return rewards.replace_rewards(file, fit), fit
+    if fit and not fit.same_function:  # a branch would not be paid what its episode was
+        file = _with_inexact(file, np.isfinite(file.recording.reward))
+    return file, fit
+
+
+def _with_inexact(file: Inspection, mask: np.ndarray) -> Inspection:
+    return file.repaired(replace(file.recording, inexact=file.recording.inexact | mask))

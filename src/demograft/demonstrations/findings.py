@@ -8,7 +8,9 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.spec import TaskSpec
-from demograft.demonstrations.examine import Examined
+from demograft.demonstrations.examine import AuditResult
+from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
+from demograft.demonstrations.marks import step_seconds, timestamp_gaps
 from demograft.demonstrations.recording import Recording
 from demograft.formats.names import quoted, shown
 from demograft.simulation.task import Task
@@ -25,20 +27,20 @@ def warning(text: str) -> Finding:
     return {"level": "warning", "text": text}
 
 
-def findings(figures: Figures, examined: Examined) -> list[Finding]:
+def findings(figures: Figures, result: AuditResult) -> list[Finding]:
     topics = (_repairs, _order, _flags, _rows, _replay, _states, _success, _rewards, _columns)
-    return [finding for topic in topics for finding in topic(figures, examined)]
+    return [finding for topic in topics for finding in topic(figures, result)]
 
 
-def _repairs(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    for repair in examined.repairs:
+def _repairs(figures: Figures, result: AuditResult) -> Iterator[Finding]:
+    for repair in result.file.repairs:
         # A shift of the actions is only made when it is asked for, and `load` reports it then.
         if repair.name != "shift_actions":
             yield {"level": repair.level, "text": repair.text}
 
 
-def _order(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    ends = examined.file.recording.ends
+def _order(figures: Figures, result: AuditResult) -> Iterator[Finding]:
+    ends = result.file.recording.ends
     if figures["ordering"] == "unordered":
         text = "The rows are unordered, so each distinct one becomes a one-step episode."
         if ends[:-1].any() and not ends.all():
@@ -51,19 +53,25 @@ def _order(figures: Figures, examined: Examined) -> Iterator[Finding]:
         f"The rows are consecutive. Episodes: {episodes:,} ({terminated:,} terminated, "
         f"{episodes - terminated:,} cut off)."
     )
-    recording = examined.file.recording
+    recording = result.file.recording
     marks_ends = recording.marks_every_end or recording.flag("terminated")[:-1].any()
     if not (marks_ends or recording.task.installed or recording.source.inner_axis):
         yield warning(
             "The file does not mark where its episodes end. Without a simulator an end is found "
-            "only where the observations clearly jump back to a start, so some may be missed. Add "
-            "an episode column, or give --env."
+            "only where the task is seen to start again. Add an episode column, or give --env."
+        )
+    if len(gaps := timestamp_gaps(recording)):
+        times = recording.labels["timestamp"]
+        yield warning(
+            f"Gaps in the timestamps, where rows may be missing: {len(gaps):,}. The first is of "
+            f"{times[gaps[0] + 1] - times[gaps[0]]:.3g} before {recording.place(gaps[0] + 1)}, "
+            f"where {step_seconds(recording):.3g} is usual."
         )
     if count := figures["simulated_final_observations"]:
         yield note(f"Final observations that the simulator fills in: {count:,}.")
 
 
-def _flags(figures: Figures, examined: Examined) -> Iterator[Finding]:
+def _flags(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     if count := figures["timeouts_marked_terminal"]:
         yield warning(
             f"Episodes marked as terminated where the task does not terminate: {count:,}. They "
@@ -76,25 +84,40 @@ def _flags(figures: Figures, examined: Examined) -> Iterator[Finding]:
         )
 
 
-def _rows(figures: Figures, examined: Examined) -> Iterator[Finding]:
+def _rows(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     rows, distinct = figures["kept_rows"], figures["distinct_rows"]
     if rows > distinct:
         yield note(f"{_share(rows - distinct, rows)} are repeats; {distinct:,} are distinct.")
     if count := figures["unusable_rows"]:
-        yield warning(f"{_share(count, rows)} cannot be loaded: {examined.file.scan.fault}.")
+        yield warning(f"{_share(count, rows)} cannot be loaded: {result.file.scan.fault}.")
     if count := figures["out_of_bounds_rows"]:
         share = _share(count, max(rows, count))
-        yield warning(f"{share} have an action out of bounds, which loading clips.")
+        yield warning(
+            f"{share} have an action out of bounds, which loading clips. recorded_action keeps the "
+            "file's."
+        )
+    if _actions_copy_observations(result.file):
+        yield warning(
+            "Every action equals its own row's observation, so a clone would learn to stand still. "
+            "If the commands were not logged, --shift-actions 1 makes the next position the action."
+        )
     if count := figures["labelled_rows"]:
         yield note(f"{_share(count, rows)} have a confidence label.")
 
 
-def _replay(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    file, error, env = examined.file, figures["replay_error"], examined.file.task.spec.env
+def _actions_copy_observations(file: Inspection) -> bool:
+    """Whether each action column that changes is the same as some observation column."""
+    rows = file.sample(4)
+    action, seen = (file.recording.fetch(role, rows).T for role in ("action", "observation"))
+    changing = action[np.ptp(action, axis=1) > 0]
+    is_copy = (np.isclose(seen, each, 1e-6, 0).all(axis=1).any() for each in changing)
+    return len(rows) >= FEWEST_ROWS and len(changing) > 0 and all(is_copy)
+
+
+def _replay(figures: Figures, result: AuditResult) -> Iterator[Finding]:
+    file, error, env = result.file, figures["replay_error"], result.file.task.spec.env
     if shift := figures["action_shift"]:
-        after = (
-            f", and {error:.2g}" if shift == examined.shift_applied and error is not None else ""
-        )
+        after = f", and {error:.2g}" if shift == result.shift.applied and error is not None else ""
         yield warning(
             f"The actions are shifted: row i{shift:+d} holds the action taken in row i's state. "
             f"The replay error is {figures['replay_error_as_stored']:.2g} standard deviations as "
@@ -104,8 +127,8 @@ def _replay(figures: Figures, examined: Examined) -> Iterator[Finding]:
         yield warning(
             f"Mismatch: {mismatch} With --accept-mismatch it loads, with no exact states."
         )
-    elif examined.not_replayed:
-        yield warning(f"Nothing was replayed. {examined.not_replayed}")
+    elif result.not_replayed:
+        yield warning(f"Nothing was replayed. {result.not_replayed}")
     elif not file.task.installed:
         yield note(_not_simulated(file.recording))
     elif not file.simulates and not figures["unusable_rows"]:
@@ -150,17 +173,17 @@ def _not_simulated(recording: Recording) -> str:
     )
 
 
-def _states(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    file, rows, inexact = examined.file, figures["kept_rows"], figures["inexact_rows"]
+def _states(figures: Figures, result: AuditResult) -> Iterator[Finding]:
+    file, rows, inexact = result.file, figures["kept_rows"], figures["inexact_rows"]
     if count := figures["clipped_rows"]:
         text = f"{_share(count, max(rows, count))} have a clipped velocity."
         if lost := file.scan.counts["inexact"]:
             yield warning(f"{text} Of them, {lost:,} restore only approximately.")
         else:
             yield note(f"{text} The stored states make up for it.")
-    if examined.unexplained_rows or (file.replayed and inexact):
+    if result.unexplained_rows or (file.replayed and inexact):
         yield warning(
-            f"{_share(examined.unexplained_rows or inexact, rows)} do not lead to their next "
+            f"{_share(result.unexplained_rows or inexact, rows)} do not lead to their next "
             "observation in this simulator. They are kept as recorded, with state_exact false."
         )
     if count := figures["disagreeing_state_rows"]:
@@ -174,17 +197,17 @@ def _states(figures: Figures, examined: Examined) -> Iterator[Finding]:
         yield note(f"{_share(count, rows)} have a state to restore.")
 
 
-def _success(figures: Figures, examined: Examined) -> Iterator[Finding]:
+def _success(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     judged = [each for each in figures["episode_reports"] if each["success"] is not None]
     steps = [each["success_step"] for each in judged if each["success"]]
     if judged:
         span = sorted({min(steps), max(steps)}) if steps else []
         when = f", first at step {' to '.join(map(str, span))}" if steps else ""
-        yield note(f"Episodes that succeed: {len(steps):,} of {len(judged):,}{when}.")
+        yield note(f"Episodes that succeed at any step: {len(steps):,} of {len(judged):,}{when}.")
 
 
-def _rewards(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    file, fit = examined.file, examined.reward_fit
+def _rewards(figures: Figures, result: AuditResult) -> Iterator[Finding]:
+    file, fit = result.file, result.reward_fit
     if count := figures["rows_without_reward"]:
         filled = "the simulator fills it in" if file.simulates else "it stays null"
         yield note(f"{_share(count, file.recording.rows)} have no reward; {filled}.")
@@ -196,19 +219,20 @@ def _rewards(figures: Figures, examined: Examined) -> Iterator[Finding]:
                 f"The simulated reward is NaN, or the simulation diverges, in {count:,} of "
                 f"{len(rows):,} rows that were tried. A missing reward stays null there."
             )
-    replaced = any(each.name == "replace_rewards" for each in examined.repairs)
-    if figures.get("mean_return") is not None and not replaced:
+    replaced = any(each.name == "replace_rewards" for each in result.file.repairs)
+    if figures.get("mean_return") is not None:
         yield note(f"The mean recorded return is {figures['mean_return']:,.1f}.")
     if fit and not replaced:
         text = (
             f"Recorded and simulated rewards differ by a median of {fit.error:.2g}, on rewards of "
             f"about {fit.scale:.2g}."
         )
-        yield note(text) if fit.same_function else warning(f"{text} The recorded ones are kept.")
+        kept = f"{text} The recorded ones are kept, so no state counts as exact."
+        yield note(text) if fit.same_function else warning(kept)
 
 
-def _columns(figures: Figures, examined: Examined) -> Iterator[Finding]:
-    file, recording = examined.file, examined.file.recording
+def _columns(figures: Figures, result: AuditResult) -> Iterator[Finding]:
+    file, recording = result.file, result.file.recording
     spec, robot, own = file.task.spec, file.task.observed_state, recording.source.task
     if recording.mapped_from:
         yield warning(
@@ -228,7 +252,7 @@ def _columns(figures: Figures, examined: Examined) -> Iterator[Finding]:
         )
     if own and file.task.installed and (changed := _changed_arguments(own, file.task)):
         yield warning(f"The file was made with other arguments than these: {changed}.")
-    used = " ".join(each.text for each in examined.repairs if each.name == "read_scene")
+    used = " ".join(each.text for each in result.file.repairs if each.name == "read_scene")
     if ignored := [name for name in recording.source.ignored if quoted(name) not in used]:
         yield note(f"Not read: {shown(ignored, 12)}.")
     if len(parts := recording.source.observation_parts) > 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,18 @@ from demograft.base.outputs import check_folder, output_folder, write_json
 from demograft.base.paths import as_paths
 from demograft.base.progress import log, progress
 from demograft.demonstrations.audit import summarise
-from demograft.demonstrations.examine import Examined, examine, open_recordings
+from demograft.demonstrations.examine import AuditResult, examine
 from demograft.demonstrations.findings import Finding, warning
-from demograft.demonstrations.plans import Plan, consecutive_plan, unordered_plans
+from demograft.demonstrations.merging import frame_rate, require_alike, value_names
+from demograft.demonstrations.opening import open_recordings
 from demograft.demonstrations.provenance import episode_ids, source_episodes, text_columns
 from demograft.demonstrations.recording import Recording
-from demograft.demonstrations.rows import table_rows
+from demograft.demonstrations.rows import further_columns, table_rows
+from demograft.demonstrations.selection import RowSelection, all_rows, distinct_rows
 from demograft.demonstrations.settings import LoadSettings
 from demograft.formats.ratings import Ratings, read_ratings
 from demograft.formats.registry import read_labels
-from demograft.formats.source import Request, Source
+from demograft.formats.source import Request
 from demograft.trajectories.schema import COLUMNS, Metadata
 from demograft.trajectories.sidecars import AUDIT
 from demograft.trajectories.writer import write_table
@@ -56,15 +59,15 @@ def load(
         if confidence is not None:
             request = Request(Path(confidence), {}, resources)
             if (ratings := read_ratings(request, sum(each.rows for each in recordings))) is None:
-                _label(recordings, request)
+                recordings = _labelled(recordings, request)
             inputs["confidence"] = hash_path(Path(confidence))
-        examined = _examine_all(recordings, options, threads)
-        plans = _plans(examined)
+        results = _examine_all(recordings, options, threads)
+        selections = _selections(results)
         if ratings is not None:
-            _rate(examined, plans, ratings)
-        report = summarise(examined)
-        for figures, each in zip(report["files"], examined):
-            figures["shift_applied"] = each.shift_applied
+            results, selections = _rated(results, selections, ratings)
+        report = summarise(results)
+        for figures, each in zip(report["files"], results):
+            figures["shift_applied"] = each.shift.applied
             figures["findings"] += _shift_findings(each)
 
         task, sources = recordings[0].task, [each.source for each in recordings]
@@ -74,13 +77,13 @@ def load(
             inputs=inputs,
             settings=options.model_dump(),
             state_layout=task.state_layout if task.installed else sources[0].state_layout,
-            origin=_shared_origin(sources),
+            origin=_origin(results),
         )
         row_bytes = 4 * (task.spec.observation_size + task.spec.action_size)
         row_bytes += 8 * sum(task.state_widths.values())
-        total = sum(len(plan.rows) for plan in plans)
+        total = sum(len(selection.rows) for selection in selections)
         with output_folder(out, "demonstrations", size=total * row_bytes) as draft:
-            write_table(draft.folder, _batches(examined, plans, total), about)
+            write_table(draft.folder, _batches(results, selections, total), about)
             write_json(draft.folder / AUDIT, report)
     for figures in report["files"]:
         for finding in figures["findings"]:
@@ -89,69 +92,83 @@ def load(
     return report
 
 
-def _shared_origin(sources: list[Source]) -> dict[str, Any]:
-    """What all the files say alike about where they come from."""
-    first = sources[0].origin
-    return {k: v for k, v in first.items() if all(each.origin.get(k) == v for each in sources)}
+def _origin(results: list[AuditResult]) -> dict[str, Any]:
+    """What all the files say alike about where they come from, and the names of their values."""
+    sources = [each.file.recording.source for each in results]
+    first, rates = sources[0].origin, {frame_rate(each.file) for each in results}
+    origin = {k: v for k, v in first.items() if all(each.origin.get(k) == v for each in sources)}
+    if len(rates) == 1 and None not in rates:
+        origin.setdefault("fps", *rates)
+    spec = results[0].file.task.spec
+    sizes = {"observation": spec.observation_size, "action": spec.action_size}
+    names = {k: v for k, v in value_names(sources).items() if len(v) == sizes[k]}
+    return origin | ({"value_names": names} if names else {})
 
 
-def _label(recordings: list[Recording], request: Request) -> None:
+def _labelled(recordings: list[Recording], request: Request) -> list[Recording]:
     sizes = [each.rows for each in recordings]
     labels = np.split(read_labels(request, sum(sizes)), np.cumsum(sizes)[:-1])
-    for recording, own in zip(recordings, labels):
-        recording.label(own, request.path)
+    return [each.with_confidence(own, request.path) for each, own in zip(recordings, labels)]
 
 
-def _rate(examined: list[Examined], plans: list[Plan], ratings: Ratings) -> None:
+def _rated(
+    results: list[AuditResult], selections: list[RowSelection], ratings: Ratings
+) -> tuple[list[AuditResult], list[RowSelection]]:
     """Label each row of a rated episode. The other rows keep any labels that their file has."""
-    ids, names = _episode_ids(examined, plans), []
-    for each, plan in zip(examined, plans):
-        if not each.consecutive:
-            raise each.file.recording.refuse(
+    ids, names = _episode_ids(results, selections), []
+    for file in (each.file for each in results):
+        if not file.consecutive:
+            raise file.recording.refuse(
                 "its rows are unordered, so it has no episodes to rate. Give a label for each row."
             )
-        names += source_episodes(each.file.recording, plan.starts).to_pylist()
-    rated = np.split(ratings.of(np.concatenate(ids), names), np.cumsum([*map(len, ids)]))
-    for each, plan, own in zip(examined, plans, rated):
-        labels = np.repeat(own, np.diff(plan.starts, append=len(plan.rows)))
-        plan.confidence = np.where(np.isnan(labels), plan.confidence, labels)
-        each.file.recording.confidence = plan.confidence
+        names += source_episodes(file.recording, file.recording.firsts).to_pylist()
+    by_file = np.split(ratings.of(np.concatenate(ids), names), np.cumsum([*map(len, ids)]))
+    rated = []
+    for each, own in zip(results, by_file):
+        recording = each.file.recording
+        labels = np.repeat(own, np.diff(recording.firsts, append=recording.rows))
+        confidence = np.where(np.isnan(labels), recording.confidence, labels)
+        labelled = each.file.repaired(replace(recording, confidence=confidence))
+        rated.append(replace(each, file=labelled))
+    return rated, _selections(rated)
 
 
-def _episode_ids(examined: list[Examined], plans: list[Plan]) -> list[np.ndarray]:
+def _episode_ids(results: list[AuditResult], selections: list[RowSelection]) -> list[np.ndarray]:
     """The ids of each file's episodes."""
     ids, free = [], 0
-    for each, plan in zip(examined, plans):
-        ids.append(episode_ids(each.file.recording, plan.rows[plan.starts], free))
+    for each, selection in zip(results, selections):
+        ids.append(episode_ids(each.file.recording, selection.rows[selection.starts], free))
         free = int(ids[-1].max(initial=free - 1)) + 1
     return ids
 
 
 def _examine_all(
     recordings: list[Recording], options: LoadSettings, threads: int
-) -> list[Examined]:
+) -> list[AuditResult]:
     given, names = options.shift_actions, [each.name for each in recordings]
     if isinstance(given, dict) and (unknown := sorted(given.keys() - set(names))):
         raise DemograftError(f"shift_actions: {unknown[0]} is none of the files {names}.")
     shifts = [given.get(name) if isinstance(given, dict) else given for name in names]
-    examined = [
+    results = [
         examine(each, threads, shift, options.accept_mismatch)
         for each, shift in zip(recordings, shifts)
     ]
-    if isinstance(given, int) and given and len({each.action_shift for each in examined}) > 1:
+    if isinstance(given, int) and given and len({each.shift.best for each in results}) > 1:
         fits = " ".join(
-            f"--shift-actions {name}={each.action_shift}"
-            for name, each in zip(names, examined)
-            if each.action_shift
+            f"--shift-actions {name}={each.shift.best}"
+            for name, each in zip(names, results)
+            if each.shift.best
         )
         raise DemograftError(f"shift_actions: the files need different shifts. Name each: {fits}")
-    for each, shift in zip(examined, shifts):
+    for each, shift in zip(results, shifts):
         _require_loadable(each, shift, options.accept_mismatch)
-    return examined
+    if not options.accept_mismatch and any(each.verdict.error is None for each in results):
+        require_alike([each.file for each in results])
+    return results
 
 
-def _require_loadable(examined: Examined, shift: int | None, accept_mismatch: bool) -> None:
-    recording, scan, best = examined.file.recording, examined.file.scan, examined.action_shift
+def _require_loadable(result: AuditResult, shift: int | None, accept_mismatch: bool) -> None:
+    recording, scan, best = result.file.recording, result.file.scan, result.shift.best
     if scan.fault:
         count = scan.counts["unusable"]
         raise recording.refuse(f"{scan.fault}. Mend or remove such rows; there are {count:,}.")
@@ -161,7 +178,7 @@ def _require_loadable(examined: Examined, shift: int | None, accept_mismatch: bo
             f"Pass --shift-actions {best} to realign them, or --shift-actions 0 to take the file "
             "as it is (in params.yaml: load.shift_actions)."
         )
-    if shift and not examined.consecutive:
+    if shift and not result.file.consecutive:
         raise recording.refuse(
             "its rows are unordered, so --shift-actions cannot apply. Leave it out."
         )
@@ -171,8 +188,8 @@ def _require_loadable(examined: Examined, shift: int | None, accept_mismatch: bo
     further = {*text_columns(recording), *(() if carried is None else carried.column_names)}
     is_varied = {"variant", "observation_noise"} & further
     accepted = accept_mismatch or (shift == 0 and best) or is_varied
-    if examined.verdict.mismatch and not accepted:
-        cause = examined.verdict.mismatch
+    if result.verdict.mismatch and not accepted:
+        cause = result.verdict.mismatch
         if shift and shift != best:
             cause = f"does not replay with --shift-actions {shift}, and {best} fits better."
         raise recording.refuse(
@@ -181,43 +198,37 @@ def _require_loadable(examined: Examined, shift: int | None, accept_mismatch: bo
         )
 
 
-def _plans(examined: list[Examined]) -> list[Plan]:
-    distinct = iter(unordered_plans([each.file for each in examined if not each.consecutive]))
-    return [consecutive_plan(e.file) if e.consecutive else next(distinct) for e in examined]
+def _selections(results: list[AuditResult]) -> list[RowSelection]:
+    distinct = iter(distinct_rows([each.file for each in results if not each.file.consecutive]))
+    return [all_rows(e.file) if e.file.consecutive else next(distinct) for e in results]
 
 
-def _shift_findings(examined: Examined) -> list[Finding]:
-    best, shift = examined.action_shift, examined.shift_applied
+def _shift_findings(result: AuditResult) -> list[Finding]:
+    best, shift = result.shift.best, result.shift.applied
     if shift != best:
         text = f"Loaded with --shift-actions {shift} as asked, though {best} fits better."
         return [warning(text)]
-    return [warning(each.text) for each in examined.repairs if each.name == "shift_actions"]
+    return [warning(each.text) for each in result.file.repairs if each.name == "shift_actions"]
 
 
-def _further_columns(examined: list[Examined]) -> pa.Schema:
+def _further_columns(results: list[AuditResult]) -> pa.Schema:
     """The columns that only some files may have. The rows of the others are null there."""
-    recordings = [each.file.recording for each in examined]
-    schemas = [each.source.carried.schema for each in recordings if each.source.carried is not None]
-    present = {
-        "simulator_state": "simulator_state" in recordings[0].task.state_widths
-        or any(each.has("simulator_state") for each in recordings),
-        "success": any(each.knows_success for each in examined)
-        or any("success" in each.labels for each in recordings),
-        "observation_simulated": any("observation_simulated" in each.labels for each in recordings),
-    }
-    present |= {name: True for each in recordings for name in text_columns(each)}
-    own = pa.schema({name: COLUMNS[name] for name, is_present in present.items() if is_present})
+    carried = (each.file.recording.source.carried for each in results)
+    schemas = [each.schema for each in carried if each is not None]
+    own = pa.schema({name: COLUMNS[name] for each in results for name in further_columns(each)})
     try:
         return pa.unify_schemas([*schemas, own])
     except pa.ArrowException as error:
         raise DemograftError(f"files: their columns cannot be merged ({error}).") from error
 
 
-def _batches(examined: list[Examined], plans: list[Plan], total: int) -> Iterator[dict[str, Any]]:
-    further = _further_columns(examined)
+def _batches(
+    results: list[AuditResult], selections: list[RowSelection], total: int
+) -> Iterator[dict[str, Any]]:
+    further = _further_columns(results)
     with progress("Loading (rows)", total) as advance:
-        for each, plan, ids in zip(examined, plans, _episode_ids(examined, plans)):
-            for batch in table_rows(each, plan, ids):
+        for each, selection, ids in zip(results, selections, _episode_ids(results, selections)):
+            for batch in table_rows(each, selection, ids):
                 size = len(batch["step"])
                 if "observation_simulated" in further.names:
                     batch.setdefault("observation_simulated", np.zeros(size, bool))

@@ -1,12 +1,15 @@
-"""What a table remembers of each episode: its id, its name in its file, and its replay drift."""
+"""What a table remembers of each episode: its id, its name in its file, its seed and its drift."""
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from demograft.demonstrations.examine import Examined
+from demograft.base.limits import MAX_ROWS
+from demograft.demonstrations.examine import AuditResult
 from demograft.demonstrations.recording import Recording
+from demograft.demonstrations.recovery.starts import as_seed
 from demograft.formats.source import BLOCK_ROWS
+from demograft.trajectories.naming import number_in
 
 DRIFT_ROWS, MOST_DRIFT_ROWS = 16_384, 32  # to simulate for the drifts: in a file, in an episode
 
@@ -14,17 +17,24 @@ DRIFT_ROWS, MOST_DRIFT_ROWS = 16_384, 32  # to simulate for the drifts: in a fil
 def episode_ids(recording: Recording, firsts: np.ndarray, free: int) -> np.ndarray:
     """The ids, from `free` upwards, of the episodes that begin at the rows `firsts`.
 
-    One of our own tables keeps its ids. They only move up where they would repeat: after another
-    file's, or after an episode that has lost rows in its middle and is now two.
+    A file that numbers its episodes in order keeps its numbers. They only move up where they would
+    repeat: after another file's, or after an episode that has lost rows and is now two.
     """
-    places = np.arange(len(firsts))
-    if not recording.source.is_own or "episode" not in recording.labels:
+    places, own = np.arange(len(firsts)), _own_numbers(recording, firsts)
+    if own is None or (not recording.source.is_own and (np.diff(own) < 0).any()):
         return free + places
-    own = recording.labels["episode"][firsts]
-    if not len(own) or own.dtype.kind not in "iuf" or (own < 0).any():
-        return free + places
-    own = own.astype(np.int64) + (free if own[0] < free else 0)
-    return np.maximum.accumulate(own - places) + places
+    own = own + (free if own[0] < free else 0)
+    return np.asarray(np.maximum.accumulate(own - places) + places)
+
+
+def _own_numbers(recording: Recording, firsts: np.ndarray) -> np.ndarray | None:
+    if "episode" not in recording.labels or not len(firsts):
+        return None
+    names = source_episodes(recording, firsts).to_pylist()
+    numbers = [number_in(name) for name in names]
+    if None in numbers or len(set(numbers)) < len(set(names)) or max(numbers) > MAX_ROWS:  # type: ignore[type-var,operator]
+        return None
+    return np.array(numbers, np.int64)
 
 
 def source_episodes(recording: Recording, firsts: np.ndarray) -> pa.Array:
@@ -33,6 +43,24 @@ def source_episodes(recording: Recording, firsts: np.ndarray) -> pa.Array:
         return pa.array(np.arange(len(firsts))).cast(pa.string())
     labels, listed = recording.labels["episode"][firsts], recording.source.episode_names
     return pa.array(listed, pa.string()).take(labels) if listed else as_texts(labels)
+
+
+def episode_seeds(result: AuditResult, firsts: np.ndarray) -> pa.Array:
+    """The seed of each episode's reset as text: one that was found to give its start, or else the
+    file's own."""
+    recording, seeds = result.file.recording, dict[int, object]()
+    if "seed" in recording.labels:
+        seeds |= enumerate(recording.labels["seed"][firsts].tolist())
+    elif (listed := recording.source.episode_seeds) is not None and len(listed) == len(firsts):
+        seeds |= enumerate(listed.tolist())
+    if result.recovered:
+        found = {each.first: each.seed for each in result.recovered.episodes}
+        places = enumerate(recording.position[firsts].tolist())
+        seeds |= {number: found[at] for number, at in places if found.get(at) is not None}
+    if not seeds:
+        return pa.nulls(len(firsts), pa.string())
+    known = (as_seed(seeds.get(number)) for number in range(len(firsts)))
+    return pa.array([None if each is None else str(each) for each in known], pa.string())
 
 
 def text_columns(recording: Recording) -> list[str]:
@@ -54,18 +82,18 @@ def _as_text(label: object) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def replay_drifts(examined: Examined, firsts: np.ndarray) -> np.ndarray:
+def replay_drifts(result: AuditResult, firsts: np.ndarray) -> np.ndarray:
     """How far each episode's replay is from its recording, in standard deviations, or NaN.
 
     Where each row has a state of its own, this is the mean error of single steps, from rows that
     are spread evenly over the episode.
     """
-    file, recording = examined.file, examined.file.recording
-    if recovered := examined.recovery.episodes if examined.recovery else []:
+    file, recording = result.file, result.file.recording
+    if recovered := result.recovered.episodes if result.recovered else []:
         begins = [each.first for each in recovered]
         at = np.searchsorted(begins, recording.position[firsts], "right") - 1
         return np.array([each.drift for each in recovered], float)[at]
-    if not (file.steps_rows and examined.consecutive):
+    if not (file.steps_rows and result.file.consecutive):
         return np.full(len(firsts), np.nan)
     count = int(np.clip(DRIFT_ROWS // len(firsts), 1, MOST_DRIFT_ROWS))
     lengths = np.diff(firsts, append=recording.rows)

@@ -1,24 +1,26 @@
-"""One file's rows, fitted to a task. Repairs change which rows it shows, and never the file."""
+"""One file's rows, fitted to a task. A repair gives a new `Recording`; the file never changes."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError, reading
-from demograft.demonstrations.columns import OBSERVATIONS, WideColumn, count_rows, wide_columns
-from demograft.formats.names import NAME_ROLES
+from demograft.demonstrations.columns import WideColumn
 from demograft.formats.source import BLOCK_ROWS, Request, Source
-from demograft.formats.text import FLAG_ROLES
 from demograft.simulation.restoring import is_known
 from demograft.simulation.task import Task
-from demograft.trajectories.schema import Rows
+from demograft.trajectories.schema import Rows, take
 
 STATE_TOLERANCE = 1e-3  # between a stored state and its observation, which may have been rounded
 NARROW = ("source_row", "position", "reward", "confidence", "count", "boundary", "inexact")
+# Beside the file's own roles, `wide` may have the final observations that had rows of their own,
+# and the file's observations where a replay has taken their place.
+FINAL, RECORDED_OBSERVATION = "final_observation", "recorded_observation"
 
 
 class States(NamedTuple):
@@ -35,32 +37,49 @@ def agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.asarray((np.abs(first - second) <= STATE_TOLERANCE * (1 + np.abs(second))).all(1))
 
 
+def place_in(source: Source, row: int) -> str:
+    """Where a user finds this row of the file."""
+    lines = source.columns.get("line")
+    return f"row {row}" if lines is None else f"line {lines[row]}"
+
+
+@dataclass(frozen=True, eq=False)
 class Recording:
     """Wide columns stay in the file and are fetched by row; narrow ones are held as arrays."""
 
-    def __init__(self, request: Request, name: str, source: Source, task: Task) -> None:
-        self.request, self.name, self.source, self.task = request, name, source, task
-        self.path, self.refuse = request.path, request.refuse
-        with reading(self.path, source.format):
-            self.rows = count_rows(request, source)
-            self.wide, self.mapped_from = wide_columns(request, source, task)
-            self.source_row = np.arange(self.rows, dtype=np.int32)
-            self.position = self.source_row  # in the file, once its environments are in order
-            self.reward, self.confidence = self._vector("reward"), self._vector("confidence")
-            self.count = self._counts()
-            # Each is true on an episode's last row, except that "start" is until `read_marks`.
-            self.flags = {role: self._flag(role) for role in FLAG_ROLES if role in source.columns}
-            self.labels = {role: self._labels(role) for role in ("step", "success", *NAME_ROLES)}
-        self.labels = {role: values for role, values in self.labels.items() if values.size}
-        self.file_reward = self.reward  # by `position`, with the rows that repairs drop
-        self.file_rows = int(self.count.sum())
-        self.boundary = np.arange(self.rows) == self.rows - 1  # the ends that no flag decides
-        self.inexact = np.zeros(self.rows, bool)  # the simulator was found not to reproduce it
-        self.action_map = (np.float64(1), np.float64(0))  # the simulator's action is a × file + b
-        self._final: WideColumn | None = None  # final observations that had rows of their own
-        self.label(self.confidence, self.path)
+    request: Request
+    name: str
+    source: Source
+    task: Task
+    wide: Mapping[str, WideColumn]
+    flags: Mapping[str, np.ndarray]  # each is true on an episode's last row, once marks are read
+    labels: Mapping[str, np.ndarray]  # the other narrow roles, and the masks that repairs leave
+    source_row: np.ndarray
+    position: np.ndarray  # in the file, once its environments are in order
+    reward: np.ndarray
+    confidence: np.ndarray
+    count: np.ndarray
+    boundary: np.ndarray  # the ends of episodes that no flag decides
+    inexact: np.ndarray  # the simulator was found not to reproduce the row
+    file_reward: np.ndarray  # by `position`, with the rows that repairs drop
+    file_rows: int
+    mapped_from: int | None  # the file's observation width, if it is another version's
+    # The simulator's action is scale × the file's + offset.
+    action_map: tuple[np.ndarray | float, np.ndarray | float] = (1.0, 0.0)
+    restarts: bool = False  # whether its step numbers or its clock start again with each episode
 
     @property
+    def rows(self) -> int:
+        return len(self.source_row)
+
+    @property
+    def path(self) -> Path:
+        return self.request.path
+
+    def refuse(self, cause: str) -> DemograftError:
+        return self.request.refuse(cause)
+
+    @cached_property
     def ends(self) -> np.ndarray:
         """Which rows are the last of their episode."""
         flags = (values for role, values in self.flags.items() if role != "start")
@@ -70,7 +89,7 @@ class Recording:
     def marks_every_end(self) -> bool:
         """A file with only terminations, or with flags that are never set, may hide time-outs."""
         others = (values[:-1].any() for role, values in self.flags.items() if role != "terminated")
-        return "episode" in self.labels or any(others)
+        return "episode" in self.labels or self.restarts or any(others)
 
     @property
     def firsts(self) -> np.ndarray:
@@ -85,16 +104,13 @@ class Recording:
         return self.labels.get(label, np.broadcast_to(False, self.rows))
 
     def place(self, row: int) -> str:
-        lines, row = self.source.columns.get("line"), int(self.source_row[row])
-        return f"row {row}" if lines is None else f"line {lines[row]}"
+        return place_in(self.source, self.source_row[row])
 
-    def label(self, confidence: np.ndarray, origin: object) -> None:
-        if (bad := np.flatnonzero((confidence < 0) | (confidence > 1))).size:
-            raise DemograftError(
-                f"{origin}: the confidence of {self.place(bad[0])} is {confidence[bad[0]]:g}. "
-                "Scale labels to lie from 0 to 1."
-            )
-        self.confidence = confidence
+    def mask(self, rows: np.ndarray) -> np.ndarray:
+        """True at these rows."""
+        mask = np.zeros(self.rows, bool)
+        mask[rows] = True
+        return mask
 
     def has(self, role: str) -> bool:
         return role in self.wide
@@ -105,19 +121,16 @@ class Recording:
 
     def fetch(self, role: str, rows: np.ndarray) -> np.ndarray:
         """(len(rows), width) in float64. A role that the file lacks is NaN."""
+        spec, is_observation = self.task.spec, role.endswith("observation")
         if role not in self.wide:
-            widths = {"next_observation": self.task.spec.observation_size, **self.task.state_widths}
-            return np.full((len(rows), widths.get(role, 0)), np.nan)
-        return self._fetch(self.wide[role], role, rows)
-
-    def _fetch(self, column: WideColumn, role: str, rows: np.ndarray) -> np.ndarray:
+            width = spec.observation_size if is_observation else self.task.state_widths.get(role, 0)
+            return np.full((len(rows), width), np.nan)
         with reading(self.path, self.source.format):
-            values = column.fetch(rows)
-        spec = self.task.spec
+            values = self.wide[role].fetch(rows)
         if role == "action":
             scale, offset = self.action_map
             return np.asarray(scale * values + (offset - spaces.first_choices(spec.actions)))
-        if role in OBSERVATIONS and (first := spaces.first_choices(spec.observations)).any():
+        if is_observation and (first := spaces.first_choices(spec.observations)).any():
             values -= first
         return values
 
@@ -128,13 +141,19 @@ class Recording:
     def clipped(self, action: np.ndarray) -> np.ndarray:
         return action.clip(*spaces.bounds(self.task.spec.actions)).astype(np.float32)
 
-    def stored_next(self, rows: np.ndarray) -> np.ndarray:
+    def recorded_next(self, rows: np.ndarray) -> np.ndarray:
         """The next observations that the file gives for these rows, and NaN for the others."""
         stored = self.fetch("next_observation", rows)
-        if self._final is not None:
-            final = self._fetch(self._final, "observation", rows)
+        if self.has(FINAL):
+            final = self.fetch(FINAL, rows)
             stored = np.where(np.isnan(final), stored, final)
         stored[~np.isfinite(stored).all(axis=1)] = np.nan
+        return stored
+
+    def stored_next(self, rows: np.ndarray) -> np.ndarray:
+        """`recorded_next`, without those that a repair has set aside."""
+        stored = self.recorded_next(rows)
+        stored[self.marked("next_set_aside")[rows]] = np.nan
         return stored
 
     def following(self, rows: np.ndarray) -> np.ndarray:
@@ -165,47 +184,6 @@ class Recording:
         known = np.isfinite(observation).all(axis=1)
         return States({"qpos": qpos, "qvel": qvel}, known, exact, stored, disagrees)
 
-    def reorder(self, order: np.ndarray) -> None:
-        """Put the rows in another order. This comes before every other change."""
-        with reading(self.path, self.source.format):
-            self.wide = {k: each.reordered(order, self.request) for k, each in self.wide.items()}
-        self._keep_narrow(order)
-        self.position, self.file_reward = np.arange(self.rows, dtype=np.int32), self.reward
-
-    def drop(self, dropped: np.ndarray) -> None:
-        """Leave out the rows of this mask. An episode ends wherever rows are missing."""
-        self.boundary = self.boundary | np.append(dropped[1:], True)
-        kept = np.flatnonzero(~dropped).astype(np.int32)
-        if not len(kept):
-            raise self.refuse("holds no transitions. Check that it is the right file.")
-        self.wide = {role: each.taking(kept) for role, each in self.wide.items()}
-        self._final = self._final and self._final.taking(kept)
-        self._keep_narrow(kept)
-
-    def drop_as_final(self, dropped: np.ndarray) -> None:
-        """Drop rows at the ends of episodes. The first of each run is its episode's final
-        observation, and the run's flags say how the episode ended."""
-        first = np.flatnonzero(dropped & ~np.roll(dropped | self.boundary, 1))
-        first = first[first > 0]
-        run_ends = np.flatnonzero(dropped & (self.boundary | ~np.roll(dropped, -1)))
-        last = run_ends[np.searchsorted(run_ends, first)]
-        for values in self.flags.values():
-            values[first - 1] |= values[last]
-        at = np.full(self.rows, -1, np.int32)
-        at[first - 1] = first
-        final = self.wide["observation"].taking(at)
-        if self._final is not None:
-            final = replace(final, at=np.where(at < 0, self._final.at, final.at))  # type: ignore[arg-type]
-        self._final = final
-        self.drop(dropped)
-
-    def forget_next(self, forgotten: np.ndarray) -> None:
-        """Treat the next observations of the rows of this mask as unknown."""
-        at = np.where(forgotten, -1, np.arange(self.rows, dtype=np.int32))
-        if self.has("next_observation"):
-            self.wide["next_observation"] = self.wide["next_observation"].taking(at)
-        self._final = self._final and self._final.taking(at)
-
     def in_episode(self, lag: int) -> np.ndarray:
         """For each row i, the row i + lag if that is in the same episode, and otherwise -1."""
         ends = self.ends
@@ -213,68 +191,49 @@ class Recording:
         inside = rows.clip(0, self.rows - 1)
         return np.where((rows == inside) & (episode[inside] == episode), rows, -1).astype(np.int32)
 
-    def _keep_narrow(self, rows: np.ndarray) -> None:
-        self.rows = len(rows)
-        for name in NARROW:
-            setattr(self, name, getattr(self, name)[rows])
-        self.flags = {role: values[rows] for role, values in self.flags.items()}
-        self.labels = {role: values[rows] for role, values in self.labels.items()}
+    def with_mark(self, label: str, mask: np.ndarray) -> Self:
+        """The recording in which the rows of `mask` are `marked` too."""
+        return replace(self, labels={**self.labels, label: self.marked(label) | mask})
 
-    def read_marks(self) -> None:
-        """Turn first-row flags, step numbers and episode names into the ends of episodes."""
-        if "start" in self.flags:
-            self.flags["next start"] = np.append(self.flags.pop("start")[1:], False)
-        if "episode" in self.labels:
-            self.boundary[:-1] |= self._episode_changes()
-        if "step" in self.labels:
-            steps = np.diff(self.labels["step"])
-            self.boundary[:-1] |= steps < 0
-            if self.source.is_own:
-                self.boundary[:-1] |= steps != 1
-            elif (steps > 0).sum() > len(steps) / 2:  # it counts, so a gap is rows that are lost
-                self.boundary[:-1] |= (steps == 0) | (steps > 1.5 * np.median(steps[steps > 0]))
-
-    def _episode_changes(self) -> np.ndarray:
-        numbers, names = pd.factorize(self.labels["episode"])
-        if numbers.min() < 0:
-            raise self.refuse(f"{self.place(int(numbers.argmin()))} has no episode. Fill it in.")
-        steps = np.diff(numbers)  # numbered in order of appearance, so a step back is a return
-        # Each of several environments may number its episodes from 0.
-        back = np.flatnonzero((steps < 0) & ~self.boundary[:-1]) + 1
-        if self.source.is_own and "step" in self.labels:  # tables that were joined repeat their ids
-            back = back[self.labels["step"][back] > 0]
-        if back.size:
-            raise self.refuse(
-                f"episode {names[numbers[back[0]]]} comes back at {self.place(back[0])}. Sort the "
-                "rows by episode and step, or leave the column out with --key episode=."
+    def with_confidence(self, confidence: np.ndarray, origin: object) -> Self:
+        if (bad := np.flatnonzero((confidence < 0) | (confidence > 1))).size:
+            raise DemograftError(
+                f"{origin}: the confidence of {self.place(bad[0])} is {confidence[bad[0]]:g}. "
+                "Scale labels to lie from 0 to 1."
             )
-        return steps != 0
+        return replace(self, confidence=confidence)
 
-    def _labels(self, role: str) -> np.ndarray:
-        if role not in self.source.columns:
-            return np.zeros(0)
-        values = np.reshape(self.source.columns[role][:], self.rows)
-        return values.astype(np.float64) if role not in NAME_ROLES else values
+    def reordered(self, order: np.ndarray, boundary: np.ndarray) -> Self:
+        """The rows in another order, which is then the order that `position` counts."""
+        with reading(self.path, self.source.format):
+            wide = {role: each.reordered(order, self.request) for role, each in self.wide.items()}
+        moved, position = self._taking(order, wide), np.arange(self.rows, dtype=np.int32)
+        return replace(moved, boundary=boundary, position=position, file_reward=moved.reward)
 
-    def _vector(self, role: str, absent: float = np.nan) -> np.ndarray:
-        if role not in self.source.columns:
-            return np.broadcast_to(np.float32(absent), self.rows)
-        with np.errstate(over="ignore"):
-            return np.asarray(self.source.columns[role][:], np.float32).reshape(self.rows)
+    def without(self, dropped: np.ndarray) -> Self:
+        """The rows that are not in this mask. An episode ends wherever rows are missing."""
+        kept = np.flatnonzero(~dropped).astype(np.int32)
+        if not len(kept):
+            raise self.refuse("holds no transitions. Check that it is the right file.")
+        cut = replace(self, boundary=self.boundary | np.append(dropped[1:], True))
+        return cut._taking(kept, {role: each.taking(kept) for role, each in self.wide.items()})
 
-    def _flag(self, role: str) -> np.ndarray:
-        values = self._vector(role)
-        if (bad := np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))).size:
-            raise self.refuse(
-                f"the {role} flag of {self.place(bad[0])} is {values[bad[0]]:g}. Flags are 0 or 1."
-            )
-        return np.asarray(values == (0 if role == "mask" else 1))
+    def without_final_rows(self, dropped: np.ndarray) -> Self:
+        """`without` for rows at the ends of episodes. The first of each run is its episode's final
+        observation, and the run's flags say how the episode ended."""
+        first = np.flatnonzero(dropped & ~np.roll(dropped | self.boundary, 1))
+        first = first[first > 0]
+        run_ends = np.flatnonzero(dropped & (self.boundary | ~np.roll(dropped, -1)))
+        last = run_ends[np.searchsorted(run_ends, first)]
+        flags = {k: v | self.mask(first[v[last]] - 1) for k, v in self.flags.items()}
+        at = np.full(self.rows, -1, np.int32)
+        at[first - 1] = first
+        final = self.wide.get(RECORDED_OBSERVATION, self.wide["observation"]).taking(at)
+        if self.has(FINAL):
+            final = replace(final, at=np.where(at < 0, self.wide[FINAL].at, final.at))  # type: ignore[arg-type]
+        return replace(self, flags=flags, wide={**self.wide, FINAL: final}).without(dropped)
 
-    def _counts(self) -> np.ndarray:
-        values = self._vector("count", 1)
-        if (bad := np.flatnonzero(~((values >= 1) & (values <= 2**24) & (values % 1 == 0)))).size:
-            raise self.refuse(
-                f"the count of {self.place(bad[0])} is {values[bad[0]]:g}, which is no number of "
-                "repeats. Leave the column out with --key count=."
-            )
-        return values.astype(np.int32)
+    def _taking(self, rows: np.ndarray, wide: Mapping[str, WideColumn]) -> Self:
+        narrow = {name: getattr(self, name)[rows] for name in NARROW}
+        flags, labels = take(self.flags, rows), take(self.labels, rows)
+        return replace(self, wide=wide, flags=flags, labels=labels, **narrow)

@@ -1,60 +1,97 @@
-"""A file's planned rows in the table's columns, with what the file lacks simulated and marked."""
+"""A file's selected rows in the table's columns.
+
+What the file lacks is simulated and marked. Where learners get another value than the file's, the
+file's own is kept beside it.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from demograft.demonstrations.endings import endings
-from demograft.demonstrations.examine import Examined
+from demograft.demonstrations.examine import AuditResult
 from demograft.demonstrations.inspection import Inspection
-from demograft.demonstrations.plans import Plan
 from demograft.demonstrations.provenance import (
     as_texts,
+    episode_seeds,
     replay_drifts,
     source_episodes,
     text_columns,
 )
+from demograft.demonstrations.recording import RECORDED_OBSERVATION
+from demograft.demonstrations.selection import RowSelection
 from demograft.formats.source import BLOCK_ROWS
+from demograft.trajectories.schema import COLUMNS, RECORDED, to_arrow
 
+NAN = np.float32(np.nan)
 MARKS = ("reward_simulated", "final_observation_simulated", "observation_simulated")
 
 
-def table_rows(examined: Examined, plan: Plan, ids: np.ndarray) -> Iterator[dict[str, Any]]:
+def further_columns(result: AuditResult) -> list[str]:
+    """The columns that this file's rows have, of those that not every table has."""
+    file, recording = result.file, result.file.recording
+    is_replayed, labels = recording.has(RECORDED_OBSERVATION), recording.labels
+    present = {
+        "simulator_state": "simulator_state" in file.task.state_widths
+        or recording.has("simulator_state"),
+        "success": result.knows_success or "success" in labels,
+        "observation_simulated": is_replayed,
+        "recorded_observation": is_replayed,
+        "recorded_action": file.scan.counts["out_of_bounds"],
+        "recorded_reward": recording.marked("reward_replaced").any(),
+        "recorded_final_observation": recording.marked("next_set_aside").any(),
+        "recorded_success": result.knows_success and "success" in labels,
+        "timestamp": "timestamp" in labels,
+        "seed": episode_seeds(result, recording.firsts).null_count < len(recording.firsts),
+    }
+    return [name for name, is_present in present.items() if is_present] + text_columns(recording)
+
+
+def table_rows(
+    result: AuditResult, selection: RowSelection, ids: np.ndarray
+) -> Iterator[dict[str, Any]]:
     """Batches of rows, whose episodes get these `ids`."""
-    file, recording = examined.file, examined.file.recording
-    starts, firsts = plan.starts, plan.rows[plan.starts]
+    file, recording = result.file, result.file.recording
+    starts, firsts = selection.starts, selection.rows[selection.starts]
     if not len(firsts):  # all of its rows are repeats of another file's
         return
     names = pa.nulls(len(firsts), pa.string())
-    if examined.consecutive:
+    if result.file.consecutive:
         names = source_episodes(recording, firsts)
-    drifts = replay_drifts(examined, firsts)
-    for start in range(0, len(plan.rows), BLOCK_ROWS):
-        places = np.arange(start, min(start + BLOCK_ROWS, len(plan.rows)))
-        rows = plan.rows[places]
+    drifts, further = replay_drifts(result, firsts), further_columns(result)
+    seeds = episode_seeds(result, firsts)
+    for start in range(0, len(selection.rows), BLOCK_ROWS):
+        places = np.arange(start, min(start + BLOCK_ROWS, len(selection.rows)))
+        rows = selection.rows[places]
         episode = np.searchsorted(starts, places, "right") - 1
         batch: dict[str, Any] = {
             "episode_id": ids[episode],
             "step": places - starts[episode],
             "observation": recording.fetch("observation", rows),
             "action": recording.actions(rows),
-            "reward": recording.reward[rows],
-            "confidence": plan.confidence[places],
-            "count": plan.count[places],
+            "reward": np.where(
+                recording.marked("reward_replaced")[rows], NAN, recording.reward[rows]
+            ),
+            "confidence": selection.confidence[places],
+            "count": selection.count[places],
             "source_file": pa.repeat(recording.name, len(rows)),
             "source_row": recording.source_row[rows],
             "source_episode": names.take(episode),
             "replay_drift": drifts[episode],
         }
-        if "observation_simulated" in recording.labels:
-            batch["observation_simulated"] = recording.labels["observation_simulated"][rows]
+        batch |= {"seed": seeds.take(episode)} if "seed" in further else {}
+        for name in {"observation_simulated", "timestamp"}.intersection(further):
+            batch[name] = recording.labels[name][rows]
         batch |= {name: as_texts(recording.labels[name][rows]) for name in text_columns(recording)}
-        if (success := examined.success(rows)) is not None:
+        if (success := result.success(rows)) is not None:
             batch["success"] = success
         _add_states(batch, file, rows)
-        _add_endings(batch, examined, rows, plan.last[places])
+        _add_endings(batch, result, rows, selection.last[places])
+        for name in (name for name, column in RECORDED.items() if column in further):
+            batch[RECORDED[name]] = _recorded(name, batch, result, rows, selection.last[places])
         if (carried := recording.source.carried) is not None and carried.num_columns:
             at = recording.source_row[rows]
             chosen = carried.slice(at.min(), np.ptp(at) + 1).take(at - at.min())
@@ -82,9 +119,9 @@ def _add_states(batch: dict[str, Any], file: Inspection, rows: np.ndarray) -> No
 
 
 def _add_endings(
-    batch: dict[str, Any], examined: Examined, rows: np.ndarray, last: np.ndarray
+    batch: dict[str, Any], result: AuditResult, rows: np.ndarray, last: np.ndarray
 ) -> None:
-    ended = endings(examined.file, rows[last], examined.at_limit(batch["step"][last] + 1))
+    ended = endings(result.file, rows[last], result.at_limit(batch["step"][last] + 1))
     batch["final_observation"] = np.full(batch["observation"].shape, np.nan, np.float32)
     batch["final_observation"][last] = ended.final_observation
     flags = {"terminated": ended.terminated, "truncated": ended.truncated}
@@ -93,10 +130,42 @@ def _add_endings(
         batch[name][last] = values
 
 
+def _recorded(
+    name: str, batch: dict[str, Any], result: AuditResult, rows: np.ndarray, last: np.ndarray
+) -> np.ndarray:
+    """The file's values for a column of the `batch`, and NaN where the batch has them already."""
+    recording = result.file.recording
+    if name == "reward":
+        return np.where(recording.marked("reward_replaced")[rows], recording.reward[rows], NAN)
+    if name == "success":
+        own = result.recorded_success(rows)
+        return np.where(own == batch[name], np.nan, own)  # type: ignore[arg-type]
+    if name == "action":
+        values = recording.fetch("action", rows).astype(np.float32)
+        differs = (values != batch[name]).any(axis=1)
+    elif name == "observation":
+        values = recording.fetch(RECORDED_OBSERVATION, rows)
+        differs = recording.marked("observation_simulated")[rows]
+    else:
+        values = recording.recorded_next(rows)
+        differs = last & recording.marked("next_set_aside")[rows]
+    return np.where(differs[:, None], values, NAN)
+
+
 def _add_carried(batch: dict[str, Any], carried: pa.Table, simulated: bool) -> None:
     """One of our own tables keeps its provenance, its marks and the columns that we do not know."""
     if "source_file" in carried.column_names:  # an earlier release did not keep the episodes' names
         batch["source_episode"] = pa.nulls(len(carried), pa.string())
+    for name, column in RECORDED.items():
+        if column in batch:  # what that table had simulated was never recorded
+            own = to_arrow({column: batch[column]})[column]
+            if (mark := f"{name}_simulated") in carried.column_names:
+                own = pc.if_else(
+                    carried[mark].fill_null(False), pa.scalar(None, COLUMNS[column]), own
+                )
+            batch[column] = (
+                pc.coalesce(carried[column], own) if column in carried.column_names else own
+            )
     for name in carried.column_names:
         if name in batch and (name in MARKS or (name == "state_exact" and not simulated)):
             batch[name] = batch[name] | carried[name].to_numpy().astype(bool)

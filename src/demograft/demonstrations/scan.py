@@ -21,7 +21,7 @@ class Scan:
     looks_initial: np.ndarray  # known only where observations hold the state, as is `terminal`
     terminal: np.ndarray  # the row's own observation would have ended the episode
     stored: np.ndarray  # its state is the file's own
-    exact: np.ndarray
+    exact: np.ndarray  # as far as the row itself tells
     links: np.ndarray  # 1 where the stored next observation is the next row's, 0 if not, -1 if none
     counts: Counter[str]  # of source rows, repeats included
     std: np.ndarray  # of each observation column

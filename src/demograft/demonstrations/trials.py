@@ -14,7 +14,9 @@ from demograft.demonstrations.continuity import (
     unrelated,
 )
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
+from demograft.demonstrations.marks import step_seconds
 from demograft.demonstrations.settings import LAGS
+from demograft.demonstrations.stepping import Stepper
 from demograft.simulation.restoring import ROUNDING
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import take
@@ -55,10 +57,9 @@ class RowTrials:
         )
 
     def predict(self, lag: int = 0, transform: Transform | None = None) -> np.ndarray:
-        if lag == self._file.action_lag and transform is None:
-            return self._file.simulate(self.rows).observation
         action = self._file.actions(self.rows, lag)
-        return self._file.step(self.starts, transform(action) if transform else action).observation
+        action = self._file.recording.clipped(transform(action) if transform else action)
+        return self._file.stepper.step(self.starts, action).observation
 
     def fewer(self) -> "RowTrials":
         return RowTrials(self._file, 8, max(1, min(len(self.rows), 512) // 128))
@@ -92,12 +93,14 @@ def _explains(file: Inspection, trials: Trials, lag: int) -> bool:
 
 
 def stated_order(file: Inspection) -> bool | None:
-    """Whether the rows are consecutive, where the file's marks or next observations settle it."""
+    """Whether the rows are consecutive, where the file's marks, next observations or clock say."""
     ends, links = file.recording.ends, file.scan.links
     if ends.all():
         return False
     links = links[~ends & (links >= 0)]
-    return bool(links.mean() > 0.5) if len(links) else None
+    if len(links):
+        return bool(links.mean() > 0.5)
+    return True if step_seconds(file.recording) else None
 
 
 def is_consecutive(file: Inspection, trials: Trials | None) -> bool:
@@ -119,14 +122,14 @@ def better_version(file: Inspection, trials: RowTrials) -> str | None:
     """Of a robot's v4 and v5, the one whose physics fit better, if they can be told apart."""
     env, recording = file.task.spec.env, file.recording
     try:
-        other = Inspection(recording, file.threads)
-        other.task = make_task(env[:-1] + {"4": "5", "5": "4"}[env[-1]], file.task.spec.env_args)
+        other = make_task(env[:-1] + {"4": "5", "5": "4"}[env[-1]], file.task.spec.env_args)
     except DemograftError:  # an argument that the other version lacks
         return None
-    theirs = other.step(trials.starts, file.actions(trials.rows)).observation
+    stepper = Stepper(other, file.stepper.threads)
+    theirs = stepper.step(trials.starts, recording.actions(trials.rows)).observation
     errors = [file.distance(each, trials.target) for each in (trials.predict(), theirs)]
     # The versions differ on few rows, so those are counted instead of comparing medians.
     wins = [np.count_nonzero(a + ROUNDING < CLEARLY * b) for a, b in (errors, errors[::-1])]
     if max(wins) < 2 * min(wins) + max(3, len(theirs) // 100):
         return None
-    return env if wins[0] > wins[1] else other.task.spec.env
+    return env if wins[0] > wins[1] else other.spec.env

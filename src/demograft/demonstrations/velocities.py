@@ -4,6 +4,8 @@ A falling robot moves fastest in its last rows, which are the ones whose final o
 termination often have to be simulated. The steps before them show what was clipped.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from demograft.demonstrations.inspection import Inspection
@@ -13,19 +15,20 @@ from demograft.formats.source import BLOCK_ROWS
 RUN_UP = 32  # rows before an episode's last, over which the velocities are carried along
 
 
-def estimate_last_velocities(file: Inspection) -> None:
-    """Make `file` simulate the last rows of each episode from estimated velocities."""
+def estimate_last_velocities(file: Inspection) -> Inspection:
+    """The inspection that simulates the last rows of each episode from estimated velocities."""
     recording, robot = file.recording, file.task.observed_state
     if robot is None or file.scan.fault or file.scan.exact.all():
-        return
+        return file
     lasts = np.flatnonzero(recording.ends)
     firsts = np.append(0, lasts[:-1] + 1)
     doubtful = ~file.scan.exact[(lasts[:, None] - np.arange(MAX_SHIFT)).clip(0)].all(axis=1)
     lasts, firsts = lasts[doubtful][:BLOCK_ROWS], firsts[doubtful][:BLOCK_ROWS]
     if not len(lasts):
-        return
-    simulator, rng = file.task.simulator(len(lasts), file.threads), np.random.default_rng(0)
+        return file
+    simulator, rng = file.task.simulator(len(lasts), file.stepper.threads), np.random.default_rng(0)
     carried = np.zeros((len(lasts), file.task.state_widths["qvel"]))
+    estimated: dict[int, np.ndarray] = {}
     for back in range(RUN_UP, -1, -1):
         ids = np.flatnonzero(lasts - back >= firsts)
         if not len(ids):
@@ -39,4 +42,5 @@ def estimate_last_velocities(file: Inspection) -> None:
         simulator.step(ids, recording.actions(rows))
         carried[ids] = simulator.states(ids)["qvel"]
         if back < MAX_SHIFT:
-            file.use_velocities(rows, starts["qvel"])
+            estimated.update(zip(recording.position[rows].tolist(), starts["qvel"]))
+    return replace(file, velocities=estimated)

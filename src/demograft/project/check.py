@@ -13,7 +13,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_path
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
-from demograft.demonstrations.examine import open_recordings
+from demograft.demonstrations.opening import open_recordings
 from demograft.evaluation.check_env import require_steps
 from demograft.evaluation.scene import scene_of
 from demograft.gait.reference import load_reference

@@ -24,7 +24,8 @@ STATE_COLUMNS = ("qpos", "qvel", "simulator_state")
 # Where learners get another value than the file recorded, the recorded one is in this column of the
 # same row. It is null wherever the two are the same, and a table with no such row may lack it.
 RECORDED = {
-    name: f"recorded_{name}" for name in ("observation", "action", "reward", "final_observation")
+    name: f"recorded_{name}"
+    for name in ("observation", "action", "reward", "final_observation", "success")
 }
 
 COLUMNS: dict[str, pa.DataType] = {
@@ -40,6 +41,7 @@ COLUMNS: dict[str, pa.DataType] = {
     "recorded_action": pa.list_(pa.float32()),
     "recorded_reward": pa.float32(),
     "recorded_final_observation": pa.list_(pa.float32()),
+    "recorded_success": pa.bool_(),
     "timestamp": pa.float64(),
     "seed": pa.string(),  # of the episode's reset, in decimal digits, since it may exceed 64 bits
     "qpos": pa.list_(pa.float64()),

@@ -1,6 +1,6 @@
 """Comparing a file's rewards with the task's, and mending those that are not the same."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -61,31 +61,37 @@ def _recorded(file: Inspection, rows: np.ndarray, lag: int) -> np.ndarray:
     return np.where(inside, rewards[places.clip(0, len(rewards) - 1)], np.float32(np.nan))
 
 
-def realign_rewards(file: Inspection, fit: RewardFit) -> Iterator[Repair]:
+def realign_rewards(file: Inspection, fit: RewardFit) -> Inspection:
     """At an episode's edge, a reward is kept only if it is the simulated one."""
     if not fit.lag:
-        return
+        return file
     recording = file.recording
     rewards = _recorded(file, np.arange(recording.rows), fit.lag)
     edge = np.flatnonzero(recording.in_episode(fit.lag) < 0)
     close = np.abs(rewards[edge] - file.simulate(edge).reward) <= 10 * fit.error + 1e-4 * fit.scale
     rewards[edge[~close]] = np.nan
-    recording.reward = rewards
     count = int(np.isfinite(rewards).sum())
     text = f"The rewards are {rows_out(fit.lag)}, and are realigned for {count:,} rows."
-    yield Repair("realign_rewards", count, text)
+    return file.repaired(replace(recording, reward=rewards), Repair("realign_rewards", count, text))
 
 
-def replace_rewards(file: Inspection, fit: RewardFit) -> Iterator[Repair]:
-    """Rewards that are not the task's would be mixed with the task's in every later stage."""
-    if fit.same_function:
-        return
+def replace_rewards(file: Inspection, fit: RewardFit | None) -> Inspection:
+    """Mark the rows in which learners get the simulator's reward in the place of the file's.
+
+    Rewards that are not the task's would be mixed with the task's in every later stage, and the
+    reward of a replayed step belongs to its replay.
+    """
     recording = file.recording
-    count = int(np.isfinite(recording.reward).sum())
-    recording.reward = np.broadcast_to(np.float32(np.nan), recording.rows)
+    recorded = np.isfinite(recording.reward)
+    if fit is None or fit.same_function:
+        replayed = recorded & recording.marked("observation_simulated")
+        return file.repaired(recording.with_mark("reward_replaced", replayed))
+    count = int(recorded.sum())
     text = (
         f"The recorded rewards are not those of {file.task.spec.env} with these arguments: they "
-        f"differ by a median of {fit.error:.2g}, on rewards of about {fit.scale:.2g}. Simulated "
-        f"ones take their place in {count:,} rows. --accept-mismatch keeps the recorded ones."
+        f"differ by a median of {fit.error:.2g}, on rewards of about {fit.scale:.2g}. Learners get "
+        f"simulated ones in {count:,} rows, and recorded_reward keeps the file's. With "
+        "--accept-mismatch, they get the file's."
     )
-    yield Repair("replace_rewards", count, text)
+    replaced = recording.with_mark("reward_replaced", recorded)
+    return file.repaired(replaced, Repair("replace_rewards", count, text))

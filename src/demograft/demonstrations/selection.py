@@ -7,8 +7,8 @@ import numpy as np
 from demograft.demonstrations.inspection import Inspection
 
 
-@dataclass
-class Plan:
+@dataclass(frozen=True)
+class RowSelection:
     """The table rows of one file. Each array has an entry for each of them."""
 
     rows: np.ndarray  # of the recording
@@ -22,13 +22,13 @@ class Plan:
         return np.flatnonzero(np.roll(self.last, 1))
 
 
-def consecutive_plan(file: Inspection) -> Plan:
+def all_rows(file: Inspection) -> RowSelection:
     recording = file.recording
     rows = np.arange(recording.rows, dtype=np.int32)
-    return Plan(rows, recording.ends, recording.count, recording.confidence)
+    return RowSelection(rows, recording.ends, recording.count, recording.confidence)
 
 
-def unordered_plans(files: list[Inspection]) -> list[Plan]:
+def distinct_rows(files: list[Inspection]) -> list[RowSelection]:
     """One row for each distinct row of all these files, at its first place, with its mean label."""
     if not files:
         return []
@@ -41,11 +41,13 @@ def unordered_plans(files: list[Inspection]) -> list[Plan]:
     total = np.bincount(group, count * np.nan_to_num(label).astype(np.float64))
     confidence = np.divide(total, labelled, out=np.full(len(first), np.nan), where=labelled > 0)
     counts, first = np.bincount(group, count), np.sort(first)
-    plans, offset = [], 0
+    selections, offset = [], 0
     for recording in recordings:
         own = first[(offset <= first) & (first < offset + recording.rows)]
-        plans.append(
-            Plan(own - offset, np.ones(len(own), bool), counts[group[own]], confidence[group[own]])
+        selections.append(
+            RowSelection(
+                own - offset, np.ones(len(own), bool), counts[group[own]], confidence[group[own]]
+            )
         )
         offset += recording.rows
-    return plans
+    return selections

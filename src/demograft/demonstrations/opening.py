@@ -1,0 +1,115 @@
+"""Opening files for a task: each becomes a `Recording`, with its narrow columns checked."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from demograft.base.errors import DemograftError, reading
+from demograft.base.paths import short_names
+from demograft.base.spec import TaskSpec
+from demograft.demonstrations.columns import count_rows, wide_columns
+from demograft.demonstrations.merging import aligned
+from demograft.demonstrations.recording import Recording, place_in
+from demograft.demonstrations.unnamed import task_of_files
+from demograft.formats.names import NAME_ROLES
+from demograft.formats.registry import read_source
+from demograft.formats.source import Request, Source
+from demograft.formats.text import FLAG_ROLES
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import is_registered, make_task
+
+LABEL_ROLES = ("step", "timestamp", "success", *NAME_ROLES)
+
+
+def open_recordings(
+    paths: Sequence[Path],
+    env: str | None,
+    env_args: Mapping[str, Any] | None,
+    keys: Mapping[str, str],
+    resources: ExitStack,
+) -> list[Recording]:
+    """Without `env`, nothing is simulated, whatever environment the files may name."""
+    if env is None and env_args:
+        raise DemograftError("env_args: these go with --env. Give it too.")
+    # An environment that is not installed has to wait for a file that describes it.
+    task = make_task(env, env_args) if env is not None and is_registered(env) else None
+    spec, scenes = (task.spec, task.takes_snapshots) if task else (None, False)
+    requests = [Request(path, keys, resources, spec, scenes) for path in paths]
+    sources = aligned([read_source(request) for request in requests])
+    if env is None:
+        task = Task(task_of_files(list(zip(requests, sources))))
+    else:
+        described = next((each.task for each in sources if each.task), None)
+        task = task or make_task(env, env_args, described)
+    for path, source in zip(paths, sources):
+        own = source.task
+        if env and own and is_registered(own.env) and not _is_same_environment(own, task):
+            raise DemograftError(f"{path}: was made for {own.env}, not {env}. Check --env.")
+        if own:
+            own.require_order(task.spec, path)
+    return [_recording(*each, task) for each in zip(requests, short_names(paths), sources)]
+
+
+def _is_same_environment(own: TaskSpec, task: Task) -> bool:
+    """Two ids may name one environment with other arguments, such as another reward."""
+    made_on = gymnasium.registry.get(own.env)
+    same_code = made_on and task.source and made_on.entry_point == task.source.entry_point
+    return own.family == task.spec.family or bool(same_code)
+
+
+def _recording(request: Request, name: str, source: Source, task: Task) -> Recording:
+    with reading(request.path, source.format):
+        rows = count_rows(request, source)
+        wide, mapped_from = wide_columns(request, source, task)
+        reward, confidence = (_numbers(source, role, rows) for role in ("reward", "confidence"))
+        count = _numbers(source, "count", rows, 1)
+        flags = {k: _numbers(source, k, rows) for k in FLAG_ROLES if k in source.columns}
+        labels = {k: _labels(source, k, rows) for k in LABEL_ROLES if k in source.columns}
+    for role, values in flags.items():
+        if (bad := np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))).size:
+            raise request.refuse(
+                f"the {role} flag of {place_in(source, bad[0])} is {values[bad[0]]:g}. Flags are 0 "
+                "or 1."
+            )
+    if (bad := np.flatnonzero(~((count >= 1) & (count <= 2**24) & (count % 1 == 0)))).size:
+        raise request.refuse(
+            f"the count of {place_in(source, bad[0])} is {count[bad[0]]:g}, which is no number of "
+            "repeats. Leave the column out with --key count=."
+        )
+    numbers = np.arange(rows, dtype=np.int32)
+    recording = Recording(
+        request,
+        name,
+        source,
+        task,
+        wide,
+        flags={role: values == (0 if role == "mask" else 1) for role, values in flags.items()},
+        labels=labels,
+        source_row=numbers,
+        position=numbers,
+        reward=reward,
+        confidence=confidence,
+        count=count.astype(np.int32),
+        boundary=numbers == rows - 1,
+        inexact=np.zeros(rows, bool),
+        file_reward=reward,
+        file_rows=int(count.sum(dtype=np.float64)),
+        mapped_from=mapped_from,
+    )
+    return recording.with_confidence(confidence, request.path)
+
+
+def _numbers(source: Source, role: str, rows: int, absent: float = np.nan) -> np.ndarray:
+    if role not in source.columns:
+        return np.broadcast_to(np.float32(absent), rows)
+    with np.errstate(over="ignore"):
+        return np.asarray(source.columns[role][:], np.float32).reshape(rows)
+
+
+def _labels(source: Source, role: str, rows: int) -> np.ndarray:
+    values = np.reshape(source.columns[role][:], rows)
+    return values if role in NAME_ROLES else values.astype(np.float64)
