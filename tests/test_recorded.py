@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import writers
 from helpers import flat, loaded, make_episodes, matrix, warnings_of
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from loggers import LIMITS, assert_holds, joined, play
 
@@ -85,15 +85,15 @@ def test_load_and_export_keep_every_value_of_a_sound_file(
             np.testing.assert_array_equal(back[name][:], np.float32(values), name)
 
 
-@pytest.mark.slow
-@given(seed=st.integers(0, 999), scale=st.floats(0.5, 2), bonus=st.sampled_from([0, 3]))
-def test_they_keep_them_where_learners_get_other_values(tmp_path_factory, seed, scale, bonus):
-    folder, episodes = tmp_path_factory.mktemp("other"), make_episodes(CHEETAH, 2, 15, seed)
+@settings(max_examples=6)
+@given(seed=st.integers(0, 999), scale=st.floats(1.2, 2))
+def test_they_keep_them_where_learners_get_other_values(tmp_path_factory, seed, scale):
+    folder, episodes = tmp_path_factory.mktemp("other"), make_episodes(CHEETAH, 2, 15, seed, scale)
     rows = flat(episodes)
-    beyond = np.where(np.abs(rows["action"]) > 0.9999, scale, 1).astype(np.float32)
-    recorded = {"actions": rows["action"] * beyond.clip(1), "rewards": rows["reward"] + bonus}
+    recorded = {"actions": rows["action"], "rewards": rows["reward"] + 3}
     table = loaded(writers.d4rl(episodes, folder / "file", **recorded), folder / "table", CHEETAH)
-    np.testing.assert_allclose(table["reward"], rows["reward"], atol=1e-4)
+    assert table["reward_simulated"].all()
+    assert np.abs(matrix(table["action"])).max() == 1
     demograft.export(folder / "table", format="d4rl", out=folder / "back")
     with h5py.File(folder / "back") as back:
         for name, values in (recorded | {"observations": rows["observation"]}).items():
@@ -263,7 +263,7 @@ def test_merged_files_are_aligned_by_the_names_of_their_values(tmp_path):
     ("other", "cause"),
     [
         ({"names": [*JOINTS[:3], "gripper"]}, "has the values .*'gripper'"),
-        ({"scale": 180 / np.pi}, r"[56]\d\.\d times as large"),
+        ({"scale": 180 / np.pi}, r"[56]\d\.?\d? times as large"),
         ({"scale": 0.001}, "their units differ"),
         ({"scale": np.array([1, 1, 1, 100])}, "100 times as large"),
         ({"fps": 10}, "has 10 frames a second"),

@@ -181,7 +181,7 @@ def test_a_filter_key_is_read_and_is_added_to_a_copy(episodes, tmp_path, caplog)
             demograft.audit(path, keys={"mask": mask})
 
     kept = filtered(
-        tmp_path / "train", tmp_path / "kept", lambda t: t.eval("episode_id > 0 and step > 1")
+        tmp_path / "train", tmp_path / "kept", lambda t: t.eval("episode_id > 2 and step > 1")
     )
     scores, out = write_scores(kept, tmp_path / "scores"), tmp_path / "copy"
     demograft.export(kept, format="robomimic", source=path, scores=tmp_path / "scores", out=out)

@@ -2,14 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.limits import MAX_ROWS, require_within
-from demograft.formats.layouts import is_optional
 from demograft.formats.names import NAME_ROLES
-from demograft.formats.source import BLOCK_ROWS, Column, FlatFile, Request, Source, is_wide
+from demograft.formats.source import (
+    BLOCK_ROWS,
+    Column,
+    FlatFile,
+    Request,
+    Source,
+    is_optional,
+    is_wide,
+)
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import ROBOTS, make_task
 
@@ -54,12 +62,21 @@ class WideColumn:
     def reordered(self, order: np.ndarray, request: Request) -> "WideColumn":
         """Like `taking` for a permutation, but copied, so that runs of rows are quick to read."""
         path, shape = request.temporary_folder() / "rows", (len(order), self.width)
-        copy, places = np.memmap(path, np.float64, "w+", shape=shape), np.argsort(order)
+        copy, places = mapped_array(path, shape), np.argsort(order)
         for start in range(0, len(order), BLOCK_ROWS):
             rows = np.arange(start, min(start + BLOCK_ROWS, len(order)))
             copy[places[rows]] = self.fetch(rows)
         copy.flush()
         return WideColumn(FlatFile(path, 0, shape, np.dtype(np.float64)), slice(None))
+
+
+def mapped_array(path: Path, shape: tuple[int, int]) -> np.memmap:
+    """An array of zeros in a new file. They are written out, since a full disk would otherwise
+    kill the process when it first touches a page."""
+    with path.open("wb") as file:
+        for start in range(0, shape[0], BLOCK_ROWS):
+            file.write(np.zeros((min(BLOCK_ROWS, shape[0] - start), shape[1])).tobytes())
+    return np.memmap(path, np.float64, "r+", shape=shape)
 
 
 def count_rows(request: Request, source: Source) -> int:
@@ -107,7 +124,7 @@ def wide_columns(
         kept = task.observed_state.columns_from(size) if task.observed_state else None
         mapped_from = size
     if kept is None or widths["action"] != spec.action_size:
-        raise _wrong_width(request, task, size, widths["action"], total)
+        raise _wrong_width(request, source, task, size, widths["action"], total)
     if total is not None:
         matrix = columns["state_action"]
         action = WideColumn(matrix, slice(size, None))
@@ -142,7 +159,7 @@ def fitting_robots(total: int, actions: int | None = None) -> str:
 
 
 def _wrong_width(
-    request: Request, task: Task, observations: int, actions: int, total: int | None
+    request: Request, source: Source, task: Task, observations: int, actions: int, total: int | None
 ) -> DemograftError:
     spec = task.spec
 
@@ -156,6 +173,9 @@ def _wrong_width(
             changed = spec.env_args | {name: not value}
             if isinstance(value, bool) and fits(make_task(spec.env, changed)):
                 advice = f"It fits with --env-arg {name}={str(not value).lower()}."
+    if len(parts := source.observation_parts) > 1 and actions == spec.action_size:
+        listed = ", ".join(f"{name} ({width})" for name, width in parts.items())
+        advice += f" The observation joins {listed}: choose with --key observation=NAME,NAME."
     found = f"{observations} observation and {actions} action values"
     return request.refuse(
         f"a row has the wrong width: {found if total is None else f'{total} values'}, where "

@@ -11,6 +11,7 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError, reading
 from demograft.demonstrations.columns import WideColumn
+from demograft.formats.names import quoted
 from demograft.formats.source import BLOCK_ROWS, Request, Source
 from demograft.simulation.restoring import is_known
 from demograft.simulation.task import Task
@@ -39,8 +40,11 @@ def agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def place_in(source: Source, row: int) -> str:
     """Where a user finds this row of the file."""
-    lines = source.columns.get("line")
-    return f"row {row}" if lines is None else f"line {lines[row]}"
+    lines, names = source.columns.get("line"), source.episode_names
+    place = f"row {row}" if lines is None else f"line {lines[row]}"
+    if not names or "episode" not in source.columns:
+        return place
+    return f"{place} (episode {quoted(names[int(source.columns['episode'][row])])})"
 
 
 @dataclass(frozen=True, eq=False)
