@@ -328,6 +328,7 @@ def holed(sound, tmp_path_factory):
         seen, acted = np.vstack([seen[[0] * number], seen]), np.vstack([0 * acted[:number], acted])
         steps, own = np.arange(len(seen)), 1 if number == 3 else np.nan
         rows = {"episode_id": number, "reward": 2.0, "recorded_reward": 5.0 * own}
+        rows |= {"observation_simulated": number == 3, "final_observation_simulated": False}
         rows |= {"reward_simulated": number in (3, 4), "seed": str(2**70 + number)}
         episodes.append(
             {name: np.full(len(seen), each) for name, each in rows.items()}
@@ -379,6 +380,7 @@ def test_a_trimmed_episode_keeps_what_was_recorded_of_it(holed, tmp_path):
     assert after["timestamp"].equals(after["original_step"] / 10)
     ends = after[after["truncated"]].set_index("episode_id")
     assert ends["recorded_final_observation"].dropna().index.tolist() == [3]
+    assert ends.query("final_observation_simulated").index.tolist() == [3]
     for name in ("observation", "recorded_observation"):
         final = ends.loc[3, name.replace("observation", "final_observation")]
         np.testing.assert_array_equal(final, before.loc[(3, 61), name])

@@ -86,6 +86,7 @@ def test_a_faulty_hook_is_one_message_and_leaves_nothing(hook, message, short, t
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_gait_phase_follows_the_contacts_of_gymnasium(tmp_path):
     policy, env = random_policy("Walker2d-v5", tmp_path / "p"), gymnasium.make("Walker2d-v5")
     options = {"episodes": 8, "stochastic": True, "hooks": ["gait_phase"]}
@@ -107,6 +108,7 @@ def test_every_walker_starts_in_the_air_and_lands(env, tmp_path):
 
 
 @pytest.mark.parametrize(("task", "move"), [("Push", "push"), ("PickAndPlace", "lift")])
+@pytest.mark.slow
 def test_fetch_reaches_then_moves_its_object_and_ends_in_success_or_failure(task, move, tmp_path):
     run = {"env": f"Fetch{task}-v4", "hooks": ["fetch_phase"], "variants": [{"friction": 0.001}]}
     metrics = demograft.evaluate("scripted", **run, episodes=4, out=tmp_path / "out")

@@ -104,6 +104,7 @@ def test_stable_baselines_evaluates_our_policy_to_our_figure(tmp_path):
     assert theirs == pytest.approx(ours["mean_return"], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_running_a_policy_needs_no_torch(hopper):
     code = (
         "import sys, demograft; demograft.evaluate(sys.argv[1], env='Hopper-v5', episodes=1);"
@@ -136,3 +137,11 @@ def test_damaged_policy_files_are_refused(hopper, tmp_path):
         path.write_bytes(bad)
         with pytest.raises(DemograftError, match=message):
             demograft.load_policy(path)
+
+
+def test_a_git_lfs_pointer_is_named_in_the_place_of_a_policy(tmp_path):
+    (path := tmp_path / "model.zip").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(DemograftError, match="is a Git LFS pointer"):
+        demograft.load_policy(path)
+    with pytest.raises(DemograftError, match="is a Git LFS pointer"):
+        demograft.import_policy(path, env="Hopper-v5", out=tmp_path / "out")

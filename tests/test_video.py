@@ -36,6 +36,7 @@ def decoded(file, width, height):
 
 
 @draws
+@pytest.mark.slow
 def test_a_video_decodes_to_the_right_number_of_differing_frames(tmp_path):
     run = {"env": "PointMaze_UMaze-v3", "episodes": 1, "variants": [{"mass": [0.5, 2]}]}
     demograft.evaluate("scripted", **run, out=tmp_path / "out")
@@ -48,6 +49,7 @@ def test_a_video_decodes_to_the_right_number_of_differing_frames(tmp_path):
 
 
 @draws
+@pytest.mark.slow
 def test_rollouts_are_replayed_beside_their_state_which_stays_still(hopper, tmp_path):
     counts = demograft.video(hopper / "rollouts", out=tmp_path / "v.mp4", state=0, width=160)
     frames = decoded(tmp_path / "v.mp4", 320, 240)
@@ -74,6 +76,7 @@ def test_named_episodes_are_drawn_and_a_lone_number_is_still_a_count(hopper, tmp
 
 
 @draws
+@pytest.mark.slow
 def test_each_episode_is_drawn_in_its_own_scene(tmp_path):
     env, limit = "AdroitHandDoorSparse-v1", {"max_episode_steps": 1}
     policy = random_policy(env, tmp_path / "policy")
@@ -86,6 +89,7 @@ def test_each_episode_is_drawn_in_its_own_scene(tmp_path):
 
 
 @draws
+@pytest.mark.slow
 def test_without_gl_the_message_says_what_to_install(hopper, tmp_path, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "disable")
     with pytest.raises(MissingProgram, match=r"OpenGL .* apt install libosmesa6"):

@@ -36,54 +36,51 @@ class Excerpt(NamedTuple):
         episode, step = (each[self.kept()] for each in (self.spans.episode, self.spans.step))
         return {"episode_id": self.spans.ids[episode], "step": step - self.start[episode]}
 
-    def batches(self, table: Table) -> Iterator[dict[str, Any]]:
+    def batches(self) -> Iterator[dict[str, Any]]:
         """The excerpt's rows. A thread reads the next batch while the caller writes this one."""
-        batches = self._batches(table)
+        batches = self._batches()
         with ThreadPoolExecutor(1) as reader:
             ahead: Future[dict[str, Any]] = reader.submit(next, batches, {})
             while batch := ahead.result():
                 ahead = reader.submit(next, batches, {})
                 yield batch
 
-    def _batches(self, table: Table) -> Iterator[dict[str, Any]]:
+    def _batches(self) -> Iterator[dict[str, Any]]:
         """An episode whose end is cut off is truncated there, before its next observation."""
-        spans, kept, place = self.spans, self.kept(), 0
+        spans = self.spans
         is_cut = (self.start < self.stop) & (self.stop < spans.length)
         after_cut = (spans.first + self.stop)[is_cut]
-        following = _following(table, after_cut)
-        for part in table.parts:
-            with (
-                reading(table.path, "a trajectory table"),
-                pq.ParquetFile(for_arrow(part), pre_buffer=False) as file,
-            ):
-                for stored in file.iter_batches(BATCH_ROWS, use_threads=False):
-                    chosen = np.flatnonzero(kept[place : place + len(stored)])
-                    rows, place = place + chosen, place + len(stored)
-                    if not len(rows):
-                        continue
-                    batch = dict(zip(stored.column_names, stored.take(chosen).columns))
-                    if self.start.any():
-                        _renumber(batch, self.start[spans.episode[rows]])
-                    batch["step"] = to_numpy(batch["step"])
-                    if len(after_cut):
-                        ends = np.isin(rows + 1, after_cut)
-                        _truncate(
-                            batch, ends, take(following, after_cut.searchsorted(rows[ends] + 1))
-                        )
-                    yield batch
+        following = _following(spans.table, after_cut)
+        for rows, batch in _stored(spans.table, self.kept()):
+            start = self.start[spans.episode[rows]]
+            if self.start.any():
+                batch.setdefault(ORIGINAL_STEP, batch["step"])
+                if "seed" in batch:  # which no longer leads to the first row if that is cut off
+                    batch["seed"] = pc.if_else(start > 0, None, batch["seed"])
+            batch["step"] = spans.step[rows] - start
+            if len(after_cut):
+                ends = np.isin(rows + 1, after_cut)
+                _truncate(batch, ends, take(following, after_cut.searchsorted(rows[ends] + 1)))
+            yield batch
 
 
-def _renumber(batch: dict[str, Any], start: np.ndarray) -> None:
-    """The seed of an episode whose start is cut off no longer leads to its first row."""
-    batch.setdefault(ORIGINAL_STEP, batch["step"])
-    batch["step"] = pc.subtract(batch["step"], start.astype(np.int32))
-    if "seed" in batch:
-        batch["seed"] = pc.if_else(start > 0, None, batch["seed"])
+def _stored(table: Table, kept: np.ndarray) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+    """The numbers of the `kept` rows in batches, with their columns as Arrow holds them."""
+    place = 0
+    for part in table.parts:
+        with reading(part, "a table"), pq.ParquetFile(for_arrow(part), pre_buffer=False) as file:
+            for stored in file.iter_batches(BATCH_ROWS, use_threads=False):
+                if len(chosen := np.flatnonzero(kept[place : place + len(stored)])):
+                    columns = stored.take(chosen).columns
+                    yield place + chosen, dict(zip(stored.column_names, columns))
+                place += len(stored)
 
 
 def _truncate(batch: dict[str, Any], ends: np.ndarray, following: Rows) -> None:
     """At the `ends`, what the `following` rows say of their observations becomes the final one."""
     batch["truncated"] = to_numpy(batch["truncated"]) | ends
+    if batch.keys() >= {"observation_simulated", mark := "final_observation_simulated"}:
+        batch[mark] = pc.if_else(ends, batch["observation_simulated"], batch[mark])
     for name, values in following.items():
         final = np.full((len(ends), values.shape[1]), np.nan, np.float32)
         if FINAL[name] in batch:

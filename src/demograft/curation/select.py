@@ -63,9 +63,9 @@ def select(
     excerpt = Excerpt(listing.spans, start * kept, stop * kept)
     held = Excerpt(listing.spans, 0 * start, listing.spans.length * (reasons == IS_HELD_OUT))
     with output_folder(out, "demonstrations") as draft:
-        write_table(draft.folder, excerpt.batches(source), about)
+        write_table(draft.folder, excerpt.batches(), about)
         if held.stop.any():
-            write_table(draft.folder / HELD_OUT, held.batches(source), about)
+            write_table(draft.folder / HELD_OUT, held.batches(), about)
         write_sidecar(
             draft.folder / SCORES,
             "scores",

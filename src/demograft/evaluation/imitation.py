@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from demograft.base import spaces
+from demograft.policies.heads import GaussianHead
 from demograft.policies.policy import Policy
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
@@ -15,8 +16,7 @@ def imitation_metrics(policy: Policy, demos: Table) -> dict[str, float | int]:
 
     A wrong discrete choice counts as 1, and an unbounded action keeps its own unit.
     """
-    low, high = spaces.bounds(demos.task.actions, np.float64)
-    half = np.where(np.isfinite(high - low) & (high > low), (high - low) / 2, 1)
+    _, half = GaussianHead(*spaces.bounds(demos.task.actions, np.float64), "clip").scale
     discrete, total, episodes = spaces.discrete_columns(demos.task.actions), 0.0, 0
     for batch, windows in _windows(policy, demos):
         error = policy.act(windows, None).action - batch["action"]
@@ -27,7 +27,7 @@ def imitation_metrics(policy: Policy, demos: Table) -> dict[str, float | int]:
 
 def _windows(policy: Policy, demos: Table) -> Iterator[tuple[Rows, np.ndarray]]:
     """Each batch with what the policy knows at its rows, had it acted as the demonstrator did."""
-    window, action = np.zeros((1, policy.window_size)), np.zeros((1, demos.task.action_size))
+    window, action = policy.new_state(1), np.zeros((1, demos.task.action_size))
     for batch in demos.batches(["step", "observation", "action"]):
         if policy.window_size == demos.task.observation_size:
             yield batch, batch["observation"]

@@ -52,11 +52,12 @@ def load_policy(path: Path | str) -> Policy:
             "train` wrote. Another tool's run needs `demograft import-policy` first."
         )
     with reading(path, "a demograft policy"):
-        kind = kind_of(path)
-    if kind in (SB3_ZIP, TORCH_FILE):
-        raise DemograftError(f"{path}: is another tool's policy. Use `demograft import-policy`.")
-    if kind != SAFETENSORS:
-        raise not_a_policy(path, kind)
+        if (kind := kind_of(path)) in (SB3_ZIP, TORCH_FILE):
+            raise DemograftError(
+                f"{path}: is another tool's policy. Use `demograft import-policy`."
+            )
+        if kind != SAFETENSORS:
+            raise not_a_policy(path, kind)
     with reading(path, "a demograft policy"), safe_open(path, "np") as file:
         if "demograft" not in (file.metadata() or {}):
             raise DemograftError(f"{path}: holds tensors, but is not a demograft policy.")

@@ -40,8 +40,6 @@ def kind_of(path: Path) -> str:
         raise ValueError(f"it has only {len(start)} bytes")
     if start.startswith(b"\x80"):
         return PICKLE
-    if start.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer, whose file `git lfs pull` fetches"
     return "a file of an unknown kind" if b"\0" in start else TEXT
 
 
