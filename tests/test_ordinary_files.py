@@ -5,7 +5,7 @@ import pickle
 import resource
 import shutil
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -17,12 +17,11 @@ import zarr
 from helpers import loaded, matrix
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from writers import read
 
 import demograft
 from demograft import DemograftError
 from demograft.formats.lerobot import flat_names
-from demograft.formats.registry import read_source
-from demograft.formats.source import Request
 from demograft.simulation.tasks import make_task
 
 
@@ -38,14 +37,6 @@ def walks(lengths=(5, 8, 6), shape=(3,), seed=0):
 
 def through(episodes, name):
     return np.concatenate([each[name] for each in episodes])
-
-
-def read(path, task=None, **keys):
-    """The source, with its columns in memory."""
-    with ExitStack() as resources:
-        source = read_source(Request(Path(path), keys, resources, task))
-        source.columns = {role: np.asarray(each[:]) for role, each in source.columns.items()}
-    return source
 
 
 def with_offsets(episodes):

@@ -13,7 +13,7 @@ from helpers import flat, loaded, make_episodes, matrix, warnings_of
 
 import demograft
 from demograft import DemograftError
-from demograft.formats import lerobot_writer
+from demograft.formats.writers import lerobot as lerobot_writer
 from demograft.trajectories import reader
 from demograft.trajectories.reader import Table
 
@@ -172,6 +172,7 @@ def test_a_filter_key_is_read_and_is_added_to_a_copy(episodes, tmp_path, caplog)
     path = writers.robomimic(episodes, tmp_path / "file")
     with h5py.File(path, "a") as file:
         file["mask/train"] = np.array(["demo_10", "demo_77", "demo_9", "demo_2"], "S")
+        file["mask/valid"] = np.array(["demo_9"], "S")
         file["mask/gone"] = np.array(["demo_77"], "S")
     before = path.read_bytes()
     table = loaded(path, tmp_path / "train", None, keys={"mask": "train"})
@@ -188,7 +189,11 @@ def test_a_filter_key_is_read_and_is_added_to_a_copy(episodes, tmp_path, caplog)
     assert "those that the table has trimmed (2)" in caplog.text
     with h5py.File(out) as copy:
         assert list(copy["mask/demograft"]) == [b"demo_9", b"demo_10"]
-        assert (len(copy["data"]), len(copy["mask"])) == (12, 3)
+        assert (len(copy["data"]), len(copy["mask"])) == (12, 6)
+        assert [list(copy[f"mask/demograft_{each}"]) for each in ("train", "valid")] == [
+            [b"demo_10"],
+            [b"demo_9"],
+        ]
         assert "agentview_image" in copy["data/demo_9/obs"]
         np.testing.assert_array_equal(copy["data/demo_10/confidence"], [0, 0, *scores[7:]])
         assert not copy["data/demo_2/confidence"][:].any()

@@ -1,8 +1,10 @@
-"""Episodes written as other tools write them. Each function returns the path to load."""
+"""Episodes written as other tools write them. Each writer returns the path to load."""
 
 import json
 import pickle
 import shutil
+from contextlib import ExitStack
+from pathlib import Path
 
 import gymnasium
 import h5py
@@ -14,11 +16,21 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 import demograft
+from demograft.formats.registry import read_source
+from demograft.formats.source import Request
 
 D4RL = {
     "observations": "observation", "actions": "action", "rewards": "reward",
     "terminals": "terminated", "timeouts": "truncated",
 }  # fmt: skip
+
+
+def read(path, task=None, **keys):
+    """What the file's reader finds, with its columns in memory."""
+    with ExitStack() as resources:
+        source = read_source(Request(Path(path), keys, resources, task))
+        source.columns = {role: np.asarray(each[:]) for role, each in source.columns.items()}
+    return source
 
 
 def hdf5(path, **arrays):

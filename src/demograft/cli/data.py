@@ -235,6 +235,13 @@ def export(
         str, Option(metavar="NAME", help="minari, d4rl, csv, npz-per-state, robomimic or lerobot.")
     ],
     out: Annotated[Path, Option(metavar="PATH", help="The file or folder to write.")],
+    values: Annotated[
+        str,
+        Option(
+            metavar="recorded|simulated",
+            help="What the files recorded, or what learners get: replays and clipped actions.",
+        ),
+    ] = "recorded",
     scores: Annotated[
         Path | None, Option(metavar="FILE", help="From score. Written as each row's confidence.")
     ] = None,
@@ -253,7 +260,6 @@ def export(
     ] = None,
 ) -> None:
     """Write a table in another tool's format."""
-    demograft.export(
-        table, format=format, out=out, scores=scores, source=source, mask=mask, fps=fps
-    )
+    options = {"scores": scores, "source": source, "mask": mask, "fps": fps}
+    demograft.export(table, format=format, out=out, values=values, **options)
     print(out)

@@ -132,6 +132,8 @@ def _by_step(request: Request, arrays: Rows) -> Rows:
                 f"has {size:,} actions, but the {role} has shape {values.shape}. Give one for each "
                 f"step, or leave it out with --key {role}=."
             )
+    if "seed" in rows:  # which would be rounded if it were joined to numbers of another type
+        rows["seed"] = rows["seed"].astype(object)
     return {role: values for role, values in rows.items() if role != "episode"}
 
 

@@ -1,21 +1,25 @@
 """HDF5 of no particular tool, such as D4RL's flat files, and what every reader of HDF5 shares."""
 
+import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.base.spec import require_version
 from demograft.formats import trees
 from demograft.formats.names import role_of
 from demograft.formats.source import Request, Source, Stored, check_shape
-from demograft.trajectories.schema import Rows
 
 CHUNK_CACHE_BYTES = 64 * 2**20  # compressed files are often chunked by column
 MOST_COMPRESSION = 2000  # gzip cannot pass 1,032 to 1
+DESCRIPTION, DESCRIPTION_VERSION = "demograft", 1  # an attribute of the files that we write
 
 
 def open_file(request: Request, path: Path) -> h5py.File:
@@ -85,26 +89,7 @@ def read(request: Request, file: h5py.File, numbered: list[str]) -> Source:
     kept = {k: v for k, v in arrays if v.shape or role_of(k, request.keys) in trees.ATTRIBUTE_ROLES}
     source = trees.read_flat(request, "flat HDF5", kept)
     source.ignored = [name for name in source.ignored if not name.startswith("metadata/")]
-    return source
-
-
-D4RL_NAMES = {
-    "observation": "observations",
-    "action": "actions",
-    "reward": "rewards",
-    "terminated": "terminals",
-    "truncated": "timeouts",
-    "next_observation": "next_observations",
-    "qpos": "infos/qpos",
-    "qvel": "infos/qvel",
-    "simulator_state": "infos/simulator_state",
-    "confidence": "infos/confidence",
-    "count": "infos/count",
-    "success": "infos/success",
-    "variant_set": "infos/variant_set",
-    "variant": "infos/variant",
-    "end": "episode_terminals",  # with which d3rlpy's `load_v1` finds the time-outs
-}
+    return with_description(request, source, file.attrs)
 
 
 def storable(values: np.ndarray) -> np.ndarray:
@@ -112,17 +97,20 @@ def storable(values: np.ndarray) -> np.ndarray:
     return values.astype(h5py.string_dtype()) if values.dtype == object else values
 
 
-def write(path: Path, batches: Iterable[Rows], rows: int) -> None:
+@contextmanager
+def new_file(path: Path, about: Mapping[str, Any], **options: Any) -> Iterator[h5py.File]:
     # Through a Python file, so that a full disk is an ordinary OSError.
-    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
-        start = 0
-        for batch in batches:
-            size = len(batch["action"])
-            batch = batch | {"end": batch["terminated"] | batch["truncated"]}
-            for role in (role for role in D4RL_NAMES if role in batch):
-                values = storable(batch[role])
-                shape = (rows, *values.shape[1:])
-                file.require_dataset(D4RL_NAMES[role], shape, values.dtype)[
-                    start : start + size
-                ] = values
-            start += size
+    with path.open("w+b") as raw, h5py.File(raw, "w", **options) as file:
+        file.attrs[DESCRIPTION] = json.dumps({"format_version": DESCRIPTION_VERSION, **about})
+        yield file
+
+
+def with_description(request: Request, source: Source, attributes: Mapping[str, Any]) -> Source:
+    """Add the frame rate and the names of the values, if `new_file` has left them."""
+    if DESCRIPTION in attributes:
+        about = json.loads(attributes[DESCRIPTION])
+        require_version(about.get("format_version"), DESCRIPTION_VERSION, request.path)
+        source.origin |= {"fps": about["fps"]} if "fps" in about else {}
+        names = about.get("value_names", {}).items()
+        source.value_names = {role: each for role, each in names if role not in request.keys}
+    return source

@@ -75,10 +75,8 @@ def read(request: Request) -> Source:
     widths = {name: math.prod(features[name]["shape"]) for name in names["observation"]}
     if sum(widths.values()) == columns["observation"].shape[1]:
         source.observation_parts = without_group(widths)
-    source.origin["names"] = {n: features[n].get("names") for n in (*widths, *names["action"])}
     for role in ("observation", "action"):
-        if listed := _value_names({name: features[name] for name in names[role]}):
-            source.value_names |= {role: listed} if len(listed) == columns[role].shape[1] else {}
+        source.value_names[role] = _value_names({name: features[name] for name in names[role]})
     if (rows := columns["action"].shape[0]) != info.get("total_frames", rows):
         source.warnings.append(
             f"Its {INFO} counts {info['total_frames']:,} frames, and its files hold {rows:,}. "
@@ -128,9 +126,9 @@ def _has_one_state_twice(request: Request, parts: list[Path], names: dict[str, l
     """LeRobot's policies need both `OBSERVATIONS`, so a dataset with one state repeats it."""
     if tuple(names["observation"]) != OBSERVATIONS:
         return False
-    pair = {"observation": [OBSERVATIONS[0]], "next_observation": [OBSERVATIONS[1]]}
-    blocks = parquet.blocks(request, parts, pair)
-    return all(len(each) == 2 and np.array_equal(*each.values(), equal_nan=True) for each in blocks)
+    first, second = (parquet.blocks(request, parts, {"observation": [n]}) for n in OBSERVATIONS)
+    pairs = zip(first, second)
+    return all(np.array_equal(a["observation"], b["observation"], equal_nan=True) for a, b in pairs)
 
 
 def _features_by_role(

@@ -1,9 +1,7 @@
 """Minari datasets, versions 0.4 and 0.5, stored as HDF5, Arrow or Parquet."""
 
 import json
-import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -29,7 +27,6 @@ from demograft.formats.source import SCENE, Group, Request, Source, Stored
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, to_numpy
 
 MAIN_DATA, METADATA = "main_data.hdf5", "metadata.json"
-NAMESPACE_METADATA = "namespace_metadata.json"
 WRITTEN_VERSION = "0.5.0"
 NESTED = {"observations": "observation_space", "actions": "action_space"}
 
@@ -98,7 +95,8 @@ def read(request: Request) -> Source:
         raise request.refuse(
             f"has {len(names)} of its {about['total_episodes']} episodes. Copy it again."
         )
-    return read_groups(flat_request, source, groups(), lambda each: _aligned(each, source, ours))
+    read_groups(flat_request, source, groups(), lambda each: _aligned(each, source, ours))
+    return hdf5.with_description(request, source, about)
 
 
 def _aligned(episode: Rows, source: Source, ours: bool) -> Rows:
@@ -175,73 +173,3 @@ def _task(about: Mapping[str, Any], layouts: Mapping[str, Any]) -> TaskSpec | No
         max_episode_steps=spec.get("max_episode_steps"),
         **{NESTED[name]: spaces.to_json(spaces.from_json(each)) for name, each in layouts.items()},
     )
-
-
-def dataset_id(folder: Path) -> str:
-    """The id of a dataset in `folder`. Folders between it and Minari's root are its namespace."""
-    folder = folder.resolve()
-    root = (
-        Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser().resolve()
-    )
-    if root not in folder.parents:  # another root shows by its name, or by its namespaces' files
-        usual = (each for each in folder.parents if each.parts[-2:] == (".minari", "datasets"))
-        plain = (each for each in folder.parents if not (each / NAMESPACE_METADATA).exists())
-        root = next(usual, None) or next(plain)
-    name = "/".join(re.sub(r"[^\w-]", "-", part) for part in folder.relative_to(root).parts)
-    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
-
-
-def write(
-    folder: Path, episodes: Iterable[Rows], task: TaskSpec, name: str, env_spec: str | None
-) -> None:
-    """Each episode has one more `observation` than steps."""
-    (folder / "data").mkdir()
-    count = steps = 0
-    with (
-        (folder / "data" / MAIN_DATA).open("w+b") as raw,
-        h5py.File(raw, "w", track_order=True) as file,
-    ):
-        for episode in episodes:
-            group, size = file.create_group(f"episode_{count}"), len(episode["action"])
-            group.attrs.update(id=count, total_steps=size)
-            _put(group, "observations", spaces.unflatten(task.observations, episode["observation"]))
-            _put(group, "actions", spaces.unflatten(task.actions, episode["action"]))
-            group["rewards"] = episode["reward"].astype(np.float64)
-            group["terminations"], group["truncations"] = (
-                episode["terminated"],
-                episode["truncated"],
-            )
-            infos = group.create_group("infos")
-            for role in sorted(episode.keys() & (*STATE_COLUMNS, "confidence", "count")):
-                # The last entry belongs to the final observation, for which we keep none.
-                infos[role] = np.concatenate(
-                    [
-                        episode[role],
-                        np.full_like(episode[role][:1], 0 if role == "count" else np.nan),
-                    ]
-                )
-            for role in sorted(episode.keys() & ("success", "variant_set", "variant")):
-                infos[role] = hdf5.storable(np.append(episode[role], episode[role][-1:]))
-            count, steps = count + 1, steps + size
-    about = {
-        "dataset_id": name,
-        "data_format": "hdf5",
-        "minari_version": WRITTEN_VERSION,
-        "total_episodes": count,
-        "total_steps": steps,
-        "jpeg_encoding": False,
-        "observation_space": json.dumps(task.observation_space),
-        "action_space": json.dumps(task.action_space),
-        **({"env_spec": env_spec} if env_spec else {}),
-    }
-    (folder / "data" / METADATA).write_text(json.dumps(about))
-
-
-def _put(group: h5py.Group, name: str, value: Any) -> None:
-    if isinstance(value, tuple):
-        value = {f"_index_{place}": part for place, part in enumerate(value)}
-    if not isinstance(value, dict):
-        group[name] = value
-        return
-    for key, part in value.items():
-        _put(group.require_group(name), key, part)

@@ -78,8 +78,7 @@ def read(request: Request) -> Source:
         )
     source.columns = columns = spool(request, blocks(request, parts, names))
     if not own:
-        listed = listed_names(request, names).items()
-        source.value_names = {k: v for k, v in listed if len(v) == columns[k].shape[1]}
+        source.value_names = listed_names(request, names)
         source.names = {role: each[0] for role, each in names.items()}
         _name_episodes_by_file(source, parts)
         return source

@@ -133,9 +133,15 @@ def _chosen_parts(
             key = "".join(_groups_of(role, names)[:1])
         if key and ("," in key or _fitting(tidy(key), role, names)):
             chosen[role] = listed_parts(request, role, key, names, images)
-    if "observation" in chosen and "next_observation" not in {*taken, *request.keys}:
+    picked = [
+        name for name in names if "/" in name and role_of(name, request.keys) == "observation"
+    ]
+    if (seen := chosen.get("observation", picked)) and "next_observation" not in {
+        *taken,
+        *request.keys,
+    }:
         for group in _groups_of("next_observation", names):  # it has the same parts, if it has all
-            parts = [f"{group}/{_split(part)[1]}" for part in chosen["observation"]]
+            parts = [f"{group}/{_split(part)[1]}" for part in seen]
             if set(parts) <= set(names):
                 chosen["next_observation"] = parts
     return chosen

@@ -1,5 +1,6 @@
 """Choosing the reader from the file itself. A new format is a module and a line here."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -92,6 +93,8 @@ def read_source(request: Request) -> Source:
         source = read(request)
         read_timestamps(source)
         imitation.separate_timeouts(request, source)
+    widths = {role: math.prod(each.shape[1:]) for role, each in source.columns.items()}
+    source.value_names = {k: v for k, v in source.value_names.items() if len(v) == widths.get(k)}
     return source
 
 

@@ -5,29 +5,25 @@ Each episode is a group such as `data/demo_7`, whose `obs/` has the parts of the
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from demograft.base import spaces
 from demograft.base.limits import MAX_IN_MEMORY, require_within
 from demograft.base.paths import natural_order
-from demograft.base.spec import TaskSpec
 from demograft.formats import hdf5
 from demograft.formats.episodes import end_on_last_rows, read_groups
 from demograft.formats.names import shown
 from demograft.formats.source import Column, Request, Source
-from demograft.trajectories.schema import Rows
 
-ROBOSUITE, GYM = 1, 2  # robomimic's numbers for the kinds of environment
-FLAT = "flat"  # its name for an observation that has no parts
+ROBOSUITE = 1  # robomimic's number for that kind of environment
 STATES = "states"  # the simulator's, which is not the observation, as it is in other formats
 PART_ORDER = "demograft_obs_order"  # the attribute in which our own files list the parts of `obs/`
+UNSCALED = "actions_unscaled"  # in our own files, where `actions` had to be scaled to ±1
 LIBERO_NOTE = (
     "LIBERO records each observation after its row's action. The rows are kept as they are stored, "
     "which is how LIBERO trains on them."
@@ -58,23 +54,25 @@ def read(request: Request, file: h5py.File) -> Source:
         source.notes.append(f"The file has no obs/, so its {STATES} are the observations.")
     elif "observation" not in keys and PART_ORDER in data.attrs:
         keys["observation"] = ",".join(f"obs/{part}" for part in json.loads(data.attrs[PART_ORDER]))
+    if "action_scale" in data.attrs and hdf5.has_member(data[names[0]], UNSCALED):
+        keys.setdefault("action", UNSCALED)
     is_asked_for = any(STATES in map(str.strip, key.split(",")) for key in keys.values())
     keys.setdefault("observation", "obs")
     if request.task is None and not is_asked_for and _have_states(data, names):
         keys.setdefault("simulator_state", STATES)
 
-    request = replace(request, keys=keys)
-    groups = ((name, hdf5.stored(request, data[name])) for name in names)
-    columns = read_groups(request, source, groups).columns
+    keyed = replace(request, keys=keys)
+    groups = ((name, hdf5.stored(keyed, data[name])) for name in names)
+    columns = read_groups(keyed, source, groups).columns
     if "success" not in {*columns, *keys} and _pays_for_success(columns, is_robosuite):
         columns["success"] = columns["reward"]
     end_on_last_rows(columns)
-    return source
+    return hdf5.with_description(request, source, file.attrs)
 
 
 def _chosen_demos(request: Request, file: h5py.File, source: Source) -> list[str]:
     """Every demo, or those of the filter key that `--key mask=NAME` names."""
-    names, masks = demo_names(file), _filter_keys(request, file)
+    names, masks = demo_names(file), filter_keys(request, file)
     if wanted := request.keys.get("mask", "").removeprefix("mask/"):
         if wanted not in masks:
             raise request.refuse(
@@ -90,7 +88,7 @@ def _chosen_demos(request: Request, file: h5py.File, source: Source) -> list[str
     return names
 
 
-def _filter_keys(request: Request, file: h5py.File) -> dict[str, set[str]]:
+def filter_keys(request: Request, file: h5py.File) -> dict[str, set[str]]:
     if not (hdf5.has_member(file, "mask") and isinstance(file["mask"], h5py.Group)):
         return {}
     masks = {}
@@ -117,10 +115,10 @@ def _have_states(data: h5py.Group, names: list[str]) -> bool:
     widths = set()
     for demo in (data[name] for name in names):
         states, actions = (
-            getattr(demo[name], "shape", ()) if hdf5.has_member(demo, name) else (0,)
+            [*getattr(demo[name], "shape", ())] if hdf5.has_member(demo, name) else [0]
             for name in (STATES, "actions")
         )
-        if actions[:1] == (0,):  # an empty demo, which is left out
+        if actions[:1] == [0]:  # an empty demo, which is left out
             continue
         if len(states) != 2 or states[:1] != actions[:1] or not states[1]:
             return False
@@ -134,55 +132,3 @@ def _pays_for_success(columns: dict[str, Column], is_robosuite: bool) -> bool:
     if not (reward.any() and np.isin(reward, (0, 1)).all()) or "terminated" in columns:
         return False
     return is_robosuite or ("end" in columns and bool(columns["end"][reward == 1].all()))
-
-
-NAMES = {  # of the datasets that `write` gives a demo
-    "action": "actions",
-    "reward": "rewards",
-    "terminated": "terminals",
-    "truncated": "timeouts",
-    **{
-        name: name
-        for name in (
-            "qpos", "qvel", "simulator_state", "success", "confidence", "count", "variant_set",
-            "variant",
-        )
-    },
-}  # fmt: skip
-
-
-def write(
-    path: Path,
-    episodes: Iterable[Rows],
-    task: TaskSpec,
-    origin: Mapping[str, Any],
-    mask: str | None,
-) -> None:
-    """Demos are numbered from 0, and any filter key `mask` names them all."""
-    names = NAMES if task.is_named else NAMES | {"simulator_state": STATES}
-    ends = np.cumsum([spaces.width(leaf) for leaf in spaces.leaves(task.observations)])
-    parts = [name or FLAT for name in spaces.leaf_names(task.observations)]
-    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
-        data, total = file.create_group("data"), 0
-        for number, episode in enumerate(episodes):
-            demo, size = data.create_group(f"demo_{number}"), len(episode["action"])
-            demo.attrs["num_samples"], total = size, total + size
-            for name in ("episode_id", "source_file", "source_episode"):
-                if name in episode and episode[name][0] is not None:
-                    demo.attrs[name] = episode[name][0]
-            for role, group in (("observation", "obs"), ("next_observation", "next_obs")):
-                values = np.split(episode[role], ends[:-1], axis=1) if role in episode else []
-                for part, each in zip(parts, values):
-                    demo[f"{group}/{part.replace('/', '.')}"] = each
-            for role in (role for role in names if role in episode):
-                demo[names[role]] = hdf5.storable(episode[role])
-            demo["dones"] = (np.arange(size) == size - 1).astype(np.int64)
-        as_gym = {"env_name": task.env, "type": GYM, "env_kwargs": task.env_args}
-        data.attrs.update(total=total, env_args=json.dumps(origin.get("env_args", as_gym)))
-        data.attrs[PART_ORDER] = json.dumps([part.replace("/", ".") for part in parts])
-        if mask is not None:
-            add_filter_key(file, mask, demo_names(file))
-
-
-def add_filter_key(file: h5py.File, mask: str, names: Iterable[str]) -> None:
-    file[f"mask/{mask}"] = np.array([name.encode() for name in sorted(names, key=natural_order)])

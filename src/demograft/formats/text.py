@@ -6,13 +6,9 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from demograft.base.limits import require_within
 from demograft.formats.cells import NUMBER, Cells, looks_cut_off
@@ -286,28 +282,3 @@ def _require_whole_end(request: Request, line: int, column: list[str]) -> None:
             "above it are longer, so it seems to be cut off. Copy it again or, if it is whole, "
             "add a line break at its end."
         )
-
-
-FORMULA = r"^(\s*[=+@-]|[\t\r])"
-CSV_NAMES = {"episode_id": "episode", "observation": "obs", "final_observation": "final_obs"}
-
-
-def write(path: Path, batches: Iterable[Rows]) -> None:
-    """Text that a spreadsheet would take for a formula is written after an apostrophe."""
-    with path.open("wb") as file:
-        for number, batch in enumerate(batches):
-            columns: dict[str, pa.Array] = {}
-            for role, values in batch.items():
-                name = CSV_NAMES.get(role, role)
-                names = (
-                    [f"{name}_{i}" for i in range(values.shape[1])] if values.ndim > 1 else [name]
-                )
-                for key, each in zip(names, np.atleast_2d(values.T)):
-                    columns[key] = pa.array(each, from_pandas=True)
-                    if each.dtype == object:
-                        columns[key] = pc.replace_substring_regex(columns[key], FORMULA, r"'\1")
-            if number == 0:
-                file.write((",".join(columns) + "\n").encode())
-            pyarrow.csv.write_csv(
-                pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=False)
-            )

@@ -14,11 +14,13 @@ import h5py
 import numpy as np
 
 from demograft.base import spaces
-from demograft.base.errors import reading
+from demograft.base.errors import DemograftError, reading
 from demograft.base.outputs import output_file
 from demograft.base.progress import log
 from demograft.formats import hdf5, robomimic
 from demograft.formats.source import Request
+from demograft.formats.writers.robomimic import add_filter_keys, filter_key_names
+from demograft.formats.writers.rows import Exported, by_episode
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
 
@@ -32,19 +34,25 @@ class Stretch(NamedTuple):
     confidence: np.ndarray | None
 
 
-def copy_with_filter_key(
-    table: Table, episodes: Iterable[Rows], source: Path, mask: str, out: Path
-) -> None:
-    """`episodes` have `action`, `source_file` and `source_episode`, and any `confidence`."""
+def write(rows: Exported, out: Path, source: Path, mask: str) -> None:
+    table = rows.table
+    if "source_episode" not in table.columns:
+        raise DemograftError(
+            f"{table.path}: does not name its episodes' sources. Load {source} again, or leave out "
+            "--source."
+        )
+    columns = ["step", "action", "source_file", "source_episode"]
+    episodes = by_episode(rows.batches(columns + ["confidence"] * (rows.scores is not None)))
     with output_file(out) as path:
         with ExitStack() as resources, reading(source, "HDF5"):
             request = Request(source, {}, resources)
             file = hdf5.open_file(request, source)
             _require_room(request, file, mask)
             stretches = _find_stretches(request, file, table, episodes)
+            held_out = robomimic.filter_keys(request, file).get("valid", ())
         shutil.copyfile(source, path)
         with path.open("r+b") as raw, h5py.File(raw, "r+") as copy:
-            robomimic.add_filter_key(copy, mask, {each.demo for each in stretches})
+            add_filter_keys(copy, mask, {each.demo for each in stretches}, held_out)
             _add_confidence(copy["data"], stretches)
     if cut := {each.demo for each in stretches if each.rows != slice(0, each.demo_rows)}:
         log.warning(
@@ -60,8 +68,8 @@ def _require_room(request: Request, file: h5py.File, mask: str) -> None:
         return
     if not (hdf5.has_member(file, "mask") and isinstance(file["mask"], h5py.Group)):
         raise request.refuse("has a `mask` that is no group of its own. Leave out --source.")
-    if file["mask"].get(mask, getlink=True) is not None:
-        raise request.refuse(f"has the filter key {mask!r} already. Choose another --mask.")
+    if taken := sorted(set(file["mask"]).intersection(filter_key_names(mask))):
+        raise request.refuse(f"has the filter key {taken[0]!r} already. Choose another --mask.")
 
 
 def _find_stretches(
@@ -96,7 +104,7 @@ def _find_stretches(
 def _stretch(
     request: Request, demo: h5py.Group, episode: Rows, bounds: tuple[np.ndarray, np.ndarray]
 ) -> Stretch | None:
-    wanted, arrays = episode["action"], hdf5.datasets(demo)
+    wanted, arrays = episode["action"].clip(*bounds), hdf5.datasets(demo)
     for name in (name for name in arrays if name.startswith("action")):
         if np.prod(arrays[name].shape[1:]) != wanted.shape[1] or len(arrays[name]) < len(wanted):
             continue

@@ -1,0 +1,104 @@
+"""Writing a robomimic file, with the filter keys and the range of actions that it trains on."""
+
+import json
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from demograft.base import spaces
+from demograft.base.outputs import output_file
+from demograft.base.paths import natural_order
+from demograft.base.progress import log
+from demograft.formats import hdf5
+from demograft.formats.robomimic import PART_ORDER, STATES, UNSCALED, demo_names
+from demograft.formats.writers.rows import FURTHER, Exported, by_episode
+
+GYM = 2  # robomimic's number for that kind of environment
+FLAT = "flat"  # its name for an observation that has no parts
+VALID_SHARE = 0.1  # as in its own script that splits a dataset
+ATTRIBUTES = ("episode_id", "source_file", "source_episode", "seed")
+NAMES = {  # of a demo's datasets
+    "action": "actions",
+    "reward": "rewards",
+    "terminated": "terminals",
+    "truncated": "timeouts",
+    **{name: name for name in (*FURTHER, "final_observation", UNSCALED)},
+}
+
+
+def write(rows: Exported, out: Path, mask: str | None) -> None:
+    """Demos are numbered from 0, and any filter key `mask` names them all."""
+    task, scaling = rows.task, _action_scaling(rows)
+    names = NAMES if task.is_named else NAMES | {"simulator_state": STATES}
+    ends = np.cumsum([spaces.width(leaf) for leaf in spaces.leaves(task.observations)])
+    parts = [name.replace("/", ".") or FLAT for name in spaces.leaf_names(task.observations)]
+    with output_file(out) as path, hdf5.new_file(path, rows.about) as file:
+        data = file.create_group("data")
+        for number, episode in enumerate(by_episode(rows.transitions("next_obs", *ATTRIBUTES))):
+            demo, size = data.create_group(f"demo_{number}"), len(episode["action"])
+            said = {name: episode[name][0] for name in ATTRIBUTES if name in episode}
+            demo.attrs.update(
+                {k: v for k, v in said.items() if v not in (None, "")}, num_samples=size
+            )
+            for role, group in (("observation", "obs"), ("next_observation", "next_obs")):
+                values = np.split(episode[role], ends[:-1], axis=1) if role in episode else []
+                demo.update({f"{group}/{part}": each for part, each in zip(parts, values)})
+            if scaling:
+                scaled = (episode["action"] - scaling["action_offset"]) / scaling["action_scale"]
+                episode |= {UNSCALED: episode["action"], "action": scaled.astype(np.float32)}
+            demo.update({names[k]: hdf5.storable(episode[k]) for k in names if k in episode})
+            demo["dones"] = (np.arange(size) == size - 1).astype(np.int64)
+        as_gym = {"env_name": task.env, "type": GYM, "env_kwargs": task.env_args}
+        env_args = json.dumps(rows.origin.get("env_args", as_gym))
+        data.attrs.update(scaling, total=rows.table.rows, env_args=env_args)
+        data.attrs[PART_ORDER] = json.dumps(parts)
+        add_filter_keys(file, mask, demo_names(file))
+
+
+def _action_scaling(rows: Exported) -> dict[str, np.ndarray]:
+    """robomimic's actors end in tanh, so they need actions within ±1.
+
+    The task's action is `action_scale` × the scaled one + `action_offset`. Nothing is scaled for a
+    task whose own bounds are within ±1, since its clipping agrees with tanh's.
+    """
+    low, high = np.array([rows.survey.lowest_action, rows.survey.highest_action], np.float64)
+    exceeds = ((low < -1) | (high > 1)) & ~spaces.discrete_columns(rows.task.actions)
+    if not exceeds.any():
+        return {}
+    if np.abs(spaces.bounds(rows.task.actions))[:, exceeds].max() <= 1:
+        log.warning(
+            "Some recorded actions exceed the task's bounds, and so robomimic's ±1. To train on "
+            "them, set its action normalization to min_max. --values simulated writes them clipped."
+        )
+        return {}
+    log.warning(
+        "robomimic needs actions within ±1, so `actions` is scaled by the attributes action_scale "
+        "and action_offset. For its rollouts, set train.action_keys to %s, which has the task's "
+        "own units, with the normalization min_max.", UNSCALED,
+    )  # fmt: skip
+    scale = np.where(exceeds & (high > low), (high - low) / 2, 1)
+    return {"action_scale": scale, "action_offset": np.where(exceeds, (high + low) / 2, 0)}
+
+
+def filter_key_names(mask: str | None) -> list[str]:
+    """Of the training demos, of the validation demos, and of both."""
+    return [f"{mask}_train", f"{mask}_valid", mask] if mask else ["train", "valid"]
+
+
+def add_filter_keys(
+    file: h5py.File, mask: str | None, demos: Iterable[str], held_out: Collection[str] = ()
+) -> None:
+    """robomimic refuses to validate on a demo that it trains on. Those that are `held_out` already
+    stay so, unless they are all or none of the `demos`."""
+    names = np.array(sorted(demos, key=natural_order), object)
+    is_valid = np.array([name in held_out for name in names])
+    if is_valid.all() or not is_valid.any():
+        count = min(len(names) - 1, max(1, round(VALID_SHARE * len(names))))
+        is_valid = np.random.default_rng(0).permutation(len(names)) < count
+    for key, chosen in zip(filter_key_names(mask), (names[~is_valid], names[is_valid], names)):
+        if len(chosen):
+            file[f"mask/{key}"] = np.array([name.encode() for name in chosen])
+        else:
+            log.warning("One demo leaves none to validate on, so there is no mask/%s.", key)

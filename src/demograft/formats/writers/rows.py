@@ -1,0 +1,179 @@
+"""A table's rows as the writers take them: whole episodes, with the recorded or the simulated
+values, with a mark on whatever is simulated, and with any scores as their confidence."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+from demograft.base import spaces
+from demograft.base.progress import log, progress
+from demograft.trajectories.reader import Table
+from demograft.trajectories.schema import RECORDED, STATE_COLUMNS, Rows, concatenate, take
+
+ALWAYS = ("episode_id", "step", "observation", "action", "terminated", "truncated")
+VARIANT = ("variant_set", "variant")
+MARKS = {f"{name}_simulated": name for name in ("observation", "reward", "final_observation")}
+# What other formats have no place of their own for, and keep beside their usual arrays.
+FURTHER = (*STATE_COLUMNS, "confidence", "count", "success", "timestamp", *VARIANT, *MARKS)
+WHERE_KNOWN = ("reward", "final_observation", *FURTHER, "seed")
+
+
+@dataclass
+class Survey:
+    """What a writer must know of all the rows before it writes the first."""
+
+    known: Counter[str] = field(default_factory=Counter)  # column → rows in which it says something
+    is_complete: bool = True  # every episode has its final observation
+    lowest_action: Any = np.inf
+    highest_action: Any = -np.inf
+    latest: float = 0.0  # timestamp
+
+
+@dataclass
+class Exported:
+    table: Table
+    values: Literal["recorded", "simulated"] = "recorded"
+    scores: np.ndarray | None = None
+    # Whether a recording that lacks its final observation gets its replay's, which may be far off.
+    borrows_finals: bool = False
+
+    def __post_init__(self) -> None:
+        self.task, self.origin = self.table.task, self.table.metadata.origin
+
+    @cached_property
+    def survey(self) -> Survey:
+        survey = Survey()
+        for batch in self._chosen(["action", "terminated", "truncated", *WHERE_KNOWN]):
+            for name in batch.keys() & WHERE_KNOWN:
+                survey.known[name] += int(_says_something(name, batch[name]).sum())
+            ends = batch["terminated"] | batch["truncated"]
+            survey.is_complete &= not np.isnan(batch["final_observation"][ends]).any()
+            survey.lowest_action = np.fmin(survey.lowest_action, batch["action"].min(axis=0))
+            survey.highest_action = np.fmax(survey.highest_action, batch["action"].max(axis=0))
+            survey.latest = np.fmax.reduce(
+                np.abs(batch.get("timestamp", [0])), initial=survey.latest
+            )
+        self._announce(survey.known)
+        return survey
+
+    def _announce(self, known: Counter[str]) -> None:
+        if known["count"]:
+            log.info("Repeated rows are written once, with their count.")
+        if self.values == "recorded" and known["observation_simulated"]:
+            log.warning(
+                "%s: %s rows are a replay, and the table has not kept the observations and rewards "
+                "that it replaced. To export those, load the original files again.",
+                self.table.path, f"{known['observation_simulated']:,}",
+            )  # fmt: skip
+        for mark, name in ((mark, name) for mark, name in MARKS.items() if known[mark]):
+            why = ", since the table has no recorded one" if self.values == "recorded" else ""
+            text = f"The {name.replace('_', ' ')} of {known[mark]:,} rows is simulated{why}."
+            log.warning("%s They are marked as %s.", text, mark)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those that say something."""
+        unused = {name for name in WHERE_KNOWN if not self.survey.known[name]}
+        if self.table.metadata.kind == "rollouts":  # whose states are kept on row 0 only
+            unused |= set(STATE_COLUMNS)
+        return [*ALWAYS, *(name for name in WHERE_KNOWN if name not in unused)]
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """What the arrays cannot say of themselves, for formats that have room for it."""
+        said = {name: each for name, each in self.origin.items() if name in ("fps", "value_names")}
+        return {"values": self.values, **said}
+
+    def _chosen(self, columns: Sequence[str]) -> Iterator[Rows]:
+        """The table's batches with the chosen values, in those of the `columns` that it has."""
+        wanted = {*columns, *MARKS, *(RECORDED.values() if self.values == "recorded" else ())}
+        stored = [name for name in self.table.columns if name in wanted]
+        for batch in self.table.batches(stored, numbered=True):
+            rows = batch.pop("row")
+            if self.scores is not None:
+                batch["confidence"] = self.scores[rows]
+            batch |= {mark: batch[mark].astype(bool) for mark in batch.keys() & MARKS}
+            for name in batch.keys() & {"success", "recorded_success"}:
+                batch[name] = batch[name].astype(np.float32)  # so that a null is NaN
+            for name in batch.keys() & {*VARIANT, "seed"}:
+                batch[name] = np.where(batch[name].astype(bool), batch[name], "")
+            if self.values == "recorded":
+                self._put_back_recorded(batch)
+            yield {name: batch[name] for name in columns if name in batch}
+
+    def _put_back_recorded(self, batch: Rows) -> None:
+        is_recorded = {}
+        for name, column in ((k, v) for k, v in RECORDED.items() if v in batch):
+            is_recorded[name] = _says_something(name, batch[column])
+            if name in batch:
+                batch[name] = _where(is_recorded[name], batch[column], batch[name])
+            if (mark := f"{name}_simulated") in batch:
+                batch[mark] = batch[mark] & ~is_recorded[name]
+        if (replayed := is_recorded.get("observation")) is None:
+            return
+        # The rest of a replay has drifted from the recording, and does not belong beside it.
+        stale = dict.fromkeys(STATE_COLUMNS, replayed)
+        if "success" not in is_recorded:
+            stale["success"] = replayed
+        if not self.borrows_finals:
+            stale["final_observation"] = replayed & batch["final_observation_simulated"]
+            batch["final_observation_simulated"] &= ~replayed
+        batch |= {k: _where(rows, np.nan, batch[k]) for k, rows in stale.items() if k in batch}
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Rows]:
+        """Batches that end where an episode does. `columns` has to include "step"."""
+        is_judged = "success" in columns and self.survey.known["success"] == self.table.rows
+        pending: list[Rows] = []
+        with progress("Exporting (rows)", self.table.rows) as advance:
+            for batch in self._chosen(columns):
+                batch |= {"success": batch["success"] == 1} if is_judged else {}
+                starts = np.flatnonzero(batch["step"] == 0)
+                if len(starts) and (pending or starts[-1]):
+                    yield concatenate([*pending, take(batch, slice(starts[-1]))])
+                    pending = []
+                pending.append(take(batch, slice(starts[-1] if len(starts) else 0, None)))
+                advance(len(batch["step"]))
+        yield concatenate(pending)
+
+    def flat_values(self, *more: str) -> Iterator[Rows]:
+        """`batches` for formats that hold a discrete choice as its value, and not as its index."""
+        observation, action = map(spaces.first_choices, (self.task.observations, self.task.actions))
+        starts = {"observation": observation, "final_observation": observation, "action": action}
+        for batch in self.batches([*self.columns, *more]):
+            yield batch | {k: batch[k] + np.float32(v) for k, v in starts.items() if k in batch}
+
+    def transitions(self, name: str, *more: str) -> Iterator[Rows]:
+        """`flat_values` with each row's "next_observation" in place of the final ones, if all are
+        known. `name` is the format's word for those."""
+        if not self.survey.is_complete:
+            log.warning("%s is left out: some episodes' final observation is unknown.", name)
+        for batch in self.flat_values(*more):
+            if self.survey.is_complete:
+                ends = batch["terminated"] | batch["truncated"]
+                following = np.roll(batch["observation"], -1, axis=0)
+                batch["next_observation"] = _where(ends, batch.pop("final_observation"), following)
+            yield batch
+
+
+def _says_something(name: str, values: np.ndarray) -> np.ndarray:
+    """Which rows of a column differ from what a reader would assume without it."""
+    if name == "count":
+        return np.asarray(values != 1)
+    if values.dtype.kind != "f":  # text or a mark
+        return values.astype(bool)
+    return ~np.isnan(values.reshape(len(values), -1)[:, :1]).all(axis=1)
+
+
+def _where(rows: np.ndarray, chosen: Any, others: np.ndarray) -> np.ndarray:
+    return np.where(rows[:, None] if others.ndim > 1 else rows, chosen, others)
+
+
+def by_episode(batches: Iterator[Rows]) -> Iterator[Rows]:
+    for batch in batches:
+        edges = [*np.flatnonzero(batch["step"] == 0), len(batch["step"])]
+        yield from (take(batch, slice(start, stop)) for start, stop in pairwise(edges))
