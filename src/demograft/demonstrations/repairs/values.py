@@ -125,17 +125,19 @@ def forget_false_final_observations(file: Inspection) -> Inspection:
         return file
     ends = np.append(-1, np.flatnonzero(recording.ends))
     firsts = ends[np.searchsorted(ends, rows) - 1] + 1
-    same = (rows, (rows + 1) % recording.rows, firsts, 0 * rows)
-    copied = np.any([(stored == recording.fetch("observation", at)).all(axis=1) for at in same], 0)
-    copied |= ~stored.any(axis=1)
-    if file.scan.whole_numbers and copied.mean() < 0.9:  # such a task may well return to a state
-        copied[:] = False
     continuity = Continuity(file)
     surprise = continuity.surprise(rows, stored)
-    # A run that was cut into pieces truly goes on in the next row, and a task may be at rest.
-    goes_on = (stored == recording.following(rows)).all(axis=1) & continuity.follows(rows)
-    rests = (stored == recording.fetch("observation", (rows - 1).clip(0))).all(axis=1)
-    false = copied & ~goes_on & ~rests & ~agree(file.simulate(rows).observation, stored)
+
+    def is_copy_of(at: np.ndarray) -> np.ndarray:
+        return np.asarray((stored == recording.fetch("observation", at)).all(axis=1))
+
+    # A task may be at rest, and may truly arrive at its start, at its origin or at the next row.
+    repeated = is_copy_of(rows) & ~is_copy_of((rows - 1).clip(0))
+    elsewhere = [is_copy_of(at) for at in ((rows + 1) % recording.rows, firsts, 0 * rows)]
+    copied = repeated | (np.any([*elsewhere, ~stored.any(axis=1)], axis=0) & ~(surprise < 1))
+    if file.scan.whole_numbers and copied.mean() < 0.9:  # such a task may well return to a state
+        copied[:] = False
+    false = copied & ~agree(file.simulate(rows).observation, stored)
     false |= continuity.breaks(rows, stored)
     # The reset after an environment's last episode is in no other row.
     if (false.mean() >= 0.5 or continuity.simulated) and not file.scan.whole_numbers:
