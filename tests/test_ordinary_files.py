@@ -138,7 +138,15 @@ def pickled_by_number(episodes, path):
 
 
 def pickled_in_a_wrapper(episodes, path):
-    path.write_bytes(pickle.dumps({"episodes": episodes, "robot": "arm"}))
+    path.write_bytes(
+        pickle.dumps({"episodes": [each | {"joints": np.array(["hip"])} for each in episodes]})
+    )
+    return path
+
+
+def pickled_columns(episodes, path):
+    columns = {name: {n: each[name] for n, each in enumerate(episodes)} for name in episodes[0]}
+    path.write_bytes(pickle.dumps(columns))
     return path
 
 
@@ -162,6 +170,12 @@ def hdf5_folder(episodes, path):
             file.attrs["success"] = str(each["success"])
             file["observations/qpos"], file["action"] = each["obs"], each["action"]
             file["observations/images/top"] = np.zeros((len(each["obs"]), 4, 4, 3), np.uint8)
+    return path
+
+
+def zarr_folder(episodes, path):
+    for number, each in enumerate(episodes):
+        write_zarr({k: np.atleast_1d(v) for k, v in each.items()}, path / f"take_{number}.zarr")
     return path
 
 
@@ -198,7 +212,8 @@ def parquet_rows(episodes, path):
 LAYOUTS = [
     zarr_2, zarr_3, zipped_zarr, zipped_zarr_folder, zarr_groups, hdf5_offsets, npz_lengths,
     pickled_offsets, hdf5_groups, isaac_lab, maniskill, pickled_by_number, pickled_in_a_wrapper,
-    npz_by_number, npz_folder, hdf5_folder, csv_folder, parquet_folder, parquet_rows,
+    npz_by_number, npz_folder, hdf5_folder, csv_folder, parquet_folder, parquet_rows, zarr_folder,
+    pickled_columns,
 ]  # fmt: skip
 
 
@@ -256,11 +271,35 @@ def test_matrices_are_told_from_stacked_episodes(tmp_path):
         tmp_path / "parquet"
     )
     writers.npz(tmp_path / "npz", **arrays, episode=number)
-    for name in ("parquet", "npz"):
+    writers.npz(tmp_path / "flags", **arrays, terminals=np.diff(number, append=3))
+    for name in ("parquet", "npz", "flags"):
         source = read(tmp_path / name)
         assert source.inner_axis is None
         np.testing.assert_array_equal(source.columns["action"].reshape(19, 2, 3), arrays["action"])
     assert read(writers.npz(tmp_path / "npz", **arrays, reward=np.ones((19, 2)))).inner_axis == 2
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_a_list_of_steps_is_not_taken_for_a_list_of_episodes(width, tmp_path):
+    episodes = walks()
+    listed = [
+        [{"obs": {"arm": a}, "action": b[:width]} for a, b in zip(each["obs"], each["action"])]
+        for each in episodes
+    ]
+    (tmp_path / "all").write_bytes(pickle.dumps(listed))
+    (tmp_path / "folder").mkdir()
+    for number, each in enumerate(listed):
+        (tmp_path / f"folder/{number}.pkl").write_bytes(pickle.dumps(each))
+    for name in ("all", "folder"):
+        columns = read(tmp_path / name).columns
+        assert list(np.bincount(columns["episode"])) == [5, 8, 6]
+        np.testing.assert_array_equal(columns["action"], through(episodes, "action")[:, :width])
+
+
+def test_a_key_may_name_a_group_within_the_observation(tmp_path):
+    parts = {f"traj_0/obs/{name}": np.ones((4, 2)) for name in ("agent/q", "agent/v", "extra/goal")}
+    path = writers.hdf5(tmp_path / "file", **parts, **{"traj_0/actions": np.ones((3, 1))})
+    assert read(path, observation="agent").observation_parts == {"agent/q": 2, "agent/v": 2}
 
 
 def test_shards_of_one_parquet_table_are_not_taken_for_episodes(tmp_path):

@@ -31,7 +31,7 @@ def read_groups(
         for number, (name, group) in enumerate(groups):
             here, arrays = replace(request, episode=name or str(number)), None
             if not is_empty(request, group):
-                with reading(request.path, f"{source.format}, in episode {here.episode}"):
+                with reading(request.path, f"{source.format}, in the episode {here.episode!r}"):
                     arrays = align(_by_role(here, source, group))
                 if not name and (own := np.ravel(arrays.get("episode", ()))).size:
                     name = str(own[0]).removesuffix(".0")

@@ -11,19 +11,21 @@ import numpy as np
 from demograft.base.errors import reading
 from demograft.base.paths import natural_order, readable
 from demograft.formats.episodes import Episode, in_memory, join_episodes, take_names
+from demograft.formats.lerobot import INFO as LEROBOT_INFO
 from demograft.formats.names import shown
 from demograft.formats.source import NoRows, Request, Source
 
-SUFFIXES = (".hdf5", ".h5", ".npz", ".npy", ".pkl", ".pickle", ".csv", ".tsv", ".parquet")
+SUFFIXES = (".hdf5", ".h5", ".npz", ".npy", ".pkl", ".pickle", ".csv", ".tsv", ".parquet", ".zarr")
 
 
 def read(request: Request, read_file: Callable[[Request], Source]) -> Source:
     """The files of the commonest kind are read, since statistics or notes may lie beside them."""
     folder = request.path
-    found = [each.relative_to(folder) for each in folder.rglob("*") if each.is_file()]
+    found = sorted((each.relative_to(folder) for each in folder.rglob("*")), key=natural_order)
     found = [each for each in found if not any(part[0] in "._" for part in each.parts)]
-    found = sorted((each for each in found if each.suffix.lower() in SUFFIXES), key=natural_order)
-    if not found:
+    if inner := [each.parents[1] for each in found if each.match(LEROBOT_INFO)]:
+        raise request.refuse(f"holds the dataset {inner[0]}. Name each dataset's own folder.")
+    if not (found := [each for each in found if each.suffix.lower() in SUFFIXES]):
         raise request.refuse(
             f"is a folder with no dataset of a known kind, and no {', '.join(SUFFIXES)} files. "
             "Name a dataset's own folder, or the files."
@@ -31,7 +33,9 @@ def read(request: Request, read_file: Callable[[Request], Source]) -> Source:
     kinds = [each.suffix for each in found]
     suffix = max(dict.fromkeys(kinds), key=kinds.count)
     files = [each for each in found if each.suffix == suffix]
-    source = Source(f"folder of {suffix} files", hashed=(f"*{suffix}",))
+    source = Source(
+        f"folder of {suffix} files", hashed=() if suffix == ".zarr" else (f"*{suffix}",)
+    )
     if others := [readable(each) for each in found if each.suffix != suffix]:
         source.warnings.append(
             f"Only its {suffix} files are read, and not {shown(others)}. If those hold episodes "

@@ -9,7 +9,9 @@ from demograft.base.errors import DemograftError
 from demograft.formats.names import shown
 from demograft.formats.source import Request, Stored
 
-IMAGE_WORDS = re.compile(r"image|img|rgb|depth|pixel|segmentation|video|point_?cloud", re.I)
+IMAGE_WORDS = re.compile(  # the last are the matrices of ManiSkill's cameras
+    r"image|img|rgb|depth|pixel|segmentation|video|point_?cloud|(sensor|camera)_param", re.I
+)
 LARGEST_MATRIX = 256  # values in a row that is a matrix of numbers, such as a list of poses
 
 

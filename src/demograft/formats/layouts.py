@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.formats.names import FLAG_ROLES
 from demograft.formats.source import BLOCK_ROWS, Column, Request, is_optional, is_wide, spool
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 ENDING_ROLES = ("terminated", "truncated", "end", "success")
+MOST_MATRIX_ROWS = 8  # such as arms, fingers or agents
 
 
 def has_final_entry(role: str) -> bool:
@@ -27,7 +29,7 @@ def spread(role: str, values: np.ndarray, size: int) -> np.ndarray:
 def episode_ends(columns: dict[str, Column], rows: int) -> np.ndarray:
     """The rows that flat columns mark as the last of an episode, and the last of all."""
     ends = np.arange(rows) == rows - 1
-    for role in columns.keys() & {"terminated", "truncated", "end", "mask", "start", "episode"}:
+    for role in columns.keys() & {*FLAG_ROLES, "episode"}:
         if math.prod(columns[role].shape) != rows:
             continue
         values = np.ravel(columns[role][:])
@@ -59,9 +61,12 @@ def is_stacked(request: Request, columns: dict[str, Column]) -> bool:
     narrow = {role: each.shape for role, each in columns.items() if not is_wide(role)}
     if task or action[0] == 1 or action[:2] in (shape[:2] for shape in narrow.values()):
         return True
-    # A reward for each entry of the first axis, or an episode that spans several, makes it steps.
+    # The first axis counts steps if each entry has a reward, if an episode spans several entries,
+    # or if each has a flag and is too short to be an episode.
     names = np.ravel(columns["episode"][:]) if narrow.get("episode") else np.zeros(0)
-    return not (request.one_episode or "reward" in narrow or (names[1:] == names[:-1]).any())
+    has_flags = narrow.keys() & FLAG_ROLES and action[1] <= MOST_MATRIX_ROWS
+    is_spanned = (names[1:] == names[:-1]).any()
+    return not (request.one_episode or "reward" in narrow or is_spanned or has_flags)
 
 
 def flatten_axes(

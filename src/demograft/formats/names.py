@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import lru_cache
 from posixpath import dirname
 
 from demograft.formats.source import TEXT_ROLES, WIDE_ROLES, Request
@@ -40,6 +41,7 @@ ROLES = {
 NAME_ROLES = ("episode", "seed", *TEXT_ROLES)
 # Of several names for one of these roles, the first has it.
 ANY_OF_SEVERAL = ("seed", "success", "timestamp", *TEXT_ROLES)
+FLAG_ROLES = ("terminated", "truncated", "end", "mask", "start")
 LABEL_ROLES = ("confidence", "count")
 # DAPG and Minari keep the state that an episode started in under such a name.
 INITIAL_STATE = re.compile(r"(options/)?init(ial)?_state(_dict)?")
@@ -48,6 +50,7 @@ LONGEST_NAME = 200
 NUMBERED = re.compile(r"(.*?)[_.]?\[?(\d+)\]?")
 
 
+@lru_cache(4096)  # every episode of a file has the same names
 def tidy(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 

@@ -154,8 +154,11 @@ def _fitting(wanted: str, role: str, names: Sequence[str]) -> list[list[str]]:
     starts = tuple(wanted.rstrip("/") + each for each in SEPARATORS)
     if members := [name for name in names if tidy(name).startswith(starts)]:
         return [sorted(members, key=natural_order)]
+    own = [name for name in names if role_of(_split(name)[0], {}) == role]
+    if members := [name for name in own if tidy(_split(name)[1]).startswith(starts)]:
+        return [sorted(members, key=natural_order)]
     inner = [n for n in names if tidy(n).endswith(tuple(each + wanted for each in SEPARATORS))]
-    return [[name] for name in [n for n in inner if role_of(_split(n)[0], {}) == role] or inner]
+    return [[name] for name in [n for n in inner if n in own] or inner]
 
 
 def listed_parts(

@@ -1,6 +1,8 @@
 """A pickled list or dict of episodes, each a dict of arrays; or one dict of arrays."""
 
 import io
+import math
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -25,6 +27,7 @@ from demograft.formats.parts import nested_space
 from demograft.formats.source import Group, Request, Source, Stored
 
 MAX_INFOS = 100  # keys that are read from a list of infos
+STEP_ROLES = ("observation", "action", "reward")
 MAX_DEPTH = 4  # of dicts within dicts
 WRAPPERS = {"data", "episodes", "trajectories", "demos", "demonstrations"}  # of all the episodes
 
@@ -42,15 +45,53 @@ def from_content(request: Request, content: Any, arrays: Arrays, format: str) ->
     """The source that an unpickled list or dict holds."""
 
     def group(episode: Any) -> Group:
-        if not isinstance(episode, dict):
+        if not isinstance(episode := _by_key(arrays.plain(episode), arrays), dict):
             raise request.refuse("should hold a list of episodes, each a dict of arrays.")
         values = _by_name(request, episode, arrays)
         return {name: Stored.made(partial(arrays, each)) for name, each in values.items()}
 
+    if _is_list_of_steps(request, content, arrays):
+        content = _by_key(content, arrays)
     if not (episodes := _episodes(request, content, arrays)):
         return trees.read_tree(request, format, group(content))
     groups = ((name, group({} if _length(each) == 0 else each)) for name, each in episodes)
     return read_groups(request, Source(format), groups)
+
+
+def _by_key(value: Any, arrays: Arrays) -> Any:
+    """A list with a dict for each step as one dict of lists. Anything else stays as it is."""
+    if not (isinstance(value, list) and value and all(isinstance(each, dict) for each in value)):
+        return value
+    keys = list(value[0])[:MAX_INFOS]
+    arrays.spend(len(keys) * len(value))
+    return {key: [each.get(key) for each in value] for key in keys}
+
+
+def _is_list_of_steps(request: Request, content: Any, arrays: Arrays) -> bool:
+    """Whether a list's first and last dicts have one observation each, with one action and reward.
+
+    A vector could also be an episode of single numbers, which a task's width tells, and without a
+    task their being whole numbers, as a grid's cells are.
+    """
+    if not (isinstance(content, list) and len(content) > 1):
+        return False
+    widths = set()
+    for item in (content[0], content[-1]):
+        parts = defaultdict[str | None, list[Stored]](list)
+        for name, value in (
+            _by_name(request, item, arrays).items() if isinstance(item, dict) else ()
+        ):
+            if (role := role_of(name.partition("/")[0], request.keys)) in STEP_ROLES:
+                parts[role].append(Stored.made(partial(arrays, value)))
+        seen, action, reward = (parts[role] for role in STEP_ROLES)
+        vectors = [each for each in seen if len(each.shape) == 1 and each.dtype.kind == "f"]
+        if not (vectors and action) or any(len(each.shape) > 1 for each in action):
+            return False
+        if any(math.prod(each.shape) > 1 for each in reward):
+            return False
+        widths.add(sum(math.prod(each.shape) for each in seen))
+    due = request.task.observation_size if request.task else max(widths)
+    return widths == {due} and due > 1
 
 
 def _episodes(request: Request, content: Any, arrays: Arrays) -> list[tuple[str, Any]]:
@@ -62,7 +103,7 @@ def _episodes(request: Request, content: Any, arrays: Arrays) -> list[tuple[str,
         return any(action_group(key, request.keys) == "" for key in keys)
 
     if has_actions(content):
-        return [("", each) for each in _split_ragged(request, content, arrays)]
+        return _split_columns(request, content, arrays)
     if isinstance(content, dict) and len(wrappers := content.keys() & WRAPPERS) == 1:
         content = arrays.plain(content[wrappers.pop()])
     if isinstance(content, list | tuple):
@@ -76,25 +117,46 @@ def _episodes(request: Request, content: Any, arrays: Arrays) -> list[tuple[str,
     return [(name, dicts[name]) for name in sorted(kept, key=natural_order)]
 
 
-def _split_ragged(request: Request, content: dict[Any, Any], arrays: Arrays) -> list[Any]:
-    """The episodes of a dict with a list of episodes under each name, if their lengths differ."""
-    lists = {name: arrays.plain(value) for name, value in content.items() if isinstance(name, str)}
-    actions = next((v for k, v in lists.items() if role_of(k, request.keys) == "action"), None)
-    if not isinstance(actions, list | tuple):
+def _split_columns(
+    request: Request, content: dict[Any, Any], arrays: Arrays
+) -> list[tuple[str, Any]]:
+    """The episodes of a dict that has, under each name, episodes that are numbered or that differ
+    in length."""
+    columns = {k: _plain(arrays, value) for k, value in content.items() if isinstance(k, str)}
+    name = next((name for name in columns if role_of(name, request.keys) == "action"), None)
+    if name is None or (nested_space(request, name) and isinstance(columns[name], dict)):
         return []
-    lengths = {_length(arrays.plain(each)) for each in actions}
-    if len(lengths) < 2 or None in lengths:
+    for key, value in columns.items():
+        if isinstance(value, dict):
+            columns[key] = {str(arrays.plain(number)): each for number, each in value.items()}
+    actions = columns[name]
+    if isinstance(actions, dict) and all(map(str.isdecimal, actions)):
+        places: dict[str, Any] = {number: number for number in sorted(actions, key=int)}
+    elif isinstance(actions, list | tuple):
+        lengths = {_length(arrays.plain(each)) for each in actions}
+        places = {
+            str(n): n for n in range(len(actions)) if len(lengths) > 1 and None not in lengths
+        }
+    else:
         return []
-    for name, value in lists.items():
-        if role_of(name, request.keys) not in (None, *ANY_OF_SEVERAL) and _length(value) != len(
-            actions
-        ):
+    kept = {}
+    for key, value in columns.items() if places else ():
+        own = value.keys() if isinstance(value, dict) else range(_length(value) or 0)
+        if len(own) == len(places) and all(place in own for place in places.values()):
+            kept[key] = value
+        elif role_of(key, request.keys) not in (None, *ANY_OF_SEVERAL):
             raise request.refuse(
-                f"has {len(actions):,} episodes of actions, and {name!r} has another number. "
+                f"has {len(actions):,} episodes of actions, and {key!r} has others. "
                 "Give one entry for each episode."
             )
-    kept = {name: value for name, value in lists.items() if _length(value) == len(actions)}
-    return [{name: value[i] for name, value in kept.items()} for i in range(len(actions))]
+    return [(n, {key: value[place] for key, value in kept.items()}) for n, place in places.items()]
+
+
+def _plain(arrays: Arrays, value: Any) -> Any:
+    """An array of text stays a stub, so that it is refused only if it has a role."""
+    with suppress(ValueError):
+        return arrays.plain(value)
+    return value
 
 
 def _length(value: Any) -> int | None:
@@ -122,11 +184,7 @@ def _by_name(request: Request, episode: dict[Any, Any], arrays: Arrays) -> dict[
 
 def _taken_apart(name: str, value: Any, arrays: Arrays) -> dict[str, Any]:
     """The arrays in dicts within dicts, or in a list with a dict for each step."""
-    value = arrays.plain(value)
-    if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-        keys = list(value[0])[:MAX_INFOS]
-        arrays.spend(len(keys) * len(value))
-        value = {key: [each.get(key) for each in value] for key in keys}
+    value = _by_key(_plain(arrays, value), arrays)
     if not isinstance(value, dict) or not value or name.count("/") >= MAX_DEPTH:
         return {name: value}
     arrays.spend(64 * len(value))

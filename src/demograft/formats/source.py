@@ -72,7 +72,8 @@ class Request:
 
     @property
     def name(self) -> str:
-        return f"{self.path}, episode {self.episode}" if self.episode else str(self.path)
+        episode = f"episode {self.episode}" if self.episode.isdecimal() else self.episode
+        return f"{self.path}, {episode}" if episode else str(self.path)
 
     def refuse(self, cause: str) -> DemograftError:
         return DemograftError(f"{self.name}: {cause}")

@@ -12,7 +12,14 @@ import numpy as np
 
 from demograft.base.limits import require_within
 from demograft.formats.cells import NUMBER, Cells, looks_cut_off
-from demograft.formats.names import NAME_ROLES, column_role, listed_names, match_columns, tidy
+from demograft.formats.names import (
+    FLAG_ROLES,
+    NAME_ROLES,
+    column_role,
+    listed_names,
+    match_columns,
+    tidy,
+)
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, NoRows, Request, Source, spool
 from demograft.trajectories.schema import Rows
 
@@ -22,7 +29,6 @@ TOTALS = re.compile(r"((grand |sub ?)?totals?|sum|mean|average):?", re.I)
 HEADER_LINES = 200  # how far down the header is looked for
 MAX_LINE = 2**22
 COMPARED_ROWS = 200  # above the last number, to tell whether it is whole
-FLAG_ROLES = ("terminated", "truncated", "end", "mask", "start")
 MAY_BE_EMPTY = ("confidence", "success", "timestamp")
 
 

@@ -109,7 +109,8 @@ def read_flat(request: Request, format: str, arrays: Group) -> Source:
         source.columns |= {"episode": whole["episode"]} if "episode" in whole else {}
     elif "success" in columns and np.prod(columns["success"].shape) < rows:
         by_episode = np.ravel(episodes.in_memory(request, {"": columns.pop("success")})[""])
-        ends = episode_ends(columns, rows)
+        is_one = request.one_episode and len(by_episode) == 1
+        ends = episode_ends({} if is_one else columns, rows)
         if ends.sum() == len(by_episode) and by_episode.dtype.kind in "biuf":
             columns["success"] = np.zeros(rows)
             columns["success"][ends] = by_episode

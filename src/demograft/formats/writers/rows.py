@@ -9,9 +9,11 @@ from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from demograft.base import spaces
 from demograft.base.progress import log, progress
+from demograft.base.spec import TaskSpec
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import RECORDED, STATE_COLUMNS, Rows, concatenate, take
 
@@ -44,6 +46,9 @@ class Exported:
 
     def __post_init__(self) -> None:
         self.task, self.origin = self.table.task, self.table.metadata.origin
+        if self.values == "recorded" and (size := self.origin.get("recorded_observation_size")):
+            wider = {"observation_space": spaces.to_json(Box(-np.inf, np.inf, (size,)))}
+            self.task = TaskSpec(**self.task.model_dump() | wider)
 
     @cached_property
     def survey(self) -> Survey:
@@ -107,15 +112,21 @@ class Exported:
             yield {name: batch[name] for name in columns if name in batch}
 
     def _put_back_recorded(self, batch: Rows) -> None:
-        is_recorded = {}
+        replayed, is_recorded = batch.get("observation_simulated"), {}
+        if self.task.observation_size != self.table.task.observation_size:
+            # The file has another version's columns, and none of the table's own values fit those.
+            unknown = np.full_like(batch["recorded_observation"], np.nan)
+            batch |= {"observation": unknown, "final_observation": unknown}
+            batch["final_observation_simulated"] = np.zeros(len(unknown), bool)
         for name, column in ((k, v) for k, v in RECORDED.items() if v in batch):
             is_recorded[name] = _says_something(name, batch[column])
             if name in batch:
                 batch[name] = _where(is_recorded[name], batch[column], batch[name])
             if (mark := f"{name}_simulated") in batch:
                 batch[mark] = batch[mark] & ~is_recorded[name]
-        if (replayed := is_recorded.get("observation")) is None:
+        if replayed is None or "observation" not in is_recorded:
             return
+        replayed = replayed & is_recorded["observation"]
         # The rest of a replay has drifted from the recording, and does not belong beside it.
         stale = dict.fromkeys(STATE_COLUMNS, replayed)
         if "success" not in is_recorded:
