@@ -17,7 +17,7 @@ BUDGETS = {REACH: {"": 30_000, ", short": 10_000}, MAZE: {"": 100_000, ", short"
 LAYERS = [128, 128, 128]
 ALONE = {"steps": 100_000, "relative_goals": True, "gamma": 0.95, "random_actions": 0.1}
 ALONE |= {"hidden": LAYERS, "critic_hidden": LAYERS}
-SHOWN = ALONE | {"demos": True, "demo_batch_size": 32, "branch_share": 0.5}
+SHOWN = ALONE | {"demos": True, "demo_batch_size": 32, "reset_share": 0.5}
 PRIORITIES = ("uniform", "energy", "td_error", "mutual_information")
 METHODS: dict[str, dict[str, dict[str, Any]]] = {
     task: {

@@ -47,11 +47,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "short": {},
     "short, from resets": {"reset_share": 1},
     "short, uniform starts": {"curriculum": "uniform"},
-    "short, rollouts set the frontier": {"augmentation_uses": ["frontier"]},
-    "short, rollouts warm the critic": {"augmentation_uses": ["critic"]},
-    "short, rollouts are cloned": {"augmentation_uses": ["cloning"]},
 }
-STORED_STEPS = 20_000  # about so many are rolled out, and taken from the steps of training
 
 
 def demos_of(work: Path, name: str, seed: int) -> Path:
@@ -88,18 +84,6 @@ def success_rate(case: Case, policy_folder: Path) -> float:
     return successes / EPISODES
 
 
-def stored_rollouts(case: Case, demos: Path, out: Path) -> Path:
-    """Rollouts of a cloned teacher, as the pipeline makes them."""
-    task = {"env": case.env, "env_args": case.env_args}
-    demograft.train("bc", **task, demos=demos, out=out / "teacher", noise=0.1, curve_points=0)
-    starts = len(pd.read_parquet(demos, columns=["step"]))
-    stride = max(1, round(starts * 2 * 50 / STORED_STEPS))
-    demograft.augment(
-        demos, policy=out / "teacher", out=out / "rollouts", rollouts=2, stride=stride, workers=1
-    )
-    return out / "rollouts"
-
-
 def run(results: Path, work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
     case, demos, out = CASES[name], demos_of(work, name, seed), work / name / f"{method}-{seed}"
     algorithm, settings = CONTROLS.get(method, ("graft", ABLATIONS.get(method, {})))
@@ -127,13 +111,10 @@ def run(results: Path, work: Path, name: str, method: str, seed: int) -> dict[st
             short, long = (train(f"pilot-{k}", k * PILOT_STEPS, **inputs)[1] for k in (1, 2))
             rate = PILOT_STEPS / max(long - short, long / 4)
             steps = round(PILOT_STEPS + rate * (allowed - short))
-    if "augmentation_uses" in settings:
-        inputs["augmentations"] = rollouts = stored_rollouts(case, demos, out)
-        steps -= len(pd.read_parquet(rollouts, columns=["step"]))
     training, seconds = train("policy", steps, **inputs)
     return {
         "success": success_rate(case, out / "policy"),
-        "steps": training["simulator_steps"] + training["augmentation_steps"],
+        "steps": training["simulator_steps"],
         "seconds": round(seconds),
     }
 

@@ -45,14 +45,13 @@ def _write_seconds():
 if os.environ["DVC_STAGE"].startswith(("train", "evaluate")):
     sys.path.insert(0, os.path.abspath("envs"))
     import puck
-    from demograft.learning.algorithms import bc
-    from demograft.learning.success import agent, loop
+    from demograft.learning import offline
+    from demograft.learning.success import agent
 
     _timed(puck.PuckEnv, "step", "physics")
     _timed(puck.PuckEnv, "reset", "physics")
     _timed(agent.SuccessAgent, "update", "gradients")
-    _timed(loop, "fit_clone", "gradients")
-    _timed(bc, "take_gradient_steps", "gradients")
+    _timed(offline, "take_gradient_steps", "gradients")
 """
 
 

@@ -45,3 +45,8 @@ def misplaced(job):
 
 def broken(job):
     return job.settings["rate"]
+
+
+def apart(achieved, desired):
+    """A distance that forgets to take the norm."""
+    return desired - achieved

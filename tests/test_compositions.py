@@ -12,15 +12,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import contents, loaded, matrix
-from learning_parts import Player, make_run, stop_after_each_checkpoint
+from learning_parts import DASH, Player, make_run, stop_after_each_checkpoint
 
 import demograft
 from demograft import DemograftError, SACSettings
 from demograft.learning.algorithms.sac import SAC
 from demograft.learning.checkpoints import save_checkpoint
 from demograft.learning.off_policy.experience import Experience
+from demograft.learning.registry import LEARNERS
 from demograft.learning.rewards.compose import make_reward
-from demograft.learning.starts import DemoStates
+from demograft.learning.starts import DemoStates, is_usable
 from demograft.simulation.simulator import Simulator
 from demograft.trajectories.reader import Table
 
@@ -101,7 +102,11 @@ def test_ppo_learns_from_a_gait_term_alone(tmp_path):
 )
 def test_a_users_reward_is_learned_in_the_place_of_the_tasks(algorithm, settings, dial, tmp_path):
     found, training = dial_actions(
-        algorithm, tmp_path / "out", demos=dial, reward=LEFTWARDS, **settings | FAST
+        algorithm,
+        tmp_path / "out",
+        demos=None if algorithm == "ppo" else dial,
+        reward=LEFTWARDS,
+        **settings | FAST,
     )
     assert (found < -0.3).all()
     assert training["given"][-1:] == ["own reward"]
@@ -210,26 +215,59 @@ def test_approximate_starts_are_counted_and_can_be_left_out(hopper, tmp_path, ca
     assert set(map(tuple, drawn)) == set(map(tuple, table["qpos"].to_pylist()[:3]))
 
 
+@pytest.mark.parametrize(("exact_starts", "usable"), [(None, [0]), (True, [0]), (False, [0, 1, 2])])
+def test_only_the_built_in_robots_start_from_approximate_states_by_default(exact_starts, usable):
+    task = make_run(DASH).task
+    (simulator := task.simulator(3)).reset(ids := np.arange(3), ids)
+    rows = simulator.states(ids) | {"state_exact": ids == 0}
+    settings = demograft.GraftSettings(exact_starts=exact_starts)
+    assert np.flatnonzero(is_usable(task, rows, settings)).tolist() == usable
+
+
+@pytest.mark.parametrize("algorithm", LEARNERS)
+def test_a_learner_has_no_key_that_it_always_refuses(algorithm):
+    keys, simulates = LEARNERS[algorithm].settings.model_fields, "bc" not in algorithm
+    assert ("variants" in keys) == simulates
+    assert (
+        ("impedance" in keys)
+        == ("value_bias_states" in keys)
+        == (algorithm in ("td3", "atd3", "sac"))
+    )
+    assert not keys.keys() & ({"encoder", "goal_first"} if algorithm == "context_sac" else set())
+
+
 @pytest.mark.parametrize(
     ("algorithm", "settings", "unused"),
     [
         ("bc", {"steps": 1}, "augmentations"),
-        ("bc", {"steps": 1, "augmentation_share": 0.5}, None),
         ("td3_bc", {"steps": 1, "augmentation_share": 0}, "augmentations"),
-        ("graft", ROUNDS | {"steps": 1, "clone_steps": 0, "noise": 1}, "augmentations"),
-        ("ppo", ROUNDS | {"steps": 1}, "demos or augmentations or scores"),
-        ("ppo", ROUNDS | {"steps": 1, "clone_weight": 1}, "augmentations"),
-        ("sac", REPLAYED | {"steps": 8}, None),
-        ("sac", REPLAYED | {"steps": 8, "fill_steps": 0}, "demos or augmentations or scores"),
+        ("graft", {}, "augmentations"),
+        ("graft", {"clone_steps": 0, "reset_share": 1}, "scores"),
+        ("gail", {}, "scores"),
+        ("ppo", {}, "demos"),
+        ("ppo", {"clone_weight": 1}, "augmentations"),
+        ("sac", {"fill_steps": 0}, "demos"),
     ],
 )
-def test_an_unused_input_is_named(algorithm, settings, unused, hopper, tmp_path, caplog):
-    given = {"demos": "demos", "augmentations": "rollouts", "scores": "scores"}
-    settings = settings | {key: hopper / name for key, name in given.items()} | {"curve_points": 0}
-    training = demograft.train(algorithm, env="Hopper-v5", out=tmp_path / "out", **settings)
-    assert (f"does not read {unused} with" if unused else "") in caplog.text
-    assert ("does not read" in caplog.text) == bool(unused)
-    assert set(training["inputs"]) == given.keys() - set((unused or "").split())
+def test_an_input_that_would_have_no_effect_is_refused(
+    algorithm, settings, unused, hopper, tmp_path
+):
+    given = {
+        "demos": hopper / "demos",
+        unused: hopper / unused.replace("augmentations", "rollouts"),
+    }
+    with pytest.raises(DemograftError, match=f"--{unused}: {algorithm} does not read them"):
+        demograft.train(algorithm, env="Hopper-v5", out=tmp_path / "out", **given, **settings)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_rollouts_behind_the_scores_may_be_named_with_them(hopper, tmp_path):
+    given = {"demos": hopper / "demos", "scores": hopper / "scores", "steps": 1, "curve_points": 0}
+    training = demograft.train(
+        "bc", out=tmp_path / "out", augmentations=hopper / "rollouts", **given
+    )
+    assert training == demograft.train("bc", out=tmp_path / "without", **given)
+    assert training["augmentation_steps"] == Table(hopper / "rollouts").rows
 
 
 def test_stored_rewards_are_never_mixed_with_other_ones(hopper, tmp_path, caplog):
@@ -301,11 +339,11 @@ def test_a_users_learner_may_return_a_policy_file(hopper, tmp_path):
     assert theirs == ours
 
 
-def test_training_imports_neither_gait_nor_figures(tmp_path):
+def test_training_does_not_import_matplotlib(tmp_path):
     script = (
         "import sys, demograft\n"
         "demograft.train('sac', env='Walker2d-v5', out='out', steps=32, curve_episodes=1)\n"
-        "print([m for m in sys.modules if m.startswith(('demograft.gait', 'demograft.figures'))])"
+        "print([name for name in sys.modules if name.startswith('matplotlib')])"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.stdout == b"[]\n", done.stderr

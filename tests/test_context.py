@@ -221,7 +221,7 @@ def test_the_context_learns_what_no_single_observation_tells(tmp_path):
     [
         ({"mode": "ccm"}, "variants: ccm tells them apart"),
         ({"mode": "tesac", "key_rate": 0.5}, "key_rate: needs another mode"),
-        ({"encoder": "gru"}, "encoder: needs the algorithm td3"),
+        ({"encoder": "gru"}, "encoder: unknown setting"),
         ({"buffer_size": 100}, "buffer_size: has to hold an episode"),
     ],
 )

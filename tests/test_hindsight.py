@@ -39,7 +39,7 @@ def parts(env=GLIDE, env_args=None, demos=None, kind=HERSettings, ticks=0, **set
     source = her.assemble(run, options, gail)
     agent = source.agent
     Player(source).play(ticks)
-    agent.policy.set_statistics(*source.statistics())
+    source.renew_statistics()
     return run, agent, source
 
 
@@ -382,7 +382,7 @@ def test_relabelled_demonstrations_stand_beside_each_batch_and_are_cloned_where_
 
 
 def test_a_share_of_the_episodes_branches_from_the_demonstrations(maze):
-    source = parts(U_MAZE, {"max_episode_steps": 1}, maze / "demos", ticks=100, branch_share=0.3)[2]
+    source = parts(U_MAZE, {"max_episode_steps": 1}, maze / "demos", ticks=100, reset_share=0.7)[2]
     shown = set(Table(maze / "demos").read(["observation"])["observation"][:, 2])
     goals = source.buffer[np.arange(400)].observation[:, 2]
     assert np.isin(goals, list(shown)).mean() == pytest.approx(0.3, abs=0.06)
@@ -397,7 +397,7 @@ def test_a_share_of_the_episodes_branches_from_the_demonstrations(maze):
         ("her", {"threshold": 0.2}, "threshold: needs goal_reward: threshold"),
         ("her", THRESHOLD | {"threshold": [[5, 1], [5, 2]]}, "threshold: should be a number"),
         ("her", THRESHOLD | {"distance": "own_envs:none"}, "has no such function"),
-        ("her", THRESHOLD | {"distance": "numpy:subtract"}, r"numpy:subtract: gave shape"),
+        ("her", THRESHOLD | {"distance": "own_learners:apart"}, r"own_learners:apart: gave shape"),
         ("her", THRESHOLD | {"feasible_only": True}, "feasible_only: .* no is_feasible"),
         ("her", {"distance": "l1"}, "distance: needs goal_reward"),
         ("her", {"base": "sac", "noise": 0.1}, "noise: needs base: ddpg or td3"),
@@ -410,7 +410,7 @@ def test_a_share_of_the_episodes_branches_from_the_demonstrations(maze):
         ("her", {"priority": "mutual_information"}, "gripper_columns: mutual information is"),
         ("her", {"priority": "energy", "angle_columns": [3]}, "angle_columns: .* has 3 values"),
         ("her", {"clone_weight": 1}, "clone_weight: needs demonstrations"),
-        ("her", {"value_bias_states": 8}, "value_bias_states: needs the algorithm td3"),
+        ("her", {"value_bias_states": 8}, "value_bias_states: unknown setting"),
         ("her", {"env": "Hopper-v5"}, "Hopper-v5: has no goals"),
         ("her", {"env_args": {"fault": "cost"}}, "gives -1 where step gave -1.5"),
         ("her", {"env_args": {"fault": "one pair"}}, r"compute_reward: gave shape \(\)"),

@@ -109,14 +109,13 @@ def test_ic_gail_shows_its_discriminator_the_rows_that_its_settings_ask_for(
     loaded(tmp_path / "rows.npy", tmp_path / "demos", confidence=tmp_path / "labels.npy")
     shown, rng = [], np.random.default_rng(0)
 
-    def watch(run, settings, reward):
-        (term,) = reward.learned
+    def watch(run, settings, term):
         shown.append(
             [each.draw(rng, 10_000).mean() for each in (term.positives, term.negatives.rows)]
         )
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(gail, "clone_and_branch", watch)
+    monkeypatch.setattr(gail, "gail", watch)
     for settings in ({}, {"distinct": True}, {"filtered": True}):
         with pytest.raises(KeyboardInterrupt):
             demograft.train(

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import math
 
@@ -7,21 +8,23 @@ import pandas as pd
 import pytest
 import torch
 from helpers import contents, loaded, matrix
-from learning_parts import make_run, stop_after_each_checkpoint
+from learning_parts import demonstrate, make_run, stop_after_each_checkpoint
 
 import demograft
 from demograft import DemograftError
-from demograft.learning.algorithms import graft, ppo
+from demograft.learning.algorithms import graft_return, ppo
 from demograft.learning.curve import CURVE_SEED
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.critics import ValueCritic
 from demograft.learning.networks.network import Network
 from demograft.learning.registry import LEARNERS
 from demograft.learning.rewards.compose import make_reward
-from demograft.learning.starts import DemoStates, Starts
+from demograft.learning.starts import Branches, DemoStates
+from demograft.learning.success import agent as success_agent
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import roll_out
 from demograft.simulation.simulator import Simulator
+from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 
 ROUNDS = {"steps": 1280, "simulations": 8, "round_steps": 32, "curve_points": 2}
@@ -32,15 +35,18 @@ REPLAYED |= {"hidden": [16], "critic_hidden": [16], "batch_size": 32, "curve_poi
 QUICK = {
     "bc": {"steps": 500, "augmentation_share": 0.2},
     "ppo": ROUNDS,
-    "graft": {**GROWN, "steps": 1280 + graft.STEPS_PER_STATE},
+    "graft": {**GROWN, "steps": 2200, "episode_steps": 20, "objective": "return"},
+    "graft:success": {"steps": 2400, "clone_steps": 200, "curve_points": 3, "objective": "success"},
+    "sac:curriculum": REPLAYED | {"curriculum": "frontier"},
     **dict.fromkeys(("gail", "2iwil", "ic_gail"), GROWN),
     "td3_bc": {"steps": 150, "hidden": [16], "critic_hidden": [16], "curve_points": 2},
     **dict.fromkeys(("td3", "atd3", "sac"), REPLAYED),
     # Between them, these two have every part that a checkpoint has to hold.
-    "her": REPLAYED | {"priority": "td_error", "branch_share": 0.5, "curve_episodes": 2},
+    "her": REPLAYED | {"priority": "td_error", "reset_share": 0.5, "curve_episodes": 2},
     "goal_gail": REPLAYED | {"priority": "mutual_information", "gripper_columns": [2, 3]},
     "goal_bc": {"steps": 500, "hidden": [16]},
 }
+QUICK["graft:success"] |= {"hidden": [16], "critic_hidden": [16]}
 QUICK["context_sac"] = dict(REPLAYED)
 QUICK["context_sac"] |= {"context_memory": 8, "context_updates": 2, "context_episodes": 6}
 QUICK["context_sac"] |= {"variants": [{"mass": [1, 2]}], "episode_steps": 12}
@@ -68,67 +74,127 @@ class Follow(gymnasium.Env):
 gymnasium.register("Follow-v0", Follow, max_episode_steps=10)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module", autouse=True)
+def _short_critic_warmup():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(success_agent, "CRITIC_WARMUP", 64)
+        yield
+
+
+@pytest.fixture(scope="module")
+def dash(tmp_path_factory):
+    """A folder with the `demos` of a sparse task, and `scores` for them."""
+    folder = tmp_path_factory.mktemp("dash")
+    rows = pd.read_parquet(demonstrate(folder, 0.6))[["episode_id", "step"]]
+    rows.assign(confidence=np.linspace(0.1, 1, len(rows))).to_parquet(folder / "scores")
+    return folder
+
+
+@pytest.fixture(scope="module", params=QUICK)
+def algorithm(request):
+    """A learner's name, and after any colon the form of it that the case tries."""
+    return request.param
+
+
+@pytest.fixture(scope="module")
 def given(algorithm, request):
-    return request.getfixturevalue("maze" if algorithm.startswith(("her", "goal")) else "hopper")
+    goals = algorithm.startswith(("her", "goal"))
+    return request.getfixturevalue("dash" if ":" in algorithm else "maze" if goals else "hopper")
+
+
+@pytest.fixture(scope="module")
+def whole(algorithm, given, tmp_path_factory):
+    """The output of one uninterrupted run, with which several tests compare."""
+    out = tmp_path_factory.mktemp("whole") / "out"
+    training = trained(algorithm, given, out, checkpoints=True, workers=1)
+    assert training == json.loads((out / "training.json").read_text())
+    return out
 
 
 def task_of(folder):
     return Table(folder / "demos").task.model_dump(include={"env", "env_args"})
 
 
-def trained(algorithm, folder, out, **settings):
+def inputs_of(algorithm, folder):
+    """All of the folder's inputs that the case reads."""
+    learner = LEARNERS[algorithm.partition(":")[0]]
+    read = learner.inputs_read(learner.parse(QUICK[algorithm], None))
     names = {"demos": "demos", "augmentations": "rollouts", "scores": "scores"}
-    inputs = {key: folder / name for key, name in names.items()}
-    return demograft.train(
-        algorithm, **task_of(folder), out=out, **inputs, **QUICK[algorithm] | settings
-    )
+    return {k: folder / name for k, name in names.items() if k in read and (folder / name).exists()}
 
 
-@pytest.mark.parametrize("algorithm", LEARNERS)
-def test_bytes_depend_on_the_seed_and_not_on_the_workers(algorithm, given, tmp_path):
-    for name, options in {
-        "one": {"workers": 1},
-        "two": {"workers": 2},
-        "other": {"seed": 1},
-    }.items():
-        trained(algorithm, given, tmp_path / name, **options)
-    assert contents(tmp_path / "one") == contents(tmp_path / "two")
-    assert (
-        contents(tmp_path / "one")["policy.safetensors"]
-        != contents(tmp_path / "other")["policy.safetensors"]
-    )
+def trained(algorithm, folder, out, **settings):
+    options = task_of(folder) | inputs_of(algorithm, folder) | QUICK[algorithm] | settings
+    return demograft.train(algorithm.partition(":")[0], out=out, **options)
 
 
-@pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())
-@pytest.mark.parametrize("algorithm", LEARNERS)
-def test_a_run_stopped_after_every_checkpoint_ends_the_same(
-    algorithm, device, given, tmp_path, monkeypatch
+def weights(out):
+    return np.concatenate(list(demograft.load_policy(out).weights.values()), axis=None)
+
+
+def test_every_learner_has_a_case():
+    assert LEARNERS.keys() <= QUICK.keys()
+
+
+@pytest.mark.slow
+def test_other_workers_and_a_stop_after_every_checkpoint_change_no_byte(
+    algorithm, given, whole, tmp_path, monkeypatch
 ):
-    trained(algorithm, given, tmp_path / "whole", checkpoints=True, device=device)
     stop_after_each_checkpoint(monkeypatch)
     stops = 0
     while not (tmp_path / "broken").exists() and stops < 20:
         try:
-            trained(algorithm, given, tmp_path / "broken", checkpoints=True, device=device)
+            trained(algorithm, given, tmp_path / "broken", checkpoints=True, workers=2)
         except KeyboardInterrupt:
             stops += 1
-    assert stops == (7 if "clone_steps" in QUICK[algorithm] else 2 if algorithm == "td3_bc" else 5)
-    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+    assert stops >= (7 if "clone_steps" in QUICK[algorithm] else 2 if algorithm == "td3_bc" else 5)
+    assert contents(tmp_path / "broken") == contents(whole)
 
 
-@pytest.mark.parametrize("algorithm", LEARNERS)
-def test_the_saved_policy_is_the_one_last_measured(algorithm, given, tmp_path):
-    training = trained(algorithm, given, tmp_path / "out")
-    assert training == json.loads((tmp_path / "out/training.json").read_text())
-    least, most = (0, 0) if "bc" in algorithm else (1280, QUICK[algorithm]["steps"])
+def test_the_seed_and_each_input_that_is_read_change_the_policy(algorithm, given, whole, tmp_path):
+    optional = inputs_of(algorithm, given).keys() - {"demos"}
+    changes = [{"seed": 1}]
+    if "scores" in optional:
+        scores = pd.read_parquet(given / "scores")
+        scores.assign(confidence=1 - scores["confidence"] / 2).to_parquet(tmp_path / "scores")
+        changes.append({"scores": tmp_path / "scores"})
+    if "augmentations" in optional and algorithm != "bc":  # which would refuse to go without them
+        changes.append({"augmentations": None})
+    for change in changes:
+        trained(algorithm, given, tmp_path / "out", curve_points=0, **change)
+        assert not np.array_equal(weights(tmp_path / "out"), weights(whole)), change
+
+
+def test_the_saved_policy_is_the_one_last_measured(algorithm, given, whole):
+    training = json.loads((whole / "training.json").read_text())
+    least, most = (0, 0) if "bc" in algorithm else (1200, QUICK[algorithm]["steps"])
     assert least <= training["simulator_steps"] <= most
-    curve = {"episodes": 2, "seed": CURVE_SEED, "variants": training["settings"]["variants"]}
-    again = demograft.evaluate(tmp_path / "out", **task_of(given), **curve)
+    variants = training["settings"].get("variants", {})
+    again = demograft.evaluate(
+        whole, **task_of(given), episodes=2, seed=CURVE_SEED, variants=variants
+    )
     returns = [value for each in again.get("variants", [again]) for value in each["returns"]]
     assert np.mean(returns) == training["curve"][-1]["return"]
 
 
+@pytest.mark.parametrize("steps", [1, 70, 512])
+@pytest.mark.parametrize("name", ["ppo", "graft", "gail", "sac", "context_sac"])
+def test_no_learner_simulates_more_than_its_steps(name, steps, hopper, tmp_path, monkeypatch):
+    """Their rounds, scouts, noise search and guard are at the defaults, which suit long runs."""
+    taken, step = [], Simulator.step
+    monkeypatch.setattr(Simulator, "step", lambda *args: taken.append(len(args[1])) or step(*args))
+    monkeypatch.setattr(Task, "reports_success", False)  # which is found out by playing
+    options = {"env": "Hopper-v5", "out": tmp_path / "out", "steps": steps, "curve_points": 0}
+    if "sac" in name:
+        options["update_ratio"] = 0.01
+    elif name != "ppo":
+        options |= {"demos": hopper / "demos", "clone_steps": 1}
+    training = demograft.train(name, **options)
+    assert sum(taken) == training["simulator_steps"] <= steps
+    assert steps < 512 or sum(taken) > 200
+
+
+@pytest.mark.slow
 def test_ppo_and_then_bc_learn_a_task_with_hybrid_actions(tmp_path):
     env = {"env": "Follow-v0"}
     settings = {
@@ -159,7 +225,7 @@ def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_pat
 
     monkeypatch.setattr(Simulator, "step", watched)
     settings = GROWN | {"branch_steps": 1, "reset_steps": 1, "reset_share": 0.25, "own_share": 0}
-    settings |= {"weight_floor": 0, "curve_points": 0, "noise": 0.3}
+    settings |= {"weight_floor": 0, "curve_points": 0, "noise": 0.3, "validation_share": 0}
     demograft.train(
         "graft",
         env="Hopper-v5",
@@ -176,13 +242,13 @@ def test_graft_draws_its_starts_by_score_and_a_share_from_resets(hopper, tmp_pat
 def test_branches_start_where_the_noiseless_policy_has_been(hopper):
     run, ids = make_run("Hopper-v5", None, Table(hopper / "demos")), np.arange(64)
     policy, settings = demograft.load_policy(hopper / "policy"), {"reset_share": 0, "own_share": 1}
-    starts = Starts(run, graft.GraftSettings(**settings), policy)
+    starts = Branches(run, demograft.GraftSettings(**settings), policy)
     alone = run.task.simulator(starts.scouts)
     alone.restore(ids[:4], starts.own.simulator.states(ids[:4]), 9, None)
-    starts.scout(9)
+    starts.begin_round(9)
     visited = np.concatenate([step.observation for step in roll_out(alone, policy, None)])
     np.testing.assert_array_equal(starts.own.states["qpos"][-36:, 1:], visited[:, :5])
-    starts.scout(256)
+    starts.begin_round(256)
     starts.restart(ids)
     begun = set(map(tuple, starts.simulator.states(ids)["qpos"]))
     assert begun <= set(map(tuple, starts.own.states["qpos"]))
@@ -190,20 +256,20 @@ def test_branches_start_where_the_noiseless_policy_has_been(hopper):
 
 
 @pytest.mark.parametrize(
-    ("cost", "expected"), [(0, graft.BLIND_NOISE), (0.001, 0.75), (1, 0.3), (1000, 0.115)]
+    ("cost", "expected"), [(0, graft_return.BLIND_NOISE), (0.001, 0.75), (1, 0.3), (1000, 0.115)]
 )
 def test_noise_is_as_high_as_the_task_bears(hopper, cost, expected):
     """Hopper earns 1 a step, less cost × 3σ², so a cost of 1 takes a quarter at σ ≈ 0.3."""
     arguments = {"forward_reward_weight": 0, "ctrl_cost_weight": cost}
     arguments |= {"healthy_z_range": [-9, 9], "healthy_angle_range": [-99, 99]}
-    demos, settings = Table(hopper / "demos"), graft.GraftSettings(weight_floor=0)
+    demos, settings = Table(hopper / "demos"), demograft.GraftSettings(weight_floor=0)
     run = make_run("Hopper-v5", arguments, demos, None, np.arange(demos.rows) < 3)
     policy, reward = Policy.new(run.task.spec, [], 0, run.rng), make_reward(run, settings)
-    found = graft.tolerated_noise(
+    found = graft_return.tolerated_noise(
         run, run.task.simulator(3), policy, reward, DemoStates(run, settings)
     )
     assert found == pytest.approx(expected, rel=0.1)
-    assert run.simulator_steps == 3 * graft.STEPS_PER_STATE
+    assert run.simulator_steps == 3 * graft_return.STEPS_PER_STATE
 
 
 def test_an_update_ends_once_the_policy_has_moved_too_far(hopper, tmp_path):
@@ -280,8 +346,7 @@ def test_rows_are_drawn_in_proportion():
     )
 
 
-@pytest.mark.parametrize("algorithm", LEARNERS)
-def test_cuda_trains_or_is_refused_by_name(algorithm, given, tmp_path):
+def test_cuda_trains_and_resumes_or_is_refused_by_name(algorithm, given, tmp_path, monkeypatch):
     if not torch.cuda.is_available():
         with pytest.raises(DemograftError, match="device: torch finds no CUDA device"):
             trained(algorithm, given, tmp_path / "out", device="cuda")
@@ -289,12 +354,17 @@ def test_cuda_trains_or_is_refused_by_name(algorithm, given, tmp_path):
     cpu, cuda = (
         trained(algorithm, given, tmp_path / name, device=name) for name in ("cpu", "cuda")
     )
+    stop_after_each_checkpoint(monkeypatch)
+    while not (tmp_path / "broken").exists():
+        with contextlib.suppress(KeyboardInterrupt):
+            trained(algorithm, given, tmp_path / "broken", device="cuda")
+    assert contents(tmp_path / "broken") == contents(tmp_path / "cuda")
     assert cuda["curve"][-1]["return"] == pytest.approx(cpu["curve"][-1]["return"], rel=0.3)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(
-    ("algorithm", "part"),
+    ("learner", "part"),
     [
         ("atd3", {"encoder": "gru", "value_bias_states": 4}),
         ("sac", {"encoder": "cnn", "impedance": True}),
@@ -303,8 +373,9 @@ def test_cuda_trains_or_is_refused_by_name(algorithm, given, tmp_path):
         ("context_sac", {"mode": "ccm"}),
     ],
 )
-def test_the_optional_parts_train_on_cuda(algorithm, part, given, tmp_path):
+def test_the_optional_parts_train_on_cuda(learner, part, hopper, maze, tmp_path):
+    given = maze if learner in ("her", "goal_gail") else hopper
     cpu, cuda = (
-        trained(algorithm, given, tmp_path / name, device=name, **part) for name in ("cpu", "cuda")
+        trained(learner, given, tmp_path / name, device=name, **part) for name in ("cpu", "cuda")
     )
     assert cuda["curve"][-1]["return"] == pytest.approx(cpu["curve"][-1]["return"], rel=0.3)

@@ -345,7 +345,8 @@ def test_a_best_policy_with_a_negative_return_is_kept(tmp_path):
 def test_tensorboard_gets_the_losses_and_the_curve(
     algorithm, settings, tag, steps, hopper, tmp_path
 ):
-    given = {"env": "Hopper-v5", "demos": hopper / "demos"} | settings | {"curve_points": 1}
+    given = {"env": "Hopper-v5", "demos": None if algorithm == "ppo" else hopper / "demos"}
+    given |= settings | {"curve_points": 1}
     curve = demograft.train(
         algorithm, out=tmp_path / "out", tensorboard=tmp_path / "logs", **given
     )["curve"]
@@ -369,8 +370,8 @@ def test_tensorboard_gets_the_losses_and_the_curve(
         ("Pendulum-v1", {"impedance": True}, "impedance: needs a built-in robot"),
         ("own_envs:Bandit", {"value_bias_states": 5}, "value_bias_states: .* cannot restore"),
         ("Hopper-v5", {"value_bias_states": 5, "curve_points": 0}, "needs curve_points above 0"),
-        ("Hopper-v5", {"encoder": "cnn", "seq_len": 1}, "seq_len: cnn"),
-        ("Hopper-v5", {"encoder": "gru", "seq_len": 1}, "seq_len: gru"),
+        ("Hopper-v5", {"encoder": "cnn", "seq_len": 1}, "seq_len: .* cnn"),
+        ("Hopper-v5", {"encoder": "gru", "seq_len": 1}, "seq_len: .* gru"),
         ("Hopper-v5", {"disagreement_weight": 0.5}, "disagreement_weight: .*less than 0.5"),
         ("Hopper-v5", {"steps": 10**11, "buffer_size": 10**11}, "buffer_size: this replay needs"),
         ("Hopper-v5", {"scores": "scores"}, "--scores: needs demonstrations"),

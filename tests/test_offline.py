@@ -107,10 +107,12 @@ def test_offline_learners_read_the_rollouts_and_never_simulate(
 ):
     monkeypatch.delattr(Simulator, "step")
     options = {"env": "Hopper-v5", "demos": hopper / "demos", "steps": 20, "curve_points": 0}
-    options |= {"augmentations": hopper / "rollouts", "out": tmp_path / "out"}
+    options |= {"out": tmp_path / "out"}
     alone = demograft.train(algorithm, **options, augmentation_share=0)
     before = demograft.load_policy(tmp_path / "out").weights["weight.0"]
-    both = demograft.train(algorithm, **options, augmentation_share=0.5)
+    both = demograft.train(
+        algorithm, **options, augmentations=hopper / "rollouts", augmentation_share=0.5
+    )
     assert not np.array_equal(before, demograft.load_policy(tmp_path / "out").weights["weight.0"])
     assert (alone["augmentation_steps"], "teacher" in alone["given"]) == (0, False)
     assert both["augmentation_steps"] == len(pd.read_parquet(hopper / "rollouts"))

@@ -1,72 +1,32 @@
-"""`graft` under the success objective, and the guard that both objectives have."""
+"""`graft` under the success objective, and the curriculum that other learners can take too."""
 
 import itertools
-import logging
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
-from helpers import contents, edit_params, flat, policy_for
+from helpers import edit_params, flat, policy_for
 from hypothesis import given
 from hypothesis import strategies as st
-from learning_parts import stop_after_each_checkpoint
+from learning_parts import DASH as ENV
+from learning_parts import Dash, demonstrate
 
 import demograft
 from demograft import DemograftError
 from demograft.base.params_file import read_params
-from demograft.learning.guard import Guard, Schedule
-from demograft.learning.success import loop, replay
-from demograft.learning.success.bridge import Bridge
-from demograft.learning.success.features import ActionFeatures
-from demograft.learning.success.signal import sparse_signal
+from demograft.learning.buffers.replay import ReplayBuffer, Transitions
+from demograft.learning.curriculum.bridge import Bridge
+from demograft.learning.curriculum.signal import signal_of
+from demograft.learning.success import sampler
+from demograft.learning.success.normalizer import ActionNormalizer
 from demograft.policies.network import mlp, new_mlp
 from demograft.simulation.tasks import make_task
 
-ENV = "Dash-v0"
 SMALL = {"hidden": [32], "critic_hidden": [32, 32], "clone_steps": 200, "curve_points": 0}
-
-
-class Dash(gymnasium.Env):
-    """Reach 1 within the time limit. With `gears`, the action also chooses to go on or to wait."""
-
-    observation_space = Box(-9, 9, (1,))
-
-    def __init__(self, says=True, shaping=0.0, gears=False):
-        self.says, self.shaping, self.gears = says, shaping, gears
-        self.action_space = Tuple([Box(-1, 1, (1,)), Discrete(2)]) if gears else Box(-1, 1, (1,))
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        self.x = self.np_random.uniform(0, 0.05)
-        return np.float32([self.x]), {}
-
-    def step(self, action):
-        self.x += 0.08 * float(action[0][0] * action[1] if self.gears else action[0])
-        arrived, info = self.x >= 1, {"success": self.x >= 1} if self.says else {}
-        return np.float32([self.x]), arrived + self.shaping * self.x, arrived, False, info
-
-
-gymnasium.register(ENV, Dash, max_episode_steps=20)
-
-
-def demonstrate(folder, speed=0.3, kind=Dash, name=ENV, **arguments):
-    """One shaky episode, which at the default speed is too slow for the time limit."""
-    env, rng, rows, done = kind(**arguments), np.random.default_rng(0), [], False
-    seen = env.reset(seed=7)[0]
-    while not done:
-        action = np.float32([rng.normal(speed, 0.3)]).clip(-1, 1)
-        after, reward, done, *_ = env.step((action, 1) if env.gears else action)
-        rows.append((seen, np.append(action, [1] * env.gears), reward, after, done, 7))
-        seen = after
-    names = ("observations", "actions", "rewards", "next_observations", "terminals", "seed")
-    np.savez(folder / "rows.npz", **dict(zip(names, map(np.array, zip(*rows)))))
-    demograft.load(folder / "rows.npz", env=name, env_args=arguments, out=folder / "demos")
-    return folder / "demos"
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +34,8 @@ def slow(tmp_path_factory):
     return demonstrate(tmp_path_factory.mktemp("slow"))
 
 
-def graft(demos, out, **settings):
-    return demograft.train("graft", env=ENV, demos=demos, out=out, **SMALL | settings)
+def graft(demos, out, env=ENV, **settings):
+    return demograft.train("graft", env=env, demos=demos, out=out, **SMALL | settings)
 
 
 def success(policy, **arguments):
@@ -101,10 +61,11 @@ class Stairs(gymnasium.Env):
 gymnasium.register("Stairs-v0", Stairs, max_episode_steps=11)
 
 
-def test_branching_solves_a_task_that_the_same_learner_from_resets_does_not(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def stairs(tmp_path_factory):
     """The demonstrator mostly waits, so its clone never climbs, and noise alone never gets it to
     the top in time. From the last stairs it does."""
-    monkeypatch.setattr(replay, "SUCCESSES_CAPACITY", 500)  # to suit episodes this short
+    tmp_path = tmp_path_factory.mktemp("stairs")
     task, actions = {"env": "Stairs-v0"}, np.tile([0] * 19 + [1], 10)
     stairs = np.float32(np.cumsum(actions) - actions)[:, None]
     top = np.cumsum(actions) == 10
@@ -115,15 +76,25 @@ def test_branching_solves_a_task_that_the_same_learner_from_resets_does_not(tmp_
     }
     np.savez(tmp_path / "rows.npz", observations=stairs, actions=actions, **ending)
     demograft.load(tmp_path / "rows.npz", **task, out=tmp_path / "demos")
-    settings = SMALL | task | {"demos": tmp_path / "demos", "steps": 28_000, "clone_weight": 12}
+    return tmp_path / "demos"
+
+
+@pytest.mark.slow
+def test_branching_solves_a_task_that_the_same_learner_from_resets_does_not(
+    stairs, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sampler, "SUCCESSES_CAPACITY", 500)  # to suit episodes this short
+    task = {"env": "Stairs-v0"}
+    settings = SMALL | task | {"demos": stairs, "steps": 28_000, "clone_weight": 12}
     branched = demograft.train("graft", out=tmp_path / "branched", **settings)
-    control = demograft.train("graft", out=tmp_path / "control", reset_share=1, **settings)
+    settings |= {"reset_share": 1, "steps": branched["simulator_steps"]}
+    control = demograft.train("graft", out=tmp_path / "control", **settings)
     rates = [
         demograft.evaluate(tmp_path / k, **task)["success_rate"] for k in ("branched", "control")
     ]
     assert rates == [1, 0]
     assert branched["solved"]
-    assert branched["simulator_steps"] < control["simulator_steps"] <= 28_000
+    assert branched["simulator_steps"] <= 28_000
     assert branched["validation"][0]["result"] == 0  # the clone
     frontier = branched["frontier"]
     assert frontier["mean"][0] < 0.3 < 0.6 < frontier["mean"][-1]
@@ -167,6 +138,7 @@ def test_the_bridge_moves_positions_towards_a_reset_and_takes_an_index_whole():
     assert not Bridge(make_task("Stairs-v0", {}).simulator(4), rng).is_possible
 
 
+@pytest.mark.slow
 def test_a_choice_is_learned_and_the_reward_alone_can_mark_success(tmp_path):
     arguments = {"says": False, "gears": True}
     demos = demonstrate(tmp_path, 0.55, **arguments)
@@ -175,101 +147,191 @@ def test_a_choice_is_learned_and_the_reward_alone_can_mark_success(tmp_path):
     assert success(tmp_path / "out", gears=True) == 1
 
 
-def test_workers_and_interruptions_change_no_byte(slow, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "CRITIC_ROUNDS", 2)
-    settings = {"steps": 2400, "curve_points": 3, "clone_steps": 20, "look_ahead": 0}
-    graft(slow, tmp_path / "whole", workers=2, **settings)
-    stop_after_each_checkpoint(monkeypatch)
-    stops = 0
-    while not (tmp_path / "broken").exists():
-        try:
-            graft(slow, tmp_path / "broken", workers=1, **settings)
-        except KeyboardInterrupt:
-            stops += 1
-    assert stops > 1
-    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
-
-
-def test_stored_rollouts_set_the_frontier_and_each_use_changes_the_run(slow, tmp_path):
-    demograft.train("bc", env=ENV, demos=slow, out=tmp_path / "teacher", steps=200)
-    stored = tmp_path / "rollouts"
-    demograft.augment(slow, policy=tmp_path / "teacher", out=stored, horizon=20, rollouts=4)
-    losses = {}
-    for use in ("none", "frontier", "critic", "cloning"):
-        uses = {"augmentation_uses": [use] * (use != "none"), "augmentations": stored}
-        training = graft(slow, tmp_path / use, steps=512, curve_points=1, **uses)
-        losses[use] = training["curve"][-1]["value_loss"]
-        # In 20 steps the teacher covers about half of the way.
-        first = pytest.approx(0.5, abs=0.1) if use == "frontier" else 0.25
-        assert training["frontier"]["mean"][0] == first
-        assert bool(training["augmentation_steps"]) == (use != "none")
-    assert len(set(losses.values())) == 4
+@pytest.mark.slow
+def test_sac_learns_along_the_curriculum_what_it_does_not_from_resets(slow, tmp_path):
+    settings = {"env": ENV, "demos": slow, "steps": 3000, "simulations": 8, "curve_points": 0}
+    settings |= {"hidden": [32], "critic_hidden": [32, 32], "batch_size": 64, "update_ratio": 0.3}
+    settings |= {"fill_steps": 0, "reward_scale": 1, "gamma": 0.95}
+    training = demograft.train("sac", out=tmp_path / "along", curriculum="frontier", **settings)
+    demograft.train("sac", out=tmp_path / "resets", **settings | {"demos": None})
+    assert (success(tmp_path / "along"), success(tmp_path / "resets")) == (1, 0)
+    assert training["frontier"]["mean"][0] < 0.3 < 0.8 < training["frontier"]["mean"][-1]
 
 
 @pytest.mark.parametrize(
     ("rewards", "flags", "marked"),
     [
-        ([0, 0, 0, 1], [0, 0, 0, 1], "success"),
-        ([-0.1, -0.1, 10, -0.1], [0, 0, 1, 0], "success"),
-        ([-1, -1, -1, -1], [0, 0, 0, 0], "success"),
-        ([-1, -1, -1, -1], [0, 0, 0, 1], "success"),
+        ([0, 0, 0, 1], [0, 0, 0, 1], [3]),
+        ([-0.1, -0.1, 10, -0.1], [0, 0, 1, 0], [2]),
+        ([-1, -1, -1, -1], [0, 0, 0, 1], [3]),
+        ([0, 1, 1, 1], [0, 0, 0, 1], [3]),  # success has to be held first
+        ([0, 0, 1, 1, 1], [None, None, None, None, 1], [2, 3, 4]),  # said only at the end
+        ([0, 0, 1, 0, 0], [None, None, 1, None, None], [2]),  # said only when true
+        ([-1, -1, -1, -1], [None, None, None, 1], [3]),
+        ([0, 0, 0, 1], [None] * 4, [3]),  # the task reports success, but the table lacks it
+        ([None] * 4, [0, 0, 1, None], [2]),
+        ([-0.02, -0.09, -0.05, 100], None, [3]),
+        ([-1, -1, 0, 0], None, [2, 3]),
+        ([0, 0, 1, 1, 0, 0, 0, 0], None, [2, 3]),  # a goal that is lost again
+        ([2, 5, 5, 2, 5, 5, 5, 2], None, [1, 2, 4, 5, 6]),
+        # These are sparse, and never succeed.
+        ([-1, -1, -1, -1], [0, 0, 0, 0], []),
+        ([0, 0, 0, 0], [None, None, None, 0], []),
+        ([0, 0, 0, 0], None, []),
+        ([-1, -1, -1, -1], None, []),
+        # These are returns to raise.
         ([0.1, 0.4, 0.7, 1], [0, 0, 0, 1], None),
-        ([-0.02, -0.09, -0.05, 100], None, "reward"),
-        ([-1, -1, 0, 0], None, "reward"),
-        ([0, 1, 0, 0, 1, 0], None, None),
+        ([0.1, 0.4, 0.7, 1], [None, None, None, 1], None),
+        ([0, 1, 0, 0, 1, 0], None, None),  # coins
+        ([1, 1, 1, 0], None, None),  # a wage until it falls
         ([1, 1, 1, 1], None, None),
-        ([np.nan] * 4, None, None),
+        ([None] * 4, None, None),
     ],
 )
-def test_a_sparse_reward_is_told_from_its_rows(rewards, flags, marked):
-    rows = {"step": np.arange(len(rewards)), "reward": np.float32(rewards)}
-    rows |= {"success": np.float32(flags)} if flags else {}
-    demos = SimpleNamespace(columns=list(rows), read=lambda _: rows)
-    signal = sparse_signal(SimpleNamespace(reports_success=bool(flags)), demos)
-    assert (signal and signal.column) == marked
+def test_a_sparse_reward_and_its_successes_are_told_from_the_rows(rewards, flags, marked):
+    size = len(rewards)
+    rows = {
+        "step": np.arange(size),
+        "reward": np.float32(rewards),
+        "terminated": np.zeros(size, bool),
+    }
+    said = np.array(flags or [None] * size)  # as a table's column with nulls is read
+    signal = signal_of(rows | {"success": said.astype(float)}, is_reported=bool(flags))
+    assert signal.is_sparse == (marked is not None)
+    if marked is not None:
+        assert np.flatnonzero(signal.of_step(rows["reward"], said)).tolist() == marked
 
 
-def test_the_objective_follows_the_reward_and_the_keys(slow, tmp_path, caplog):
+class Toll(Dash):
+    """Every step costs the same, so only the info can tell a success."""
+
+    def step(self, action):
+        seen, _, *rest = super().step(action)
+        return seen, -1.0, *rest
+
+
+class Judged(Dash):
+    """Being there pays, and success is only reported as the episode ends."""
+
+    def reset(self, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        seen, paid, arrived, *_ = super().step(action)
+        self.steps += 1
+        return (
+            seen,
+            paid,
+            False,
+            self.steps == 20,
+            {"is_success": arrived} if self.steps == 20 else {},
+        )
+
+
+gymnasium.register("Toll-v0", Toll, max_episode_steps=20)
+gymnasium.register("Judged-v0", Judged, max_episode_steps=20)
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [(Dash, {"says": "when true"}), (Toll, {"says": "when true"}), (Judged, {})],
+)
+def test_success_that_is_not_reported_at_every_step_is_learned_from(kind, arguments, tmp_path):
+    env = f"{kind.__name__}-v0"
+    demos = demonstrate(tmp_path, 0.95, kind, env, **arguments)
+    short = {"steps": 512, "validation_share": 0, "curve_points": 1, "reset_share": 1}
+    training = graft(demos, tmp_path / "out", env, env_args=arguments, **short)
+    assert training["settings"]["objective"] == "success"
+    assert training["curve"][-1]["reset_success"] > 0.3
+
+
+def test_a_files_own_success_does_not_count_where_the_task_cannot_tell_one(tmp_path):
+    task = {"env": "Toll-v0", "env_args": {"says": False}}
+    demonstrate(tmp_path, 0.95, Toll, "Toll-v0", says=False)
+    rows = dict(np.load(tmp_path / "rows.npz"))
+    np.savez(tmp_path / "rows.npz", **rows, success=rows["terminals"])
+    demograft.load(
+        tmp_path / "rows.npz",
+        **task,
+        keys={"success": "success"},
+        out=(demos := tmp_path / "demos"),
+    )
+    assert pd.read_parquet(demos)["success"].any()
+    assert graft(demos, tmp_path / "out", **task, steps=1)["settings"]["objective"] == "return"
+    with pytest.raises(DemograftError, match="reports no `success` in its info"):
+        graft(demos, tmp_path / "out", **task, objective="success")
+
+
+@pytest.mark.parametrize("says", [True, False, "when true"])
+def test_without_a_successful_demonstration_it_stops(says, tmp_path):
+    demos = demonstrate(tmp_path, 0.1, most=20, says=says)
+    with pytest.raises(DemograftError, match="no demonstration succeeds in Dash-v0"):
+        graft(demos, tmp_path / "out", env_args={"says": says})
+    assert not (tmp_path / "out").exists()
+
+
+def test_scores_choose_which_demonstration_is_cloned(tmp_path):
+    files = []
+    for speed in (0.5, 1.0):
+        (folder := tmp_path / str(speed)).mkdir()
+        demonstrate(folder, speed)
+        files.append((folder / "rows.npz").rename(tmp_path / f"{speed}.npz"))
+    demograft.load(files, env=ENV, out=(demos := tmp_path / "demos"))
+    rows, seen = pd.read_parquet(demos), np.linspace(0, 1, 50)[:, None]
+    for _, own in rows.groupby("episode_id"):
+        scores = rows[["episode_id", "step"]].assign(confidence=rows.index.isin(own.index) * 1.0)
+        scores.to_parquet(tmp_path / "scores")
+        graft(demos, tmp_path / "out", scores=tmp_path / "scores", steps=1)
+        cloned = demograft.load_policy(tmp_path / "out").predict(seen)[0].mean()
+        assert cloned == pytest.approx(np.concatenate(own["action"].tolist()).mean(), abs=0.06)
+
+
+def test_only_the_objective_or_else_the_reward_chooses_the_algorithm(slow, tmp_path):
     dense, arguments = demonstrate(tmp_path, shaping=1.0), {"env_args": {"shaping": 1.0}}
 
-    def aims_at_success(demos, **settings):
-        return "solved" in graft(demos, tmp_path / "out", steps=1, simulations=2, **settings)
+    def used(demos, **settings):
+        found = graft(demos, tmp_path / "out", steps=1, clone_steps=1, **settings)["settings"]
+        assert ("epochs" in found) != ("curriculum" in found)
+        return found["objective"], found["simulations"]
 
-    assert aims_at_success(slow)
-    assert not aims_at_success(dense, **arguments)
-    assert aims_at_success(dense, objective="success", **arguments)
-    assert not aims_at_success(slow, objective="return")
-    assert "seldom finds" not in caplog.text
-    assert not aims_at_success(slow, epochs=2)
-    assert "with epochs graft runs PPO" in caplog.text
-    with pytest.raises(DemograftError, match="epochs: needs the objective return"):
-        aims_at_success(slow, objective="success", epochs=2)
-    with pytest.raises(DemograftError, match=r"curriculum: .* no sparse reward.*objective=success"):
-        aims_at_success(dense, curriculum="uniform", **arguments)
+    assert used(slow) == used(dense, objective="success", **arguments) == ("success", 16)
+    assert used(dense, **arguments) == used(slow, objective="return", epochs=2) == ("return", 64)
+    for demos, settings, message in (
+        (
+            slow,
+            {"epochs": 2},
+            "epochs: belongs to graft's objective return, but the reward is sparse",
+        ),
+        (slow, {"epochs": 4, "objective": "success"}, "epochs: .* but objective is success"),
+        (slow, {"epochs": 2, "look_ahead": 1}, "epochs: .* but look_ahead belongs to success"),
+        (slow, {"look_ahead": 1, "objective": "return"}, "look_ahead: .* but objective is return"),
+        (slow, {"policy": tmp_path / "out"}, "policy: the reward is sparse"),
+        (dense, {"curriculum": "uniform", **arguments}, "curriculum: .* but the reward is dense"),
+    ):
+        with pytest.raises(DemograftError, match=message):
+            graft(demos, tmp_path / "refused", **settings)
 
 
 @given(
     st.lists(st.tuples(st.lists(st.booleans(), min_size=1, max_size=9), st.booleans()), min_size=1),
     st.integers(1, 5),
 )
-def test_n_steps_give_the_value_that_single_steps_do(episodes, n):
+def test_n_steps_of_a_prize_give_the_value_that_single_steps_do(episodes, n):
     step = np.concatenate([np.arange(len(flags)) for flags, _ in episodes])
     final = np.concatenate([[False] * (len(flags) - 1) + [ends] for flags, ends in episodes]) > 0
-    succeeds, rows = np.concatenate([flags for flags, _ in episodes]), np.arange(len(step))
+    paid = np.concatenate([flags for flags, _ in episodes]) * np.where(final, 1, 0.1)
     # The value after each step: 0.5 where an episode is cut, and otherwise that of its next row.
-    after, value = np.full(len(rows), 0.5), np.zeros(len(rows))
+    rows, after, value = np.arange(len(step)), np.full(len(step), 0.5), np.zeros(len(step))
     for row in rows[::-1]:
         if row + 1 < len(rows) and step[row + 1]:
             after[row] = value[row + 1]
-        paid = succeeds[row] * (1 if final[row] else replay.PAID_SHARE)
-        value[row] = paid + (not final[row]) * (1 - paid) * 0.9 * after[row]
-    blank = np.zeros((len(rows), 1))
-    found = replay.n_step(
-        replay.Episodes(step, blank, blank, blank, after, succeeds, final), n, 0.9
-    )
-    np.testing.assert_allclose(
-        found.reward + (1 - found.terminated) * found.next_observation, value
-    )
+        value[row] = paid[row] + (not final[row]) * (1 - paid[row]) * 0.9 * after[row]
+    buffer, blank = ReplayBuffer(1, 1, len(rows)), np.zeros((len(rows), 1))
+    buffer.add_episodes(Transitions(blank, blank, paid, after[:, None], final), step)
+    found, discount = buffer.n_step(rows, n, 0.9, prize=True)
+    bootstrapped = discount * (1 - found.terminated) * found.next_observation[:, 0]
+    np.testing.assert_allclose(found.reward + bootstrapped, value, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -284,7 +346,7 @@ def test_the_saved_policy_acts_as_the_network_of_features_does(space):
     blank, rng = policy_for(space), np.random.default_rng(0)
     seen = rng.normal(size=(50, blank.task.observation_size)).astype(np.float32)
     actions = blank.act(seen, rng).action
-    features = ActionFeatures(blank, actions)
+    features = ActionNormalizer(blank, actions)
     np.testing.assert_allclose(features.decode(features.encode(actions)), actions, atol=1e-5)
     layers = new_mlp([blank.input_size, *blank.architecture.hidden, features.size], rng, 3.0)
     expected = features.decode(mlp(layers, blank.normalise(seen), "tanh"))
@@ -313,59 +375,6 @@ def test_record_keeps_going_until_it_has_its_successes(slow, tmp_path, caplog):
         demograft.record(path, env=ENV, env_args={"says": False}, successes=1, out=tmp_path / "no")
 
 
-@pytest.mark.parametrize(
-    ("results", "went_back", "kept", "step_size"),
-    [
-        ([100, 120, 98, 130], [], 3, 1),
-        ([100, 120, 60, 119], [2], 1, 0.5),
-        ([100, 50, 40, 99], [1, 2, 3], 0, 0.25),
-        ([100, 50, 200, 150], [1, 3], 2, 0.5),
-        ([-100, -103, -120, -90], [2], 3, 1),
-    ],
-)
-def test_the_guard_goes_back_to_the_best_policy(results, went_back, kept, step_size, caplog):
-    run = SimpleNamespace(simulator_steps=0)
-    guard = Guard(run, Schedule(4, 8, 2), lambda mean, n: np.full(n, mean), {"w": np.zeros(1)})
-    with caplog.at_level(logging.WARNING):
-        back = [guard.goes_back(r, {"w": np.full(1, k)}, k == 3) for k, r in enumerate(results)]
-    assert np.flatnonzero(back).tolist() == went_back
-    assert (guard.best["w"].item(), guard.step_size) == (kept, step_size)
-    assert caplog.text.count("It goes back") == len(went_back)
-
-
-@given(st.floats(0, 1e5), st.integers(4, 64))
-def test_the_guard_keeps_within_its_episodes(episodes, most):
-    schedule = Schedule.within(episodes, most)
-    assert (schedule is None) == (episodes < 8)
-    assert not schedule or (schedule.episodes <= episodes and schedule.checks >= 0)
-
-
-class Lure(Dash):
-    """Arriving pays 20, and each step backwards pays a little at once."""
-
-    def step(self, action):
-        seen, _, arrived, *_ = super().step(action)
-        return seen, 20 * arrived - 0.5 * float(action[0]), arrived, False, {}
-
-
-gymnasium.register("Lure-v0", Lure, max_episode_steps=20)
-
-
-def test_a_short_sighted_run_does_not_end_below_its_clone(tmp_path):
-    task, demos = {"env": "Lure-v0"}, demonstrate(tmp_path, 1.0, Lure, "Lure-v0")
-    myopic = {"steps": 4000, "simulations": 8, "round_steps": 16, "critic_rounds": 0, "gamma": 0.0}
-    myopic |= SMALL | {"noise": 0.3, "learning_rate": 0.02, "reset_share": 1, "demos": demos}
-    returns = {}
-    for share in (0, 0.15):
-        out = tmp_path / str(share)
-        training = demograft.train("graft", out=out, validation_share=share, **task, **myopic)
-        returns[share] = demograft.evaluate(out, **task)["mean_return"]
-    clone = training["validation"][0]["result"]
-    assert returns[0] < 0.8 * clone < 0.95 * clone < returns[0.15]
-    assert any(each["went_back"] for each in training["validation"])
-    assert training["simulator_steps"] <= 4000
-
-
 def test_a_clone_ignores_a_column_that_never_varied_in_its_file(hopper_episodes, tmp_path):
     rows = flat(hopper_episodes)
     seen = np.float32(rows["observation"] * (np.arange(11) != 4))
@@ -378,6 +387,7 @@ def test_a_clone_ignores_a_column_that_never_varied_in_its_file(hopper_episodes,
     assert not np.allclose(moved[0], moved[2])
 
 
+@pytest.mark.slow
 def test_init_and_the_report_give_a_sparse_task_its_control(slow, tmp_path, monkeypatch):
     demograft.init(tmp_path / "p", demos=slow, env=ENV)
     experiments = read_params(tmp_path / "p")["experiments"]

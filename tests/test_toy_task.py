@@ -72,6 +72,7 @@ def demos(tmp_path_factory):
     return demonstrate(tmp_path_factory.mktemp("homing"), 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", LEARNERS)
 def test_it_gets_most_of_the_way_from_standing_still_to_a_good_script(algorithm, demos, tmp_path):
     settings = {"hidden": [32], "curve_points": 0, **SETTINGS[algorithm]}

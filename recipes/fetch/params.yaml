@@ -35,7 +35,7 @@ experiments:
     random_actions: 0.05
     demo_batch_size: 32
     clone_weight: 0.5     # the actor also clones the demonstrated actions that seem better
-    branch_share: 0.3     # of the episodes, which start from a demonstration's state
+    reset_share: 0.7      # the other episodes start from a demonstration's state
 
 evaluate:
   episodes: 100

@@ -49,6 +49,7 @@ experiments:
   graft:
     algorithm: graft
     given: scores
+    objective: return     # by PPO, whose keys follow
     steps: 120000         # simulator steps
     clone_steps: 1500
     simulations: 128      # short rounds, for short episodes

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
 log = logging.getLogger("demograft")
 
@@ -23,23 +23,30 @@ def show_log() -> None:
 
 
 @contextmanager
-def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar, or logs a line now and then without a terminal."""
+def progress(
+    description: str, total: int, done: int = 0, unit: str = ""
+) -> Iterator[Callable[..., None]]:
+    """Yield a function that advances a bar, or logs a line now and then without a terminal.
+    It takes the amount, and optionally a note on how the work is going."""
     console = Console(stderr=True)
     if console.is_terminal:
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        ending = TextColumn(unit + "{task.fields[note]}", markup=False)
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn(), ending)
         with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(escape(description), total=total, completed=done)
-            yield lambda amount: bar.advance(task, amount)
+            task = bar.add_task(escape(description), total=total, completed=done, note="")
+            yield lambda amount, note="": bar.update(
+                task, advance=amount, note=note and f"; {note}"
+            )
         return
 
     last_line = time.monotonic()
 
-    def advance(amount: int) -> None:
+    def advance(amount: int, note: str = "") -> None:
         nonlocal done, last_line
         done += amount
         if time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
-            log.info("%s: %s of %s", description, f"{done:,}", f"{total:,}")
+            count = f"{done:,} of {total:,} {unit}".rstrip()
+            log.info("%s: %s%s", description, count, note and f"; {note}")
             last_line = time.monotonic()
 
     yield advance

@@ -41,7 +41,7 @@ class Settings(BaseModel):
     @classmethod
     def _as_meant(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[info.field_name or ""].annotation
-        if isinstance(value, bool) and annotation is not bool:
+        if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise ValueError("this is not a true-or-false setting")
         if isinstance(value, str) and get_origin(annotation) is list and _holds_text(annotation):
             return [value]  # one name, for a list of them

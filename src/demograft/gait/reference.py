@@ -9,7 +9,6 @@ import numpy as np
 
 from demograft.base.errors import reading
 from demograft.formats.source import Request
-from demograft.formats.text import read_columns
 from demograft.gait.walker import JOINTS
 
 APPROXIMATION = "an approximation from textbook landmarks"
@@ -33,6 +32,8 @@ class Reference(NamedTuple):
 def load_reference(path: Path | None) -> Reference:
     if path is None:
         return Reference(_with_left_leg(_approximation()), APPROXIMATION)
+    from demograft.formats.text import read_columns  # pandas is slow to import
+
     with reading(path, "a CSV file of joint angles"), ExitStack() as resources:
         request = Request(path, {}, resources)
         return Reference(_angles(request, read_columns(request, _role, MOST_ROWS)), path.name)

@@ -8,6 +8,7 @@ from demograft.learning.buffers.replay import Transitions
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.starts import Starts
+from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step, roll_out
 from demograft.rollouts.windows import Windows
@@ -34,15 +35,16 @@ class Collector(Stateful):
             reward.gait.reserve(starts.simulator.size, min(starts.simulator.limit, steps))
         starts.begin()
         self._windows = Windows(starts.simulator, policy)
-        self._playing: tuple[Policy, Iterator[Step]] | None = None
+        self._playing: tuple[Controller, Iterator[Step]] | None = None
 
-    def step(self, policy: Policy, rng: np.random.Generator) -> tuple[Step, Transitions]:
+    def step(self, policy: Controller, rng: np.random.Generator) -> tuple[Step, Transitions]:
         """Step every simulation. Call `restart` before the next step."""
         # One rollout is kept going, since the first step of a new one saves every state.
         if self._playing is None or self._playing[0] is not policy:
             kept = self.every_state, self._windows
             self._playing = policy, roll_out(self.starts.simulator, policy, rng, None, *kept)
         step = next(self._playing[1])
+        self.starts.follow(step)
         rows = self.reward.stationary(transitions_of(step))
         if gait := self.reward.gait:
             terminated = rows.terminated | gait.follow(step)

@@ -1,5 +1,6 @@
 """The learning curve: evaluations during training, whose episodes never reach the learner."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,15 +13,20 @@ from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.settings import EpisodeSettings
 from demograft.rollouts.success import AT_ANY_STEP, episode_results, success_rates
 from demograft.simulation.task import Task
-from demograft.trajectories.schema import concatenate
+from demograft.trajectories.schema import Rows, concatenate
 
 BEST_FILE = "best.safetensors"
 CURVE_SEED = 2**40  # far from the seeds that a final evaluation takes
 
 
-def is_curve_point(number: int, total: int, points: int) -> bool:
-    """Say whether round `number` of `total` ends one of `points` equal stretches."""
-    return (number + 1) * points // total > number * points // total
+def is_curve_point(number: int, total: int, points: int, early: bool = False) -> bool:
+    """Say whether round `number` of `total` ends one of `points` stretches. They are equal, or
+    shortest at the beginning for a run that may well end `early`."""
+
+    def passed(rounds: int) -> int:
+        return math.isqrt(rounds * points**2 // total) if early else rounds * points // total
+
+    return passed(number + 1) > passed(number)
 
 
 @dataclass
@@ -30,6 +36,7 @@ class LearningCurve:
     workers: int
     folder: Path  # where the best policy and any others are kept
     board: Board
+    starts: list[Rows]  # those of the demonstrations, which each saved policy remembers
     points: list[dict[str, float]] = field(default_factory=list)
 
     def measure(self, policy: Policy, steps: int, simulator_steps: int, **metrics: float) -> None:
@@ -41,11 +48,13 @@ class LearningCurve:
             totals = concatenate([episode_results(rows) for rows in episodes])
             metrics = {"return": float(totals["return"].mean()), **success_rates(totals), **metrics}
             if all(_rank(metrics) >= _rank(each) for each in self.points):
-                save_policy(policy, self.folder / BEST_FILE)
+                save_policy(policy, self.folder / BEST_FILE, self.starts)
         self.points.append({"steps": steps, "simulator_steps": simulator_steps, **metrics})
         self.board.add("curve", steps, metrics)
         if self.settings.checkpoints:
-            save_policy(policy, self.folder / "checkpoints" / f"step-{steps}.safetensors")
+            save_policy(
+                policy, self.folder / "checkpoints" / f"step-{steps}.safetensors", self.starts
+            )
 
 
 def _rank(point: Mapping[str, float]) -> tuple[float, float]:

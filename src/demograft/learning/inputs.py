@@ -20,6 +20,11 @@ from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_scores, read_starts
 
 INPUTS = ("demos", "augmentations", "scores")
+READ_BY = {
+    "demos": "a clone_weight, a reset_share below 1, the gail reward, or fill_steps",
+    "augmentations": "an augmentation_share in bc or td3_bc, or fill_steps off-policy",
+    "scores": "cloning, branching or fill_steps, in any algorithm but gail",
+}
 GIVEN = ("demonstrations", "labels", "task reward", "own reward", "teacher", "starting policy")
 
 
@@ -71,6 +76,13 @@ class Inputs:
         episode = self.augmentations.read(["episode_id"])["episode_id"]
         start = episode // self.augmentations.metadata.settings["rollouts"]
         return self.row_weights(settings)[read_starts(self.augmentations, self.demos)["row"][start]]
+
+
+def unread_input(name: str, algorithm: str) -> DemograftError:
+    return DemograftError(
+        f"--{name}: {algorithm} does not read them with these settings, so they would have no "
+        f"effect. Leave them out, or choose settings that use them: {READ_BY[name]}."
+    )
 
 
 def open_inputs(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
@@ -17,17 +17,24 @@ STEPS_PER_ROUND = 100
 
 
 class OfflineSettings(WeightSettings, LearnerSettings):
-    phase: ClassVar[str] = "cloning"  # what progress bars and logs call this training
     batch_size: BatchSize = 256
     learning_rate: Positive = 3e-3  # falls linearly to 0
 
+    def inputs_read(self) -> set[str]:
+        return {"scores"}
+
 
 def take_gradient_steps(
-    run: Run, settings: OfflineSettings, actor: Actor, update: Callable[[int], Tensor], state: Any
+    run: Run,
+    settings: OfflineSettings,
+    actor: Actor,
+    update: Callable[[int], Tensor],
+    state: Any,
+    phase: str,
 ) -> None:
     """Call `update` with each step's number. It changes only `state`, and returns its loss."""
-    total, phase = math.ceil(settings.steps / STEPS_PER_ROUND), settings.phase
-    for number in run.rounds(phase, total, state):
+    total = math.ceil(settings.steps / STEPS_PER_ROUND)
+    for number in run.rounds(phase, total, state, settings.steps):
         steps = range(settings.steps)[number * STEPS_PER_ROUND :][:STEPS_PER_ROUND]
         actor.sync()
         for step in steps:
@@ -38,3 +45,20 @@ def take_gradient_steps(
             actor.sync()
             run.measure(actor.policy, steps.stop, loss=loss.item())
     actor.sync()
+
+
+def clone(
+    run: Run,
+    settings: OfflineSettings,
+    actor: Actor,
+    batch_loss: Callable[[], Tensor],
+    phase: str = "cloning",
+) -> None:
+    """Fit `actor` to the demonstrations. `batch_loss` draws a batch, and returns its loss."""
+
+    def update(step: int) -> Tensor:
+        loss = batch_loss()
+        actor.optimiser_step(loss, settings.learning_rate * (1 - step / settings.steps))
+        return loss
+
+    take_gradient_steps(run, settings, actor, update, actor, phase)

@@ -26,7 +26,6 @@ from demograft.learning.off_policy import loop
 from demograft.learning.off_policy.agent import require_box
 from demograft.learning.run import Run
 from demograft.learning.settings import FUNCTION, LearnerSettings
-from demograft.learning.starts import StartSettings
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
 
@@ -35,7 +34,7 @@ from demograft.simulation.task import Task
 class Learner:
     settings: type[LearnerSettings]
     learn: Callable[[Run, Any], Policy]
-    requires: Callable[[Task], object] = lambda task: None  # refuses a task that does not suit it
+    check: Callable[[Task], object] = lambda task: None  # refuses a task that does not suit it
     alone: bool = False  # it can do without demonstrations
     inputs: tuple[str, ...] = INPUTS  # the most that it reads, whatever its settings
     needs_labels: bool = False  # unless it is given scores
@@ -49,18 +48,12 @@ class Learner:
         if self.function:
             steps = {"steps": values.pop("steps")} if "steps" in values else {}
             values = {"function": self.function, "settings": values, **steps}
-        if start is None:
-            return self.settings.parse(values, where)
-        return self.settings.parse_continuing(values, start, where)
-
-    def check(self, task: Task) -> None:
-        if issubclass(self.settings, StartSettings):
-            task.require_installed()
-        self.requires(task)
+        model = self.settings.model_for(values, where)
+        return model.parse_continuing(values, start, where) if start else model.parse(values, where)
 
     def inputs_read(self, settings: LearnerSettings) -> set[str]:
         """Return which of demos, scores and augmentations it reads with these settings."""
-        always = set() if self.alone else {"demos", "scores"}
+        always = set() if self.alone else {"demos"}
         return (always | settings.inputs_read()).intersection(self.inputs)
 
 

@@ -37,10 +37,11 @@ class Run:
     metrics: dict[str, float] = field(default_factory=dict)  # the latest value of each loss
     summary: dict[str, Any] = field(default_factory=dict)  # further entries of training.json
 
-    def rounds(self, phase: str, total: int, state: Any) -> Iterator[int]:
+    def rounds(self, phase: str, total: int, state: Any, gradient_steps: int = 0) -> Iterator[int]:
         """Yield the numbers of the rounds that are still to do, with checkpoints between them.
 
-        `state` holds every `Stateful` part and every array that the rounds change.
+        `state` holds every `Stateful` part and every array that the rounds change. A phase that
+        does not simulate gives its `gradient_steps`, in which its progress is then shown.
         """
         path, curve = self.draft.scratch / f"{phase}.safetensors", self.curve
         done, stream, self.metrics = 0, self.rng.bit_generator, {}
@@ -50,10 +51,16 @@ class Run:
         if 0 < done < total:
             log.info("Resuming: %d of %d rounds of %s are finished.", done, total, phase)
         saved, cost, points = time.monotonic(), 0.0, len(curve.points)
-        with progress(f"Training, {phase} (rounds)", total, done) as advance:
+
+        def taken(rounds: int) -> int:
+            return gradient_steps * rounds // total if gradient_steps else self.simulator_steps
+
+        steps, shown = gradient_steps or curve.settings.steps, taken(done)
+        with progress(f"Training ({phase})", steps, shown, "steps") as advance:
             for number in range(done, total):
                 yield number
-                advance(1)
+                advance(taken(number + 1) - shown, self._how_it_goes())
+                shown = taken(number + 1)
                 now = time.monotonic()
                 due = now - saved > max(SECONDS_BETWEEN_CHECKPOINTS, WORK_PER_CHECKPOINT * cost)
                 if due or number + 1 == total or len(curve.points) > points:
@@ -61,6 +68,12 @@ class Run:
                     save_checkpoint(path, state, own)
                     saved, points = time.monotonic(), len(curve.points)
                     cost = saved - now
+
+    def _how_it_goes(self) -> str:
+        if "reset_success" in self.metrics:
+            return f"{self.metrics['reset_success']:.0%} succeed from resets"
+        returns = [point["return"] for point in self.curve.points if "return" in point]
+        return f"the latest return is {returns[-1]:,.1f}" if returns else ""
 
     def measure(self, policy: Policy, steps: int | None = None, **more: float) -> None:
         """Add a point to the learning curve, at these `steps` or else at the simulator's."""

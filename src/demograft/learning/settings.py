@@ -13,10 +13,10 @@ import torch
 from pydantic import Field, field_validator, model_validator
 
 from demograft.base.errors import DemograftError
-from demograft.base.settings import Count, Settings, Widths
+from demograft.base.settings import BatchSize, Count, Settings, Widths
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
-from demograft.simulation.variants import Varied
+from demograft.simulation.variants import Variant, Varied
 
 FUNCTION = re.compile(r"[\w.]+:[^\W\d]\w*")  # a user's module:function
 CurveSize = Annotated[int, Field(ge=1, le=10_000)]
@@ -46,12 +46,6 @@ class Part(Settings):
         """Return the user's code that these settings name, as module:function, by key."""
         return {}
 
-    def optional_code(self) -> list[str]:
-        """Return the library's files and folders that only these settings reach. They are outside
-        the packages that every training stage depends on, so only this experiment depends on them.
-        """
-        return []
-
     def inputs_read(self) -> set[str]:
         """Return which of demos, scores and augmentations are read, if they are given."""
         return {"demos", "scores"} if self.demo_keys() else set()
@@ -71,7 +65,7 @@ class Part(Settings):
         return self
 
 
-class LearnerSettings(Part, Varied):
+class LearnerSettings(Part):
     """The keys that every learner has."""
 
     steps: Count  # simulator steps, or gradient steps for a learner that does not simulate
@@ -81,15 +75,10 @@ class LearnerSettings(Part, Varied):
     curve_episodes: CurveSize = 2  # episodes in each evaluation
     checkpoints: bool = False  # keep the policy of each curve point
 
-    @model_validator(mode="after")
-    def _variants_fit(self) -> Self:
-        if len(self.dynamics) > (size := getattr(self, "simulations", 0)):
-            raise ValueError(
-                f"simulations: each has one variant, so give at least {len(self.dynamics)}"
-                if size
-                else "variants: this algorithm does not simulate, so leave them out"
-            )
-        return self
+    @property
+    def dynamics(self) -> list[Variant]:
+        """The variants that it trains on."""
+        return []
 
     @field_validator("device")
     @classmethod
@@ -108,6 +97,11 @@ class LearnerSettings(Part, Varied):
             raise DemograftError(f"{where}{key}: {reason}. Change it, or leave it out.")
 
     @classmethod
+    def model_for(cls, values: dict[str, Any], where: str) -> "type[LearnerSettings]":
+        """Return the class that parses `values`, which differs where they choose an algorithm."""
+        return cls
+
+    @classmethod
     def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
         """Parse the settings of a run that continues `policy`, and give it their noise."""
         raise DemograftError(
@@ -122,3 +116,25 @@ class LearnerSettings(Part, Varied):
             if getattr(settings, key) != value:
                 raise DemograftError(f"{where}{key}: the policy has {value}. Leave it out.")
         return settings
+
+
+class SimulationSettings(Varied, LearnerSettings):
+    """The keys of a learner that simulates."""
+
+    simulations: BatchSize  # stepped together
+    # Leave out the demonstration rows whose state is approximate. None does so too, except on the
+    # built-in robots, where such a row is still a true state of the simulator.
+    exact_starts: bool | None = None
+
+    @model_validator(mode="after")
+    def _variants_fit(self) -> Self:
+        if (count := len(self.dynamics)) > self.simulations:
+            raise ValueError(f"simulations: each has one variant, so give at least {count}")
+        return self
+
+    def episode_limit(self, task: Task) -> int:
+        return task.spec.step_limit
+
+    def require_suited(self, task: Task, where: str = "") -> None:
+        task.require_installed()
+        super().require_suited(task, where)

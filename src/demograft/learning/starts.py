@@ -6,17 +6,18 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.base.settings import BatchSize, Count, Share
+from demograft.base.settings import Count, Share
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.inputs import WeightedRows, WeightSettings
 from demograft.learning.run import Run
-from demograft.learning.settings import LearnerSettings, Requirements
+from demograft.learning.settings import Requirements, SimulationSettings
 from demograft.policies.policy import Policy
-from demograft.rollouts.loop import roll_out
+from demograft.rollouts.loop import Step, roll_out
 from demograft.rollouts.windows import Windows
 from demograft.simulation.restoring import is_known, stored_starts
 from demograft.simulation.simulator import Simulator
-from demograft.simulation.verification import require_restoring
+from demograft.simulation.task import Task
+from demograft.simulation.verification import missing_states, require_restoring
 from demograft.trajectories.schema import Rows, concatenate, take
 
 SCOUTED_STATES = 1024  # starts are drawn among this many of the scouts' latest states
@@ -25,34 +26,57 @@ APPROXIMATE_STARTS = (
     "%(approximate)d of the %(states)d start states are approximate (state_exact is false), so "
     "episodes begin only near those rows. Set exact_starts=true to leave them out."
 )
+NO_TRUE_STATES = (
+    "%s: has no exact state (state_exact), and an approximate one is not where the demonstrator "
+    "was. `demograft audit` says why. Set exact_starts=false to start from those all the same."
+)
 
 
-class StartSettings(WeightSettings, LearnerSettings):
-    """The keys of a learner that simulates. An episode that is cut short is bootstrapped."""
+class StartSettings(WeightSettings, SimulationSettings):
+    """The keys that say where episodes begin and end. One that is cut short is bootstrapped."""
 
-    simulations: BatchSize  # stepped together
     episode_steps: Count | None = None  # every episode is cut after this many steps
-    reset_share: Share = 1.0  # of the starts, which are resets; the others branch from a state
+    # Of the starts, which are resets; the others branch from a state. None is 1, or under a
+    # curriculum a share that grows as the policy learns.
+    reset_share: Share | None = None
     own_share: Share = 0.0  # of the branches, which start where the noiseless policy has been
     branch_steps: Count | None = None  # a branch is cut after this many steps
     reset_steps: Count | None = None  # and an episode from a reset, in a run that also branches
-    exact_starts: bool = False  # leave out the demonstration rows whose state is approximate
 
     @property
-    def reset_probability(self) -> float:
-        return self.reset_share
+    def branches(self) -> bool:
+        return self.reset_share is not None and self.reset_share < 1
 
-    def episode_limit(self, task_limit: int) -> int:
-        return min(task_limit, self.episode_steps or task_limit)
+    def episode_limit(self, task: Task) -> int:
+        return min(task.spec.step_limit, self.episode_steps or task.spec.step_limit)
 
     def requirements(self) -> Requirements:
         yield from super().requirements()
-        # A learner that branches by default keeps these keys when branching is switched off.
-        branches = self.reset_probability < 1 or self.is_set("reset_share")
+        # The control of a run that branches keeps these keys, and sets reset_share to 1.
+        branches = self.branches or self.is_set("reset_share")
         yield "own_share branch_steps reset_steps exact_starts", branches, "a reset_share below 1"
 
     def demo_keys(self) -> list[str]:
-        return super().demo_keys() + ["reset_share"] * (max(self.reset_share, self.own_share) < 1)
+        asked = self.branches and self.own_share < 1 and self.reset_share is not None
+        return super().demo_keys() + ["reset_share"] * asked
+
+
+def is_usable(task: Task, rows: Rows, settings: SimulationSettings) -> np.ndarray:
+    """Mark the demonstration rows from which an episode may start."""
+    exact_only = not task.observed_state if settings.exact_starts is None else settings.exact_starts
+    return is_known(task, rows) & (rows["state_exact"] | (not exact_only))
+
+
+def can_branch(run: Run, settings: SimulationSettings) -> bool:
+    """Say whether the demonstrations have states to start from, and if not, warn of why."""
+    task, demos = run.task, run.inputs.required_demos
+    if not (lack := missing_states(task, demos)):
+        batches = stored_starts(task, demos, ["state_exact"])
+        if any(is_usable(task, rows, settings).any() for rows in batches):
+            return True
+        lack = NO_TRUE_STATES % demos.path
+    log.warning("Nothing can branch, so every episode starts from a reset. %s", lack)
+    return False
 
 
 def note_start_states(run: Run, exact: np.ndarray) -> None:
@@ -70,11 +94,12 @@ class DemoStates:
         demos = run.inputs.required_demos
         require_restoring(run.task, demos)
         rows = concatenate(list(stored_starts(run.task, demos, ["state_exact"])))
-        usable = is_known(run.task, rows) & (rows["state_exact"] | (not settings.exact_starts))
-        weights = run.inputs.row_weights(settings) * usable
-        if not weights.any():
-            state = "an exact state (exact_starts)" if settings.exact_starts else "a state"
-            raise DemograftError(f"{demos.path}: no row has both {state} and any weight.")
+        if not (usable := is_usable(run.task, rows, settings)).any():
+            raise DemograftError(NO_TRUE_STATES % demos.path)
+        if not (weights := run.inputs.row_weights(settings) * usable).any():
+            raise DemograftError(
+                f"{demos.path}: no row with a state has any weight. Raise weight_floor."
+            )
         self._states = {name: rows[name] for name in run.task.start_columns}
         self._rows = WeightedRows(weights)
         note_start_states(run, rows["state_exact"][weights > 0])
@@ -102,7 +127,8 @@ class PolicyStates(Stateful):
         left[:] = np.ceil(left * np.linspace(1, 0, len(ids), endpoint=False))
         now = {"observation": self.simulator.observation, **self.simulator.states(ids)}
         repeated = np.resize(ids, SCOUTED_STATES)
-        self.states = first or {name: now[name][repeated] for name in run.task.start_columns}
+        names = [name for name in run.task.start_columns if name in now]
+        self.states = {name: first[name] if first else now[name][repeated] for name in names}
 
     def advance(self, steps: int) -> None:
         seen, played = [], roll_out(self.simulator, self._policy, None, None, True, self._windows)
@@ -114,53 +140,78 @@ class PolicyStates(Stateful):
 
 
 class Starts(Stateful):
-    """Begins each episode of a run's simulations from a reset, or branches it from a state of the
-    demonstrations or of the policy's own. Pass `demos` if they have been read already."""
+    """Owns a run's simulations, and begins their episodes. This base class only resets them."""
+
+    checkpointed: tuple[str, ...] = ("simulator",)
+    scouts = 0  # further simulations, whose steps count too
+
+    def __init__(self, run: Run, settings: StartSettings) -> None:
+        self._run, self._settings = run, settings
+        self.simulator = run.task.simulator(settings.simulations, run.workers, settings.steps)
+        self.simulator.vary(settings.dynamics)
+        self.simulator.limit = settings.episode_limit(run.task)
+
+    def begin(self) -> None:
+        """Start every simulation. The first episodes are cut at random, because on a task that
+        never terminates they would otherwise stay in step."""
+        self.restart(np.arange(self.simulator.size))
+        self.simulator.steps_left[:] = self._run.rng.integers(self.simulator.steps_left) + 1
+
+    def restart(self, ids: np.ndarray) -> None:
+        """Begin a new episode in each of these simulations."""
+        reset(self.simulator, ids, self._run.rng)
+
+    def begin_round(self, steps: int) -> None:
+        """Prepare for a round, in which each simulation takes this many `steps`."""
+
+    def follow(self, step: Step) -> None:
+        """Take in a step of every simulation."""
+
+    def finish(self) -> None:
+        """Add to the run's summary."""
+
+
+class Branches(Starts):
+    """Branches a share of the episodes from states of the demonstrations or of the policy's own.
+    Pass `demos` if they have been read already."""
 
     checkpointed = ("simulator", "own")
 
     def __init__(
         self, run: Run, settings: StartSettings, policy: Policy, demos: DemoStates | None = None
     ) -> None:
-        self._settings, self._rng, self._demos = settings, run.rng, demos
-        self.own: PolicyStates | None = None
-        if settings.reset_probability < 1:
-            require_restoring(run.task)
-            self._demos = demos or (DemoStates(run, settings) if settings.own_share < 1 else None)
-            first = self._demos.draw(run.rng, SCOUTED_STATES) if self._demos else {}
-            self.own = PolicyStates(run, settings, policy, first) if settings.own_share else None
-        self.simulator = run.task.simulator(settings.simulations, run.workers, settings.steps)
-        self.simulator.vary(settings.dynamics)
-        self.simulator.limit = settings.episode_limit(self.simulator.limit)
-        self.scouts = self.own.simulator.size if self.own else 0  # further simulations
-
-    def begin(self) -> None:
-        """Start every simulation. The first episodes are cut at random, because on a task that
-        never terminates they would otherwise stay in step."""
-        self.restart(np.arange(self.simulator.size))
-        self.simulator.steps_left[:] = self._rng.integers(self.simulator.steps_left) + 1
+        require_restoring(run.task)
+        self._demos = demos or (DemoStates(run, settings) if settings.own_share < 1 else None)
+        first = self._demos.draw(run.rng, SCOUTED_STATES) if self._demos else {}
+        self.own = PolicyStates(run, settings, policy, first) if settings.own_share else None
+        self.scouts = self.own.simulator.size if self.own else 0
+        super().__init__(run, settings)
 
     def restart(self, ids: np.ndarray) -> None:
-        """Begin a new episode in each of these simulations."""
-        rng, settings, limit = self._rng, self._settings, self.simulator.limit
-        if settings.reset_probability == 1:
-            return reset(self.simulator, ids, rng)
-        resets = rng.random(len(ids)) < settings.reset_probability
-        reset(self.simulator, ids[resets], rng)
+        rng, settings, limit = self._run.rng, self._settings, self.simulator.limit
+        resets = rng.random(len(ids)) < (settings.reset_share or 0)
+        super().restart(ids[resets])
         count = len(ids[~resets])
         starts = self._demos.draw(rng, count) if self._demos else {}
         scouted = rng.integers(SCOUTED_STATES, size=count)
         own = rng.random((count, 1)) < settings.own_share
         for name, states in self.own.states.items() if self.own else ():
             starts[name] = np.where(own, states[scouted], starts.get(name, np.nan))
+        if "route" in starts:  # it would replay a demonstration in the place of an own state
+            starts["route"][own[:, 0]] = None
         self.simulator.restore(ids[~resets], starts, limit, rng)
         lengths = np.where(resets, settings.reset_steps or limit, settings.branch_steps or limit)
         self.simulator.steps_left[ids] = lengths.clip(max=limit)
 
-    def scout(self, steps: int) -> None:
-        """Look for new start states. This is called before each round of `steps` steps."""
+    def begin_round(self, steps: int) -> None:
         if self.own:
             self.own.advance(steps)
+
+
+def make_starts(
+    run: Run, settings: StartSettings, policy: Policy, demos: DemoStates | None = None
+) -> Starts:
+    return Branches(run, settings, policy, demos) if settings.branches else Starts(run, settings)
 
 
 def reset(simulator: Simulator, ids: np.ndarray, rng: np.random.Generator) -> None:

@@ -11,17 +11,18 @@ from demograft.base.errors import DemograftError, NotFinite, reading
 from demograft.base.hashing import hash_json, hash_path, software
 from demograft.base.machine import worker_count
 from demograft.base.outputs import keep_unfinished, output_folder, write_bytes, write_json
-from demograft.base.progress import log
 from demograft.base.settings import Seed, Settings
 from demograft.learning.board import Board
 from demograft.learning.curve import LearningCurve
-from demograft.learning.inputs import GIVEN, open_inputs
+from demograft.learning.inputs import GIVEN, open_inputs, unread_input
 from demograft.learning.networks.network import one_thread
 from demograft.learning.registry import find_learner
 from demograft.learning.run import Run
 from demograft.policies.file import POLICY_FILE, load_policy, policy_path, save_policy
 from demograft.policies.policy import Policy
+from demograft.policies.start_fingerprints import starts_learned_from
 from demograft.simulation.user_code import code_hash
+from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import scores_origin
 
 TRAINING_FILE, BIAS_FILE = "training.json", "value_bias.png"
@@ -61,16 +62,19 @@ def train(
     options, workers = learner.parse(settings, start), worker_count(workers)
     seed, out = _Seeded.parse({"seed": seed}).seed, Path(out)
     named = {"demos": demos, "augmentations": augmentations, "scores": scores}
-    given, read = [name for name in named if named[name] is not None], learner.inputs_read(options)
-    paths = {name: Path(path) for name, path in named.items() if path is not None and name in read}
+    paths = {name: Path(path) for name, path in named.items() if path is not None}
+    read = learner.inputs_read(options)
+    for name in [name for name in paths if name not in read]:
+        # Scores bring in the rollouts that they were computed from.
+        scored = name == "augmentations" and "scores" in read & paths.keys()
+        if not scored or scores_origin(paths["scores"])[1] != Table(paths.pop(name)).rows:
+            raise unread_input(name, algorithm)
     if demos is None and (not learner.alone or "scores" in paths):
         raise DemograftError(
             f"{'--scores' if learner.alone else algorithm}: needs demonstrations. Give --demos."
         )
     if demos is None and (keys := options.demo_keys()):
         raise DemograftError(f"{keys[0]}: needs demonstrations. Give --demos, or leave it out.")
-    if unused := " or ".join(name for name in given if name not in read):
-        log.warning("%s does not read %s with these settings: left unused.", algorithm, unused)
 
     task, inputs = open_inputs(env, env_args, paths, options)
     files = dict(paths)
@@ -102,7 +106,8 @@ def train(
         one_thread(),
     ):
         task.announce()
-        curve = LearningCurve(task, options, workers, draft.folder, board)
+        starts = starts_learned_from(inputs.demos, start)
+        curve = LearningCurve(task, options, workers, draft.folder, board, starts)
         run = Run(task, inputs, seed, np.random.default_rng(seed), workers, draft, curve, board)
         try:
             learned = learner.learn(run, options)
@@ -118,7 +123,7 @@ def train(
 
 
 def _write(run: Run, policy: Policy, about: dict[str, Any]) -> dict[str, Any]:
-    save_policy(policy, run.draft.folder / POLICY_FILE)
+    save_policy(policy, run.draft.folder / POLICY_FILE, run.curve.starts)
     inputs, points, scores = run.inputs, run.curve.points, run.inputs.paths.get("scores")
     scored_with, scored_steps = scores_origin(scores) if scores else ([], 0)
     read = inputs.augmentations.rows if inputs.augmentations and "teacher" in inputs.given else 0

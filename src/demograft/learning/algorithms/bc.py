@@ -13,7 +13,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.settings import Count, Positive, Share
 from demograft.learning.inputs import WeightedRows, mix
 from demograft.learning.networks.actor import Actor
-from demograft.learning.offline import OfflineSettings, take_gradient_steps
+from demograft.learning.offline import OfflineSettings, clone
 from demograft.learning.run import Run
 from demograft.learning.settings import CurvePoints
 from demograft.policies.policy import Policy
@@ -28,7 +28,7 @@ class BCSettings(OfflineSettings):
     curve_points: CurvePoints = 1
 
     def inputs_read(self) -> set[str]:
-        return {"augmentations"} if self.augmentation_share else set()
+        return super().inputs_read() | ({"augmentations"} if self.augmentation_share else set())
 
 
 def rollout_shares(returns: np.ndarray, filtered: bool) -> np.ndarray:
@@ -65,13 +65,11 @@ def learn(run: Run, settings: BCSettings) -> Policy:
     actor, chooser = Actor(policy, settings.device), WeightedRows(weights)
     inputs, targets = actor.cloning_batch(rows)
 
-    def update(step: int) -> Tensor:
+    def batch_loss() -> Tensor:
         batch = torch.as_tensor(chooser.draw(run.rng, settings.batch_size))
-        loss = actor.cloning_loss(inputs[batch], targets[batch], settings.choice_noise)
-        actor.optimiser_step(loss, settings.learning_rate * (1 - step / settings.steps))
-        return loss
+        return actor.cloning_loss(inputs[batch], targets[batch], settings.choice_noise)
 
-    take_gradient_steps(run, settings, actor, update, actor)
+    clone(run, settings, actor, batch_loss)
     if settings.noise is not None:
         policy.set_log_std(math.log(settings.noise))
     return policy

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, normalize
 
 from demograft.base.settings import Count, Positive, Share
-from demograft.learning.algorithms.sac import SAC, SACSettings
+from demograft.learning.algorithms.sac import SAC, SACKeys
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.buffers.sampler import Sampler, SumTree
 from demograft.learning.inputs import WeightedRows
@@ -39,7 +39,7 @@ MAX_GRAD_NORM = 1.0  # of the encoder
 FROM_TABLE, GONE = -1, -2  # stand in the place of a variant; tables count as one more
 
 
-class ContextSACSettings(SACSettings):
+class ContextSACSettings(SACKeys):
     mode: Literal["tesac", "ccm", "satesac", "saccm"] = "saccm"
     episode_steps: Count | None = 200
     context_size: EncoderSize = 6
@@ -65,14 +65,12 @@ class ContextSACSettings(SACSettings):
     def whole_episodes(self) -> bool:
         return True
 
-    def architecture(self) -> dict[str, Any]:
+    def architecture(self, task: Task | None = None) -> dict[str, Any]:
         context = Context(size=self.context_size, memory=self.context_memory)
-        return super().architecture() | {"context": context}
+        return super().architecture(task) | {"context": context}
 
     def requirements(self) -> Requirements:
         yield from super().requirements()
-        keys = "encoder seq_len encoder_size impedance max_stiffness max_damping goal_first"
-        yield keys, False, "the algorithm td3, atd3 or sac"
         yield "contrastive_weight key_rate", self.mode != "tesac", "another mode"
 
     def objections(self, task: Task) -> Objections:
@@ -154,7 +152,11 @@ class ContextSAC(SAC):
         super().__init__(task, settings, rng)
         self.encoder = ContextEncoder(self.policy, settings.device)
         self.target_encoder = TargetNetwork(self.encoder)
-        self.stored_size, self.decay = settings.context_size + task.spec.observation_size, 1.0
+        self.stored_sizes = (
+            settings.context_size + task.spec.observation_size,
+            task.spec.action_size,
+        )
+        self.decay = 1.0
         self.gradients: list[Tensor] = []  # of each update's loss, with respect to its contexts
 
     def sync(self) -> None:

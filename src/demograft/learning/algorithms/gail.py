@@ -8,7 +8,12 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Count, Positive, Share
-from demograft.learning.algorithms.graft import BranchingSettings, clone_and_branch
+from demograft.learning.algorithms.graft_return import (
+    BranchingSettings,
+    branch,
+    first_policy,
+    start_states,
+)
 from demograft.learning.classifier import classify, label_weights
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.rewards.compose import GAIL, Terms, make_reward
@@ -32,8 +37,9 @@ class ICGAILSettings(GAILSettings):
     least_agent_share: Share = 0.7  # λ = max(α, this), where α is the mean label
 
 
-def gail(run: Run, settings: GAILSettings) -> Policy:
-    return clone_and_branch(run, settings, make_reward(run, settings))
+def gail(run: Run, settings: GAILSettings, imitation: GAILReward | None = None) -> Policy:
+    reward, states = make_reward(run, settings, gail=imitation), start_states(run, settings)
+    return branch(run, settings, reward, first_policy(run, settings), states)
 
 
 def two_step(run: Run, settings: GAILSettings) -> Policy:
@@ -54,11 +60,11 @@ def ic_gail(run: Run, settings: ICGAILSettings) -> Policy:
     weights, labels = label_weights(labels, repeats) * (count / repeats), np.nan_to_num(labels)
     share = 1 - max(float(np.average(labels, weights=weights)), settings.least_agent_share)
     poor = NegativeDemos(WeightedRows(weights * (1 - labels)), share) if share > 0 else None
-    if settings.clone_steps or settings.reset_share < 1:
+    if settings.clone_steps or settings.branches:
         _ensure_confidence(run)  # only the clone and the starts use it
     imitation = GAILReward(run, settings, None)
     imitation.positives, imitation.negatives = WeightedRows(count), poor
-    return clone_and_branch(run, settings, make_reward(run, settings, gail=imitation))
+    return gail(run, settings, imitation)
 
 
 def _ensure_confidence(run: Run) -> None:

@@ -10,7 +10,7 @@ from demograft.learning.hindsight.sampler import Relabeller
 from demograft.learning.hindsight.settings import LEAST_STD, RelabelSettings
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.actor import Actor
-from demograft.learning.offline import OfflineSettings, take_gradient_steps
+from demograft.learning.offline import OfflineSettings, clone
 from demograft.learning.run import Run
 from demograft.learning.settings import CurvePoints
 from demograft.policies.policy import Policy
@@ -35,11 +35,9 @@ def learn(run: Run, settings: GoalBCSettings) -> Policy:
     policy.set_statistics(seen.mean(0, np.float64), seen.std(0, np.float64).clip(LEAST_STD))
     actor = Actor(policy, settings.device)
 
-    def update(step: int) -> Tensor:
+    def batch_loss() -> Tensor:
         rows = goals.transitions(goals.choose(chooser.draw(run.rng, settings.batch_size), run.rng))
-        loss = actor.cloning_loss(*actor.cloning_batch(rows._asdict()))
-        actor.optimiser_step(loss, settings.learning_rate * (1 - step / settings.steps))
-        return loss
+        return actor.cloning_loss(*actor.cloning_batch(rows._asdict()))
 
-    take_gradient_steps(run, settings, actor, update, actor)
+    clone(run, settings, actor, batch_loss)
     return policy

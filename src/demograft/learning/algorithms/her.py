@@ -14,8 +14,8 @@ from pydantic import Field
 
 from demograft.base.schedule import Schedule
 from demograft.base.settings import BatchSize, Count, NamedFile, Positive, Share, Weight, Widths
-from demograft.learning.algorithms.sac import SAC, SQUASHED_HEADS, SACSettings
-from demograft.learning.algorithms.td3 import DDPG, TD3, TD3Settings
+from demograft.learning.algorithms.sac import SAC, SQUASHED_HEADS, SACKeys
+from demograft.learning.algorithms.td3 import DDPG, TD3, TD3Keys
 from demograft.learning.buffers.replay import ReplayBuffer, Transitions
 from demograft.learning.buffers.sampler import SumTree
 from demograft.learning.hindsight.information import InformationPriority, MutualInformation
@@ -23,7 +23,7 @@ from demograft.learning.hindsight.settings import GoalSettings
 from demograft.learning.off_policy.agent import Agent
 from demograft.learning.off_policy.experience import Experience, MakePriority
 from demograft.learning.off_policy.loop import improve
-from demograft.learning.off_policy.settings import DemoBatchSize, UpdateRatio
+from demograft.learning.off_policy.settings import DemoBatchSize, SingleStepSettings, UpdateRatio
 from demograft.learning.rewards.compose import TASK, make_reward
 from demograft.learning.rewards.reward import Reward, Term, in_task_terms
 from demograft.learning.run import Run
@@ -41,7 +41,7 @@ MakeReward = Callable[[Policy], Reward]
 Columns = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(max_length=64)]
 
 
-class HERSettings(GoalSettings, TD3Settings, SACSettings):
+class HERSettings(GoalSettings, SingleStepSettings, TD3Keys, SACKeys):
     base: Literal["ddpg", "td3", "sac"] = "td3"
     steps: Count = 100_000
     update_ratio: UpdateRatio = 0.125
@@ -53,7 +53,6 @@ class HERSettings(GoalSettings, TD3Settings, SACSettings):
     saturation_weight: Weight = 0.02
     curve_episodes: CurveSize = 20
     demo_batch_size: DemoBatchSize = 96
-    branch_share: Share = 0.0  # another way to give 1 − reset_share
 
     priority: Literal["uniform", "energy", "td_error", "mutual_information"] = "uniform"  # type: ignore[assignment]
     intrinsic: list[Literal["mutual_information", "entropy"]] = []  # further reward terms
@@ -67,19 +66,23 @@ class HERSettings(GoalSettings, TD3Settings, SACSettings):
     angle_columns: Columns | None = None
 
     @property
-    def reset_probability(self) -> float:
-        return self.reset_share - self.branch_share
+    def hindsight(self) -> bool:
+        return True
+
+    @property
+    def demos_apart(self) -> bool:
+        return True
+
+    @property
+    def goal_settings(self) -> tuple[GoalSettings, None]:
+        return self, None
 
     @property
     def estimates_information(self) -> bool:
         return "mutual_information" in (self.priority, *self.intrinsic)
 
-    def architecture(self) -> dict[str, Any]:
-        return super().architecture() | (SQUASHED_HEADS if self.base == "sac" else {})
-
-    def demo_keys(self) -> list[str]:
-        branches = self.branch_share > 0 and self.own_share < 1
-        return super().demo_keys() + ["branch_share"] * branches
+    def architecture(self, task: Task | None = None) -> dict[str, Any]:
+        return super().architecture(task) | (SQUASHED_HEADS if self.base == "sac" else {})
 
     def requirements(self) -> Requirements:
         yield from super().requirements()
@@ -87,8 +90,6 @@ class HERSettings(GoalSettings, TD3Settings, SACSettings):
         yield "noise saturation_weight", not sac, "base: ddpg or td3"
         yield "target_noise target_noise_clip", self.base == "td3", "base: td3"
         yield "temperature temperature_rate target_entropy", sac, "base: sac"
-        yield "impedance max_stiffness max_damping", False, "the algorithm td3, atd3 or sac"
-        yield "branch_share", self.reset_share == 1, "reset_share to be left out"
         yield "cells_apart", self.nearby_action_penalty > 0, "nearby_action_penalty"
         yield "intrinsic", sac or "entropy" not in self.intrinsic, "base: sac, for entropy"
         for key, reward in (("mi_weight", "mutual_information"), ("entropy_weight", "entropy")):
@@ -106,7 +107,6 @@ class HERSettings(GoalSettings, TD3Settings, SACSettings):
             "feasible_only": (rules.find("is_feasible") is None, "has no is_feasible method"),
             "perturb_to_feasible": (rules.grid is None, "is no PointMaze"),
             "nearby_action_penalty": (rules.grid is None, "is no PointMaze"),
-            "branch_share": (not task.restores, "cannot restore a state"),
         }
         for key in ("gripper_columns", "angle_columns"):
             beyond = max(getattr(self, key) or [0]) >= own

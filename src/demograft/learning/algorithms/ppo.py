@@ -15,15 +15,14 @@ from demograft.base.settings import BatchSize, Count, Positive, Share, Steps, We
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.collector import Collector
 from demograft.learning.curve import is_curve_point
-from demograft.learning.guard import Guard
+from demograft.learning.guard import Guard, Validation
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.actor import Actor, CloningSettings
 from demograft.learning.networks.critics import ValueCritic
-from demograft.learning.rewards.compose import RewardSettings, make_reward
-from demograft.learning.rewards.gail import DiscriminatorSettings
+from demograft.learning.rewards.compose import OnlineRewardSettings, make_reward
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
-from demograft.learning.starts import DemoStates, Starts, StartSettings
+from demograft.learning.starts import DemoStates, StartSettings, make_starts
 from demograft.policies.policy import Policy
 from demograft.trajectories.schema import take
 
@@ -31,9 +30,10 @@ MAX_ROUND = 2**21  # steps, all of which are held in memory
 NOISE, CRITIC_ROUNDS = 0.5, 8
 
 
-class PPOSettings(StartSettings, DiscriminatorSettings, RewardSettings, CloningSettings):
-    steps: Count = 1_500_000  # rounded down to whole rounds, and at least one
+class PPOSettings(StartSettings, OnlineRewardSettings, CloningSettings):
+    steps: Count = 1_500_000  # rounded down to whole rounds
     simulations: BatchSize = 64
+    reset_share: Share = 1.0
     round_steps: BatchSize = 64  # of each simulation, between updates
     epochs: Annotated[int, Field(ge=1, le=1000)] = 4
     minibatches: Count = 8
@@ -121,17 +121,22 @@ def improve(
     reward: RewardSum,
     start: Policy | None,
     demos: DemoStates | None,
-    guard: Guard | None = None,
+    validation: Validation | None = None,
 ) -> Policy:
-    """Train `start` by PPO, or else a new policy, which also learns its observation statistics."""
+    """Train `start` by PPO, or else a new policy, which also learns its observation statistics.
+    With a `validation`, a guard keeps the run from ending below `start`."""
     log_std = np.log(settings.noise or NOISE)
     policy = start or Policy.new(run.task.spec, settings.hidden, log_std, run.rng)
-    starts = Starts(run, settings, policy, demos)
+    starts = make_starts(run, settings, policy, demos)
     if settings.state_dependent_noise:
         policy.architecture = policy.architecture.model_copy(update={"state_dependent_std": True})
-    round_size = (settings.simulations + starts.scouts) * settings.round_steps
-    total, agent = max(1, settings.steps // round_size), PPO(run, settings, policy)
-    collector = Collector(starts, reward, policy, total * settings.round_steps)
+    agent = PPO(run, settings, policy)
+    guard = validation and Guard(run, validation, agent.actor)
+    budget = settings.steps - run.simulator_steps - (guard.schedule.steps if guard else 0)
+    size = settings.simulations + starts.scouts
+    ticks = max(1, min(settings.round_steps, budget // size))  # a small budget is one short round
+    total = max(0, budget) // (size * ticks)
+    collector = Collector(starts, reward, policy, total * ticks)
     moments = np.zeros((2, policy.task.observation_size))  # the mean observation, and mean square
     if total <= settings.critic_rounds:
         log.warning("All %d rounds are critic_rounds, so PPO changes nothing. Raise steps.", total)
@@ -141,11 +146,11 @@ def improve(
         run.last_good = run.last_good or policy.copy()
         if number == 0 and settings.curve_points:
             run.measure(policy, 0)
-        if guard and guard.is_due(number / total):
-            _check(guard, agent.actor)
-        starts.scout(settings.round_steps)
-        rows, _, _ = rollout = _collect(collector, policy, settings.round_steps, run.rng)
-        run.simulator_steps += round_size
+        if guard:
+            guard.watch(number / total)
+        starts.begin_round(ticks)
+        rows, _, _ = rollout = _collect(collector, policy, ticks, run.rng)
+        run.simulator_steps += size * ticks
         if number == 0:
             ending = max(1 - settings.gamma + rows.terminated.mean(), 1 / starts.simulator.limit)
             agent.critic.start_at(rows.reward.mean() / ending)
@@ -157,23 +162,14 @@ def improve(
             moments += (np.stack([seen.mean(0), np.square(seen).mean(0)]) - moments) / (number + 1)
             policy.set_statistics(moments[0], np.sqrt((moments[1] - moments[0] ** 2).clip(0)))
         run.board.add("train", run.simulator_steps, run.metrics)
-        if guard and number + 1 == total:
-            _check(guard, agent.actor, last=True)
-        if is_curve_point(number, total, settings.curve_points):
+        if number + 1 < total and is_curve_point(number, total, settings.curve_points):
             agent.actor.sync()
             run.measure(policy)
     agent.actor.sync()
-    if guard:
-        run.summary["validation"] = guard.summary()
+    policy = guard.final_policy() if guard else policy
+    if settings.curve_points:
+        run.measure(policy)
     return policy
-
-
-def _check(guard: Guard, actor: Actor, last: bool = False) -> None:
-    """Validate the actor, and take it back to the best weights if it has fallen."""
-    actor.sync()
-    if guard.goes_back(actor.policy, actor.policy.weights, last):
-        actor.load(guard.best)
-        actor.sync()
 
 
 def _collect(collector: Collector, policy: Policy, steps: int, rng: np.random.Generator) -> Rollout:
@@ -216,7 +212,8 @@ class PPO:
             outputs = actor.outputs(observation)
             old_log_prob, entropy = actor.log_prob(outputs, sample), actor.entropy(outputs).mean(0)
         epochs = (torch.as_tensor(rng.permutation(len(raw))) for _ in range(settings.epochs))
-        minibatches = [rows for each in epochs for rows in each.tensor_split(settings.minibatches)]
+        parts = min(settings.minibatches, len(raw))
+        minibatches = [rows for each in epochs for rows in each.tensor_split(parts)]
         max_norm = settings.max_grad_norm
 
         def fit_critic() -> float:

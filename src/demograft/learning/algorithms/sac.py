@@ -11,19 +11,24 @@ from torch.nn.functional import softplus
 
 from demograft.base.settings import Positive, Share
 from demograft.learning.off_policy.agent import Agent, Batch
-from demograft.learning.off_policy.settings import OffPolicySettings
+from demograft.learning.off_policy.settings import OffPolicySettings, RobotSettings
 from demograft.policies.heads import LOG_STD_RANGE
+from demograft.simulation.task import Task
 
 SQUASHED_HEADS = {"bounding": "tanh", "state_dependent_std": True, "log_std": -0.5}
 
 
-class SACSettings(OffPolicySettings):
+class SACKeys(OffPolicySettings):
     temperature: Positive = 0.01  # α at the start, relative to the scaled rewards
     temperature_rate: Share = 0.003  # the learning rate of log α; 0 keeps it fixed
     target_entropy: float = -1.0  # for each dimension of the action
 
-    def architecture(self) -> dict[str, Any]:
-        return super().architecture() | SQUASHED_HEADS
+    def architecture(self, task: Task | None = None) -> dict[str, Any]:
+        return super().architecture(task) | SQUASHED_HEADS
+
+
+class SACSettings(RobotSettings, SACKeys):
+    """The settings of `sac`."""
 
 
 def squashed_log_prob(sample: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
@@ -33,7 +38,7 @@ def squashed_log_prob(sample: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
     return (normal + 2 * (sample + softplus(-2 * sample) - math.log(2))).sum(1)
 
 
-class SAC(Agent[SACSettings]):
+class SAC(Agent[SACKeys]):
     checkpointed: tuple[str, ...] = (*Agent.checkpointed, "log_temperature")
     stochastic = True
 

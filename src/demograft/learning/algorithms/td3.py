@@ -8,19 +8,24 @@ from torch import Tensor
 
 from demograft.base.settings import Positive, Share, Weight
 from demograft.learning.off_policy.agent import Agent, Batch
-from demograft.learning.off_policy.settings import OffPolicySettings
+from demograft.learning.off_policy.settings import OffPolicySettings, RobotSettings
+from demograft.simulation.task import Task
 
 
-class TD3Settings(OffPolicySettings):
+class TD3Keys(OffPolicySettings):
     noise: Positive = 0.3  # σ of exploration, where the bounds are ±1
     target_noise: Share = 0.2
     target_noise_clip: Share = 0.5
     # This penalises the squared actions before their tanh, which has no gradient once it saturates.
     saturation_weight: Weight = 0.05
 
-    def architecture(self) -> dict[str, Any]:
+    def architecture(self, task: Task | None = None) -> dict[str, Any]:
         heads = {"bounding": "tanh_mean", "state_dependent_std": False}
-        return super().architecture() | heads | {"log_std": math.log(self.noise)}
+        return super().architecture(task) | heads | {"log_std": math.log(self.noise)}
+
+
+class TD3Settings(RobotSettings, TD3Keys):
+    """The settings of `td3`."""
 
 
 class ATD3Settings(TD3Settings):
@@ -28,7 +33,7 @@ class ATD3Settings(TD3Settings):
     disagreement_weight: Annotated[float, Field(ge=0, lt=0.5)] = 0.1
 
 
-class TD3(Agent[TD3Settings]):
+class TD3(Agent[TD3Keys]):
     def next_action(self, batch: Batch) -> Tensor:
         return self.actor.gaussian(batch.next_observation, self.target_actor.weights)[0].tanh()
 

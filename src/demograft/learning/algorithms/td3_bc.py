@@ -16,15 +16,15 @@ from demograft.learning.buffers.tables import read_episodes
 from demograft.learning.inputs import WeightedRows, mix
 from demograft.learning.off_policy.agent import Batch
 from demograft.learning.offline import OfflineSettings, take_gradient_steps
-from demograft.learning.rewards.compose import TASK, RewardSettings, make_reward
+from demograft.learning.rewards.compose import GAIL, TASK, RewardSettings, make_reward
 from demograft.learning.run import Run
+from demograft.learning.settings import Requirements
 from demograft.policies.policy import Policy
 
 ACTING_NOISE = 0.1  # σ of the saved policy, where it is asked to sample
 
 
 class TD3BCSettings(OfflineSettings, RewardSettings):
-    phase = "TD3+BC"
     steps: Count = 5000
     critic_hidden: Widths = [128, 128]
     learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
@@ -34,8 +34,12 @@ class TD3BCSettings(OfflineSettings, RewardSettings):
     value_weight: Positive = 1.0  # α: higher trusts the critic more, and lower the stored actions
     augmentation_share: Share = 0.5  # of the critic's batch, where augmentations are given
 
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        yield "reward", GAIL not in self.terms, "an algorithm that simulates, for gail"
+
     def inputs_read(self) -> set[str]:
-        return {"augmentations"} if self.augmentation_share else set()
+        return super().inputs_read() | ({"augmentations"} if self.augmentation_share else set())
 
     def reads_stored_rewards(self) -> bool:
         return TASK in self.terms
@@ -84,5 +88,5 @@ def learn(run: Run, settings: TD3BCSettings) -> Policy:
         (batch,) = agent.batches(rows.take(every.draw(rng, size)), discount, 1)
         return agent.update(batch, step, 1 - step / settings.steps)
 
-    take_gradient_steps(run, settings, agent.actor, update, agent)
+    take_gradient_steps(run, settings, agent.actor, update, agent, "TD3+BC")
     return agent.policy

@@ -28,6 +28,13 @@ class Priority(Stateful):
             return self._rows.draw(rng, size)
         return rng.integers(len(self.buffer), size=size)
 
+    def importance_weights(self, slots: np.ndarray, progress: float) -> np.ndarray | None:
+        """Return any weights that correct the loss for how these slots were drawn."""
+        return None
+
+    def update(self, slots: np.ndarray, td_errors: np.ndarray) -> None:
+        """Take in the errors of slots that had importance weights."""
+
 
 class SumTree(Priority):
     """Draws slots in proportion to their `values`. Each node is the sum of the two below it."""

@@ -11,10 +11,11 @@ from demograft.base.schedule import value_at
 from demograft.base.spec import TaskSpec
 from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
 from demograft.learning.buffers.sampler import Priority, Sampler
-from demograft.learning.hindsight.settings import NORMS, RelabelSettings
+from demograft.learning.hindsight.settings import NORMS, StrategySettings
 from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
+from demograft.policies.encoders import Encoder
 from demograft.simulation.goals.rules import GoalRules
 from demograft.simulation.user_code import import_function
 from demograft.simulation.user_reward import for_each_row
@@ -32,7 +33,7 @@ class Relabeller:
     """Gives stored steps, as their goal, what another step of their episode achieved."""
 
     def __init__(
-        self, buffer: ReplayBuffer, task: TaskSpec, settings: RelabelSettings, seq_len: int = 1
+        self, buffer: ReplayBuffer, task: TaskSpec, settings: StrategySettings, seq_len: int = 1
     ) -> None:
         self._buffer, self._settings, self._seq_len = buffer, settings, seq_len
         self.columns, self._width = goal_columns(task), task.observation_size
@@ -46,7 +47,7 @@ class Relabeller:
         numbers, k = buffer.numbers(slots), settings.replay_k * (settings.strategy != "none")
         relabelled = rng.random(len(slots)) < k / (k + 1)
         first, reached = buffer.bounds(slots)
-        if settings.goal_first:
+        if settings.draws_goal_first:
             earlier = rng.integers(first, numbers, endpoint=True)
             slots, reached = np.where(relabelled, earlier % buffer.capacity, slots), numbers
         elif settings.strategy != "final":
@@ -72,10 +73,10 @@ class HindsightSampler(Sampler):
         self, run: Run, settings: OffPolicySettings, reward: RewardSum, priority: Priority
     ) -> None:
         super().__init__(run, settings, reward, priority)
-        self._rules, self._options = GoalRules(run.task), settings.goal_settings
+        self._rules, self._options = GoalRules(run.task), settings.goal_settings[0]
         name = self._options.distance
         self._distance = None if name in NORMS else import_function(name, Path())
-        seq_len = settings.architecture()["encoder"].seq_len
+        seq_len = settings.architecture().get("encoder", Encoder()).seq_len
         self.relabeller = Relabeller(self.buffer, run.task.spec, settings, seq_len)
 
     def add_episodes(self, rows: Transitions, ages: np.ndarray) -> tuple[np.ndarray, Transitions]:

@@ -16,21 +16,35 @@ Strategy = Literal["future", "final", "episode", "none"]
 GoalRewardForm = Literal["environment", "threshold", "weighted"]
 
 
-class RelabelSettings(Part):
+class StrategySettings(Part):
     strategy: Strategy = "future"  # which steps of the episode can give the new goal
     replay_k: Annotated[float, Field(gt=0, le=1e6)] = 4  # relabelled rows for each other row
-    goal_first: bool = False  # draw the goal's step first, and then a step before it
     relative_goals: bool = False  # the policy sees the goal minus what is achieved
 
     def requirements(self) -> Requirements:
         yield from super().requirements()
         yield "replay_k", self.strategy != "none", "a strategy other than none"
-        yield "goal_first", self.strategy == "future", "strategy: future"
+
+    @property
+    def draws_goal_first(self) -> bool:
+        return False
 
     def goal_inputs(self, clipped: bool = True) -> dict[str, Any]:
         """Return the arguments of `Policy.new` that say how goals enter the network."""
         clip = {"observation_clip": INPUT_CLIP} if clipped else {}
         return {"relative_goal": self.relative_goals, **clip}
+
+
+class RelabelSettings(StrategySettings):
+    goal_first: bool = False  # draw the goal's step first, and then a step before it
+
+    @property
+    def draws_goal_first(self) -> bool:
+        return self.goal_first
+
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        yield "goal_first", self.strategy == "future", "strategy: future"
 
 
 class GoalSettings(RelabelSettings):

@@ -53,7 +53,17 @@ class ValueCritic(MLP):
         self.statistics[:] = new_mean, new_std, updates + 1
 
 
-class TwinCritic(Network):
+class Critic(Network):
+    """Q(s, a). An actor's loss reads its weights as the detached views `both` and `first`."""
+
+    both: Weights  # of every twin
+    first: Weights  # of Q₁ alone
+
+    def values(self, window: Tensor, action: Tensor, weights: Weights | None = None) -> Tensor:
+        raise NotImplementedError
+
+
+class TwinCritic(Critic):
     """Q₁ and Q₂, whose weights are stacked so that each layer is one batched product.
 
     Each has an encoder of its own, of the same kind as the `policy`'s. Where several rewards
@@ -72,7 +82,6 @@ class TwinCritic(Network):
         ]
         stacked = {name: np.stack([np.atleast_2d(each[name]) for each in made]) for name in made[0]}
         super().__init__(stacked, settings.device, settings.precision)
-        # An actor's loss reads these detached views, of both critics or of Q₁ alone.
         self.both = {name: each.detach() for name, each in self.weights.items()}
         self.first = {name: each[:rewards] for name, each in self.both.items()}
 

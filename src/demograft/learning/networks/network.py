@@ -111,6 +111,11 @@ class Network(Stateful):
             each.copy_(self.tensor(arrays[name]))
         self.rounded.copy_(self.flat)
 
+    def forget_momentum(self) -> None:
+        """Start Adam afresh, for another loss."""
+        for each in self._adam:
+            each.zero_()
+
     def arrays(self) -> dict[str, np.ndarray]:
         """Return a copy of the weights."""
         return {k: each.numpy() for k, each in self.views(self.flat.to("cpu", copy=True)).items()}

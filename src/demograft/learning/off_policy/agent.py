@@ -12,10 +12,9 @@ from demograft.base.errors import DemograftError
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.networks.actor import Actor
-from demograft.learning.networks.critics import TwinCritic
+from demograft.learning.networks.critics import Critic, TwinCritic
 from demograft.learning.networks.network import TargetNetwork, Weights
 from demograft.learning.off_policy.settings import OffPolicySettings
-from demograft.policies.impedance import Impedance
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
 
@@ -35,6 +34,8 @@ class Batch(NamedTuple):
     discount: Tensor  # γ to the power of the steps between the two observations
     weight: Tensor | None = None  # each row's weight in the critics' loss
     clone_weight: Tensor | None = None  # each row's weight in the cloning term
+    cloned_action: Tensor | None = None  # what the first rows' actions are drawn towards
+    next_action: Tensor | None = None  # where that is computed for many batches at once
     second_share: float = 0.0  # the second reward's share of what the actor maximises
 
 
@@ -56,19 +57,24 @@ class Agent(Stateful, Generic[S]):
     checkpointed: tuple[str, ...] = ("actor", "critic", "target_actor", "target_critic")
     stochastic = False  # whether the critics value the policy with its noise
     twins = 2
+    # Whether it learns while the simulations step. Each side then has only what the other had
+    # finished before the round, so that the result is the same on any number of cores.
+    learns_meanwhile = False
 
     def __init__(
         self, task: Task, settings: S, rng: np.random.Generator, start: Policy | None = None
     ) -> None:
-        self.settings, self.rng, form = settings, rng, settings.architecture()
-        if settings.impedance and (joints := task.joints):
-            form["impedance"] = Impedance.of(joints, settings.max_stiffness, settings.max_damping)
-        self.policy = start or Policy.new(task.spec, rng=rng, **form)
+        self.settings, self.rng = settings, rng
+        self.policy = start or Policy.new(task.spec, rng=rng, **settings.architecture(task))
         self._first_actor_update = CRITIC_WARMUP if start else 0
-        self.actor = Actor(self.policy, settings.device, settings.precision)
-        self.critic = TwinCritic(self.policy, settings, self.twins, rng)
+        self.actor, self.critic = self.make_networks()
         self.target_actor, self.target_critic = map(TargetNetwork, (self.actor, self.critic))
-        self.stored_size = self.policy.window_size  # the width of an observation in the buffer
+        # The widths of an observation and of an action in the replay buffer.
+        self.stored_sizes = self.policy.window_size, spaces.width(self.policy.output_space)
+
+    def make_networks(self) -> tuple[Actor, Critic]:
+        actor = Actor(self.policy, self.settings.device, self.settings.precision)
+        return actor, TwinCritic(self.policy, self.settings, self.twins, self.rng)
 
     def sync(self) -> None:
         """Bring the policy up to date with what has been learned."""
@@ -104,9 +110,12 @@ class Agent(Stateful, Generic[S]):
         if number % settings.policy_delay == 0:
             if number >= self._first_actor_update:
                 self.actor.optimiser_step(self.actor_loss(batch), settings.learning_rate * decay)
-            self.target_actor.update(settings.target_rate)
-            self.target_critic.update(settings.target_rate)
+            self.update_targets()
         return loss
+
+    def update_targets(self) -> None:
+        self.target_actor.update(self.settings.target_rate)
+        self.target_critic.update(self.settings.target_rate)
 
     def update_critics(self, batch: Batch, loss: Tensor, decay: float) -> None:
         self.critic.optimiser_step(loss, self.settings.critic_learning_rate * decay)

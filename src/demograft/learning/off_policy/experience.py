@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from demograft.base import spaces
 from demograft.base.scaling import RunningMeanStd
 from demograft.learning.buffers.replay import NONE, OpenEpisodes, ReplayBuffer, Transitions
 from demograft.learning.buffers.sampler import Priority, Sampler, TDErrorPriority
@@ -30,29 +29,48 @@ class Experience(Stateful):
     updates_together = 1  # batches are asked for in multiples of this
 
     def __init__(
-        self, run: Run, agent: Agent[Any], reward: RewardSum, priority: MakePriority | None = None
+        self,
+        run: Run,
+        agent: Agent[Any],
+        reward: RewardSum,
+        priority: MakePriority | None = None,
+        room: int = 0,
     ) -> None:
+        """The buffer gets `room` for so many further rows."""
         self.run, self.agent, self.settings, self.reward = run, agent, agent.settings, reward
         settings, policy, size = agent.settings, agent.policy, agent.settings.simulations
         kind, paid = (HindsightSampler, None) if settings.hindsight else (Sampler, reward)
         chosen = choose_rows(run, settings, min(settings.fill_steps, settings.buffer_size))
-        tables = [(t, read_episodes(t, rows, policy, paid), weights) for t, rows, weights in chosen]
-        self.filled = sum(len(ages) for _, (_, ages, _), _ in tables)
-        capacity = min(settings.buffer_size, self.filled + max(settings.steps, size))
-        widths = agent.stored_size, spaces.width(policy.output_space)
+        tables = [
+            (
+                table,
+                read_episodes(table, rows, policy, paid),
+                weights,
+                len(rows) >= (weights > 0).sum(),
+            )
+            for table, rows, weights in chosen
+        ]
+        self.filled = sum(len(ages) for _, (_, ages, _), *_ in tables)
+        capacity = min(settings.buffer_size, self.filled + room + max(settings.steps, size))
+        widths = agent.stored_sizes
         # The value-bias diagnostic needs the simulator's state before each stored step.
-        saved = run.task.state_widths if settings.value_bias_states else {}
+        saved = run.task.state_widths if settings.bias_states else {}
         self.buffer = ReplayBuffer(*widths, capacity, reserve=8 * sum(saved.values()))
         self.states = {name: np.zeros((capacity, width)) for name, width in saved.items()}
         priority = priority or PRIORITIES[settings.priority]
         self.sampler = kind(run, settings, reward, priority(self.buffer))
         self.demos: Sampler | None = None
         self.observations = RunningMeanStd(run.task.spec.observation_size)
-        for table, (rows, ages, places), weights in tables:
+        # Scores choose among a table's episodes. Where all of them fit, they weight the loss.
+        self._weights: np.ndarray | None = None  # of the stored steps, by their numbers
+        for table, (rows, ages, places), weights, is_whole in tables:
             sampler = self.sampler
             if table is run.inputs.demos and settings.demos_apart:
                 by_weight = Priority(ReplayBuffer(*widths, len(ages)), weights[places])
                 sampler = self.demos = kind(run, settings, reward, by_weight)
+            elif is_whole and run.inputs.confidence is not None:
+                earlier = np.ones(self.buffer.added) if self._weights is None else self._weights
+                self._weights = np.r_[earlier, weights[places] / weights[places].mean()]
             self._added(sampler, *sampler.add_episodes(agent.to_stored(rows), ages))
         self.first_simulated = self.buffer.added  # the number of the first step from no table
         self._latest = np.full(size, NONE)  # the number of each simulation's last transition
@@ -87,10 +105,12 @@ class Experience(Stateful):
             reward.observe(rows)
         sampler.priority.add(slots)
 
-    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and standard deviation by which the policy normalises its inputs."""
-        (mean, std), floored = self.observations(), self.settings.hindsight
-        return mean, std.clip(LEAST_STD) if floored and self.observations.sums.any() else std
+    def renew_statistics(self) -> None:
+        """Have a new policy normalise its inputs by all the observations so far."""
+        mean, std = self.observations()
+        floored = self.settings.hindsight and self.observations.sums.any()
+        if self.run.inputs.policy is None:
+            self.agent.policy.set_statistics(mean, std.clip(LEAST_STD) if floored else std)
 
     def batches(self, total: int) -> Iterator[Batch]:
         """Yield `total` batches. The agent has to be updated on each before it takes the next."""
@@ -121,11 +141,19 @@ class Experience(Stateful):
         if self.reward.separate:
             extras["second_share"] = self.reward.weight(self.reward.separate)
         batches, errors = agent.batches(rows, discount, count, **extras), []
-        if not isinstance(priority, TDErrorPriority):
-            yield from batches
-            return
-        for batch, own in zip(batches, np.split(slots, count)):
+        for batch, own in zip(batches, slots.reshape(count, size)):
             weight = priority.importance_weights(own, self.run.simulator_steps / settings.steps)
-            yield batch._replace(weight=agent.actor.tensor(np.r_[weight, [weight.mean()] * shown]))
-            errors.append(agent.td_errors()[:size])
-        priority.update(slots, np.concatenate(errors))
+            corrected = weight is not None
+            if self._weights is not None:
+                numbers, known = self.buffer.numbers(own), len(self._weights)
+                scored = np.where(numbers < known, self._weights[numbers.clip(max=known - 1)], 1)
+                weight = scored if weight is None else scored * weight
+            if weight is not None:
+                batch = batch._replace(
+                    weight=agent.actor.tensor(np.r_[weight, [weight.mean()] * shown])
+                )
+            yield batch
+            if corrected:
+                errors.append(agent.td_errors()[:size])
+        if errors:
+            priority.update(slots, np.concatenate(errors))

@@ -1,19 +1,26 @@
 """The one off-policy loop: step the simulations, store what happened, update from the store."""
 
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
 from demograft.base.progress import log
 from demograft.learning.collector import Collector
+from demograft.learning.curriculum.demos import SuccessfulDemos
+from demograft.learning.curriculum.signal import find_signal
+from demograft.learning.curriculum.starts import Curriculum
 from demograft.learning.curve import is_curve_point
-from demograft.learning.off_policy.agent import Agent
+from demograft.learning.guard import Guard
+from demograft.learning.off_policy.agent import Agent, Batch
 from demograft.learning.off_policy.experience import Experience
 from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.off_policy.value_bias import value_bias
 from demograft.learning.rewards.compose import make_reward
 from demograft.learning.run import Run
-from demograft.learning.starts import Starts
+from demograft.learning.starts import Starts, make_starts
+from demograft.policies.controller import Controller
 from demograft.policies.exploring import Exploring
 from demograft.policies.policy import Policy
 
@@ -27,53 +34,119 @@ def learn(algorithm: type[Agent[Any]], run: Run, settings: OffPolicySettings) ->
 
 
 def improve(experience: Experience) -> Policy:
-    """Train the experience's agent."""
-    run, agent, settings = experience.run, experience.agent, experience.settings
-    policy, starts = agent.policy, Starts(run, settings, agent.policy)
-    torch.set_num_threads(settings.update_threads)  # `train` sets this back
-    # A tick is one step of every simulation, including any scouts.
-    size = settings.simulations + starts.scouts
-    ticks, per_round = max(1, settings.steps // size), max(1, STEPS_PER_ROUND // size)
-    warmup = -(-max(0, settings.warmup - experience.filled) // size)
-    if warmup >= ticks:
-        log.warning("All steps are warmup_steps, so nothing is learned. Raise steps.")
+    """Train the experience's agent, from the starts and with the noise that its settings name."""
+    run, settings, policy = experience.run, experience.settings, experience.agent.policy
+    if settings.curriculum == "none":
+        starts = make_starts(run, settings, policy)
+    else:
+        signal = find_signal(run.task, run.inputs.required_demos)
+        starts = Curriculum(run, settings, SuccessfulDemos(run, signal, "curriculum=none"))
+    return Loop(experience, starts, Exploring(policy, settings.random_actions)).train()
 
-    def updates_before(tick: int) -> int:
-        due = int(max(0, tick - warmup) * size * settings.ratio)
-        return due - due % experience.updates_together
 
-    collector = Collector(starts, experience.reward, policy, ticks)
-    collector.every_state, collector.lump_sums = bool(experience.states), bool(experience.open)
-    total, exploring = -(-ticks // per_round), Exploring(policy, settings.random_actions)
-    warming = exploring if run.inputs.policy else Exploring(policy, 1)
-    for number in run.rounds("off-policy", total, [agent, experience, collector]):
-        agent.sync()  # in case a checkpoint has been restored
-        if run.inputs.policy is None:
-            policy.set_statistics(*experience.statistics())
-        before, own_ticks = policy.copy(), range(ticks)[number * per_round :][:per_round]
-        if number == 0 and settings.curve_points:
-            run.measure(policy)
-        starts.scout(len(own_ticks))
-        for tick in own_ticks:
-            step, rows = collector.step(warming if tick < warmup else exploring, run.rng)
-            experience.add(step, rows)
-            collector.restart(step, rows)
-            run.simulator_steps += size
-            updates = range(updates_before(tick), updates_before(tick + 1))
-            if not (updates and len(experience.buffer)):
-                continue
-            for update in updates:
-                if update % UPDATES_PER_REWARD_UPDATE == 0:
-                    experience.reward.update(experience.sampler, experience.demos)
-            for update, batch in enumerate(experience.batches(len(updates)), updates.start):
-                loss = agent.update(batch, update, 1 - update / updates_before(ticks))
-            agent.sync()
-            run.metrics |= {"value_loss": loss.item(), **agent.metrics()}
-        run.last_good = before
-        run.board.add("train", run.simulator_steps, run.metrics)
-        if is_curve_point(number, total, settings.curve_points):
-            run.measure(policy, None, **(value_bias(experience) if experience.states else {}))
-    if warmup < ticks and not agent.critic.optimiser_steps:
-        log.warning("The run ended before its first update, so nothing is learned. Raise steps.")
-    agent.sync()
-    return policy
+class Loop:
+    """A *tick* is one step of every simulation, including any scouts. `explorer` acts in them."""
+
+    def __init__(
+        self,
+        experience: Experience,
+        starts: Starts,
+        explorer: Controller,
+        guard: Guard | None = None,
+    ) -> None:
+        self.run, self.agent, settings = experience.run, experience.agent, experience.settings
+        self._experience, self._starts, self._guard = experience, starts, guard
+        self._size = settings.simulations + starts.scouts
+        self._budget = settings.steps - (guard.schedule.final_steps if guard else 0)
+        self._ticks = self._budget // self._size
+        self._warmup = -(-max(0, settings.warmup - experience.filled) // self._size)
+        self._explorer = explorer
+        self._warming = explorer if self.run.inputs.policy else Exploring(self.agent.policy, 1)
+        self.collector = Collector(starts, experience.reward, self.agent.policy, self._ticks)
+        self.collector.every_state = bool(experience.states)
+        self.collector.lump_sums = bool(experience.open)
+
+    def train(self, is_solved: Callable[[], bool] | None = None, state: Any = None) -> Policy:
+        """Learn until the steps are spent or the task `is_solved`. Checkpoints hold `state` too."""
+        run, agent, experience, guard = self.run, self.agent, self._experience, self._guard
+        per_round, points = max(1, STEPS_PER_ROUND // self._size), agent.settings.curve_points
+        total, solved = -(-self._ticks // per_round), False
+        torch.set_num_threads(agent.settings.update_threads)  # `train` sets this back
+        parts = [agent, experience, self.collector, guard, state]
+        for number in run.rounds("off-policy", total, parts):
+            agent.sync()  # in case a checkpoint has been restored
+            experience.renew_statistics()
+            if number == 0 and points:
+                run.measure(agent.policy, 0)
+            if guard:
+                guard.watch(run.simulator_steps / self._budget)
+            # Validation takes its steps from the rounds.
+            if (ticks := min(per_round, (self._budget - run.simulator_steps) // self._size)) < 1:
+                break
+            before = agent.policy.copy()
+            self._starts.begin_round(ticks)
+            self._round(range(number * per_round, number * per_round + ticks))
+            run.last_good = before
+            run.board.add("train", run.simulator_steps, run.metrics)
+            if solved := bool(is_solved and is_solved()):
+                break
+            if number + 1 < total and is_curve_point(number, total, points, bool(is_solved)):
+                self._measure(agent.policy)
+        if not agent.critic.optimiser_steps:
+            log.warning(
+                "The run ended before its first update, so nothing is learned. Raise steps."
+            )
+        agent.sync()
+        self._starts.finish()
+        policy = guard.final_policy(check=not solved) if guard else agent.policy
+        if points:
+            self._measure(policy)
+        return policy
+
+    def _measure(self, policy: Policy) -> None:
+        is_due = self._experience.states and self.run.simulator_steps
+        self.run.measure(policy, None, **(value_bias(self._experience) if is_due else {}))
+
+    def _round(self, ticks: range) -> None:
+        experience = self._experience
+        if self.agent.learns_meanwhile:
+            updates = range(self._updates_before(ticks.start), self._updates_before(ticks.stop))
+            batches = list(experience.batches(len(updates)))
+            with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+                learning = pool.submit(self._learn, batches, updates.start)
+                if self.run.workers == 1:
+                    learning.result()
+                for tick in ticks:
+                    self.play(tick)
+            self._publish(learning.result())
+            return
+        for tick in ticks:
+            self.play(tick)
+            updates = range(self._updates_before(tick), self._updates_before(tick + 1))
+            if updates and len(experience.buffer):
+                for update in updates:
+                    if update % UPDATES_PER_REWARD_UPDATE == 0:
+                        experience.reward.update(experience.sampler, experience.demos)
+                self._publish(self._learn(experience.batches(len(updates)), updates.start))
+
+    def play(self, tick: int) -> None:
+        policy = self._warming if tick < self._warmup else self._explorer
+        step, rows = self.collector.step(policy, self.run.rng)
+        self._experience.add(step, rows)
+        self.collector.restart(step, rows)
+        self.run.simulator_steps += self._size
+
+    def _updates_before(self, tick: int) -> int:
+        due = int(max(0, tick - self._warmup) * self._size * self.agent.settings.ratio)
+        return due - due % self._experience.updates_together
+
+    def _learn(self, batches: Iterable[Batch], first: int) -> dict[str, float]:
+        """Update the agent on each of the `batches`, from update number `first`. Return metrics."""
+        total, loss = self._updates_before(self._ticks), None
+        for number, batch in enumerate(batches, first):
+            loss = self.agent.update(batch, number, 1 - number / total)
+        return {} if loss is None else {"value_loss": loss.item(), **self.agent.metrics()}
+
+    def _publish(self, metrics: dict[str, float]) -> None:
+        self.agent.sync()
+        self.run.metrics |= metrics

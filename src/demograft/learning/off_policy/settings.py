@@ -6,14 +6,20 @@ from pydantic import Field, model_validator
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import BatchSize, Count, Positive, Share, Steps, Widths
-from demograft.learning.hindsight.settings import GoalSettings, RelabelSettings, Strategy
+from demograft.learning.curriculum.starts import CurriculumSettings
+from demograft.learning.hindsight.settings import (
+    GoalSettings,
+    RelabelSettings,
+    Strategy,
+    StrategySettings,
+)
 from demograft.learning.inputs import INPUTS
 from demograft.learning.networks.actor import CloningSettings
-from demograft.learning.rewards.compose import GAIL, TASK, RewardSettings
-from demograft.learning.rewards.gail import DiscriminatorSettings, DiscriminatorSteps
+from demograft.learning.rewards.compose import GAIL, TASK, OnlineRewardSettings
+from demograft.learning.rewards.gail import DiscriminatorSteps
 from demograft.learning.settings import Objections, Requirements
-from demograft.learning.starts import StartSettings
 from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLen
+from demograft.policies.impedance import Impedance
 from demograft.policies.policy import Policy
 from demograft.simulation.goals.rules import GoalRules
 from demograft.simulation.task import Task
@@ -24,7 +30,7 @@ DemoBatchSize = Annotated[int, Field(ge=0, le=65_536)]
 
 
 class OffPolicySettings(
-    StartSettings, DiscriminatorSettings, RewardSettings, CloningSettings, RelabelSettings
+    CurriculumSettings, OnlineRewardSettings, CloningSettings, StrategySettings
 ):
     steps: Count = 800_000  # rounded down to a multiple of `simulations`
     simulations: BatchSize = 32
@@ -47,18 +53,10 @@ class OffPolicySettings(
     reward_scale: Positive = 0.1  # the critics learn the rewards multiplied by this
     discriminator_steps: DiscriminatorSteps = 1
     discriminator_batch_size: BatchSize = 128
-    value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0  # tried at each curve point
 
     strategy: Strategy = "none"
     priority: Literal["uniform", "td_error"] = "uniform"
     demo_batch_size: DemoBatchSize = 0  # demonstration rows that are added to each batch
-
-    encoder: EncoderKind = "mlp"
-    seq_len: SeqLen | None = None  # observations in a window; None: 1 for mlp, and otherwise 2
-    encoder_size: EncoderSize = 32
-    impedance: bool = False
-    max_stiffness: Positive = 2.0  # for a radian, where the torque's bounds are ±1
-    max_damping: Positive = 0.1  # for a radian a second
 
     @property
     def ratio(self) -> float:
@@ -75,9 +73,14 @@ class OffPolicySettings(
         return 1
 
     @property
+    def bias_states(self) -> int:
+        """The number of states that the value-bias diagnostic tries at each curve point."""
+        return 0
+
+    @property
     def hindsight(self) -> bool:
         """Whether rewards are computed from the goals as the steps are drawn."""
-        return self.strategy != "none" or isinstance(self, GoalSettings)
+        return self.strategy != "none"
 
     @property
     def whole_episodes(self) -> bool:
@@ -87,23 +90,18 @@ class OffPolicySettings(
     @property
     def demos_apart(self) -> bool:
         """Whether the demonstrations have a buffer of their own, and stay out of the agent's."""
-        return self.demo_batch_size > 0 or GAIL in self.terms or isinstance(self, GoalSettings)
+        return self.demo_batch_size > 0 or GAIL in self.terms
 
     def longest_episode(self, task: Task) -> int:
-        limit = task.spec.step_limit
-        return min(limit, self.episode_steps or limit, self.steps // self.simulations + 1)
+        return min(self.episode_limit(task), self.steps // self.simulations + 1)
 
-    def architecture(self) -> dict[str, Any]:
+    def architecture(self, task: Task | None = None) -> dict[str, Any]:
         """Return the arguments of `Policy.new`. Each algorithm adds those of its action heads."""
-        seq_len = self.seq_len or (1 if self.encoder == "mlp" else 2)
-        encoder = Encoder(kind=self.encoder, seq_len=seq_len, size=self.encoder_size)
-        layers = {"hidden": self.hidden, "activation": "relu", "encoder": encoder}
+        layers = {"hidden": self.hidden, "activation": "relu"}
         return layers | self.goal_inputs(clipped=self.hindsight)
 
     @model_validator(mode="after")
-    def _sizes_fit(self) -> Self:
-        if self.encoder != "mlp" and self.seq_len == 1:
-            raise ValueError(f"seq_len: {self.encoder} reads a sequence, so give at least 2")
+    def _buffer_fits(self) -> Self:
         if self.buffer_size < self.simulations:
             raise ValueError("buffer_size: must be at least simulations")
         return self
@@ -112,24 +110,10 @@ class OffPolicySettings(
         yield from super().requirements()
         yield "clone_weight", self.demo_batch_size > 0, "a demo_batch_size"
         yield "demo_batch_size", self.fill_steps > 0 or not self.demo_batch_size, "fill_steps"
-        yield "goal_first", self.priority != "td_error", "a priority other than td_error"
-        plain, measured = not self.whole_episodes, self.curve_points > 0 and not self.variants
-        yield "value_bias_states", plain, "the algorithm td3, atd3 or sac, with no strategy"
-        yield "value_bias_states", measured, "curve_points above 0, and no variants"
-
-    def objections(self, task: Task) -> Objections:
-        yield from super().objections(task)
-        if self.impedance and not task.joints:
-            yield "impedance", f"needs a built-in robot's joints, and {task.spec.env} is none"
-        if self.value_bias_states and not task.restores:
-            yield "value_bias_states", f"{task.spec.env} cannot restore a state"
 
     def demo_keys(self) -> list[str]:
         asked = self.demo_batch_size > 0 and self.is_set("demo_batch_size")
         return super().demo_keys() + ["demo_batch_size"] * asked
-
-    def optional_code(self) -> list[str]:
-        return super().optional_code() + ["figures"] * bool(self.value_bias_states)
 
     def inputs_read(self) -> set[str]:
         return set(INPUTS) if self.fill_steps else super().inputs_read()
@@ -138,23 +122,47 @@ class OffPolicySettings(
         return self.fill_steps > 0 and TASK in self.terms and not self.hindsight
 
     @property
-    def goal_settings(self) -> GoalSettings:
-        """Only `her` and `goal_gail` have these keys. Other learners use their defaults."""
-        return self if isinstance(self, GoalSettings) else GoalSettings()
+    def goal_settings(self) -> tuple[GoalSettings, str | None]:
+        """How a relabelled goal is rewarded, and whose keys those are if not this learner's."""
+        return GoalSettings(), "her's "
 
     def require_suited(self, task: Task, where: str = "") -> None:
-        if self.hindsight and self.goal_settings.goal_reward == "environment":
-            GoalRules(task).require_true_reward(where if self.goal_settings is self else "her's ")
+        goals, owner = self.goal_settings
+        if self.hindsight and goals.goal_reward == "environment":
+            GoalRules(task).require_true_reward(owner or where)
         super().require_suited(task, where)
+
+
+class SingleStepSettings(RelabelSettings, OffPolicySettings):
+    """The keys of a learner that draws single steps, where `context_sac` draws whole episodes."""
+
+    strategy: Strategy = "none"
+    encoder: EncoderKind = "mlp"
+    seq_len: SeqLen | None = None  # observations in a window; None: 1 for mlp, and otherwise 2
+    encoder_size: EncoderSize = 32
+
+    def architecture(self, task: Task | None = None) -> dict[str, Any]:
+        seq_len = self.seq_len or (1 if self.encoder == "mlp" else 2)
+        encoder = Encoder(kind=self.encoder, seq_len=seq_len, size=self.encoder_size)
+        return super().architecture(task) | {"encoder": encoder}
+
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        yield "goal_first", self.priority != "td_error", "a priority other than td_error"
+        yield (
+            "seq_len",
+            self.encoder == "mlp" or self.seq_len != 1,
+            f"to be at least 2, since {self.encoder} reads a sequence",
+        )
 
     @classmethod
     def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
         own = policy.architecture
-        fixed = {"hidden": own.hidden, "impedance": False, "relative_goals": own.relative_goal}
+        fixed = {"hidden": own.hidden, "relative_goals": own.relative_goal}
         fixed |= {"encoder": own.encoder.kind, "encoder_size": own.encoder.size}
         settings = cls.parse_with(fixed | {"seq_len": own.encoder.seq_len}, values, where)
         due = settings.architecture()
-        if own.context or "context" in due:
+        if own.context:
             raise DemograftError(f"{where}policy: no run that has a context can be continued.")
         if own.bounding != due["bounding"] or own.impedance:
             makers = "sac" if due["bounding"] == "tanh" else "td3, atd3, goal_bc or DDPG"
@@ -165,3 +173,41 @@ class OffPolicySettings(
         if not due["state_dependent_std"]:
             policy.set_log_std(due["log_std"])
         return settings
+
+
+class RobotSettings(SingleStepSettings):
+    """The keys of td3, atd3 and sac that a goal task has no use for."""
+
+    impedance: bool = False
+    max_stiffness: Positive = 2.0  # for a radian, where the torque's bounds are ±1
+    max_damping: Positive = 0.1  # for a radian a second
+    value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0  # tried at each curve point
+
+    @property
+    def bias_states(self) -> int:
+        return self.value_bias_states
+
+    def architecture(self, task: Task | None = None) -> dict[str, Any]:
+        form = super().architecture(task)
+        if self.impedance and task and task.joints:
+            form["impedance"] = Impedance.of(task.joints, self.max_stiffness, self.max_damping)
+        return form
+
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        measured = self.curve_points > 0 and not self.variants
+        yield "value_bias_states", not self.hindsight, "strategy: none"
+        yield "value_bias_states", measured, "curve_points above 0, and no variants"
+
+    def objections(self, task: Task) -> Objections:
+        yield from super().objections(task)
+        if self.impedance and not task.joints:
+            yield "impedance", f"needs a built-in robot's joints, and {task.spec.env} is none"
+        if self.value_bias_states and not task.restores:
+            yield "value_bias_states", f"{task.spec.env} cannot restore a state"
+
+    @classmethod
+    def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
+        if values.get("impedance"):
+            raise DemograftError(f"{where}impedance: the policy has False. Leave it out.")
+        return super().parse_continuing(values, policy, where)

@@ -21,7 +21,7 @@ def value_bias(experience: Experience) -> dict[str, float]:
     agent, settings, buffer = experience.agent, experience.settings, experience.buffer
     rng = np.random.default_rng([CURVE_SEED, experience.run.simulator_steps])
     oldest = max(experience.first_simulated, buffer.oldest)
-    slots = rng.integers(oldest, buffer.added, settings.value_bias_states) % buffer.capacity
+    slots = rng.integers(oldest, buffer.added, settings.bias_states) % buffer.capacity
     earned = true_returns(experience, slots, rng)
     restored = np.isfinite(earned)
     skipped: dict[str, float] = {"value_skipped": int((~restored).sum())}
@@ -64,9 +64,7 @@ def true_returns(experience: Experience, slots: np.ndarray, rng: np.random.Gener
     episodes = np.split(played["id"].argsort(kind="stable"), np.bincount(played["id"]).cumsum())
     for place in ids[restored]:
         paid, seen = (played[name][episodes[place]] for name in ("reward", "seen"))
-        if reward.gait:  # its terms depend on the episode so far
-            past = buffer.arrays.next_observation[buffer.history(slots[place]), -width:]
-            terms = reward.gait.of_episode(np.concatenate([past, seen]))[len(past) :]
-            paid = paid[: len(terms)] + terms
+        past = buffer.arrays.next_observation[buffer.history(slots[place]), -width:]
+        paid = reward.with_gait(paid, np.concatenate([past, seen]))
         returns[place] = paid @ gamma ** np.arange(len(paid))
     return returns

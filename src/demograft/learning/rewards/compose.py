@@ -1,7 +1,4 @@
-"""The keys that choose a learner's reward, and the sum that they stand for.
-
-The gait package is imported only where a gait term is named.
-"""
+"""The keys that choose a learner's reward, and the sum that they stand for."""
 
 from typing import Annotated, Any
 
@@ -9,6 +6,9 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from demograft.base.settings import NamedFile
+from demograft.gait.rewards import NAMES, PAPERS_NAMES, known_names
+from demograft.gait.tracking import GaitTracker
+from demograft.gait.walker import has_gait
 from demograft.learning.rewards.gail import DiscriminatorSettings, GAILReward
 from demograft.learning.rewards.reward import Reward, RewardSum, Term, in_task_terms, task_reward
 from demograft.learning.run import Run
@@ -18,9 +18,6 @@ from demograft.simulation.task import Task
 from demograft.simulation.user_reward import load_reward
 
 TASK, GAIL, DEFAULT = "task", "gail", "default"
-GAIT_CODE = [
-    f"gait/{name}.py" for name in ("cycles", "feet", "reference", "rewards", "tracking", "walker")
-]
 Terms = Annotated[dict[str, float], Field(min_length=1, max_length=32)]
 
 
@@ -45,10 +42,6 @@ class RewardSettings(Part):
     @field_validator("rewards", mode="before")
     @classmethod
     def _gait_names(cls, names: Any) -> list[str]:
-        if names == [DEFAULT]:
-            return [DEFAULT]
-        from demograft.gait.rewards import known_names
-
         return known_names(names)
 
     @property
@@ -65,16 +58,10 @@ class RewardSettings(Part):
         yield from super().requirements()
         yield "reward", DEFAULT in self.rewards, "default in rewards, which stands for it"
         yield "gait_reference", "human_likeness" in self.terms, "the term human_likeness"
-        simulates = isinstance(self, DiscriminatorSettings)
-        yield "reward", simulates or GAIL not in self.terms, "an algorithm that simulates, for gail"
-        keys = " ".join(DiscriminatorSettings.__annotations__)
-        yield keys, GAIL in self.terms or not simulates, "the term gail in reward"
 
     def objections(self, task: Task) -> Objections:
         yield from super().objections(task)
         for name in self.gait_terms:
-            from demograft.gait.walker import has_gait
-
             if not has_gait(task):
                 key = "rewards" if name in self.rewards else "reward"
                 yield key, f"{name} needs Walker2d's own model, and this is {task.spec.env}"
@@ -82,19 +69,22 @@ class RewardSettings(Part):
     def demo_keys(self) -> list[str]:
         return super().demo_keys() + ["reward"] * (GAIL in self.terms)
 
-    def optional_code(self) -> list[str]:
-        used = GAIT_CODE * bool(self.gait_terms) + ["formats"] * bool(self.gait_reference)
-        return super().optional_code() + used
-
     def modules(self) -> dict[str, str]:
         return super().modules() | {f"reward.{name}": name for name in self.terms if ":" in name}
+
+
+class OnlineRewardSettings(DiscriminatorSettings, RewardSettings):
+    """A learner that simulates has steps of its own for a discriminator, and so the gail term."""
+
+    def requirements(self) -> Requirements:
+        yield from super().requirements()
+        keys = " ".join(DiscriminatorSettings.__annotations__)
+        yield keys, GAIL in self.terms, "the term gail in reward"
 
 
 def _term_name(name: str) -> str:
     if name in (TASK, GAIL) or FUNCTION.fullmatch(name):
         return name
-    from demograft.gait.rewards import NAMES, PAPERS_NAMES
-
     if (name := PAPERS_NAMES.get(name, name)) not in NAMES:
         choices = ", ".join([TASK, GAIL, "module:function", *NAMES[1:]])
         raise ValueError(f"{name!r} is no reward term. Choose from {choices}")
@@ -118,8 +108,6 @@ def make_reward(
         assert isinstance(settings, DiscriminatorSettings)
         terms.append(Term(gail or GAILReward(run, settings, policy), weights[GAIL]))
     if settings.gait_terms:
-        from demograft.gait.tracking import GaitTracker
-
         gait = GaitTracker(run.task, settings.gait_terms, settings.gait_reference)
     return RewardSum(run, terms, gait)
 

@@ -1,18 +1,16 @@
 """The interface of a reward term, and the weighted sum of terms that a learner trains on."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from demograft.base.schedule import Points, value_at
+from demograft.gait.tracking import GaitTracker
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.run import Run
 from demograft.policies.policy import Policy
-
-if TYPE_CHECKING:
-    from demograft.gait.tracking import GaitTracker
 
 Reward = Callable[[Transitions], np.ndarray]  # pays each of a batch of transitions
 Draw = Callable[[int], Transitions]  # returns that many transitions, drawn at random
@@ -58,7 +56,7 @@ class RewardSum(Stateful):
 
     checkpointed = ("learned", "gait")
 
-    def __init__(self, run: Run, terms: list[Term], gait: "GaitTracker | None" = None) -> None:
+    def __init__(self, run: Run, terms: list[Term], gait: GaitTracker | None = None) -> None:
         self._run, self.terms, self.gait = run, terms, gait
         self.separate: Term | None = None  # a term with critics of its own, which is not added
 
@@ -88,6 +86,14 @@ class RewardSum(Stateful):
         if self.separate:
             total = np.stack([total, self.separate.reward(rows)], axis=1)
         return rows._replace(reward=total)
+
+    def with_gait(self, paid: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """Add any gait terms to what the last steps of an episode were `paid`, up to the step at
+        which a term ends it. `seen` holds the observation after every step of that episode."""
+        if not self.gait:
+            return paid
+        terms = self.gait.of_episode(seen)[len(seen) - len(paid) :]
+        return paid[: len(terms)] + terms
 
     def update(self, agent: Draw, demos: Draw | None = None) -> None:
         for reward in self.learned:

@@ -1,1 +1,1 @@
-"""How `graft` learns where success is all that the task pays for."""
+"""The parts that `graft` brings to the off-policy loop under the success objective."""

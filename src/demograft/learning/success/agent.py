@@ -1,100 +1,169 @@
 """The actor and the critic: deterministic policy gradients, held near the successful actions."""
 
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm
 
+from demograft.base.settings import BatchSize, Count, Share, Steps
 from demograft.learning.buffers.replay import Transitions
-from demograft.learning.checkpoints import Stateful
-from demograft.learning.networks.network import Network, TargetNetwork, Weights
-from demograft.learning.success.features import ActionFeatures
-from demograft.learning.success.settings import Plan
+from demograft.learning.curriculum.starts import HOLD_STEPS
+from demograft.learning.networks.actor import Actor
+from demograft.learning.networks.critics import Critic
+from demograft.learning.networks.network import Network, Weights
+from demograft.learning.off_policy.agent import Agent, Batch
+from demograft.learning.off_policy.settings import OffPolicySettings, UpdateRatio
+from demograft.learning.success.normalizer import ActionNormalizer
 from demograft.policies.network import linear, mlp, new_mlp
+from demograft.simulation.task import Task
 
-TARGET_RATE = 0.02  # of both Polyak averages, at each update of their networks
 TARGET_NOISE = 0.2  # on the next action, which smooths the critic as in TD3
-POLICY_DELAY = 2
+CRITIC_WARMUP = 1024  # the first updates, in which only the critic learns
 SCALE_RATE = 0.01  # of the moving average of the size of the critic's gradient
 
 
-def q_values(weights: Weights, observation: Tensor, features: Tensor) -> Tensor:
-    """Layer normalisation keeps the values of unseen actions bounded (Ball et al., 2023)."""
-    x, last = torch.cat([observation, features], 1), len(weights) // 2 - 1
-    for layer in range(last):
-        x = linear(weights, layer, x, torch)
-        x = layer_norm(x, x.shape[1:]).relu()
-    return linear(weights, last, x, torch)[:, 0]
+class ResolvedSettings(OffPolicySettings):
+    """The loop's settings: the user's, those that the demonstrations give, and these fixed ones."""
+
+    update_ratio: UpdateRatio = 0.25
+    warmup_steps: Steps = 0
+    fill_steps: Steps = 0  # the sampler has the demonstrations already
+    buffer_size: Count = 150_000
+    batch_size: BatchSize = 128
+    target_rate: Share = 0.02  # of both Polyak averages, at each update of their networks
+    reset_steps: Count
+    look_ahead: Steps
+
+    @property
+    def whole_episodes(self) -> bool:
+        return True
+
+    def longest_episode(self, task: Task) -> int:
+        longest = max(self.reset_steps, self.branch_steps or 0) + HOLD_STEPS
+        return min(longest, super().longest_episode(task))
 
 
-class SuccessAgent(Stateful):
-    """Q is the discounted prize for success, so it lies between 0 and 1. The policy that acts and
-    is saved is `average`, the Polyak average of the actor, which varies less."""
-
-    checkpointed = ("actor", "average", "critic", "target_critic", "gradient_size", "step_size")
+class FeatureActor(Actor):
+    """A network that gives the features of actions. Its `policy` is the same as an ordinary one."""
 
     def __init__(
-        self,
-        plan: Plan,
-        features: ActionFeatures,
-        clone: dict[str, np.ndarray],
-        rng: np.random.Generator,
+        self, layers: dict[str, np.ndarray], normalizer: ActionNormalizer, noise: float, device: str
     ) -> None:
-        self._plan, self._features = plan, features
-        sizes = [len(clone["weight.0"]) + features.size, *plan.critic_hidden, 1]
-        self.actor = Network(clone, plan.device)
-        layers = new_mlp(sizes, rng, 0.03)
-        # With no bias, a normalised layer would see only the direction of a short input.
-        layers["bias.0"][:] = rng.normal(0, 2 / np.sqrt(sizes[0]), sizes[1])
-        self.critic = Network(layers, plan.device)
-        self.average, self.target_critic = TargetNetwork(self.actor), TargetNetwork(self.critic)
-        self._bounds = self.actor.tensor(features.low), self.actor.tensor(features.high)
+        Network.__init__(self, layers, device)
+        self.normalizer, self._noise = normalizer, noise
+        self.policy = normalizer.to_policy(layers, noise)
+
+    def sync(self, layers: dict[str, np.ndarray] | None = None) -> None:
+        """Give the policy these `layers`, or else the network's own."""
+        self.policy.weights |= self.normalizer.to_policy(
+            layers or self.arrays(), self._noise
+        ).weights
+
+    def outputs(self, normalised: Tensor) -> Tensor:
+        return mlp(self.weights, normalised, "tanh", torch)
+
+
+class NormalisedCritic(Critic):
+    """Layer normalisation keeps the values of unseen actions bounded (Ball et al., 2023)."""
+
+    def values(self, window: Tensor, action: Tensor, weights: Weights | None = None) -> Tensor:
+        weights = weights or self.weights
+        x, last = torch.cat([window, action], 1), len(weights) // 2 - 1
+        for layer in range(last):
+            x = linear(weights, layer, x, torch)
+            x = layer_norm(x, x.shape[1:]).relu()
+        return linear(weights, last, x, torch).T
+
+
+class SuccessAgent(Agent[ResolvedSettings]):
+    """Q is the discounted prize for success, so it lies between 0 and 1. The policy that acts and
+    is saved is `target_actor`, the Polyak average of the actor, which varies less.
+
+    Stored observations are normalised, and stored actions are features.
+    """
+
+    actor: FeatureActor
+    checkpointed = (*Agent.checkpointed, "gradient_size")
+    learns_meanwhile = True
+
+    def __init__(
+        self, task: Task, settings: ResolvedSettings, rng: np.random.Generator, clone: FeatureActor
+    ) -> None:
+        self.actor, self.normalizer = clone, clone.normalizer
+        super().__init__(task, settings, rng, clone.policy)
+        self._first_actor_update = CRITIC_WARMUP
+        self.stored_sizes = self.policy.input_size, self.normalizer.size
+        self._bounds = clone.tensor(self.normalizer.low), clone.tensor(self.normalizer.high)
+        self.layers = self.arrays()  # those that act, as of the last `sync`
         self.gradient_size = np.zeros(())
-        self.step_size = np.ones(())  # the factor on the critic's pull, which the guard may lower
+        self.step_size = np.ones(())  # the factor on the critic's pull, which a guard may lower
 
-    def layers(self) -> dict[str, np.ndarray]:
-        """Return a copy of the averaged actor's weights."""
-        return {k: each.cpu().numpy().copy() for k, each in self.average.weights.items()}
+    def make_networks(self) -> tuple[Actor, Critic]:
+        sizes = [self.policy.input_size + self.normalizer.size, *self.settings.critic_hidden, 1]
+        layers = new_mlp(sizes, self.rng, 0.03)
+        # With no bias, a normalised layer would see only the direction of a short input.
+        layers["bias.0"][:] = self.rng.normal(0, 2 / np.sqrt(sizes[0]), sizes[1])
+        self.actor.forget_momentum()
+        return self.actor, NormalisedCritic(layers, self.settings.device)
 
-    def update(self, batches: Transitions, noise: np.ndarray, critic_only: bool) -> float:
-        """Make an update for each of the `batches`, and return the critic's last loss. `noise` is
-        standard normal, with the shape of their action features."""
-        size, plan = self._features.size, self._plan
-        seen, actions, reward, following, terminated = map(self.actor.tensor, batches)
-        # The averaged actor hardly moves within a round, so all its actions are computed at once.
-        chosen = mlp(self.average.weights, following.flatten(0, 1), "tanh", torch)
-        chosen += TARGET_NOISE * self.actor.tensor(noise).flatten(0, 1)
-        chosen = self._features.choose(chosen.clamp(*self._bounds)).view(noise.shape)
-        for k in range(len(seen)):
-            next_value = q_values(self.target_critic.weights, following[k], chosen[k]).clamp(0, 1)
-            target = reward[k] + (1 - terminated[k]) * next_value
-            value = q_values(self.critic.weights, seen[k], actions[k, :, :size])
-            loss = (value - target).square().mean()
-            self.critic.optimiser_step(loss, plan.critic_learning_rate)
-            self.target_critic.update(TARGET_RATE)
-            if not critic_only and k % POLICY_DELAY == 0:
-                cloned = actions[k, : seen.shape[1] // 2, size:]
-                self.actor.optimiser_step(self._actor_loss(seen[k], cloned), plan.learning_rate)
-                self.average.update(TARGET_RATE)
-        return loss.item()
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {k: each.cpu().numpy().copy() for k, each in self.target_actor.weights.items()}
 
-    def _actor_loss(self, observation: Tensor, cloned: Tensor) -> Tensor:
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.actor.load(arrays)
+        self.target_actor.update(1.0)
+
+    def sync(self) -> None:
+        self.layers = self.arrays()
+        self.actor.sync(self.layers)
+
+    def to_stored(self, rows: Transitions) -> Transitions:
+        seen, following = map(self.policy.normalise, (rows.observation, rows.next_observation))
+        action = self.normalizer.encode(rows.action)
+        return Transitions(seen, action, rows.reward, following, rows.terminated)
+
+    def batches(
+        self, rows: Transitions, discount: np.ndarray, count: int, **extras: Any
+    ) -> Iterator[Batch]:
+        """The averaged actor hardly moves in a round, so all its actions are computed at once."""
+        columns = dict(rows._asdict(), discount=discount, **extras)
+        tensors = {name: self.actor.tensor(each) for name, each in columns.items()}
+        chosen = mlp(self.target_actor.weights, tensors["next_observation"], "tanh", torch)
+        chosen += TARGET_NOISE * self.standard_normal(chosen)
+        tensors["next_action"] = self.normalizer.choose(chosen.clamp(*self._bounds))
+        for parts in zip(*(each.tensor_split(count) for each in tensors.values())):
+            yield Batch(**dict(zip(tensors, parts)))
+
+    def next_values(self, batch: Batch) -> Tensor:
+        assert batch.next_action is not None
+        weights = self.target_critic.weights
+        return self.critic.values(batch.next_observation, batch.next_action, weights).clamp(0, 1)
+
+    def update(self, batch: Batch, number: int, decay: float) -> Tensor:
+        """The learning rates do not decay, since a run that solves its task ends early."""
+        return super().update(batch, number, 1.0)
+
+    def update_critics(self, batch: Batch, loss: Tensor, decay: float) -> None:
+        super().update_critics(batch, loss, decay)
+        self.target_critic.update(self.settings.target_rate)
+
+    def update_targets(self) -> None:
+        self.target_actor.update(self.settings.target_rate)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
         """The critic's gradient is scaled to a size of 1, so its balance with the cloning term does
-        not depend on the task. `cloned` holds the successful actions of the first rows."""
-        output = mlp(self.actor.weights, observation, "tanh", torch)
+        not depend on the task."""
+        assert batch.cloned_action is not None
+        output = self.actor.outputs(batch.observation)
         bounded = output.detach().clamp(*self._bounds).requires_grad_()
-        values = q_values(self.target_critic.weights, observation, bounded)
+        values = self.critic.values(batch.observation, bounded, self.target_critic.weights)
         (gradient,) = torch.autograd.grad(values.sum(), bounded)
-        size = gradient.square().mean().sqrt().item()
-        self.gradient_size += (SCALE_RATE if self.gradient_size else 1) * (
-            size - self.gradient_size
-        )
+        size, rate = gradient.square().mean().sqrt().item(), SCALE_RATE if self.gradient_size else 1
+        self.gradient_size += rate * (size - self.gradient_size)
         pull = float(self.step_size / (self.gradient_size + 1e-12))
-        cloning = (output[: len(cloned)] - cloned).square().mean() / 2
+        cloning = (output[: len(batch.cloned_action)] - batch.cloned_action).square().mean() / 2
         beyond = (output - bounded.detach()).square().mean()
-        return self._plan.clone_weight * cloning + beyond - pull * (gradient * output).mean()
-
-    def go_back(self, layers: dict[str, np.ndarray]) -> None:
-        """Give the actor and its average these weights."""
-        self.actor.load(layers)
-        self.average.update(1.0)
+        return self.settings.clone_weight * cloning + beyond - pull * (gradient * output).mean()

@@ -12,7 +12,7 @@ LOGIT_SCALE = 6.0  # so that a policy which samples takes its surest choice near
 CHOICE_NOISE_SCALE = 1.4  # at a noise of 0.3, a sure choice between two is then wrong 1 time in 20
 
 
-class ActionFeatures:
+class ActionNormalizer:
     """A continuous action is standardised by the demonstrator's own mean and spread, so that noise
     is small for an arm that hardly moves and large for a finger. A choice is one-hot."""
 

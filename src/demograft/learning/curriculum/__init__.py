@@ -1,0 +1,1 @@
+"""Starting episodes ever further back along the demonstrations that succeed."""

@@ -1,0 +1,115 @@
+"""Which steps succeed, and whether the reward tells anything else."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from demograft.simulation.restoring import is_known, stored_starts
+from demograft.simulation.task import Task
+from demograft.trajectories.reader import Table
+from demograft.trajectories.schema import Rows, take
+
+# A reward is sparse if its deviations before an episode's first success add up to less than this
+# share of what that success pays.
+MOST_SHAPING = 0.25
+PROBED_SUCCESSES = 4
+
+
+class SuccessSignal(NamedTuple):
+    """A step succeeds if the task says so. Many tasks say it only when it is true, or only as an
+    episode ends. A step of which they say nothing succeeds if its reward is above `threshold`."""
+
+    is_sparse: bool  # the reward tells little else
+    reason: str  # why it is or is not, as a clause
+    threshold: float = np.inf
+    is_reported: bool = True  # if not, any `success` of a table is its file's own opinion
+
+    def of_step(self, reward: np.ndarray, success: np.ndarray | None) -> np.ndarray:
+        paid = reward > self.threshold
+        if success is None or not self.is_reported:
+            return paid
+        said = success.astype(np.float64)  # a table's nulls become NaN
+        return np.where(np.isnan(said), paid, said > 0)
+
+
+def successes_so_far(succeeds: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Count each episode's successful steps up to and including each row."""
+    total = np.cumsum(succeeds)
+    return total - (total - succeeds)[np.arange(len(step)) - step]
+
+
+def find_signal(task: Task, demos: Table) -> SuccessSignal:
+    names = "step", "reward", "terminated", "success"
+    rows = demos.read([name for name in names if name in demos.columns])
+    said = rows.get("success", np.full(demos.rows, np.nan)).astype(np.float64)
+    is_reported = task.reports_success or _reports_on_demos(task, demos, said > 0)
+    return signal_of(rows | {"success": said}, is_reported)
+
+
+def signal_of(rows: Rows, is_reported: bool) -> SuccessSignal:
+    """`rows` are whole episodes, with NaN for a reward or a success that is unknown."""
+    reward, step = rows["reward"].astype(np.float64), rows["step"]
+    said = rows["success"] if is_reported else np.full(len(step), np.nan)
+    values, threshold = np.unique(reward[np.isfinite(reward)]), _threshold(reward, step, said)
+    signal = SuccessSignal(False, "the reward is dense", threshold, is_reported)
+    succeeds = signal.of_step(reward, said)
+    if not step.any():
+        return signal._replace(reason="unordered rows lead to no success")
+    if not len(values):
+        reason = "successes and no rewards" if succeeds.any() else "neither successes nor rewards"
+        return signal._replace(
+            is_sparse=bool(succeeds.any()), reason=f"the demonstrations have {reason}"
+        )
+    if len(values) == 1:
+        # A wage for staying alive, or a cost until the episode ends, is a return to raise.
+        is_sparse = (
+            is_reported or values[0] == 0 or (values[0] < 0 and not rows["terminated"].any())
+        )
+    elif len(values) == 2:
+        if not (is_sparse := is_reported or succeeds.any()):
+            return signal._replace(reason="the higher of its two rewards marks no single goal")
+    else:
+        is_sparse = succeeds.any() and _shaping(reward, step, succeeds) <= MOST_SHAPING
+    if is_sparse:
+        return signal._replace(is_sparse=True, reason="the reward is sparse")
+    return signal._replace(threshold=np.inf)
+
+
+def _threshold(reward: np.ndarray, step: np.ndarray, said: np.ndarray) -> float:
+    """Return the reward above which a step has reached a goal, or infinity if none marks one."""
+    if not np.isfinite(first := reward[step == 0]).any():
+        return np.inf
+    threshold = float(np.nanmedian(first) + np.nanmax(reward)) / 2
+    paid, known = reward > threshold, np.isfinite(said + reward)
+    if not paid.any() or (paid != (said > 0))[known].any():
+        return np.inf
+    # A goal is reached once or is held, whereas coins are paid one by one, again and again.
+    follows_pay = np.roll(paid, 1) & (step > 0)
+    spells = np.bincount(np.cumsum(step == 0), paid & ~follows_pay)
+    is_goal = np.median(spells[spells > 0]) < 2 or paid[follows_pay].mean() >= 0.5
+    return threshold if is_goal else np.inf
+
+
+def _shaping(reward: np.ndarray, step: np.ndarray, succeeds: np.ndarray) -> float:
+    """Return how far the rewards stray before a success, as a share of what the success pays."""
+    before = reward[(successes_so_far(succeeds, step) == 0) & np.isfinite(reward)]
+    if not len(before):
+        return np.inf
+    strayed = abs(before - (usual := np.median(before))).sum() / (step == 0).sum()
+    prize = np.nan_to_num(reward[succeeds] - usual).mean()
+    return float(strayed / prize if prize > 0 else np.inf if strayed else 0)
+
+
+def _reports_on_demos(task: Task, demos: Table, succeeds: np.ndarray) -> bool:
+    """Take some of the steps that succeeded again, and say whether the task reports any. Random
+    play cannot find that out, where a task speaks only of successes."""
+    if not (succeeds.any() and task.restores):
+        return False
+    simulator, one, rng = task.simulator(1), np.arange(1), np.random.default_rng(0)
+    for rows in stored_starts(task, demos, ["action"]):
+        for row in np.flatnonzero(succeeds[rows["row"]] & is_known(task, rows))[:PROBED_SUCCESSES]:
+            simulator.restore(one, take(rows, one + row), 1, rng)
+            success = simulator.step(one, rows["action"][one + row]).success
+            if success is not None and success[0] > 0:
+                return True
+    return False
