@@ -192,6 +192,14 @@ class Secretive(gymnasium.Env):
         return np.float32([self.place]), self.place, False, False, {}
 
 
+class Gusty(Secretive):
+    """It draws from the generator that the whole process shares."""
+
+    def step(self, action):
+        self.place += np.random.normal()  # noqa: NPY002
+        return super().step(action)
+
+
 class Bandit(gymnasium.Env):
     """It has no state at all."""
 

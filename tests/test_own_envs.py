@@ -108,22 +108,26 @@ def test_a_random_environment_restores_and_its_rollouts_differ(tmp_path):
     assert rows[rows["step"] == 1]["observation"].map(tuple).is_unique
 
 
-@pytest.mark.parametrize(
-    ("part", "shows"),
-    [("speed", "the reward"), ("goal", "observation 1"), ("cost", "the reward")],
-)
-def test_an_incomplete_restore_is_refused_before_any_work(part, shows, tmp_path):
-    rows = recorded(tmp_path, forget=part)
-    own, before = {"env": DRIFT, "env_args": {"forget": part}}, contents(tmp_path)
-    for job in (
-        lambda: augmented(tmp_path),
-        lambda: demograft.check_env(**own),
-        lambda: demograft.train("graft", **own, demos=tmp_path / "demos", out=tmp_path / "out"),
-    ):
-        with pytest.raises(DemograftError, match=f"{shows} differs .* Make save_state cover"):
+@pytest.mark.parametrize("part", ["speed", "goal", "cost"])
+def test_an_incomplete_restore_gives_way_to_replay(part, tmp_path):
+    demos = recorded(tmp_path, episodes=2, forget=part).set_index(["episode_id", "step"])
+    assert demograft.check_env(DRIFT, env_args={"forget": part})["restored_by"] == "replay"
+    rows = augmented(tmp_path, horizon=1)
+    due = demos.loc[list(zip(rows["source_episode_id"], rows["source_step"]))]
+    np.testing.assert_array_equal(rows["reward"], due["reward"])
+
+
+def test_an_environment_that_nothing_restores_is_refused_before_any_work(tmp_path):
+    rows = recorded(tmp_path, env := "own_envs:Gusty", 1, max_episode_steps=9)
+    own, before = {"env": env, "env_args": {"max_episode_steps": 9}}, contents(tmp_path)
+    assert not rows["state_exact"].any()
+    for job in (lambda: augmented(tmp_path), lambda: demograft.check_env(**own)):
+        with pytest.raises(
+            DemograftError, match=r"observation 0 differs by up to .* self.np_random"
+        ):
             job()
     assert contents(tmp_path) == before
-    path = as_file(rows, tmp_path / "rows.npz", "simulator_state")
+    path = as_file(rows, tmp_path / "rows.npz")
     assert "Nothing was replayed" in warnings_of(demograft.load(path, **own, out=tmp_path / "out"))
     assert pd.read_parquet(tmp_path / "out")["reward"].isna().all()
 
@@ -221,7 +225,7 @@ def test_the_whole_chain_learns_each_kind_of_action(space, match, tmp_path):
 
 
 def test_graft_says_so_where_nothing_can_branch(tmp_path, caplog):
-    env = "own_envs:Secretive"
+    env = "own_envs:Gusty"
     assert not recorded(tmp_path, env, 1, max_episode_steps=50)["state_exact"].any()
     quick = {"steps": 600, "simulations": 2, "clone_steps": 9, "curve_points": 0}
     training = demograft.train(

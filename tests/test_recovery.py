@@ -54,7 +54,7 @@ def as_npz(rows, path, *names, **more):
 def assert_exact_rows_are_true(table, env=DOOR):
     task = make_task(env)
     rows = table[table["state_exact"] & ~table["truncated"]]
-    starts = {name: matrix(rows[name]) for name in task.start_columns}
+    starts = {name: matrix(rows[name]) for name in (*task.state_widths, "observation")}
     after = step_once(task, starts, matrix(rows["action"]), 1).observation
     np.testing.assert_allclose(after, matrix(table["observation"][rows.index + 1]), atol=1.1e-3)
 
@@ -122,6 +122,16 @@ def test_rows_that_no_replay_follows_are_kept_and_marked(tmp_path):
     assert [each["exact_rows"] for each in reports] == [40, 15]
     assert "observation_simulated" not in table
     assert_exact_rows_are_true(table)
+
+
+def test_a_replay_that_earns_another_return_replaces_nothing(tmp_path):
+    dense, rows = "AdroitHandDoor-v1", joined(played(DOOR, 2, 40, damping=1.03))
+    rewards = load(as_npz(rows, tmp_path / "file"), dense)[0]["reward"].to_numpy().copy()
+    rewards[70:] += 1
+    table, reports = load(as_npz(rows, tmp_path / "file", rewards=rewards), dense)
+    assert [each["replayed"] for each in reports] == [True, False]
+    np.testing.assert_allclose(matrix(table["observation"])[40:], rows["obs"][40:], atol=1e-6)
+    np.testing.assert_array_equal(table["reward"][40:], rewards[40:])
 
 
 def test_scaled_actions_stop_a_task_whose_velocities_are_hidden(tmp_path):

@@ -17,8 +17,12 @@ from test_own_envs import augmented, recorded
 
 import demograft
 from demograft import DemograftError
+from demograft.simulation.exactness import verify
+from demograft.simulation.instance import Route
+from demograft.simulation.replays import replayed
 from demograft.simulation.snapshots import values
 from demograft.simulation.tasks import make_task
+from demograft.simulation.verification import in_random_play
 from demograft.trajectories.reader import Table
 
 ERRANDS, CRANE = "own_envs:Errands-v0", "own_envs:Crane-v0"
@@ -56,7 +60,7 @@ def played(env, actions, seed=7):
     ],
 )  # fmt: skip
 def test_a_used_copy_continues_from_a_snapshot_to_the_last_bit(env):
-    task, rng = make_task(env), np.random.default_rng(0)
+    task, rng = in_random_play(make_task(env)).task, np.random.default_rng(0)
     first, second = task.instance(), task.instance()
     actions = rng.uniform(-1, 1, (3, 10, task.spec.action_size))
     for seed, steps in ((100, 0), (101, 1), (102, 10)):
@@ -67,13 +71,12 @@ def test_a_used_copy_continues_from_a_snapshot_to_the_last_bit(env):
         second.restore(state := first.save())
         np.testing.assert_equal(second.save(), state)
         due, found = played(first, actions[2]), played(second, actions[2])
-        if env == CRANE:  # whose first reward reads a position that lagged
-            found[0, -2] = due[0, -2]
         np.testing.assert_array_equal(found, due)
 
 
-def test_state_that_random_play_never_reaches_is_held_and_constants_are_not():
+def test_state_that_random_play_never_reaches_is_learned_and_constants_are_not():
     task, shops = make_task(ERRANDS), Errands.SHOPS.copy()
+    task = verify(task, [replayed(task.instance(), Route(5, {}, np.ones((12, 1))))]).task
     first, second = task.instance(), task.instance()
     first.reset(1)
     second.reset(2)
@@ -108,12 +111,17 @@ def test_a_divergence_is_reported_once():
     assert [env.step(np.zeros(2)).diverged for _ in range(2)] == [True, False]
 
 
-def test_a_failure_names_what_differs_and_offers_the_two_methods():
-    message = (
-        r"(observation 0|the reward) differs .* env\.heading\. .* save_state and restore_state"
+def test_of_what_lags_in_mujoco_only_that_is_learned_which_a_step_reads():
+    found = in_random_play(make_task(CRANE))
+    assert ([each.name for each in found.task.layout.learned], found.miss) == (
+        ["data.site_xpos"],
+        None,
     )
-    with pytest.raises(DemograftError, match=message):
-        demograft.check_env("own_envs:Secretive")
+
+
+def test_an_environment_is_restored_by_replay_where_snapshots_fail():
+    assert demograft.check_env("own_envs:Secretive")["restored_by"] == "replay"
+    assert demograft.check_env(ERRANDS)["restored_by"] == "snapshot"
 
 
 def test_a_wrappers_time_limit_is_the_tasks_and_starts_afresh_in_a_branch():
@@ -139,17 +147,14 @@ def test_a_branch_from_beyond_the_environments_own_limit_goes_on(age, length):
     assert simulator.age[0] == length
 
 
-def test_a_start_without_its_scene_is_approximate_and_observes_what_is_there(tmp_path):
-    demos = recorded(tmp_path, CRANE, 1)
-    rewritten(tmp_path / "demos", lambda x: x[:, :8], None)
-    rows = augmented(tmp_path, stride=5, horizon=2)
-    assert not pd.read_parquet(tmp_path / "rollouts/_starts.parquet")["state_exact"].any()
-    first, task = rows.query("step == 0"), make_task(CRANE)
-    env = task.instance()
-    for _, row in first.iterrows():
-        env.restore({name: row[name] for name in task.state_widths})
-        np.testing.assert_allclose(row["observation"], env.observe(), atol=1e-6)
-        assert row["observation"][2] != demos["observation"][row["source_step"]][2]
+def test_an_approximate_start_observes_what_is_there():
+    task, ids = make_task(CRANE), np.arange(1)
+    env, simulator = task.instance(), task.simulator(1)
+    seen = env.reset(3)
+    start = {name: each[None] for name, each in env.save().items()}
+    start |= {"observation": 1 + seen[None], "state_exact": np.zeros(1, bool)}
+    simulator.restore(ids, start, 1, np.random.default_rng(0))
+    np.testing.assert_array_equal(simulator.observation[0], seen)
 
 
 def rewritten(folder, change, layout):

@@ -17,7 +17,7 @@ from demograft.base.machine import worker_count
 from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
-from demograft.simulation.restoring import is_known, stored_starts
+from demograft.simulation.restoring import stored_starts, usable_starts
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import require_same_rewards, task_for
 from demograft.simulation.user_code import code_hash
@@ -65,7 +65,7 @@ def augment(
     processes = _processes(
         task, table, options, horizon, 1 if scheduler_address(scheduler) else threads
     )
-    if processes > 1:
+    if task.pool and processes > 1:
         task.pool.start(processes)  # They get ready while the states are verified.
     require_restoring(task, table)
     task.announce()
@@ -128,7 +128,7 @@ def augment(
 def _processes(task: Task, table: Table, options: AugmentSettings, horizon: int, most: int) -> int:
     """How many processes to give whole shards to. With 1, the shards are run by this process."""
     rollouts = math.ceil(table.rows / options.stride) * options.rollouts
-    if task.batched or not task.installed or not task.pool.is_worth_a_job(rollouts * horizon):
+    if task.pool is None or not task.pool.is_worth_a_job(rollouts * horizon):
         return 1
     if (options.reward or "").startswith("__main__:"):  # A worker does not import the script.
         return 1
@@ -154,7 +154,7 @@ def _distinct_starts(task: Task, table: Table, options: AugmentSettings) -> Rows
     chosen, before = [], 0
     columns = ["episode_id", "step", "source_row", "observation", "action", "state_exact"]
     for batch in stored_starts(task, table, columns):
-        known = np.flatnonzero(is_known(task, batch))
+        known = np.flatnonzero(usable_starts(task, batch, options.exact_starts))
         rows = take(batch, known[-before % options.stride :: options.stride])
         rows["row_hash"] = hash_rows(rows["observation"], rows["action"])
         if "observation" not in task.start_columns:
@@ -162,8 +162,18 @@ def _distinct_starts(task: Task, table: Table, options: AugmentSettings) -> Rows
         chosen.append(rows)
         before += len(known)
     starts = concatenate(chosen)
+    if not before:
+        raise DemograftError(
+            f"{table.path}: has no exact state to start from. `demograft audit` says why. To start "
+            "from its approximate states, set exact_starts to false."
+        )
     start = [*task.state_widths] + ["action"] * (options.first_action == "demo")
-    _, first = np.unique(hash_rows(*(starts[name] for name in start)), return_index=True)
+    if any(starts.get("route", ())):  # rows with one snapshot may have different states
+        start.append("row")
+    _, first = np.unique(
+        hash_rows(*(starts[name].reshape(len(starts["row"]), -1) for name in start)),
+        return_index=True,
+    )
     return take(starts, np.sort(first))
 
 

@@ -13,6 +13,7 @@ class AugmentSettings(Varied):
     horizon: int | Literal["episode"] = 50  # steps; "episode" is the task's time limit
     stride: Count = 1  # start from every nth row
     first_action: Literal["demo", "policy"] = "demo"
+    exact_starts: bool = True  # leave out the rows whose state is approximate
     seed: Seed = 0
     reward: str | None = None  # a `module:function` that takes the place of the task's reward
 

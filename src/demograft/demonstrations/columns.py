@@ -168,8 +168,8 @@ def _wrong_width(
 
     fitting = fitting_robots(observations + actions, actions if total is None else None)
     advice = f"That width fits {fitting}: check --env." if fitting else "Check --env and --env-arg."
-    if spec.env in ROBOTS and task.batched:  # an argument that changes what the task observes
-        for name, value in task.batched.model_dump().items():
+    if task.robot:  # an argument that changes what the task observes
+        for name, value in task.arguments.items():
             changed = spec.env_args | {name: not value}
             if isinstance(value, bool) and fits(make_task(spec.env, changed)):
                 advice = f"It fits with --env-arg {name}={str(not value).lower()}."

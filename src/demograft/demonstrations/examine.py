@@ -14,9 +14,8 @@ from demograft.demonstrations.check import NOT_JUDGED, Verdict
 from demograft.demonstrations.inspection import WINDOW_ROWS, Inspection, inspect
 from demograft.demonstrations.marks import read_marks
 from demograft.demonstrations.recording import RECORDED_OBSERVATION, Recording
-from demograft.demonstrations.recovery.recover import Recovered, Recovery, start_recovery
+from demograft.demonstrations.recovery.recover import Recovered, Started, start_recovery
 from demograft.demonstrations.repairs import (
-    Repair,
     ends,
     final_rows,
     flags,
@@ -118,7 +117,7 @@ def examine(
     file, found, recovery = _align_actions(file, found, shift)
     checked = _check_transitions(file, recovery, accept_mismatch)
     if checked.recovered and (cut := padding.drop_replayed_copies(file, checked.file)) is not file:
-        checked = _check_transitions(cut, _start(cut), accept_mismatch)
+        checked = _check_transitions(cut, start_recovery(cut), accept_mismatch)
     checked = _check_episodes(checked)
     file, fit = _repair_outcomes(checked.file, checked.verdict, accept_mismatch)
     unexplained = np.zeros(0, int)
@@ -163,23 +162,10 @@ def _best_shift(file: Inspection, trials: Trials) -> ActionShift:
     return ActionShift(lag, error_of(file, trials) if lag else None)
 
 
-class Started(NamedTuple):
-    """A recovery of the rows' states, or else why there can be none."""
-
-    recovery: Recovery | None = None
-    not_replayed: str | None = None
-    repairs: tuple[Repair, ...] = ()
-
-
-def _start(file: Inspection) -> Started:
-    recovery, not_replayed = (None, None) if file.steps_rows else start_recovery(file)
-    return Started(recovery, not_replayed, tuple(recovery.find_stored_states() if recovery else ()))
-
-
 def _align_actions(
     file: Inspection, found: ActionShift, shift: int | None
 ) -> tuple[Inspection, ActionShift, Started]:
-    started = _start(file)
+    started = start_recovery(file)
     if not file.consecutive:
         return file, found, started
     if recovery := started.recovery:
@@ -190,19 +176,19 @@ def _align_actions(
     if applied <= 0:  # a later action has taken that row away already
         aligned = final_rows.drop_final_rows(aligned)
     if recovery and aligned.recording is not file.recording:
-        started = _start(aligned)
+        started = start_recovery(aligned)
     return aligned, found, started
 
 
 def _check_transitions(file: Inspection, started: Started, accept_mismatch: bool) -> Checked:
-    recovery, not_replayed, repairs = started
+    recovery, not_replayed = started
     if recovery is None:
         trials = RowTrials(file, 32) if file.steps_rows else None
         verdict, better = check.check_transitions(file, trials), None
         if trials and file.task.observed_state and verdict.error is not None:
             better = better_version(file, trials)
         return Checked(file, verdict, file.steps_rows, better, not_replayed=not_replayed)
-    file = file.repaired(file.recording, *repairs, is_random=recovery.is_random)
+    file = file.repaired(file.recording, *recovery.repairs, is_random=recovery.is_random)
     verdict = check.check_transitions(file, recovery.trials())
     if not file.scan.fault and recovery.fits_no_state():
         verdict = verdict._replace(mismatch=check.no_state(file))
@@ -231,7 +217,7 @@ def _check_episodes(checked: Checked) -> Checked:
     mismatch = None
     if file.consecutive:
         if checked.recovered and checked.judges_rows:  # which sees what the linear model could not
-            file = _trust_last_rows(_repair_ends(file))
+            file = _trust_last_rows(_repair_ends(file), checked.recovered)
         file = final_rows.drop_rows_after_the_end(file)
         mismatch = check.check_endings(file) or ends.unknown_ends(file)
     if checked.judges_rows and verdict.error is not None:
@@ -239,10 +225,11 @@ def _check_episodes(checked: Checked) -> Checked:
     return checked._replace(file=file, verdict=verdict._replace(mismatch=mismatch))
 
 
-def _trust_last_rows(file: Inspection) -> Inspection:
+def _trust_last_rows(file: Inspection, recovered: Recovered) -> Inspection:
     """A row that missed the next one only because its episode ended there is exact."""
     recording = file.recording
     last = recording.ends & ~np.roll(recording.ends, 1)
+    last &= recovered.paid_alike[np.searchsorted(recovered.positions, recording.position)]
     inexact = recording.inexact & (np.roll(recording.inexact, 1) | ~last)
     return file.repaired(replace(recording, inexact=inexact))
 

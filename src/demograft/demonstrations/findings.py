@@ -266,10 +266,7 @@ def _columns(figures: Figures, result: AuditResult) -> Iterator[Finding]:
 
 def _changed_arguments(own: TaskSpec, task: Task) -> str:
     """The file's arguments that are neither those given nor the task's defaults, as flags."""
-    defaults = task.source.kwargs if task.source else {}
-    if task.batched:
-        defaults = defaults | task.batched.model_dump(mode="json")
-    given = defaults | task.spec.env_args
+    given = task.arguments
     changed = {
         k: v for k, v in own.env_args.items() if k != "render_mode" and given.get(k, ...) != v
     }

@@ -76,11 +76,12 @@ class Inspection:
 
     def has_row_states(self) -> bool:
         """Whether the task steps many rows at once, and the rows hold or show its whole state."""
-        if self.task.batched is None or self.task.observed_state:
-            return self.task.batched is not None
+        if not self.task.state_is_whole or self.task.observed_state:
+            return self.task.state_is_whole
         starts = self.starts(self.sample(4))
         columns = np.hstack([starts[name] for name in self.task.state_widths])
-        return bool(np.isfinite(columns).all(axis=1).mean() > 0.5)
+        is_whole = columns.shape[1] == sum(self.task.state_widths.values())
+        return is_whole and bool(np.isfinite(columns).all(axis=1).mean() > 0.5)
 
     def sample(self, windows: int = WINDOWS) -> np.ndarray:
         size = self.recording.rows

@@ -28,6 +28,7 @@ from demograft.demonstrations.settings import LoadSettings
 from demograft.formats.ratings import Ratings, read_ratings
 from demograft.formats.registry import read_labels
 from demograft.formats.source import Request
+from demograft.simulation.snapshots import stored
 from demograft.trajectories.schema import COLUMNS, Metadata
 from demograft.trajectories.sidecars import AUDIT
 from demograft.trajectories.writer import write_table
@@ -76,7 +77,7 @@ def load(
             task=task.spec,
             inputs=inputs,
             settings=options.model_dump(),
-            state_layout=task.state_layout if task.installed else sources[0].state_layout,
+            state_layout=_state_layout(results) if task.installed else sources[0].state_layout,
             origin=_origin(results),
         )
         row_bytes = 4 * (task.spec.observation_size + task.spec.action_size)
@@ -222,14 +223,22 @@ def _further_columns(results: list[AuditResult]) -> pa.Schema:
         raise DemograftError(f"files: their columns cannot be merged ({error}).") from error
 
 
+def _state_layout(results: list[AuditResult]) -> list[dict[str, Any]] | None:
+    """Each file's episodes may have shown further parts of the state."""
+    return stored.merged([(each.recovered or each.file.task).state_layout for each in results])
+
+
 def _batches(
     results: list[AuditResult], selections: list[RowSelection], total: int
 ) -> Iterator[dict[str, Any]]:
-    further = _further_columns(results)
+    further, layout = _further_columns(results), _state_layout(results)
     with progress("Loading (rows)", total) as advance:
         for each, selection, ids in zip(results, selections, _episode_ids(results, selections)):
             for batch in table_rows(each, selection, ids):
-                size = len(batch["step"])
+                size, own = len(batch["step"]), _state_layout([each])
+                if each.file.task.takes_snapshots and own and layout and "simulator_state" in batch:
+                    states = stored.rearranged(batch["simulator_state"], own, layout)
+                    batch["simulator_state"] = states
                 if "observation_simulated" in further.names:
                     batch.setdefault("observation_simulated", np.zeros(size, bool))
                 for field in further:

@@ -16,7 +16,7 @@ from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
-from demograft.simulation.verification import restore_fault
+from demograft.simulation.verification import in_random_play, restore_fault
 
 STEPS = 2000
 
@@ -32,19 +32,19 @@ def check_env(
     policy: Path | str | None = None,
     steps: int = STEPS,
 ) -> dict[str, Any]:
-    """Step `env`, verify that it restores if it can, and compare a batched task with its twin.
+    """Step `env`, verify that it restores, and compare a batched task with its twin.
 
     The comparison takes `steps` steps, with the sampled actions of `policy` or else random ones.
     Returns the `path`, the spaces, the `state_columns`, the size of each of their `state_parts`,
-    and what was compared with the `twin`.
+    what it is `restored_by` in random play, and what was compared with the `twin`.
     """
     steps, task = _Options.parse({"steps": steps}).steps, make_task(env, env_args)
     actor, rng = policy and load_policy_for(policy, task.spec), np.random.default_rng(0)
     require_steps(task)
-    if task.restores and (fault := restore_fault(task)):
+    if fault := restore_fault(task):
         raise DemograftError(fault)
     twin = None
-    if task.batched and task.source:
+    if task.has_twin:
         twin = compare_with_twin(task, steps, partial(_act, actor, rng) if actor else None)
     return {
         "path": task.path,
@@ -53,6 +53,7 @@ def check_env(
         "max_episode_steps": task.spec.max_episode_steps,
         "state_columns": list(task.state_widths),
         "state_parts": {part.name: len(part.moved) for part in task.state_parts},
+        "restored_by": "replay" if in_random_play(task).miss else "snapshot",
         "twin": twin,
     }
 

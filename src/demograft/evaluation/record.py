@@ -14,12 +14,14 @@ from demograft.base.progress import log, progress
 from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rollouts.episodes import run_episodes
-from demograft.rollouts.loop import episode_totals, one_blas_thread
+from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.settings import RecordSettings
 from demograft.rollouts.success import episode_results
+from demograft.simulation.exactness import verify
+from demograft.simulation.replays import Episode
+from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
-from demograft.simulation.verification import restore_fault
-from demograft.trajectories.schema import Metadata, Rows, take
+from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.writer import write_table
 
 
@@ -54,8 +56,6 @@ def record(
         )
     task.announce()
     wanted = options.successes or options.episodes
-    # A user's own states are kept as they are, and checked when something starts from them.
-    exact = task.restores and not (task.takes_snapshots and restore_fault(task))
     returns: dict[str, list[float]] = {name: [] for name in actors}
 
     def demonstrations() -> Iterator[Rows]:
@@ -66,24 +66,60 @@ def record(
             for place, (name, actor) in enumerate(actors.items()):
                 first, row, seed = place * wanted, 0, options.seed + place * options.attempts
                 own = options.model_copy(update={"seed": seed, "episodes": options.attempts})
-                batches = run_episodes(task, actor, own, threads, every_state=True)
+                played = run_episodes(task, actor, own, threads, every_state=True)
+                batches = (
+                    each | {"seed": _seeds(task, seed + each["episode_id"])} for each in played
+                )
                 for rows in _successful(batches, name, own) if own.successes else batches:
-                    yield _as_demonstrations(rows, name, first, row, exact)
+                    yield _as_demonstrations(rows, name, first, row)
                     row += len(rows["step"])
-                    returns[name] += episode_totals(rows)["return"].tolist()
+                    returns[name] += episode_results(rows)["return"].tolist()
                     advance(int((rows["step"] == 0).sum()))
 
     inputs = {name: actor_hash(path) for name, path in paths.items()}
-    about = Metadata(
-        kind="demonstrations",
-        task=task.spec,
-        inputs=inputs,
-        settings=options.model_dump(exclude_none=True) | {"episodes": options.attempts},
-        state_layout=task.state_layout,
-    )
     with output_folder(Path(out), "demonstrations") as draft:
-        write_table(draft.folder, demonstrations(), about)
+        verified, batches = (
+            (task, demonstrations()) if task.state_is_whole else _verified(task, demonstrations())
+        )
+        about = Metadata(
+            kind="demonstrations",
+            task=task.spec,
+            inputs=inputs,
+            settings=options.model_dump(exclude_none=True) | {"episodes": options.attempts},
+            state_layout=verified.state_layout,
+        )
+        write_table(draft.folder, batches, about)
     return returns
+
+
+def _seeds(task: Task, seeds: np.ndarray) -> np.ndarray:
+    return np.array([str(task.gymnasium_seed(each)) for each in seeds.tolist()], object)
+
+
+def _verified(task: Task, batches: Iterator[Rows]) -> tuple[Task, Iterator[Rows]]:
+    """The episodes with the states that restore them, and the task whose layout those are in."""
+    episodes = [
+        take(rows, slice(span[0], span[-1] + 1))
+        for rows in batches
+        for span in np.split(np.arange(len(rows["step"])), np.flatnonzero(rows["step"] == 0)[1:])
+    ]
+    found = verify(task, [_episode(task, each) for each in episodes])
+    if found.fault:
+        log.warning("%s: nothing can branch from some episodes. %s", task.spec.env, found.fault)
+    for rows, states in zip(episodes, found.states):
+        size = len(rows["step"])
+        widths = found.task.state_widths.items()
+        rows |= states or {name: np.full((size, width), np.nan) for name, width in widths}
+        rows["state_exact"] = np.full(size, states is not None)
+    return found.task, iter([concatenate(episodes)])
+
+
+def _episode(task: Task, rows: Rows) -> Episode:
+    following = np.vstack([rows["observation"][1:], rows["final_observation"][-1:]])
+    ended = rows["reward"], rows["terminated"], rows["success"] == 1
+    outcomes = np.where(rows["diverged"][:, None], np.nan, np.column_stack([following, *ended]))
+    states = {name: rows[name] for name in task.state_widths}
+    return Episode(int(rows["seed"][0]), rows["action"], states, outcomes)
 
 
 def _successful(batches: Iterator[Rows], name: str, options: RecordSettings) -> Iterator[Rows]:
@@ -111,9 +147,7 @@ def _successful(batches: Iterator[Rows], name: str, options: RecordSettings) -> 
     )  # fmt: skip
 
 
-def _as_demonstrations(
-    rows: Rows, name: str, first_episode: int, first_row: int, exact: bool
-) -> Rows:
+def _as_demonstrations(rows: Rows, name: str, first_episode: int, first_row: int) -> Rows:
     """Less what only some policies give, since one table holds them all."""
     size = len(rows["step"])
     return {k: each for k, each in rows.items() if k not in ("context", "policy_output")} | {
@@ -124,5 +158,5 @@ def _as_demonstrations(
         "source_row": first_row + np.arange(size),
         "reward_simulated": np.zeros(size, bool),
         "final_observation_simulated": np.zeros(size, bool),
-        "state_exact": np.full(size, exact),
+        "state_exact": np.ones(size, bool),
     }

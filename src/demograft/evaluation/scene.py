@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import mujoco
@@ -10,7 +9,6 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.goals import goal_columns
-from demograft.simulation.physics import EXTRAS
 from demograft.simulation.snapshots.layout import MujocoField
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
@@ -49,8 +47,8 @@ def scene_of(task: Task, what: str) -> Scene:
     elif _has_camera(task, model, fields):
         track = max(0, mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track"))
         camera |= {"type": int(mujoco.mjtCamera.mjCAMERA_FIXED), "fixedcamid": track}
-    elif not task.batched:
-        azimuth = task.instance().camera.get("azimuth", AZIMUTH)
+    elif (own_camera := task.camera) is not None:
+        azimuth = own_camera.get("azimuth", AZIMUTH)
         camera, unframed = camera | {"azimuth": azimuth, "elevation": ELEVATION}, True
     seconds = simulator.substeps * model.opt.timestep
     return Scene(model, camera, seconds, goal_site, fields, unframed)
@@ -61,7 +59,7 @@ def _has_camera(task: Task, model: mujoco.MjModel, fields: Fields) -> bool:
     is not where the scene changes, since it would miss the goal."""
     if mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track") >= 0:
         return not any(each.field in PLACING for each, _ in fields)
-    return model.ncam == 1 or bool(model.ncam and task.batched)
+    return model.ncam == 1 or bool(model.ncam and task.camera is None)
 
 
 def framed(scene: Scene, episodes: Sequence[Rows]) -> Scene:
@@ -89,15 +87,9 @@ def framed(scene: Scene, episodes: Sequence[Rows]) -> Scene:
 
 def _fields(task: Task) -> Fields:
     """The mocap bodies, and the fields of the model that snapshots hold."""
-    if task.takes_snapshots:
-        fields = list(task.layout.fields)
-    else:
-        data = mujoco.MjData(task.model)
-        fields = [MujocoField(k, "data", k, None, getattr(data, k).size) for k in EXTRAS]
-    ends = accumulate(each.size for each in fields)
     return tuple(
-        (each, slice(end - each.size, end))
-        for each, end in zip(fields, ends)
+        (each, place)
+        for each, place in task.mujoco_fields
         if each.size and (each.owner == "model" or each.field.startswith("mocap"))
     )
 

@@ -1,6 +1,6 @@
 """`make_env`: a Gymnasium environment whose episodes start from a table's states."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,14 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Settings, Share
-from demograft.interop.simulated_env import SimulatedEnv, SimulatedGoalEnv
 from demograft.interop.weights import row_weights
-from demograft.simulation import instance
-from demograft.simulation.restoring import is_known, stored_starts
+from demograft.simulation.as_env import Branch, restorable_env
+from demograft.simulation.restoring import stored_starts, usable_starts
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import gymnasium_task, make_task, task_for
-from demograft.simulation.user_code import blaming
+from demograft.simulation.tasks import make_task, task_for
 from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take
+from demograft.trajectories.schema import Rows, concatenate, take
 
 
 class _Options(Settings):
@@ -36,13 +34,15 @@ def make_env(
     env_args: Mapping[str, Any] | None = None,
     scores: Path | str | None = None,
     reset_share: float = 0.0,
+    exact_starts: bool = True,
     render_mode: str | None = None,
 ) -> gymnasium.Env:
     """Make the environment `env`, with each reset drawn from the states of the table `starts`.
 
     Rows are drawn by their `count`, times their confidence in any `scores`. A `reset_share` of the
     episodes start from the environment's own reset instead, as all do without `starts`. Each
-    episode has the task's whole time limit. `env_args` default to those of the table.
+    episode has the task's whole time limit. `env_args` default to those of the table. With
+    `exact_starts`, rows whose state is approximate are left out.
     """
     share = _Options.parse({"reset_share": reset_share}).reset_share
     if starts is None and scores is not None:
@@ -53,50 +53,31 @@ def make_env(
     if table is not None:
         require_restoring(task, table)
 
-    # The environment itself is used wherever the table's states mean the same to it.
-    if task.batched and task.source and (table is None or task.observed_state):
-        task = gymnasium_task(env, task.spec.env_args, task.source)
-    made, branch = _restorable(task, render_mode)
+    made, branch = restorable_env(task, render_mode, branches=table is not None)
     if table is not None:
         given = {"starts": table.path, "scores": scores}
         again = {name: str(Path(path).resolve()) for name, path in given.items() if path}
-        arguments = {"env": env, "env_args": task.spec.env_args, "reset_share": share, **again}
+        arguments = {"env": env, "env_args": task.spec.env_args, "reset_share": share}
+        arguments |= {"exact_starts": exact_starts, **again}
         spec = EnvSpec(env.rpartition(":")[2], f"{__name__}:make_env", kwargs=arguments)
-        made = TableStarts(made, branch, _start_rows(task, table, scores), share, spec)
+        made = TableStarts(
+            made, branch, _start_rows(task, table, scores, exact_starts), share, spec
+        )
     limit = task.spec.max_episode_steps
     return made if limit is None else TimeLimit(made, limit)
 
 
-Branch = Callable[[Rows, int], None]  # starts an episode from one row's state, with a seed
-
-
-def _restorable(task: Task, render_mode: str | None) -> tuple[gymnasium.Env, Branch]:
-    if task.batched:
-        if render_mode is not None:
-            raise DemograftError(
-                f"render_mode: {task.spec.env} is restored on the batched path, which does not "
-                "render. Leave it out, and draw stored episodes with `demograft video`."
-            )
-        simulated = SimulatedGoalEnv(task) if task.goals else SimulatedEnv(task)
-        return simulated, simulated.branch
-    assert task.source is not None
-    rendering = {} if render_mode is None else {"render_mode": render_mode}
-    with blaming(task.spec.env):
-        made = instance.make_env(task.source, task.spec.env_args | rendering)
-        return made, instance.Instance(made, task.layout).branch
-
-
-def _start_rows(task: Task, table: Table, scores: Path | str | None) -> Rows:
+def _start_rows(task: Task, table: Table, scores: Path | str | None, exact: bool) -> Rows:
     """The rows that have a state, each with its `weight`."""
     weights, batches = row_weights(table, scores), []
     for batch in stored_starts(task, table, ["episode_id", "step", "observation", "state_exact"]):
         batch["weight"] = weights[batch["row"]]
-        batches.append(take(batch, is_known(task, batch) & (batch["weight"] > 0)))
+        batches.append(take(batch, usable_starts(task, batch, exact) & (batch["weight"] > 0)))
     rows = concatenate(batches)
     if not len(rows["row"]):
         raise DemograftError(
-            f"{table.path}: no row has both a state and any weight. `demograft audit` says which "
-            "states a file gives."
+            f"{table.path}: no row has both {'an exact' if exact else 'a'} state and any weight. "
+            "`demograft audit` says which states a file gives."
         )
     if "state_exact" in rows and (approximate := int((~rows["state_exact"]).sum())):
         log.warning(
@@ -134,6 +115,6 @@ class TableStarts(gymnasium.Wrapper):
         drawn = self._rng.random() * self._cumulative_weight[-1]
         place = np.searchsorted(self._cumulative_weight, drawn, "right")
         row = {name: values[place] for name, values in self._rows.items()}
-        self._branch({name: row[name] for name in STATE_COLUMNS if name in row}, seed)
+        self._branch(row, seed)
         observation = spaces.unflatten(self.observation_space, row["observation"])
         return observation, {name: int(row[name]) for name in ("episode_id", "step")}

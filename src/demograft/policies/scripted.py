@@ -24,7 +24,7 @@ class Scripted:
     def __init__(self, name: str, task: Task) -> None:
         if not (parsed := re.fullmatch(rf"{NAME}(?::(\d{{1,6}}\.?\d*|\.\d+))?", name.lower())):
             raise DemograftError(f"{name}: give the noise as a number from 0, as in {NAME}:0.3.")
-        if (script := script_for(task.batched)) is None:
+        if (script := script_for(task.goals)) is None:
             raise DemograftError(
                 f"{name}: there are scripts for Fetch and PointMaze on the batched path, and none "
                 f"for {task.spec.env}. Give a policy file."

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from demograft.base.spec import TaskSpec
-from demograft.simulation.restoring import is_known, step_once, stored_starts
+from demograft.simulation.restoring import step_once
+from demograft.simulation.table_states import is_known, stored_states
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import take
@@ -33,7 +34,7 @@ def rewards_in_both(table: Table, made: Task, given: Task) -> tuple[np.ndarray, 
 def _transitions(table: Table, task: Task) -> Iterator[np.ndarray]:
     """The reward and then the next observation, for some of the table's actions. They are taken
     from their own states if the table has those, and otherwise one after another from a reset."""
-    rows = next(stored_starts(task, table, ["action"]))
+    rows = next(stored_states(task, table, ["action"]))
     if task.restores and (known := np.flatnonzero(is_known(task, rows))).size:
         rows = take(rows, known[:: -(-len(known) // COMPARED_ROWS)])
         outcome = step_once(task, rows, rows["action"], 1)

@@ -1,82 +1,61 @@
 """All that it takes to continue an episode to the same bytes, which is more than a snapshot."""
 
 import json
-import random
-from typing import Any
 
 import mujoco
 import numpy as np
+import safetensors.numpy
 
-from demograft.simulation.instance import Instance
-from demograft.simulation.physics import STATE
+from demograft.simulation.instance import Instance, Route
+from demograft.simulation.physics import DERIVED, STATE
 from demograft.simulation.snapshots import places
-from demograft.trajectories.schema import Rows
-
-# After a step these lag the state by a substep, and the next step may read them before it
-# simulates. Restoring a snapshot computes them afresh, and so loses the lag.
-DERIVED = (
-    "xpos", "xquat", "xmat", "xipos", "ximat", "xanchor", "xaxis", "geom_xpos", "geom_xmat",
-    "site_xpos", "site_xmat", "subtree_com", "subtree_linvel", "subtree_angmom", "cdof", "cinert",
-    "cvel", "cacc", "cfrc_int", "cfrc_ext", "sensordata", "qacc", "ten_length", "ten_velocity",
-    "actuator_length", "actuator_velocity", "actuator_force", "qfrc_actuator", "qfrc_bias",
-    "qfrc_passive", "qfrc_constraint",
-)  # fmt: skip
-GENERATOR_BYTES = 8192  # as JSON, which has room for a Mersenne Twister
 
 
-def save_checkpoint(instance: Instance) -> Rows:
-    """Arrays whose names and shapes are the same at every moment of every episode."""
-    if instance.seed is None:
+def save_checkpoint(instance: Instance) -> bytes:
+    if instance.route is None:
         instance.reset(0)
-    layout, roots, data = instance.layout, instance.roots, instance.data
-    saved = layout.save(roots) | {"episode": np.array([instance.seed, instance.is_overdue])}
+    layout, roots, data, route = instance.layout, instance.roots, instance.data, instance.route
+    assert route is not None
+    about = {
+        "seeds": [route.seed, instance.branch_seed],
+        "is_overdue": bool(instance.is_overdue),
+        "timers": [int(places.read(roots, path) or 0) for path in layout.timers],
+        "random": instance.random_states(),
+    }
+    text = json.dumps(about, default=np.ndarray.tolist)
+    saved = layout.save(roots) | {"about": np.frombuffer(text.encode(), np.uint8)}
+    saved |= {f"start.{name}": values for name, values in route.state.items()}
+    saved |= {"replayed": route.actions[: route.steps], "taken": np.array(instance.taken)}
     if instance.has_pair:
         saved["own_state"] = instance.save()["simulator_state"]
-    if layout.timers:
-        saved["timers"] = np.array([places.read(roots, path) or 0 for path in layout.timers])
-    for number, generator in enumerate(instance.generators()):
-        text = json.dumps(_state_of(generator), default=np.ndarray.tolist)
-        saved[f"generator.{number}"] = np.frombuffer(text.ljust(GENERATOR_BYTES).encode(), np.uint8)
     if data is not None:
         saved["integration"] = np.empty(mujoco.mj_stateSize(data.model, STATE))
         mujoco.mj_getState(data.model, data, saved["integration"], STATE)
         saved["derived"] = np.concatenate([getattr(data, name) for name in DERIVED], axis=None)
-    return saved
+    return safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in saved.items()})
 
 
-def load_checkpoint(instance: Instance, saved: Rows) -> None:
-    # The episode's own reset brings back whatever it drew that a snapshot cannot hold.
-    instance.reset(int(saved["episode"][0]))
+def load_checkpoint(instance: Instance, checkpoint: bytes) -> None:
+    """Playing the episode again brings back whatever a snapshot cannot hold. The snapshot then
+    brings back what earlier episodes left behind."""
+    saved = safetensors.numpy.load(checkpoint)
+    about = json.loads(saved["about"].tobytes())
+    start = {k.removeprefix("start."): v for k, v in saved.items() if k.startswith("start.")}
+    seed, branch_seed = about["seeds"]
+    instance.follow(Route(seed, start, saved["replayed"], len(saved["replayed"])), branch_seed)
+    for action in saved["taken"]:
+        if instance.step(action).terminated:
+            break
     layout, roots, data = instance.layout, instance.roots, instance.data
     if instance.has_pair:
         instance.restore({"simulator_state": saved["own_state"]})
     layout.restore(roots, saved)
-    instance.is_overdue = bool(saved["episode"][1])
-    for path, steps in zip(layout.timers, saved.get("timers", ())):
-        places.write(roots, path, int(steps), ())
-    for number, generator in enumerate(instance.generators()):
-        _set_state(generator, json.loads(saved[f"generator.{number}"].tobytes()))
+    instance.is_overdue = about["is_overdue"]
+    for path, steps in zip(layout.timers, about["timers"]):
+        places.write(roots, path, steps, ())
+    instance.set_random_states(about["random"])
     if data is not None:
-        mujoco.mj_setState(data.model, data, np.array(saved["integration"]), STATE)
+        mujoco.mj_setState(data.model, data, saved["integration"], STATE)
         rest = saved["derived"]
         for field in (getattr(data, name) for name in DERIVED):
             field[...], rest = rest[: field.size].reshape(field.shape), rest[field.size :]
-
-
-def _state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return generator and generator.getstate()
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if state is None:
-        return
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    elif isinstance(generator, random.Random):
-        generator.setstate((state[0], tuple(state[1]), state[2]))

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import mujoco
 import numpy as np
 
 from demograft.base import spaces
 from demograft.simulation.checkpoint import load_checkpoint, save_checkpoint
 from demograft.simulation.factory import Factory
-from demograft.simulation.instance import Transition
-from demograft.trajectories.schema import STATE_COLUMNS, Rows, take
+from demograft.simulation.instance import Transition, row_of, short_seed
+from demograft.trajectories.schema import Rows
 
 
 class Copies:
@@ -21,17 +20,20 @@ class Copies:
 
     def reset(self, ids: np.ndarray, given: Rows) -> Rows:
         seeds = zip(ids, given["seed"].tolist(), strict=True)
-        return {"observation": np.array([self._instances[i].reset(seed) for i, seed in seeds])}
+        return {
+            "observation": np.array(
+                [self._instances[i].reset(short_seed(seed)) for i, seed in seeds]
+            )
+        }
 
     def branch(self, ids: np.ndarray, given: Rows) -> Rows:
         """The stored observation is the first, unless the state is not exact and the environment
         can say what it really observes."""
         first = np.array(given["observation"], np.float64)
         for place, i in enumerate(ids):
-            instance = self._instances[i]
-            looks = not given["exact"][place] and instance.can_observe
-            state = {name: given[name][place] for name in STATE_COLUMNS if name in given}
-            instance.branch(state, int(given["seed"][place]))
+            instance, row = self._instances[i], row_of(given, place)
+            looks = not row["exact"] and instance.can_observe
+            instance.start(row, int(row["seed"]))
             if looks:
                 first[place] = instance.observe()
         return {"observation": first}
@@ -41,6 +43,8 @@ class Copies:
         less time than converting for each copy."""
         instances, spec = [self._instances[i] for i in ids.tolist()], self._factory.spec
         rows = np.minimum(np.maximum(given["action"], self._low), self._high)
+        for each, row in zip(instances, rows):
+            each.taken.append(row)
         if isinstance(spec.actions, spaces.Leaf):
             actions = spaces.unflatten(spec.actions, rows)
         else:
@@ -54,30 +58,20 @@ class Copies:
         return dict(zip(Transition._fields, (observation, *map(np.array, results))))
 
     def states(self, ids: np.ndarray, given: Rows) -> Rows:
-        return _stacked([self._instances[i].save() for i in ids])
-
-    def reseed(self, ids: np.ndarray, given: Rows) -> Rows:
-        for i, seed in zip(ids, given["seed"].tolist()):
-            self._instances[i].reseed(seed)
-        return {}
+        return stacked([self._instances[i].save() for i in ids])
 
     def vary(self, ids: np.ndarray, given: Rows) -> Rows:
         """`given` holds new values for fields of each copy's model."""
         for place, i in enumerate(ids):
-            instance = self._instances[i]
-            assert instance.data is not None
-            model, instance.is_varied = instance.data.model, True
-            for name, values in given.items():
-                getattr(model, name)[:] = values[place]
-            mujoco.mj_setConst(model, mujoco.MjData(model))
+            self._instances[i].vary(row_of(given, place))
         return {}
 
     def state_dict(self, ids: np.ndarray, given: Rows) -> Rows:
-        return _stacked([save_checkpoint(self._instances[i]) for i in ids])
+        return {"saved": np.array([save_checkpoint(self._instances[i]) for i in ids], object)}
 
     def load_state_dict(self, ids: np.ndarray, given: Rows) -> Rows:
         for place, i in enumerate(ids):
-            load_checkpoint(self._instances[i], take(given, place))  # type: ignore[arg-type]
+            load_checkpoint(self._instances[i], given["saved"][place])
         return {}
 
     def close(self) -> None:
@@ -85,5 +79,5 @@ class Copies:
         self._instances = []
 
 
-def _stacked(rows: Sequence[Rows]) -> Rows:
+def stacked(rows: Sequence[Rows]) -> Rows:
     return {name: np.array([each[name] for each in rows]) for name in rows[0]}

@@ -45,7 +45,7 @@ class Factory:
 
     def give_back(self, instances: list[Instance]) -> None:
         for each in instances:
-            if self._new_state and not each.is_varied:
+            if self._new_state and not each.variant:
                 self._spare.append(each)
             else:
                 each.close()

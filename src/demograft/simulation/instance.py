@@ -5,7 +5,7 @@ import dataclasses
 import random
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,8 +20,8 @@ from demograft.base.errors import DemograftError
 from demograft.simulation.physics import DIVERGENCE
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.discovery import discover
-from demograft.simulation.snapshots.layout import COLUMN, Layout
-from demograft.trajectories.schema import Rows
+from demograft.simulation.snapshots.layout import COLUMN, Attribute, Layout
+from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 PAIR = ("save_state", "restore_state")
 # Gymnasium has no way to ask for an observation, but most environments have one of these methods.
@@ -41,6 +41,26 @@ class Transition(NamedTuple):
     truncated: bool
     diverged: bool
     success: float  # 1, 0, or NaN where the task does not say
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Route:
+    """The way to a state that is right for any environment that repeats itself: a reset with
+    `seed`, then any snapshot `state` of the episode's start, and then `steps` of its `actions`."""
+
+    seed: int
+    state: Rows = dataclasses.field(default_factory=dict)
+    actions: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    steps: int = 0
+
+
+def row_of(rows: Rows, place: int) -> Rows:
+    return {name: values[place] for name, values in rows.items()}
+
+
+def short_seed(seed: int) -> int:
+    """Many environments hand their seed to np.random.seed, which takes 32 bits."""
+    return int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
 
 
 def make_env(source: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
@@ -74,15 +94,23 @@ class Instance:
         self.env, self.roots = env, places.layers(env)
         self._observations, self._actions = env.observation_space, env.action_space
         self._bounds = spaces.bounds(self._actions, np.float64)
+        self.observation_size = spaces.width(self._observations)
         self.has_pair = all(map(env.has_wrapper_attr, PAIR))  # its own methods then win
         self.layout = layout or Layout()
-        self.seed: int | None = None  # of its latest reset
+        # How its episode began, the seed of its draws if it is a branch, and its actions since.
+        self.route: Route | None = None
+        self.branch_seed: int | None = None
+        self.taken: list[np.ndarray] = []
         self.is_overdue = False  # whether it was restored to beyond its own time limit
         self._warnings = np.zeros(0)  # MuJoCo's count of each kind, since they were last read
-        self.is_varied = False  # whether a dynamics variant has edited its model
+        self.variant: Rows = {}  # the fields of its model that a dynamics variant has edited
+        self._nominal: Rows = {}  # and what they were before
         if layout is None:
-            self.layout = discover(env, self._play)
+            self.layout = self.discover()
             self.layout = dataclasses.replace(self.layout, counter_limit=self._counter_limit())
+
+    def discover(self, shown: Iterable[tuple[int, np.ndarray]] = ()) -> Layout:
+        return discover(self.env, self._play, shown)
 
     @property
     def data(self) -> mujoco.MjData | None:
@@ -119,15 +147,20 @@ class Instance:
 
     def reset(self, seed: int) -> np.ndarray:
         """Start the episode of Gymnasium's `reset(seed=seed)`, and return its first observation."""
-        # Many environments hand the seed to np.random.seed, which takes 32 bits.
-        seed = int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
         self.reseed(seed)  # Some ignore the seed, and some wrappers draw before they pass it on.
-        self.seed, self.is_overdue = seed, False
+        self.route, self.branch_seed, self.taken, self.is_overdue = Route(seed), None, [], False
         observation = self.flat(self.env.reset(seed=seed)[0])
         if (data := self.data) is not None:  # which a reset may have made anew
             self._warnings = data.warning.number
             self._warnings[:] = 0
         return observation
+
+    def start(self, row: Mapping[str, Any], seed: int) -> None:
+        """Start an episode from a table's row, by its route or else by its snapshot."""
+        if route := row.get("route"):
+            self.follow(route, seed)
+        else:
+            self.branch({name: row[name] for name in STATE_COLUMNS if name in row}, seed)
 
     def branch(self, state: Rows, seed: int) -> None:
         """Start an episode from `state`, with the random draws of `seed`.
@@ -136,16 +169,47 @@ class Instance:
         and the state leaves nothing out.
         """
         slow = self.layout.reset_simulates and self.layout.is_whole and not self.has_pair
-        if slow and self.seed is not None and not np.isnan(state.get(COLUMN, np.nan)).any():
+        if slow and self.route and not np.isnan(state.get(COLUMN, np.nan)).any():
             self.reseed(seed)
         else:
             self.reset(seed)
         self.restore(state)
+        self.route, self.branch_seed, self.taken = Route(seed, state), None, []
+
+    def follow(self, route: Route, seed: int | None = None) -> None:
+        """Go to where `route` ends. With `seed`, a branch begins there, with those random draws."""
+        if route.steps:  # which were taken without any variant
+            self._edit_model(self._nominal)
+        self.reset(route.seed)
+        if route.state:
+            self.restore(route.state)
+        for action in route.actions[: route.steps]:
+            self.step(action)
+        if route.steps:
+            self._edit_model(self.variant)
+            self._restart_timers()
+        if seed is not None:
+            self.reseed(seed)
+        self.route, self.branch_seed, self.taken = route, seed, []
+
+    def vary(self, fields: Rows) -> None:
+        """Give these fields of its MuJoCo model new values."""
+        assert self.data is not None
+        self._nominal = self._nominal or {k: getattr(self.data.model, k).copy() for k in fields}
+        self.variant = fields
+        self._edit_model(fields)
+
+    def _edit_model(self, fields: Rows) -> None:
+        if fields and (data := self.data) is not None:
+            for name, values in fields.items():
+                getattr(data.model, name)[:] = values
+            mujoco.mj_setConst(data.model, mujoco.MjData(data.model))
 
     def step(self, action: np.ndarray) -> Transition:
         """An episode may be stepped on after it was truncated, and past its time limit."""
         # Rounding to float32 can take an action just outside the bounds of a float64 space.
         inside = np.minimum(np.maximum(action, self._bounds[0]), self._bounds[1])
+        self.taken.append(inside)
         results = self.take_action(spaces.unflatten(self._actions, inside))
         return Transition(self.flat(results[0]), *results[1:])
 
@@ -153,7 +217,7 @@ class Instance:
         """`step`, with the action and the observation in the environment's own forms."""
         seen, reward, terminated, truncated, info = self.env.step(action)
         if truncated:
-            self.set_timers(0)
+            self._clear_timers()
         success = info.get("is_success", info.get("success")) if info else None
         return (
             seen,
@@ -191,7 +255,10 @@ class Instance:
             if np.isnan(numbers).any():
                 numbers = np.where(np.isnan(numbers), self.save()[COLUMN], numbers)
             self.env.get_wrapper_attr("restore_state")(numbers)
-        self.set_timers(0)
+        self._restart_timers()
+
+    def _restart_timers(self) -> None:
+        self._clear_timers()
         # A person's episode can outlast the limit. A branch from there would end at once.
         if limit := self.layout.counter_limit:
             self.is_overdue = places.read(self.roots, self.layout.counters[0]) >= limit
@@ -207,15 +274,24 @@ class Instance:
             return None
         return self._undone(self._observer)
 
-    def set_timers(self, steps: int) -> None:
-        """Tell the environment's own time limits that the episode is `steps` old."""
+    def _clear_timers(self) -> None:
+        """Tell the environment's own time limits that the episode has just begun."""
         for path in self.layout.timers:
-            places.write(self.roots, path, steps, ())
+            places.write(self.roots, path, 0, ())
 
     def generators(self) -> list[Any]:
         """The environment's own random generators, with None for one that does not exist yet."""
         found = (places.read(self.roots, path) for path in self.layout.generators)
         return [each if isinstance(each, places.GENERATORS) else None for each in found]
+
+    def random_states(self) -> list[Any]:
+        """The states of the `generators`, as values that JSON can hold."""
+        return [places.generator_state(each) for each in self.generators()]
+
+    def set_random_states(self, states: list[Any]) -> None:
+        for generator, state in zip(self.generators(), states):
+            if state is not None:
+                places.set_generator_state(generator, state)
 
     def reseed(self, seed: int) -> None:
         """Seed every random generator that the environment holds."""
@@ -228,6 +304,16 @@ class Instance:
                 generator.bit_generator.state = kind([seed, number]).state
             elif generator is not None:
                 generator.seed((seed + number) % 2**32)
+
+    def heeds_seeds(self) -> bool:
+        """Whether Gymnasium's `reset(seed=...)` alone decides the scene, as in users' loggers."""
+        scenes = []
+        for other in range(3):
+            self.reset(other)
+            scenes.append([self.flat(self.env.reset(seed=0)[0])])
+            state = self.layout.save(self.roots)
+            scenes[-1] += [state[k.column][k.place][k.moved] for k in self.layout.parts]
+        return bool(np.allclose(np.ptp([np.hstack(each) for each in scenes], axis=0), 0, atol=1e-6))
 
     def close(self) -> None:
         self.env.close()
@@ -275,9 +361,13 @@ class Instance:
                 return bisect.bisect(range(LONGEST_LIMIT), False, lo=1, key=truncates)
         return None
 
+    @cached_property
+    def _attributes(self) -> list[Attribute]:
+        return [each for each, _ in self.layout.placed if isinstance(each, Attribute)]
+
     def _undone(self, observer: Callable[[], np.ndarray]) -> np.ndarray:
         """Observing may change the environment, as where it remembers the previous frame."""
-        if not self.layout.attributes and observer != self._frozen_step:
+        if not self._attributes and observer != self._frozen_step:
             return observer()
         before = self.save()
         try:
@@ -292,10 +382,10 @@ class Instance:
         ways: list[Any] = [
             lambda each=each: self.flat(each()) for each in methods if callable(each)
         ]
-        for attribute in self.layout.attributes:  # a simple environment observes its state
+        for attribute in self._attributes:  # a simple environment observes its state
             ways.append(lambda path=attribute.path: self.flat(places.read(self.roots, path)))
         ways += [self._frozen_step] * (self.data is not None)
-        if self.seed is None:
+        if self.route is None:
             self.reset(0)
         before = self.save()
         try:

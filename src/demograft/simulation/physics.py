@@ -17,6 +17,8 @@ from demograft.simulation.variants import EDITED
 STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 # The state beyond qpos and qvel, in the order in which the `simulator_state` column holds it.
 EXTRAS = ("act", "mocap_pos", "mocap_quat", "userdata")
+# Inputs that stay as they are set. They are state only in a task that names them as `derived`.
+INPUTS = ("ctrl", "qfrc_applied", "xfrc_applied", "eq_active")
 FORCES = {"cacc", "cfrc_int", "cfrc_ext"}
 # These depend on the step that led to a state, so the state alone does not give them.
 FROM_LAST_STEP = {
@@ -27,6 +29,15 @@ FROM_LAST_STEP = {
     "qacc",
     "sensordata",
 }
+# After a step these lag the state by a substep, and the next step may read them before it
+# simulates. `mj_forward` computes them afresh, and so loses the lag.
+DERIVED = (
+    "xpos", "xquat", "xmat", "xipos", "ximat", "xanchor", "xaxis", "geom_xpos", "geom_xmat",
+    "site_xpos", "site_xmat", "subtree_com", "subtree_linvel", "subtree_angmom", "cdof", "cinert",
+    "cvel", "cacc", "cfrc_int", "cfrc_ext", "sensordata", "qacc", "ten_length", "ten_velocity",
+    "actuator_length", "actuator_velocity", "actuator_force", "qfrc_actuator", "qfrc_bias",
+    "qfrc_passive", "qfrc_constraint",
+)  # fmt: skip
 # On these warnings MuJoCo resets the simulation and carries on.
 DIVERGENCE = [
     int(mujoco.mjtWarning.mjWARN_BADQPOS),
@@ -43,9 +54,17 @@ def state_fields(data: mujoco.MjData) -> list[str]:
     return ["qpos", "qvel", *(name for name in EXTRAS if getattr(data, name).size)]
 
 
-def state_of(data: mujoco.MjData) -> dict[str, np.ndarray]:
+def extra_fields(model: mujoco.MjModel, derived: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """What the `simulator_state` column holds. The solver's warm start is cleared instead."""
+    remembers = model.nhistory or model.npluginstate  # in terms of the time
+    inputs = (name for name in INPUTS if name in derived)
+    return (*EXTRAS, *(("time", "history", "plugin_state") if remembers else ()), *inputs)
+
+
+def state_of(data: mujoco.MjData, derived: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
     """The table columns that restore `data`."""
-    extras = np.concatenate([getattr(data, name) for name in EXTRAS], axis=None)
+    names = extra_fields(data.model, derived)
+    extras = np.concatenate([getattr(data, name) for name in names], axis=None)
     state = {"qpos": data.qpos.copy(), "qvel": data.qvel.copy()}
     return state | ({"simulator_state": extras} if extras.size else {})
 
@@ -53,21 +72,21 @@ def state_of(data: mujoco.MjData) -> dict[str, np.ndarray]:
 class Physics:
     """What both back ends share: views of the state rows, and restoring them."""
 
-    def __init__(self, model: mujoco.MjModel, state: np.ndarray) -> None:
+    def __init__(self, model: mujoco.MjModel, state: np.ndarray, derived: tuple[str, ...]) -> None:
         self.model, self.state = model, state
         data = mujoco.MjData(model)
         self.fields = {
             name: state[:, self._place(name)].reshape(len(state), *getattr(data, name).shape)
-            for name in state_fields(data)
+            for name in (*state_fields(data), *(each for each in derived if each in INPUTS))
         }
-        self.extras = np.r_[tuple(map(self._place, EXTRAS))]  # their columns in `state`
+        self.extras = np.r_[tuple(map(self._place, extra_fields(model, derived)))]  # in `state`
         self._ctrl = state[:, self._place("ctrl")]
         self._blank = np.empty(state.shape[1])
         mujoco.mj_getState(model, data, self._blank, STATE)
         state[:] = self._blank
 
     def _place(self, name: str) -> slice:
-        part = int(getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}"))
+        part = int(getattr(mujoco.mjtState, f"mjSTATE_{name.upper().removesuffix('_STATE')}"))
         start = mujoco.mj_stateSize(self.model, part - 1)
         return slice(start, start + mujoco.mj_stateSize(self.model, part))
 
@@ -101,8 +120,8 @@ class BatchedPhysics(Physics):
     ) -> None:
         self._batch = mjbatch.Batch(model, size, threads)
         self._warning_counts = self._batch.bind("warning")[:, :, 1]
-        super().__init__(model, self._batch.bind("state"))
-        self._derived = {name: self._batch.bind(name) for name in derived}
+        super().__init__(model, self._batch.bind("state"), derived)
+        self._derived = {name: self._batch.bind(name) for name in derived if name not in INPUTS}
         self.fields |= self._derived
 
     def vary(self, models: Sequence[mujoco.MjModel]) -> None:
@@ -130,11 +149,12 @@ class ForcePhysics(Physics):
     def __init__(
         self, model: mujoco.MjModel, size: int, threads: int, derived: tuple[str, ...]
     ) -> None:
-        super().__init__(model, np.empty((size, mujoco.mj_stateSize(model, STATE))))
-        self._derived, self._models = derived, [model] * size
+        super().__init__(model, np.empty((size, mujoco.mj_stateSize(model, STATE))), derived)
+        self._derived = [name for name in derived if name not in INPUTS]
+        self._models = [model] * size
         self._data = [mujoco.MjData(model) for _ in range(min(threads, size))]
         self._pool = ThreadPoolExecutor(len(self._data))
-        for name in derived:
+        for name in self._derived:
             self.fields[name] = np.zeros((size, *getattr(self._data[0], name).shape))
 
     def vary(self, models: Sequence[mujoco.MjModel]) -> None:

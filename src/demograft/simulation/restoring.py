@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from demograft.base.errors import DemograftError
 from demograft.simulation.simulator import Outcome
+from demograft.simulation.table_states import POOR_REPLAY as POOR_REPLAY
+from demograft.simulation.table_states import is_known as is_known
+from demograft.simulation.table_states import restoring, stored_states
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take
 
 # Errors are in standard deviations.
-POOR_REPLAY = 0.2  # Replaying in another version of MuJoCo gives about 0.01.
 ROUNDING = 1e-4  # Errors below this count as none.
 COPIES_FOR_ONE_STEP = 4  # Making more of a Gymnasium environment takes longer than it saves.
 
@@ -35,49 +36,28 @@ def distance(first: np.ndarray, second: np.ndarray, std: np.ndarray) -> np.ndarr
     return np.sqrt(np.square(difference).sum(axis=1) / max(1, len(varies)))
 
 
-def is_known(task: Task, starts: Rows) -> np.ndarray:
-    """Which rows have a state."""
-    # A snapshot may lack a part, or hold an attribute that is NaN.
-    lacks = (
-        np.all if task.needed_columns == ["simulator_state"] and task.takes_snapshots else np.any
-    )
-    return ~np.any([lacks(np.isnan(starts[name]), axis=1) for name in task.needed_columns], axis=0)
-
-
 def stored_starts(task: Task, demos: Table, columns: Sequence[str] = ()) -> Iterator[Rows]:
     """Read the table in batches, with the task's `start_columns` and these further `columns`.
 
-    A state that is unknown is NaN. "row" holds each row's index in the table.
+    A state that is unknown, or that does not restore its row, is NaN. "row" holds each row's index
+    in the table.
     """
-    wanted = [name for name in {*task.start_columns, *columns} if name in demos.columns]
-    for batch in demos.batches(sorted(wanted), numbered=True):
-        for name, width in task.state_widths.items():
-            found = batch[name].shape[1] if name in batch else 0
-            if not found:
-                batch[name] = np.full((len(batch["row"]), width), np.nan)
-            elif name == "simulator_state":
-                batch[name] = adapted_state(task, demos, batch[name])
-            elif found != width:
-                raise DemograftError(
-                    f"{demos.path}: its {name} has {found} values, and {task.spec.env} now has "
-                    f"{width}. Record or load the demonstrations again."
-                )
-        # Tables from before snapshots lack the scene, which a reset then draws afresh.
-        if "state_exact" in batch and task.takes_snapshots:
-            batch["state_exact"] = batch["state_exact"] & ~_lacks_scene(task, batch)
+    routes, lost, _ = restoring(task, demos)
+    for batch in stored_states(task, demos, columns):
+        rows = batch["row"]
+        if "route" in task.start_columns:
+            batch["route"] = np.full(len(rows), None) if routes is None else routes[rows]
+        if lost is not None:
+            batch |= {k: np.where(lost[rows, None], np.nan, batch[k]) for k in task.state_widths}
+            if "state_exact" in batch:
+                batch["state_exact"] = batch["state_exact"] & ~lost[rows]
         yield batch
 
 
-def _lacks_scene(task: Task, starts: Rows) -> np.ndarray:
-    """Which rows lack a part of the MuJoCo model that resets move."""
-    parts = [part for part in task.state_parts if part.name.startswith("model.")]
-    lacks = [np.isnan(starts[p.column][:, p.place][:, p.moved]).any(axis=1) for p in parts]
-    return np.any([np.zeros(len(starts["row"]), bool), *lacks], axis=0)
-
-
-def adapted_state(task: Task, table: Table, values: np.ndarray) -> np.ndarray:
-    """Rows of the `table`'s `simulator_state`, in the layout that the task has now."""
-    try:
-        return task.adapt_state(values, table.metadata.state_layout)
-    except DemograftError as error:
-        raise DemograftError(f"{table.path}: {error}") from None
+def usable_starts(task: Task, starts: Rows, exact_only: bool) -> np.ndarray:
+    """Which rows an episode may start from. Where observations hold the state, an approximate one
+    is a true state too, with a velocity that was clipped."""
+    known = is_known(task, starts)
+    return (
+        known & starts.get("state_exact", True) if exact_only and not task.observed_state else known
+    )

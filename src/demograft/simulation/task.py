@@ -1,8 +1,9 @@
 """A task that can be simulated, on either path."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -16,15 +17,16 @@ from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
 from demograft.simulation import user_code
 from demograft.simulation.batched import BatchedTask
+from demograft.simulation.batched_instance import BatchedInstance
 from demograft.simulation.capabilities import Goals, Joints, ObservedState
 from demograft.simulation.factory import Factory
-from demograft.simulation.instance import Instance
-from demograft.simulation.physics import FROM_LAST_STEP
+from demograft.simulation.instance import Instance, short_seed
+from demograft.simulation.physics import EXTRAS, FROM_LAST_STEP
 from demograft.simulation.pool import Pool
 from demograft.simulation.robot import Robot
 from demograft.simulation.simulator import BatchedSimulator, Simulator, random_actions
 from demograft.simulation.snapshots import stored
-from demograft.simulation.snapshots.layout import COLUMN, Layout, StatePart
+from demograft.simulation.snapshots.layout import COLUMN, Layout, MujocoField, StatePart
 from demograft.simulation.variants import Variant
 from demograft.simulation.vector import GymnasiumSimulator, SharedCopies
 
@@ -48,7 +50,7 @@ class Task:
     has_pair: bool = False  # whether its own save_state and restore_state take their place
     step_seconds: float = 0.0  # about how long a step of the Gymnasium environment takes
     # The results of checks that are slow, so that each runs once.
-    verdicts: dict[str, str | None] = field(default_factory=dict, compare=False, repr=False)
+    verdicts: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def installed(self) -> bool:
@@ -58,6 +60,38 @@ class Task:
     def restores(self) -> bool:
         """Whether episodes can start from stored states."""
         return bool(self.state_widths)
+
+    @property
+    def state_is_whole(self) -> bool:
+        """Whether its steps can read nothing but its state columns, so that these need no check."""
+        return self.batched is not None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that it was given, and the defaults of the others as far as they are known."""
+        defaults = self.source.kwargs if self.source else {}
+        own = self.batched.model_dump(mode="json") if self.batched else {}
+        return defaults | own | self.spec.env_args
+
+    @property
+    def has_twin(self) -> bool:
+        """Whether it is written twice, as a batched task and as a Gymnasium environment."""
+        return bool(self.batched and self.source)
+
+    @property
+    def camera(self) -> dict[str, Any] | None:
+        """The fields of MjvCamera with which its environment would draw itself. None if it has no
+        environment at work, so that only its model says how to look at it."""
+        with self.instances(1) as (own,):
+            return None if self.batched else own.camera
+
+    def gymnasium_seed(self, seed: int) -> int:
+        """The seed with which Gymnasium's `reset` begins the episode of `Simulator.reset`'s."""
+        return seed if self.batched else short_seed(seed)
+
+    @property
+    def resets_slowly(self) -> bool:
+        return bool(self.batched) or self.layout.reset_simulates
 
     @property
     def joints(self) -> Joints | None:
@@ -100,9 +134,13 @@ class Task:
     @property
     def start_columns(self) -> list[str]:
         """What `Simulator.restore` reads. The first observation is the stored one wherever the
-        state does not give it: Gymnasium cannot be asked, and forces come from the step before."""
-        computed = self.batched and not FROM_LAST_STEP.intersection(self.batched.derived)
-        return [*self.state_widths] + ([] if computed else ["observation"])
+        state does not give it: Gymnasium cannot be asked, and forces come from the step before.
+        "route" holds a `Route` for each row that is restored by replay, and None for the others."""
+        if not self.batched:
+            replays = any(getattr(k, "routes", None) is not None for k in self.verdicts.values())
+            return [*self.state_widths, "observation"] + ["route"] * replays
+        lags = FROM_LAST_STEP.intersection(self.batched.derived)
+        return [*self.state_widths] + ["observation"] * bool(lags)
 
     @property
     def needed_columns(self) -> list[str]:
@@ -123,6 +161,17 @@ class Task:
         return [StatePart(name, name, slice(0, size), np.ones(size, bool)) for name, size in widths]
 
     @property
+    def mujoco_fields(self) -> list[tuple[MujocoField, slice]]:
+        """The fields of MuJoCo that `simulator_state` holds, each with its place there."""
+        layout = self.layout
+        if self.batched:
+            data = mujoco.MjData(self.batched.model)
+            held = (MujocoField(k, "data", k, None, getattr(data, k).size) for k in EXTRAS)
+            layout = Layout(held=tuple(held))
+        placed = () if self.has_pair else layout.placed
+        return [(each, place) for each, place in placed if isinstance(each, MujocoField)]
+
+    @property
     def has_scene(self) -> bool:
         """Whether resets move something that `qpos` and `qvel` do not hold."""
         return any(part.moved.any() for part in self.state_parts if part.column == COLUMN)
@@ -130,33 +179,59 @@ class Task:
     @property
     def state_layout(self) -> list[dict[str, Any]] | None:
         """The names and sizes of the parts of `simulator_state`, for a table's metadata."""
-        return self.layout.describe() if self.takes_snapshots else None
+        if self.takes_snapshots:
+            return stored.describe(self.layout)
+        return [stored.BY_REPLAY] if self.layout.needs_replay else None
 
-    def adapt_state(
-        self, values: np.ndarray, layout: Sequence[Mapping[str, Any]] | None = None
-    ) -> np.ndarray:
+    def with_layout(self, layout: Layout) -> "Task":
+        widths = layout.widths if self.takes_snapshots else self.state_widths
+        return replace(self, layout=layout, state_widths=widths, verdicts={})
+
+    def with_state_layout(self, described: stored.Described | None) -> "Task":
+        """This task, with what a table's demonstrations have shown about its state."""
+        if self.batched or not self.source or described in (None, self.state_layout):
+            return self
+        return self.with_layout(stored.with_described(self.layout, described or ()))
+
+    def adapt_state(self, values: np.ndarray, layout: stored.Described | None = None) -> np.ndarray:
         """Stored rows of `simulator_state`, whose table names this `layout` or none, as the task
         restores them now. Parts that they lack are NaN."""
-        width = self.state_widths.get(COLUMN, 0)
-        if self.takes_snapshots:
-            adapted = stored.adapt(values, layout, self.layout)
-        elif layout is not None and self.has_pair:
+        width, found = self.state_widths.get(COLUMN, 0), values.shape[1]
+        if self.has_pair and any(each["size"] for each in layout or ()):
             raise DemograftError(
                 f"its {COLUMN} holds automatic snapshots, and {self.spec.env} now has its own "
                 "save_state. Record or load the demonstrations again."
             )
-        else:
-            adapted = values if values.shape[1] == width else None
-        if adapted is None:
-            raise DemograftError(
-                f"its {COLUMN} has {values.shape[1]} values, which are not the {width} that "
-                f"{self.spec.env} now has. Record or load the demonstrations again."
-            )
-        return adapted
+        if found == width and not (layout and self.takes_snapshots):
+            return values
+        # The first tables held MuJoCo's `EXTRAS` alone, and named no layout.
+        if self.takes_snapshots:
+            own = self.state_layout or []
+            layout = layout or [k for k in own if k["name"].removeprefix("data.") in EXTRAS]
+            if sum(each["size"] for each in layout) == found:
+                return stored.rearranged(values, layout, own)
+        elif self.batched:
+            data = mujoco.MjData(self.batched.model)
+            if sum(getattr(data, name).size for name in EXTRAS) == found:
+                return np.pad(values, ((0, 0), (0, width - found)), constant_values=np.nan)
+        raise DemograftError(
+            f"its {COLUMN} has {found} values, which are not the {width} that "
+            f"{self.spec.env} now has. Record or load the demonstrations again."
+        )
 
-    def instance(self) -> Instance:
-        """A new copy of the Gymnasium environment of a task that is not batched."""
+    def instance(self) -> Instance | BatchedInstance:
+        """One simulation, which takes one action at a time and has no time limit."""
+        if self.batched:
+            return BatchedInstance(BatchedSimulator(self.spec, self.batched, 1, 1))
         return self.factory.take()
+
+    @contextmanager
+    def instances(self, count: int) -> Iterator[list[Any]]:
+        """Some instances, which can be used again afterwards."""
+        taken: list[Any] = [self.instance() for _ in range(count)]
+        yield taken
+        if not self.batched:
+            self.factory.give_back(taken)
 
     @cached_property
     def factory(self) -> Factory:
@@ -165,8 +240,9 @@ class Task:
         return Factory(self.spec, self.source, self.layout)
 
     @cached_property
-    def pool(self) -> Pool:
-        return Pool(self.factory, self.step_seconds)
+    def pool(self) -> Pool | None:
+        """Its worker processes. A task that has none is stepped on threads."""
+        return Pool(self.factory, self.step_seconds) if self.source and not self.batched else None
 
     def simulator(self, size: int, threads: int = 1, steps: float = math.inf) -> Simulator:
         """`size` simulations on up to `threads` cores, which changes none of their results.
@@ -174,9 +250,10 @@ class Task:
         `steps` is about how many they will take in all. A short job starts no worker processes.
         """
         self.require_installed()
-        if self.batched:
-            return BatchedSimulator(self.spec, self.batched, size, threads)
         pool, count, shared = self.pool, min(size, threads), None
+        if pool is None:
+            assert self.batched is not None
+            return BatchedSimulator(self.spec, self.batched, size, threads)
         worth = count > 1 and pool.is_worth_each_step(size) and pool.is_worth_a_job(steps)
         if worth and (workers := pool.workers(count)):
             shared = SharedCopies(pool, workers, size)

@@ -117,10 +117,11 @@ def task_for(table: Table, env: str | None, env_args: Mapping[str, Any] | None) 
     if env_args is not None and env is None:
         raise DemograftError("env_args: these go with --env. Give it too.")
     if env is None:
-        return task_of(table.task, table.path)
-    task = make_task(env, table.task.env_args if env_args is None else env_args)
-    table.task.require_fit(task.spec, table.path)
-    return task
+        task = task_of(table.task, table.path)
+    else:
+        task = make_task(env, table.task.env_args if env_args is None else env_args)
+        table.task.require_fit(task.spec, table.path)
+    return task.with_state_layout(table.metadata.state_layout)
 
 
 def require_same_rewards(table: Table, task: Task) -> None:
@@ -191,7 +192,9 @@ def _batched_task(
                 raise DemograftError("an actuator has no ctrlrange. Add it, or set action_space.")
             actions = gymnasium.spaces.Box(*task.model.actuator_ctrlrange.astype(np.float32).T)
         spec = _spec(env, args, task.max_episode_steps, observations, actions)
-    return Task(spec, task, twin, {name: len(each) for name, each in state_of(data).items()})
+    return Task(
+        spec, task, twin, {name: len(each) for name, each in state_of(data, task.derived).items()}
+    )
 
 
 def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:

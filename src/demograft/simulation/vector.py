@@ -17,8 +17,6 @@ from demograft.simulation.user_code import blaming
 from demograft.simulation.variants import EDITED
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take
 
-OF_COPIES = "copies."  # the prefix of their arrays in a state dict
-
 
 class SharedCopies:
     """Copy `i` lives in worker `i % len(workers)`, and meets the calls that it would meet here."""
@@ -80,7 +78,11 @@ class GymnasiumSimulator(Simulator):
         return self._call("reset", ids, {"seed": np.asarray(seeds)})["observation"]
 
     def _restore(self, ids: np.ndarray, starts: Rows, rng: np.random.Generator) -> np.ndarray:
-        given = {name: starts[name] for name in ("observation", *STATE_COLUMNS) if name in starts}
+        given = {
+            name: starts[name]
+            for name in ("observation", "route", *STATE_COLUMNS)
+            if name in starts
+        }
         given["seed"] = rng.integers(2**32, size=len(ids))
         given["exact"] = starts.get("state_exact", np.ones(len(ids), bool))
         return self._call("branch", ids, given)["observation"]
@@ -93,15 +95,11 @@ class GymnasiumSimulator(Simulator):
             return self._call("states", ids, {})
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        copies = self._call_all("state_dict", {})
-        return self._episodes() | {OF_COPIES + name: each for name, each in copies.items()}
+        saved = enumerate(self._call_all("state_dict", {})["saved"])
+        return self._episodes() | {f"copy.{i}": np.array(bytearray(each)) for i, each in saved}
 
     def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
         for name, own in self._episodes().items():
             own[...] = state[name]
-        copies = [name for name in state if name.startswith(OF_COPIES)]
-        given = {name.removeprefix(OF_COPIES): np.asarray(state[name]) for name in copies}
-        self._call_all("load_state_dict", given)
-
-    def reseed(self, seed: int) -> None:
-        self._call_all("reseed", {"seed": np.full(self.size, seed)})
+        saved = [np.asarray(state[f"copy.{i}"]).tobytes() for i in range(self.size)]
+        self._call_all("load_state_dict", {"saved": np.array(saved, object)})

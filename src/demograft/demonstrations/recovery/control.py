@@ -27,7 +27,7 @@ class Control:
             row = min(first, len(episode.actions) - 1)
             observation = episode.observations[row]
             start = find_start(self._env, self._fitter, observation, nothing, None, not first)
-            self._env.restore(start.state)
+            self._env.begin(start.state, quickly=True)
             seen = [self._env.step(each).observation for each in episode.actions[row : row + steps]]
             error = self._file.distance(np.array(seen), episode.observations[row + 1 :][:steps])
             errors.append(error + FAILED * (start.origin == NONE))
@@ -52,7 +52,7 @@ class ReplayTrials:
     def __init__(
         self, file: Inspection, env: Environment, runs: list[tuple[Start, np.ndarray]], clean: float
     ) -> None:
-        self._file, self._env, self._runs, self.clean_error = file, env, runs, clean
+        self._file, self._env, self.runs, self.clean_error = file, env, runs, clean
         self._rows = np.concatenate([np.zeros(0, int), *(rows for _, rows in runs)])
         target = file.next_observations(self._rows)
         self._known = np.isfinite(target).all(axis=1)
@@ -66,9 +66,11 @@ class ReplayTrials:
         actions = iter(self._file.recording.clipped(transform(action) if transform else action))
         seen = np.zeros((len(self._rows), self.target.shape[1]))
         with running(self._file.task):
-            steps = ((start, row == rows[0]) for start, rows in self._runs for row in rows)
+            steps = ((start, row == rows[0]) for start, rows in self.runs for row in rows)
             for place, (start, is_first) in enumerate(steps):
-                if is_first:
+                if is_first and len(self._rows) == len(self.runs):
+                    self._env.begin(start.state, quickly=True)
+                elif is_first:
                     start.enter(self._env)
                 seen[place] = self._env.step(next(actions)).observation
         return np.asarray(seen[self._known])

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demograft.base import spaces
-from demograft.demonstrations.recovery.batched import BatchedInstance
-from demograft.simulation.instance import Transition
+from demograft.simulation.instance import Route, Transition
 from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import Rows
@@ -40,7 +38,7 @@ class Environment:
     def __init__(self, task: Task, actions: np.ndarray) -> None:
         """Episodes of its own are played with these `actions`, so that they are like the file's."""
         self.task, self._actions = task, actions
-        self._instance = BatchedInstance(task) if task.batched else task.instance()
+        self._instance = task.instance()
         ends = np.cumsum(list(task.state_widths.values())).tolist()
         self.columns = {
             k: slice(end - n, end) for (k, n), end in zip(task.state_widths.items(), ends)
@@ -60,12 +58,21 @@ class Environment:
         self._ended = False
         return self._instance.reset(seed)
 
-    def reset_as_recorded(self, seed: int) -> np.ndarray:
-        """`reset` shortens seeds to 32 bits, and Minari's have 64."""
-        if seed < 2**32 or isinstance(self._instance, BatchedInstance):
-            return self.reset(seed)
-        self._ended, env = False, self._instance.env
-        return spaces.flatten(env.observation_space, env.reset(seed=seed)[0])
+    def begin(self, state: np.ndarray | None, seed: int = 0, quickly: bool = False) -> None:
+        """Start an episode with a reset, which clears all that the last one left, and then go to
+        any `state`. To begin `quickly` is to skip a slow reset."""
+        self._ended, columns = False, {} if state is None else self.split(state)
+        if quickly:
+            self._instance.branch(columns, seed)
+        else:
+            self._instance.follow(Route(seed, columns))
+
+    def reseed(self, seed: int) -> None:
+        self._instance.reseed(seed)
+
+    @cached_property
+    def heeds_seeds(self) -> bool:
+        return self._instance.heeds_seeds()
 
     def save(self) -> np.ndarray:
         saved = self._instance.save()
@@ -74,7 +81,7 @@ class Environment:
     def restore(self, state: np.ndarray) -> None:
         if self._ended:  # an environment may refuse to go on after it has terminated
             self.reset(0)
-        self._instance.restore({name: state[place] for name, place in self.columns.items()})
+        self._instance.restore(self.split(state))
 
     def observe(self, state: np.ndarray) -> np.ndarray:
         """Restore `state` and observe it. Only for an environment that `observes`."""
@@ -91,12 +98,12 @@ class Environment:
         return transition
 
     def split(self, states: np.ndarray) -> Rows:
-        return {name: states[:, place] for name, place in self.columns.items()}
+        return {name: states[..., place] for name, place in self.columns.items()}
 
     @cached_property
     def resets(self) -> tuple[np.ndarray, np.ndarray]:
         """The states after some resets, and their observations."""
-        count = RESETS // 4 if self.task.layout.reset_simulates or self.task.batched else RESETS
+        count = RESETS // 4 if self.task.resets_slowly else RESETS
         pairs = [(self.reset(seed), self.save()) for seed in range(count)]
         return np.array([state for _, state in pairs]), np.array([seen for seen, _ in pairs])
 
@@ -130,7 +137,7 @@ class Environment:
         """Whether the same state and action can lead to different observations."""
         episode, outcomes = self.clean_episodes[0], []
         for seed in (0, 1):
-            self.reset(seed)
-            self.restore(episode.states[0])
+            self.begin(episode.states[0], seed)
+            self.reseed(seed)
             outcomes.append([self.step(action).observation for action in episode.actions])
         return not np.allclose(outcomes[0], outcomes[1], rtol=1e-5, atol=1e-6)

@@ -12,6 +12,7 @@ from demograft.demonstrations.recovery.environment import Environment
 
 ITERATIONS, GUESSES = 20, 3
 DAMPING = 1e-4
+LEAST_MOVE = 1e-3  # by resets, below which an entry is only stirred as the scene settles
 # Where a change can be explained either way, as a ball's place is by its body's position and by
 # its joints, the entries that resets move are this many times readier to take it.
 SCENE_WEIGHT = 30.0
@@ -35,8 +36,13 @@ class Fitter:
         still = [np.ptp(each.states, axis=0) == 0 for each in env.clean_episodes]
         self.scene = env.moved & ~self.motion & np.all(still, axis=0)
         self._copies = _copies(states, seen, varies)
+        # Some entries show only at a reset, such as a note of where an object began.
+        self._first_copies = _copies(*env.resets, np.ptp(env.resets[0], axis=0) > 0)
         free = (varies | env.moved | self.motion) & np.isfinite(states).all(axis=0)
         self.free = free & self._observed(free) if env.observes else free & False
+        # The entries that resets move, and that no first observation shows.
+        self.hidden = env.moved & ~self.free & (np.ptp(env.resets[0], axis=0) > LEAST_MOVE)
+        self.hidden[self._copies[0]] = self.hidden[self._first_copies[0]] = False
 
     def _observed(self, free: np.ndarray) -> np.ndarray:
         """Which entries change the observation, at a reset or later in an episode."""
@@ -52,11 +58,22 @@ class Fitter:
     def allowed(self, observation: np.ndarray) -> np.ndarray:
         return np.asarray(self._tolerance + 2e-5 * np.abs(observation))
 
-    def guesses(self, observation: np.ndarray, resets_only: bool = True) -> np.ndarray:
+    def nearest(self, observation: np.ndarray, resets_only: bool = True) -> np.ndarray:
         """The known states whose observations are nearest, the nearest first."""
         states, seen = self._env.resets if resets_only else self._pool
-        nearest = np.argsort(np.abs((seen - observation) / self._scale).sum(axis=1), kind="stable")
-        return np.asarray(states[nearest[:GUESSES]])
+        order = np.argsort(np.abs((seen - observation) / self._scale).sum(axis=1), kind="stable")
+        return np.asarray(states[order[:GUESSES]])
+
+    def guesses(self, observation: np.ndarray, resets_only: bool) -> np.ndarray:
+        """The `nearest` states, with what the observation shows if it is an episode's first."""
+        guesses, (entries, columns, slopes, offsets) = (
+            self.nearest(observation, resets_only),
+            self._first_copies,
+        )
+        if resets_only:
+            guesses[:, entries] = slopes * observation[columns] + offsets
+            guesses[:, self._whole] = guesses[:, self._whole].round()
+        return guesses
 
     def from_nothing(self, observation: np.ndarray, resets_only: bool) -> tuple[np.ndarray, float]:
         """The best state from several guesses, and its misfit."""

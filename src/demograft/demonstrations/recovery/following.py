@@ -2,8 +2,9 @@
 
 The replay first follows the file's own observations. Where it cannot, because the physics differ a
 little or part of the state is hidden, an open-loop replay that stays near the recording takes its
-place, so that the table holds true transitions. Failing that too, the file's observations are kept
-with the nearest states that can be found, and the rows that do not replay are marked as inexact.
+place, so that the table holds true transitions, provided that it earns the same. Failing that too,
+the file's observations are kept with the nearest states that can be found, and the rows that do not
+replay are marked as inexact.
 """
 
 from dataclasses import dataclass
@@ -12,10 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from demograft.demonstrations.inspection import Inspection
+from demograft.demonstrations.recovery.agreement import Agreement, compare
 from demograft.demonstrations.recovery.environment import Environment
 from demograft.demonstrations.recovery.fitting import Fitter
+from demograft.demonstrations.recovery.hidden import Hidden, is_sure
 from demograft.demonstrations.recovery.replaying import MISSED_SHARE, Recorded, Replay, replay
 from demograft.demonstrations.recovery.starts import FITTED, NEAR, NONE, Start
+from demograft.simulation.outcomes import OBSERVATION, REWARD, SUCCESS
 
 MOST_DRIFT = 0.5  # standard deviations, on average, for a replay to stand in for its recording
 PROBED_ROWS = 12  # of a recording, to see whether it succeeded
@@ -25,6 +29,8 @@ class Followed(NamedTuple):
     replay: Replay
     drift: float | None  # the mean distance from the recording, in standard deviations
     replaces: bool  # whether the replay stands in for the recording
+    doubt: str | None = None  # why its start cannot be trusted, if it cannot
+    paid_alike: np.ndarray | bool = True  # which rows earn the recorded reward and success
 
 
 @dataclass
@@ -35,10 +41,39 @@ class Follower:
     judges_rows: bool  # any row's state can be had without the rows before it
     stores_rows: bool  # the file has a state for most rows
     may_replace: bool
+    hidden: Hidden
 
     def follow(self, episode: Recorded, start: Start) -> Followed:
         if start.origin == NONE:
             return Followed(Replay.unknown(episode), None, False)
+        found = self._choose(episode, start)
+        agreement = compare(episode, found.replay.outcomes)
+        if not is_sure(self.env, episode, start) and (
+            doubt := self._doubt(episode, found, agreement)
+        ):
+            return Followed(Replay.unknown(episode), found.drift, False, doubt)
+        return (
+            found
+            if found.replaces or self.env.is_random
+            else found._replace(paid_alike=agreement.rows)
+        )
+
+    def _doubt(self, episode: Recorded, found: Followed, agreement: Agreement) -> str | None:
+        """What a guess at the start decides, and the recording does not confirm."""
+        exists, to_observations, to_rewards = self.hidden
+        is_paid_alike = agreement.rows.all() and agreement.in_success
+        if to_observations and (found.replaces or not found.replay.exact.all()):
+            return f"with another guess at it, {to_observations}"
+        if to_rewards and not (agreement.has_rewards and is_paid_alike):
+            return f"with another guess at it, {to_rewards}"
+        if exists and not agreement.in_success:
+            return "with a guess at it, the episode's success is not the recorded one"
+        if exists and agreement.is_sparse and not agreement.in_return:
+            returns = np.nansum(found.replay.outcomes[:, REWARD]), np.nansum(episode.reward)
+            return "with a guess at it, a return is {:.3g} in place of {:.3g}".format(*returns)
+        return None
+
+    def _choose(self, episode: Recorded, start: Start) -> Followed:
         # The steps of a random task differ by chance, so whole stored states are taken as they are.
         is_given = self.env.is_random and bool(np.isfinite(episode.stored).all())
         keeps_on = self.judges_rows or is_given
@@ -52,25 +87,32 @@ class Follower:
         free = self._run(episode, start, np.inf)
         drift = self._drift(episode, free)
         is_near = drift is not None and drift <= MOST_DRIFT and not self.env.is_random
-        if is_near and self.may_replace and not self._loses_success(episode, free):
+        if is_near and self.may_replace and self._earns_the_same(episode, free):
             free.exact[:] = True
             return Followed(free, drift, True)
         return Followed(self._run(episode, start, NEAR), drift, False)
 
     def _run(self, episode: Recorded, start: Start, limit: float, gives_up: bool = False) -> Replay:
-        start.enter(self.env)
+        if len(episode.action) == 1 and start.seed is None:
+            self.env.begin(start.state, quickly=True)
+        else:
+            start.enter(self.env)
         return replay(self.env, self.fitter, episode, limit, gives_up)
 
     def _drift(self, episode: Recorded, found: Replay) -> float | None:
         known = np.isfinite(episode.next_observation[:, 0])
-        errors = self.file.distance(found.outcomes.observation, episode.next_observation)
-        is_whole = known.any() and np.isfinite(found.outcomes.observation).all()
+        errors = self.file.distance(found.outcomes[:, OBSERVATION], episode.next_observation)
+        is_whole = known.any() and np.isfinite(found.outcomes[:, OBSERVATION]).all()
         return float(errors[known].mean()) if is_whole else None
 
-    def _loses_success(self, episode: Recorded, free: Replay) -> bool:
-        """Whether the replay fails where the recording held its goal, and so is no stand-in."""
-        if not np.isfinite(free.outcomes.success).any() or (free.outcomes.success == 1).any():
-            return False
+    def _earns_the_same(self, episode: Recorded, free: Replay) -> bool:
+        agreement, success = compare(episode, free.outcomes), free.outcomes[:, SUCCESS]
+        if np.isnan(episode.success).all() and np.nanmax(success, initial=-1) == 0:
+            return agreement.in_return and not self._held_its_goal(episode, free)
+        return agreement.in_return and agreement.in_success
+
+    def _held_its_goal(self, episode: Recorded, free: Replay) -> bool:
+        """Whether a recording that does not say so succeeded, as its own states tell."""
         successes, scene = 0, self.fitter.scene
         for row in np.unique(np.linspace(0, len(free.states) - 1, PROBED_ROWS).astype(int)):
             stored, state = episode.stored[row], free.states[row]

@@ -11,12 +11,13 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import progress
-from demograft.demonstrations.columns import WideColumn
+from demograft.demonstrations.columns import WideColumn, mapped_array
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection, Simulated
-from demograft.demonstrations.recovery.control import FAILED, Control, ReplayTrials
+from demograft.demonstrations.recovery.control import FAILED, SHOWN, Control, ReplayTrials
 from demograft.demonstrations.recovery.environment import Environment, running
 from demograft.demonstrations.recovery.fitting import Fitter
 from demograft.demonstrations.recovery.following import Follower
+from demograft.demonstrations.recovery.hidden import find_hidden
 from demograft.demonstrations.recovery.replaying import Recorded
 from demograft.demonstrations.recovery.starts import (
     IN_WORDS,
@@ -27,10 +28,16 @@ from demograft.demonstrations.recovery.starts import (
 )
 from demograft.demonstrations.recovery.stored import StoredStates
 from demograft.demonstrations.repairs import Repair
+from demograft.demonstrations.settings import LAGS
+from demograft.demonstrations.trials import error_of, gap_of
+from demograft.simulation.exactness import Verified, verify
+from demograft.simulation.outcomes import OBSERVATION, REWARD
+from demograft.simulation.replays import Episode
 from demograft.simulation.verification import restore_fault
 
 MOST_UNORDERED = 20_000  # rows without stored states, each of which needs a fit of its own
 TRIED_EPISODES, TRIED_STEPS, TRIED_ROWS = 8, 12, 96
+GUESSED_EPISODES = 3  # that are replayed with other guesses at what their starts hide
 
 
 class EpisodeReport(NamedTuple):
@@ -49,33 +56,39 @@ class Recovered:
     states: dict[str, WideColumn]  # the task's state columns, NaN where unknown
     outcomes: Simulated
     exact: np.ndarray
+    paid_alike: np.ndarray  # whether its reward and success are as recorded, as an exact row's are
     replaced: np.ndarray  # whether the row is of a replay that stands in for its recording
     observation: WideColumn  # the replay's in those rows, and the file's in the others
     episodes: tuple[EpisodeReport, ...]
     state_layout: list[dict[str, Any]] | None  # of the `states`, for the table's metadata
     repairs: tuple[Repair, ...]
-    is_random: bool  # whether the same state and action can lead to different rows
 
     def outcomes_at(self, positions: np.ndarray) -> Simulated:
         return self.outcomes.at(np.searchsorted(self.positions, positions))
 
 
-def start_recovery(file: Inspection) -> tuple["Recovery | None", str | None]:
-    """A recovery for the file, or else why there can be none."""
+class Started(NamedTuple):
+    """A recovery of the rows' states, or else why there can be none, if they need one."""
+
+    recovery: "Recovery | None" = None
+    not_replayed: str | None = None
+
+
+def start_recovery(file: Inspection) -> Started:
     task, recording = file.task, file.recording
     rows = file.sample(2)
     rows = rows[file.scan.usable[rows]]
-    if not (task.installed and task.restores and len(rows)):
-        return None, None
+    if file.steps_rows or not (task.installed and len(rows)):
+        return Started()
     if not file.consecutive and recording.rows > MOST_UNORDERED and not file.scan.counts["stored"]:
-        return None, f"States are fitted to at most {MOST_UNORDERED:,} unordered rows in a file."
+        return Started(None, f"States are fitted to at most {MOST_UNORDERED:,} unordered rows.")
     try:
         if fault := restore_fault(task):
-            return None, fault
+            return Started(None, fault)
         with running(task):
-            return Recovery(file, Environment(task, recording.actions(rows))), None
+            return Started(Recovery(file, Environment(task, recording.actions(rows))))
     except DemograftError as error:  # the file can still be cloned
-        return None, str(error)
+        return Started(None, str(error))
 
 
 class Recovery:
@@ -86,19 +99,18 @@ class Recovery:
         self._stored = StoredStates(file, env, self._fitter)
         self._control = Control(file, env, self._fitter)
         self._starts: dict[tuple[int, int | None], Start] = {}  # by `position` and episode
-        self.is_random = env.is_random
+        self.is_random = env.is_random  # whether one step can have different outcomes
+        firsts, lasts = self._spans()
+        usable = file.scan.usable[firsts]
+        self.repairs = tuple(
+            self._stored.find(firsts[usable], lasts[usable]) if usable.any() else ()
+        )
 
     def _spans(self) -> tuple[np.ndarray, np.ndarray]:
         """The first and the last row of each episode."""
         rows = np.arange(self._recording.rows)
         lasts = rows[self._recording.ends] if self._consecutive else rows
         return np.append(0, lasts[:-1] + 1), lasts
-
-    def find_stored_states(self) -> list[Repair]:
-        firsts, lasts = self._spans()
-        usable = self._file.scan.usable[firsts]
-        with running(self._file.task):
-            return list(self._stored.find(firsts[usable], lasts[usable])) if usable.any() else []
 
     def _start(self, row: int, episode: int | None) -> Start:
         """`episode` is the number of the episode that begins at this row, if one does."""
@@ -132,98 +144,145 @@ class Recovery:
             return not self._env.is_random and (whole or self._control.shows_states)
 
     def trials(self) -> ReplayTrials:
-        file, (firsts, lasts) = self._file, self._spans()
-        with running(file.task):
-            if self.judges_rows or not self._consecutive:
-                rows = np.unique(np.linspace(0, self._recording.rows - 1, TRIED_ROWS).astype(int))
-                runs = [
-                    (self._start(row, None), np.array([row]))
-                    for row in rows
-                    if file.scan.usable[row]
-                ]
-                is_known = self._stores_rows and self._stored.whole and not self._env.is_random
-                clean = 0.0 if is_known else self._control.row_error
+        """Single steps from all over the file where they can be had, or else episodes' first."""
+        with running(self._file.task):
+            if not self._consecutive:
+                found = self._row_trials()
+            elif not self.judges_rows:
+                found = self._episode_trials()
             else:
-                chosen = np.unique(np.linspace(0, len(firsts) - 1, TRIED_EPISODES).astype(int))
-                chosen = chosen[file.scan.usable[firsts[chosen]]]
-                runs = [
-                    (self._start(firsts[n], n), np.arange(firsts[n], lasts[n] + 1)[:TRIED_STEPS])
-                    for n in chosen
-                ]
-                # An episode that begins in mid-motion may hide more than a reset does.
-                at_rest = file.looks_initial(firsts[chosen]).sum() >= len(chosen) / 2
-                clean = self._control.error(0 if at_rest else 10, TRIED_STEPS)
-        self._tried, self._clean = [start for start, _ in runs], clean
+                # Later phases may have state that random play does not show, such as a grasp.
+                found = self._row_trials()
+                if self._least_error(found) > SHOWN * gap_of(self._file, found):
+                    firsts = self._episode_trials()
+                    is_better = self._least_error(firsts) < SHOWN * self._least_error(found)
+                    found = firsts if is_better else found
+        self._tried = found
+        return found
+
+    def _least_error(self, trials: ReplayTrials) -> float:
+        return min(error_of(self._file, trials, lag) for lag in LAGS)
+
+    def _row_trials(self) -> ReplayTrials:
+        rows = _spread(self._recording.rows, TRIED_ROWS)
+        runs = [(self._start(row, None), row[None]) for row in rows[self._file.scan.usable[rows]]]
+        is_known = self._stores_rows and self._stored.whole and not self._env.is_random
+        return ReplayTrials(self._file, self._env, runs, 0 if is_known else self._control.row_error)
+
+    def _episode_trials(self) -> ReplayTrials:
+        file, (firsts, lasts) = self._file, self._spans()
+        chosen = _spread(len(firsts), TRIED_EPISODES)
+        chosen = chosen[file.scan.usable[firsts[chosen]]]
+        runs = [
+            (self._start(firsts[n], n), np.arange(firsts[n], lasts[n] + 1)[:TRIED_STEPS])
+            for n in chosen
+        ]
+        # An episode that begins in mid-motion may hide more than a reset does.
+        at_rest = file.looks_initial(firsts[chosen]).sum() >= len(chosen) / 2
+        clean = self._control.error(0 if at_rest else 10, TRIED_STEPS)
         return ReplayTrials(file, self._env, runs, clean)
 
     def fits_no_state(self) -> bool:
         """Whether most of the observations that were tried are of no state, unlike clean ones."""
-        failed = sum(start.origin == NONE for start in self._tried)
+        failed = [start.origin == NONE for start, _ in self._tried.runs]
         enough = self._recording.rows >= FEWEST_ROWS
-        return enough and failed > len(self._tried) / 2 and self._clean < FAILED
+        return enough and sum(failed) > len(failed) / 2 and self._tried.clean_error < FAILED
 
     def recover_states(self, may_replace: bool) -> Recovered:
         """Replay every episode. If it `may_replace` them, a close replay stands in for one."""
         file, recording, size = self._file, self._recording, self._recording.rows
-        width, folder = file.task.spec.observation_size, recording.request.temporary_folder()
-        states, seen, after = (
-            np.memmap(folder / str(number), np.float64, "w+", shape=(size, each))
-            for number, each in enumerate((self._env.size, width, width))
-        )
-        outcomes, replaced = Simulated(after, *np.full((3, size), np.nan)), np.zeros(size, bool)
-        exact, episodes = np.zeros(size, bool), []
-        follower = Follower(
-            file,
-            self._env,
-            self._fitter,
-            judges_rows=self.judges_rows,
-            stores_rows=self._stores_rows,
-            may_replace=may_replace and self._consecutive,
-        )
+        width, env = file.task.spec.observation_size, self._env
+        states, seen, outcomes = (self._matrix(each) for each in (env.size, width, width + 3))
+        (exact, paid_alike, replaced), doubts = np.zeros((3, size), bool), list[str]()
+        spans = [np.arange(first, last + 1) for first, last in zip(*self._spans())]
+        reports, played = list[EpisodeReport](), dict[int, Episode]()
         with progress(f"Replaying {recording.name} (rows)", size) as advance, running(file.task):
-            for number, (first, last) in enumerate(zip(*self._spans())):
-                rows = np.arange(first, last + 1)
-                episode, start = self._recorded(rows), self._start(first, number)
-                found, drift, replaced[rows] = follower.follow(episode, start)
-                seen[rows], states[rows] = episode.observation, found.states
-                outcomes.put(rows, found.outcomes)
-                exact[rows] = found.exact
-                if replaced[first]:
-                    seen[rows[1:]] = found.outcomes.observation[:-1]
-                position = int(recording.position[first])
-                episodes.append(
-                    EpisodeReport(position, start.origin, drift, bool(replaced[first]), start.seed)
-                )
+            follower = self._follower(spans, may_replace and self._consecutive)
+            for number, rows in enumerate(spans):
+                episode, start = self._recorded(rows), self._start(rows[0], number)
+                found, drift, replaces, doubt, paid_alike[rows] = follower.follow(episode, start)
+                span, position = slice(rows[0], rows[-1] + 1), int(recording.position[rows[0]])
+                (states[span], outcomes[span], exact[span]), replaced[span] = found, replaces
+                origin, seed = (NONE, None) if doubt else (start.origin, start.seed)
+                reports.append(EpisodeReport(position, origin, drift, replaces, seed))
+                doubts += [doubt] if doubt else []
+                if origin != NONE:
+                    played[number] = Episode(
+                        seed, episode.action, env.split(states[span]), outcomes[span]
+                    )
                 advance(len(rows))
+            verified = verify(file.task, list(played.values()))
+
+        widths = verified.task.state_widths
+        columns = {name: self._matrix(each) for name, each in widths.items()}
+        restored = dict(zip(played, verified.states))
+        for number, rows in enumerate(spans):
+            if (own := restored.get(number)) is None:
+                outcomes[rows], exact[rows], replaced[rows] = np.nan, False, False
+                reports[number] = reports[number]._replace(origin=NONE, replaced=False)
+            known = np.isfinite(outcomes[rows, REWARD, None])
+            for name, values in columns.items():
+                values[rows] = np.where(known, own[name], np.nan) if own else np.nan
+            seen[rows] = recording.fetch("observation", rows)
+            if replaced[rows[0]]:
+                seen[rows[1:]] = outcomes[rows[:-1], OBSERVATION]
         seen += spaces.first_choices(file.task.spec.observations)
         return Recovered(
             positions=recording.position,
-            states={name: WideColumn(states, place) for name, place in self._env.columns.items()},
-            outcomes=outcomes,
-            exact=exact,
+            states={name: WideColumn(values, slice(None)) for name, values in columns.items()},
+            outcomes=Simulated(outcomes[:, OBSERVATION], *outcomes[:, REWARD:].T),
+            exact=exact & paid_alike,
+            paid_alike=paid_alike,
             replaced=replaced,
             observation=WideColumn(seen, slice(None)),
-            episodes=tuple(episodes),
-            state_layout=file.task.state_layout,
-            repairs=tuple(self._repairs(episodes, int(replaced.sum()))),
-            is_random=self.is_random,
+            episodes=tuple(reports),
+            state_layout=verified.task.state_layout,
+            repairs=tuple(self._repairs(reports, int(replaced.sum()), doubts, verified)),
         )
+
+    def _matrix(self, width: int) -> np.ndarray:
+        """A vector for each row, on disk."""
+        path = self._recording.request.temporary_folder() / "rows"
+        return np.asarray(mapped_array(path, (self._recording.rows, width)))
+
+    def _follower(self, spans: list[np.ndarray], may_replace: bool) -> Follower:
+        env, fitter = self._env, self._fitter
+        chosen = _spread(len(spans), GUESSED_EPISODES if self._consecutive else TRIED_ROWS)
+        tried = [(self._recorded(spans[n]), self._start(spans[n][0], n)) for n in chosen]
+        hidden = find_hidden(env, fitter, tried)
+        rows = self.judges_rows, self._stores_rows
+        return Follower(self._file, env, fitter, *rows, may_replace, hidden)
 
     def _recorded(self, rows: np.ndarray) -> Recorded:
         recording = self._recording
         observation, following = recording.fetch("observation", rows), recording.stored_next(rows)
         if self._consecutive:  # a stored final observation may be false, and is judged later
             following = np.vstack([observation[1:], np.nan * observation[:1]])
-        return Recorded(observation, recording.actions(rows), following, self._stored.read(rows))
+        success = recording.labels.get("success", np.broadcast_to(np.nan, recording.rows))
+        known = self._stored.read(rows), recording.reward[rows], success[rows]
+        return Recorded(observation, recording.actions(rows), following, *known)
 
-    def _repairs(self, episodes: list[EpisodeReport], replaced: int) -> Iterator[Repair]:
-        recording, what = self._recording, "episodes" if self._consecutive else "rows"
+    def _repairs(
+        self, episodes: list[EpisodeReport], replaced: int, doubts: list[str], verified: Verified
+    ) -> Iterator[Repair]:
+        size, what = self._recording.rows, "episodes" if self._consecutive else "rows"
         origins = Counter(each.origin for each in episodes)
-        text = " ".join(
+        texts = [
             f"For {count:,} of {len(episodes):,} {what}, {IN_WORDS[origin]}."
             for origin, count in origins.items()
+        ]
+        if doubts:
+            texts.append(
+                f"The file does not show all of their starts, as with a hidden goal: {doubts[0]}. "
+                "Store seeds that decide the scene, or the states, as `demograft record` does."
+            )
+        if verified.fault:
+            texts.append(verified.fault)
+        elif verified.miss:
+            texts.append(f"Rows are restored by replay, since after a snapshot {verified.miss}.")
+        yield Repair(
+            "recover_states", size, " ".join(texts), "warning" if origins[NONE] else "note"
         )
-        yield Repair("recover_states", recording.rows, text, "warning" if origins[NONE] else "note")
         if replaced:
             drifts = [each.drift or 0.0 for each in episodes if each.replaced]
             text = (
@@ -232,3 +291,7 @@ class Recovery:
                 f"their replays, and marks those {replaced:,} rows with observation_simulated."
             )
             yield Repair("adopt_replays", replaced, text)
+
+
+def _spread(size: int, most: int) -> np.ndarray:
+    return np.unique(np.linspace(0, size - 1, most).astype(int))

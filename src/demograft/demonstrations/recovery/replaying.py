@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demograft.demonstrations.inspection import Simulated
 from demograft.demonstrations.recovery.environment import Environment
 from demograft.demonstrations.recovery.fitting import Fitter
+from demograft.simulation.outcomes import SUCCESS, outcome_of
 
 CLOSE = 50  # tolerances of a fit, within which a simulated observation is still the recorded one
 LOST = 10_000  # tolerances, beyond which a state says nothing about its row
@@ -20,16 +20,18 @@ class Recorded(NamedTuple):
     action: np.ndarray
     next_observation: np.ndarray  # NaN where unknown
     stored: np.ndarray  # state vectors, NaN where unknown
+    reward: np.ndarray  # NaN where unknown
+    success: np.ndarray  # 1, 0 or NaN
 
 
 class Replay(NamedTuple):
     states: np.ndarray
-    outcomes: Simulated
+    outcomes: np.ndarray  # as `simulation.outcomes` has them, but with NaN for a success not said
     exact: np.ndarray  # the step from this row's state gave the recorded next observation
 
     @classmethod
     def unknown(cls, episode: Recorded) -> "Replay":
-        outcomes = Simulated.unknown(*episode.observation.shape)
+        outcomes = np.full(np.add(episode.observation.shape, (0, 3)), np.nan)
         return cls(
             np.full(episode.stored.shape, np.nan), outcomes, np.zeros(len(episode.action), bool)
         )
@@ -70,9 +72,8 @@ def replay(
         if after.diverged or not np.isfinite(after.observation).all():
             break
         if not is_lost:
-            states[row] = state
-            outcomes.observation[row], outcomes.reward[row] = after.observation, after.reward
-            outcomes.terminated[row], outcomes.success[row] = after.terminated, after.success
+            states[row], outcomes[row] = state, outcome_of(after)
+            outcomes[row, SUCCESS] = after.success
         if np.isfinite(episode.next_observation[row, 0]):
             misfit = fitter.misfit(after.observation, episode.next_observation[row])
         exact[row] = misfit <= CLOSE and not is_lost

@@ -16,7 +16,7 @@ IN_WORDS = {
     FITTED: "the first state is fitted to the first observation",
     SCENE_FITTED: "the first pose is the file's own, and the scene is fitted to the observation",
     POSE_FITTED: "the scene is the file's own, and the first pose is fitted to the observation",
-    NONE: "no state gives the first observation, so they cannot be branched from",
+    NONE: "no true state was found, so they cannot be branched from",
 }
 # In mid-episode, MuJoCo's body positions are those of a substep ago, which no state gives exactly.
 NEAR = 20 * CLOSE
@@ -25,14 +25,11 @@ NEAR = 20 * CLOSE
 class Start(NamedTuple):
     state: np.ndarray
     origin: str
-    seed: int | None = None
+    seed: int | None = None  # of a reset that gives the state
 
     def enter(self, env: Environment) -> None:
         """A seed also brings back the random numbers that the episode went on to draw."""
-        if self.seed is not None:
-            env.reset_as_recorded(self.seed)
-        else:
-            env.restore(self.state)
+        env.begin(None if self.origin == SEED else self.state, self.seed or 0)
 
 
 def find_start(
@@ -46,13 +43,19 @@ def find_start(
     """Each candidate is verified against the first `observation`, where the environment can be
     observed. `stored` is NaN where the file has no value."""
     known = np.isfinite(stored)
-    merged = np.where(known, stored, fitter.guesses(observation)[0])
+    merged = np.where(
+        known,
+        stored,
+        (fitter.guesses(observation, True) if is_reset else fitter.nearest(observation))[0],
+    )
     has_motion = known[fitter.motion].any() if fitter.motion.any() else known.any()
     has_scene = known[fitter.scene & fitter.free if env.observes else fitter.scene].all()
     misfit = fitter.misfit(env.observe(merged), observation) if env.observes and known.any() else 0
-    if known.all() and misfit <= NEAR and not (seed is not None and env.is_random):
-        return Start(merged, STORED)
-    if seed is not None and fitter.misfit(env.reset_as_recorded(seed), observation) <= CLOSE:
+    by_seed = seed is not None and fitter.misfit(env.reset(seed), observation) <= CLOSE
+    if known.all() and misfit <= NEAR:
+        is_same = by_seed and np.allclose(env.save()[env.moved], merged[env.moved], atol=1e-6)
+        return Start(merged, STORED, seed if is_same else None)
+    if by_seed:
         return Start(env.save(), SEED, seed)
     if has_motion and has_scene and misfit <= CLOSE:
         return Start(merged, STORED)
@@ -73,7 +76,7 @@ def find_start(
 def as_seed(value: object) -> int | None:
     """A file's seed as a whole number, if it is one. It may be text, or a float."""
     try:
-        text = str(value).strip()
+        text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
         seed = int(text) if text.isdecimal() else float(text.replace(",", "."))
         return int(seed) if seed == int(seed) and 0 <= seed < 2**128 else None
     except (ValueError, OverflowError):

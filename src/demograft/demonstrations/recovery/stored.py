@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demograft.base.errors import DemograftError, reading
-from demograft.demonstrations.columns import OBSERVATIONS, wrong_state_width
+from demograft.demonstrations.columns import wrong_state_width
 from demograft.demonstrations.inspection import Inspection
 from demograft.demonstrations.recovery.environment import Environment
 from demograft.demonstrations.recovery.fitting import Fitter
@@ -35,16 +35,12 @@ class StoredStates:
         self.file, self.env, self.fitter = file, env, fitter
         self.placements: list[Placement] = []
         self.whole = False  # whether the simulator_state is in a layout that the task knows
-        # The columns are its own, so that it can realign them, and rows can be dropped meanwhile.
-        wide, self._positions = file.recording.wide, file.recording.position
-        self._columns = {k: v for k, v in wide.items() if k not in (*OBSERVATIONS, "action")}
+        wide = file.recording.wide  # It keeps its own columns, so that it can realign them.
+        self._columns = {k: v for k, v in wide.items() if not k.endswith(("observation", "action"))}
 
     def _fetch(self, role: str, rows: np.ndarray) -> np.ndarray:
-        recording = self.file.recording
-        with reading(recording.path, recording.source.format):
-            return self._columns[role].fetch(
-                np.searchsorted(self._positions, recording.position[rows])
-            )
+        with reading(self.file.recording.path, self.file.recording.source.format):
+            return self._columns[role].fetch(rows)
 
     def read(self, rows: np.ndarray, placements: list[Placement] | None = None) -> np.ndarray:
         """State vectors that are NaN wherever the file has no value."""
@@ -136,7 +132,7 @@ class StoredStates:
             known = np.isfinite(stored).any(axis=1) & file.scan.usable[run]
             if known.sum() < 3:
                 continue
-            guess = self.fitter.guesses(recording.fetch("observation", run[:1])[0])[0]
+            guess = self.fitter.nearest(recording.fetch("observation", run[:1])[0])[0]
             states = np.where(np.isnan(stored), guess, stored)[known]
             shown = np.array([self.env.observe(each) for each in states if self.env.observes])
             for lag in LAGS:
@@ -169,7 +165,7 @@ class StoredStates:
         """Place arrays one at a time, the most helpful first, and return their names."""
         recording, names = self.file.recording, list[str]()
         observations = recording.fetch("observation", firsts)
-        guesses = np.array([self.fitter.guesses(each)[0] for each in observations])
+        guesses = np.array([self.fitter.nearest(each)[0] for each in observations])
 
         def error(placements: list[Placement]) -> float:
             stored = self.read(firsts, placements)

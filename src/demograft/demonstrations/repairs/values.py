@@ -40,7 +40,9 @@ def split_joined_states(file: Inspection) -> Inspection:
     """A simulator_state of a batched task may hold qpos and qvel, one after the other."""
     recording, task, widths = file.recording, file.task, file.task.state_widths
     joined = recording.wide.get("simulator_state")
-    if joined is None or task.batched is None or joined.width == widths.get("simulator_state"):
+    if joined is None or not task.state_is_whole or joined.width == widths.get("simulator_state"):
+        return file
+    if recording.source.is_own:  # an earlier release held less, which the recovery makes up for
         return file
     order = [name for name in STATE_COLUMNS if name in widths]
     sizes = np.cumsum([0, *(widths[name] for name in order)])

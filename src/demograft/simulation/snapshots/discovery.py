@@ -1,8 +1,8 @@
-"""Finding an environment's snapshot layout, by watching some random play and reading its source."""
+"""Finding an environment's snapshot layout, by watching what changes as episodes are played."""
 
 import random
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,15 +10,13 @@ import gymnasium
 import numpy as np
 
 from demograft.simulation.snapshots import places, values
-from demograft.simulation.snapshots.assignments import assignments
-from demograft.simulation.snapshots.layout import Attribute, Layout
+from demograft.simulation.snapshots.layout import NOTHING, Attribute, Layout
 from demograft.simulation.snapshots.mujoco_fields import MujocoWatch
 from demograft.simulation.snapshots.places import Key, Path
 from demograft.simulation.snapshots.watching import MISSING, MOST_NUMBERS, Node, Walk
 
 # The steps of each episode that is watched, whose seeds count from 0. The first is then repeated.
 EPISODE_STEPS = (4, 24, 4, 1, 1, 1, 1, 1)
-MOST_UNSEEN_NUMBERS = 256  # in an attribute that the source sets, and that was not seen to change
 SPARE_ITEMS = 16  # the room, beyond the most that was seen, in a collection that changes length
 # Counters of time limits: Gymnasium's TimeLimit's, and Meta-World's own.
 TIMERS = ("_elapsed_steps", "curr_path_length")
@@ -35,44 +33,51 @@ class Moment(NamedTuple):
     tree: Node
 
 
-def discover(env: gymnasium.Env, play: Play) -> Layout:
-    """The layout of `env`, which `play` resets and steps."""
+def discover(
+    env: gymnasium.Env, play: Play, shown: Iterable[tuple[int, np.ndarray]] = ()
+) -> Layout:
+    """The layout of `env`, which `play` resets and steps at random.
+
+    Iterating over `shown` plays a further episode, such as a demonstration, and yields its age and
+    its observation at each moment that is to be watched.
+    """
     roots, moments, watch, data = places.layers(env), [], None, None
     generators: dict[Path, None] = {}
-    classes: set[type] = set()
     shared_random, draws = _shared_random(), []  # the ages at which it drew from those
-    for seed, steps in [*enumerate(EPISODE_STEPS), (0, EPISODE_STEPS[0])]:
-        for age, observation in enumerate(play(seed, steps)):
+    plan = [*enumerate(EPISODE_STEPS), (0, EPISODE_STEPS[0])]
+    for seed, episode in [*((seed, enumerate(play(seed, n))) for seed, n in plan), (-1, shown)]:
+        for age, observation in episode:
             if shared_random != (shared_random := _shared_random()):
                 draws.append(age)
             walk = Walk(roots)
             moments.append(Moment(seed, age, observation, walk.tree))
             generators |= dict.fromkeys(walk.generators)
-            classes |= walk.classes
             if walk.data and data is None:
                 data = min(walk.data, key=len)
                 watch = MujocoWatch(places.read(roots, data))
             if watch and data:
                 watch.look(places.read(roots, data), age == 0)
 
-    search = _Search(roots, moments, classes)
+    search = _Search(roots, moments)
     search.visit((), [each.tree for each in moments])
-    fields = dict(watch.fields(search.source.assigned)) if watch else {}
+    fields = dict(watch.fields()) if watch else {}
+    if not (fields or search.attributes):
+        search.attributes[NOTHING] = np.zeros(NOTHING.size, bool)
     moved = {each.name: mask for each, mask in (fields | search.attributes).items()}
     if watch:
         moved |= {name: watch.moved(name) for name in ("qpos", "qvel")}
         search.unsaved += ["the MuJoCo model's sizes"] * watch.rebuilt
     return Layout(
         data=data,
-        fields=tuple(fields),
-        attributes=tuple(search.attributes),
+        held=(*fields, *search.attributes),
+        constants=(*search.constants, *(watch.whole_fields() if watch else ())),
+        holders=frozenset(search.holders) - {()},
         moved=moved,
         shared=frozenset(search.shared),
         generators=tuple(generators),
         timers=tuple(search.timers),
         counters=tuple(search.counters),
         unsaved=tuple(search.unsaved),
-        doubtful=tuple(search.doubtful),
         reset_simulates=bool(watch and watch.reset_simulates),
         global_random=bool(draws),
         steps_share_random=any(draws),
@@ -88,14 +93,15 @@ def _shared_random() -> Any:
 class _Search:
     """Goes through the attributes, each with its value at every moment, and sorts them."""
 
-    def __init__(self, roots: list[Any], moments: list[Moment], classes: set[type]) -> None:
-        self._roots, self._moments, self.source = roots, moments, assignments(classes)
+    def __init__(self, roots: list[Any], moments: list[Moment]) -> None:
+        self._roots, self._moments = roots, moments
         self.attributes: dict[Attribute, np.ndarray] = {}  # with the entries that resets move
         self.shared: list[Path] = []
         self.timers: list[Path] = []
         self.counters: list[Path] = []
         self.unsaved: list[str] = []
-        self.doubtful: list[str] = []
+        self.constants: list[Attribute] = []
+        self.holders: list[Path] = []
         first = [place for place, each in enumerate(moments) if each.seed == 0]
         pairs = list(zip(first, first[len(first) // 2 :]))
         same = all(np.array_equal(moments[a].observation, moments[b].observation) for a, b in pairs)
@@ -109,48 +115,26 @@ class _Search:
         present = [each for each in nodes if each is not MISSING and each.value is not None]
         if present and all(each.is_view for each in present):
             return
-        changes = len({each.digest for each in nodes}) > 1
         if _is_shared(nodes):
             self.shared.append(path)
-        if self._has_fixed_parts(name, nodes):
-            if changes or name in self.source.assigned or _holds_objects(nodes[0]):
-                keys = {key: None for each in nodes for key in each.children or ()}
-                if isinstance(nodes[0].value, dict):
-                    self._note_new_keys(path, nodes, name in self.source.assigned)
-                for key in sorted(keys, key=_order):
-                    below = [(each.children or {}).get(key, MISSING) for each in nodes]
-                    self.visit((*path, key), below)
-        elif changes or name in self.source.assigned:
-            self._add(path, nodes, changes, name in self.source.resized)
+        if _has_fixed_parts(nodes):
+            self.holders.append(path)
+            keys = {key: None for each in nodes for key in each.children or ()}
+            for key in sorted(keys, key=_order):
+                below = [(each.children or {}).get(key, MISSING) for each in nodes]
+                self.visit((*path, key), below)
+        elif len({each.digest for each in nodes}) > 1:
+            self._add(path, nodes)
+        elif constant := _attribute(places.name_of(path, self._roots), path, nodes[:1]):
+            self.constants.append(constant)
 
-    def _note_new_keys(self, path: Path, nodes: list[Node], assigned: bool) -> None:
-        """A snapshot holds the keys that were seen, and a dict may come to have others."""
-        keys = {frozenset(each.children or ()) for each in nodes}
-        if len(keys) > 1 and not all(isinstance(key.name, str) for each in keys for key in each):
-            self.unsaved.append(places.name_of(path, self._roots))
-        elif assigned and not any(keys):
-            self.doubtful.append(places.name_of(path, self._roots))
-
-    def _has_fixed_parts(self, name: str | None, nodes: list[Node]) -> bool:
-        """Whether this is always an object, a dict, or a sequence of one length."""
-        if any(each.children is None for each in nodes):
-            return False
-        if not isinstance(nodes[0].value, list | tuple | deque) or name is None:
-            return len({type(each.value) for each in nodes}) == 1
-        fixed = len({len(each.children or ()) for each in nodes}) == 1
-        numeric = all(each.encoded for each in nodes)
-        return fixed and bool(nodes[0].children) and not (numeric and name in self.source.resized)
-
-    def _add(self, path: Path, nodes: list[Node], changes: bool, resized: bool) -> None:
+    def _add(self, path: Path, nodes: list[Node]) -> None:
         name = places.name_of(path, self._roots)
-        if changes and self._is_clock(nodes):
+        if self._is_clock(nodes):
             return
-        attribute = None if self._is_log(nodes) else _attribute(name, path, nodes, resized)
-        if attribute is None or attribute.size > (MOST_NUMBERS if changes else MOST_UNSEEN_NUMBERS):
-            if changes:
-                self.unsaved.append(name)
-            elif nodes[0].digest:
-                self.doubtful.append(name)
+        attribute = None if self._is_log(nodes) else _attribute(name, path, nodes)
+        if attribute is None or attribute.size > MOST_NUMBERS:
+            self.unsaved.append(name)
             return
         first = [each.encoded for each, when in zip(nodes, self._moments) if when.age == 0]
         moved = np.zeros(attribute.size, bool)
@@ -189,9 +173,16 @@ def _order(key: Key) -> tuple[int, str]:
     return (key.name, "") if isinstance(key.name, int) else (0, str(key.name))
 
 
-def _holds_objects(node: Node) -> bool:
-    """Whether some attribute lies below `node`, which the source may then set."""
-    return any(key.attribute or _holds_objects(each) for key, each in (node.children or {}).items())
+def _has_fixed_parts(nodes: list[Node]) -> bool:
+    """Whether this is always an object, a dict with text for its new keys, or a sequence of one
+    length."""
+    if any(each.children is None for each in nodes):
+        return False
+    keys = {frozenset(each.children or ()) for each in nodes}
+    if isinstance(nodes[0].value, list | tuple | deque):
+        return len(keys) == 1 and bool(nodes[0].children)
+    named = len(keys) == 1 or all(isinstance(key.name, str) for each in keys for key in each)
+    return named and len({type(each.value) for each in nodes}) == 1
 
 
 def _is_shared(nodes: list[Node]) -> bool:
@@ -203,7 +194,7 @@ def _is_shared(nodes: list[Node]) -> bool:
     return replaced and not edited
 
 
-def _attribute(name: str, path: Path, nodes: list[Node], resized: bool) -> Attribute | None:
+def _attribute(name: str, path: Path, nodes: list[Node]) -> Attribute | None:
     """The part that has room for all of these values, if they are numbers of one kind."""
     encoded = [each.encoded for each in nodes if each.encoded]
     if len(encoded) < len(nodes):
@@ -215,7 +206,7 @@ def _attribute(name: str, path: Path, nodes: list[Node], resized: bool) -> Attri
     arrays = [array for form, array in encoded if form.kind >= values.ARRAY and array.ndim]
     shapes = {array.shape for array in arrays}
     collection = bool(kinds & set(values.COLLECTIONS.values()))
-    if len(shapes) > 1 or (collection and (resized or shapes == {(0,)})):
+    if len(shapes) > 1 or (collection and shapes == {(0,)}):
         items = {array.shape[1:] for array in arrays if array.size} or {()}
         if len(items) > 1 or kinds & {values.NUMBER, values.SCALAR}:
             return None

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from demograft.base.progress import log
+from demograft.simulation.physics import DERIVED
 from demograft.simulation.snapshots import places, values
-from demograft.simulation.snapshots.places import Path
+from demograft.simulation.snapshots.places import Key, Path
 from demograft.simulation.snapshots.values import Form
 from demograft.trajectories.schema import Rows
 
@@ -37,6 +37,11 @@ class MujocoField:
     rows: tuple[int, ...] | None
     size: int
 
+    @property
+    def lags(self) -> bool:
+        """Whether it is derived from the rest of the state, as that was a substep ago."""
+        return self.owner == "data" and self.field in DERIVED
+
     def get(self, owners: dict[str, Any]) -> np.ndarray:
         array = np.asarray(getattr(owners[self.owner], self.field))
         return (array if self.rows is None else array[list(self.rows)]).ravel()
@@ -62,6 +67,7 @@ class Attribute:
     form: Form | None  # None where it changes
     shape: tuple[int, ...]
     resizes: bool = False
+    lags = False
 
     @cached_property
     def header(self) -> int:
@@ -101,13 +107,21 @@ class Attribute:
         return values.decode(form, array, present)
 
 
+Held = MujocoField | Attribute
+# A table cannot tell an empty state from an unknown one, so this is held where nothing else is.
+NOTHING = Attribute("nothing", (Key(0, False), Key("_no_state")), None, ())
+
+
 @dataclass(frozen=True)
 class Layout:
     """How to save and restore every copy of one environment. `discover` finds it."""
 
     data: Path | None = None  # where the MjData is, if there is one
-    fields: tuple[MujocoField, ...] = ()
-    attributes: tuple[Attribute, ...] = ()
+    held: tuple[Held, ...] = (NOTHING,)  # what random play changes
+    learned: tuple[Held, ...] = ()  # what demonstrations have shown to change too; it comes last
+    needs_replay: bool = False  # whether they have shown that no snapshot suffices
+    constants: tuple[Held, ...] = ()  # what random play leaves as it is
+    holders: frozenset[Path] = frozenset()  # the objects and containers that it always has
     moved: dict[str, np.ndarray] = field(default_factory=dict)  # as in StatePart, by its name
     shared: frozenset[Path] = frozenset()  # as `places.write` takes them
     generators: tuple[Path, ...] = ()  # the random generators
@@ -115,23 +129,22 @@ class Layout:
     counters: tuple[Path, ...] = ()  # attributes that count the episode's steps, and are saved
     counter_limit: int | None = None  # the count from which on the environment truncates
     unsaved: tuple[str, ...] = ()  # the names of what changes and cannot be held as numbers
-    doubtful: tuple[str, ...] = ()  # likewise, of what only its source shows to change
     reset_simulates: bool = False  # whether a reset steps the physics, which makes it slow
     global_random: bool = False  # whether it draws from the generators that a process shares
     steps_share_random: bool = False  # whether it does so in `step` too
-    warned: set[str] = field(default_factory=set, compare=False)
 
     @cached_property
     def parts(self) -> list[StatePart]:
         names = ("qpos", "qvel") if self.data else ()
         parts = [StatePart(k, k, slice(0, len(self.moved[k])), self.moved[k]) for k in names]
-        for each, place in self._placed:
-            parts.append(StatePart(each.name, COLUMN, place, self.moved[each.name]))
+        for each, place in self.placed:
+            moved = self.moved[each.name] if each in self.held else np.zeros(each.size, bool)
+            parts.append(StatePart(each.name, COLUMN, place, moved))
         return parts
 
     @cached_property
-    def _placed(self) -> list[tuple[MujocoField | Attribute, slice]]:
-        both: list[MujocoField | Attribute] = [*self.fields, *self.attributes]
+    def placed(self) -> list[tuple[Held, slice]]:
+        both = [*self.held, *self.learned]
         ends = np.cumsum([each.size for each in both], dtype=int).tolist()
         return [(each, slice(end - each.size, end)) for each, end in zip(both, ends)]
 
@@ -142,11 +155,7 @@ class Layout:
     @property
     def is_whole(self) -> bool:
         """Whether a snapshot holds all that episodes are known to change."""
-        return not (self.unsaved or self.doubtful or self.global_random)
-
-    def describe(self) -> list[dict[str, Any]]:
-        """The parts of the `simulator_state` column, as a table's metadata holds them."""
-        return [{"name": each.name, "size": each.size} for each, _ in self._placed]
+        return not (self.unsaved or self.needs_replay or self.global_random)
 
     def mujoco_data(self, roots: list[Any]) -> mujoco.MjData | None:
         return places.read(roots, self.data) if self.data else None
@@ -155,48 +164,44 @@ class Layout:
         """The state columns of the environment whose `places.layers` are `roots`."""
         data, numbers = self.mujoco_data(roots), []
         owners = _owners(data)
-        for part in self.fields:
-            numbers += part.get(owners).tolist()
-        for each in self.attributes:
-            if (own := each.encode(places.read(roots, each.path))) is None:
-                self._warn(each)
+        for each, _ in self.placed:
+            if isinstance(each, MujocoField):
+                own = each.get(owners).tolist()
+            elif (fitted := each.encode(places.read(roots, each.path))) is not None:
+                own = fitted
+            else:
                 own = [UNSAVED if each.form is None else np.nan] * each.size
             numbers += own
         state = {} if data is None else {"qpos": data.qpos.copy(), "qvel": data.qvel.copy()}
-        if numbers:
-            state[COLUMN] = np.array(numbers, np.float64)
-        return state
+        return state | {COLUMN: np.array(numbers, np.float64)}
 
     def restore(self, roots: list[Any], state: Rows) -> None:
         """A column that is missing, or an entry that is NaN, keeps its present value."""
-        data = self.mujoco_data(roots)
+        data, lagging = self.mujoco_data(roots), []
+        owners = _owners(data)
         if data is not None:
             data.qacc_warmstart[:] = 0
             for name in {"qpos", "qvel"} & state.keys():
                 np.copyto(getattr(data, name), state[name], where=~np.isnan(state[name]))
-        if (vector := state.get(COLUMN)) is not None and vector.size:
-            if (unknown := np.isnan(vector)).any():
-                vector = np.where(unknown, self.save(roots)[COLUMN], vector)
-            owners = _owners(data)
-            for each, place in self._placed:
-                if unknown[place].all():
-                    continue
-                if isinstance(each, MujocoField):
-                    each.set(owners, vector[place])
-                else:
-                    value = each.decode(vector[place], places.read(roots, each.path))
-                    places.write(roots, each.path, value, self.shared)
+        vector = state.get(COLUMN, values.NOTHING)
+        lacks_some = np.isnan(vector).any()
+        for each, place in self.placed:
+            numbers = vector[place]
+            if not numbers.size or (lacks_some and np.isnan(numbers).all()):
+                continue
+            if lacks_some and np.isnan(numbers).any():
+                numbers = np.where(np.isnan(numbers), self.save(roots)[COLUMN][place], numbers)
+            if isinstance(each, Attribute):
+                value = each.decode(numbers, places.read(roots, each.path))
+                places.write(roots, each.path, value, self.shared)
+            elif each.lags:
+                lagging.append((each, numbers))
+            else:
+                each.set(owners, numbers)
         if data is not None:
             mujoco.mj_forward(data.model, data)
-
-    def _warn(self, attribute: Attribute) -> None:
-        if attribute.name not in self.warned:
-            self.warned.add(attribute.name)
-            log.warning(
-                "%s has taken a size or a type that it never had in random play, so some snapshots "
-                "lack it. If `step` reads it, give the environment save_state and restore_state "
-                "methods.", attribute.name,
-            )  # fmt: skip
+        for each, numbers in lagging:
+            each.set(owners, numbers)
 
 
 def _owners(data: mujoco.MjData | None) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Finding the parts of a MuJoCo simulation, beyond qpos and qvel, that a snapshot has to hold."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import mujoco
@@ -16,7 +16,6 @@ APPLIED = ("qfrc_applied", "xfrc_applied")
 NO_SCENE = ("time", "ctrl", "qacc_warmstart")  # a reset that simulates moves these in passing
 ASSETS = ("mesh_", "tex_", "skin_", "bvh_", "oct_", "name", "paths")  # large, and never edited
 MOST_NAMED_ROWS = 32  # beyond this many, a field is held whole
-MOST_UNSEEN_NUMBERS = 512  # of a field that the source sets, and that was not seen to change
 OBJECTS = {
     "body": "BODY", "geom": "GEOM", "site": "SITE", "jnt": "JOINT", "actuator": "ACTUATOR",
     "cam": "CAMERA", "light": "LIGHT", "eq": "EQUALITY", "tendon": "TENDON", "mat": "MATERIAL",
@@ -57,27 +56,25 @@ class MujocoWatch:
     def moved(self, name: str) -> np.ndarray:
         return self._moved["data", name].ravel()
 
-    def fields(self, assigned: Collection[str]) -> Iterator[tuple[MujocoField, np.ndarray]]:
+    def fields(self) -> Iterator[tuple[MujocoField, np.ndarray]]:
         """Each field to hold, and which of its entries resets move."""
         for place, changed in self._changed.items():
             (owner, name), moved = place, self._moved[place]
-            label = f"model.opt.{name}" if owner == "opt" else f"{owner}.{name}"
+            label = _label(place)
             rows = np.flatnonzero(changed.reshape(len(changed), -1).any(axis=1))
             if name in ("qpos", "qvel"):
                 continue
-            if name in ALWAYS or (len(rows) and (owner == "opt" or name in APPLIED)):
-                whole = True
-            elif len(rows):
-                whole = len(rows) > MOST_NAMED_ROWS
-            else:
-                whole = name in assigned and changed.size <= MOST_UNSEEN_NUMBERS
-            if whole:
+            whole = owner == "opt" or name in APPLIED or len(rows) > MOST_NAMED_ROWS
+            if name in ALWAYS or (len(rows) and whole):
                 field = MujocoField(label, owner, name, None, changed.size)
                 yield field, moved.ravel() & (name not in NO_SCENE)
                 continue
             for row in rows.tolist():
                 named = f"{label}[{self._row_name(name, row)}]"
                 yield MujocoField(named, owner, name, (row,), moved[row].size), moved[row].ravel()
+
+    def whole_fields(self) -> list[MujocoField]:
+        return [MujocoField(_label(at), *at, None, each.size) for at, each in self._first.items()]
 
     def _arrays(self, data: mujoco.MjData) -> Iterator[tuple[Place, np.ndarray]]:
         owners: dict[str, Any] = {"data": data, "model": data.model, "opt": data.model.opt}
@@ -89,3 +86,7 @@ class MujocoWatch:
         if (kind := OBJECTS.get(field.partition("_")[0])) is None:
             return row
         return mujoco.mj_id2name(self._model, getattr(mujoco.mjtObj, f"mjOBJ_{kind}"), row) or row
+
+
+def _label(place: Place) -> str:
+    return ".".join(("model", *place) if place[0] == "opt" else place)

@@ -59,7 +59,6 @@ class Walk:
     roots: list[Any]
     data: list[Path] = field(default_factory=list)  # where each MjData is
     generators: list[Path] = field(default_factory=list)
-    classes: set[type] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         paths = [(Key(layer, False),) for layer in range(len(self.roots))]
@@ -99,7 +98,6 @@ class Walk:
         slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
         own = {name: getattr(value, name) for name in slots if hasattr(value, name)}
         own |= getattr(value, "__dict__", {})
-        self.classes.add(type(value))
         keys = [Key(name) for name in own if name not in IGNORED_NAMES and name[:2] != "__"]
         return self._branch(value, {key: self._node(own[key.name], (*path, key)) for key in keys})
 

@@ -1,16 +1,45 @@
-"""One simulation of a batched task, behind Gymnasium's interface."""
+"""One simulation of a task that can start from stored rows, behind Gymnasium's interface."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from demograft.base import spaces
+from demograft.base.errors import DemograftError
+from demograft.simulation.instance import Instance, make_env, short_seed
 from demograft.simulation.task import Task
-from demograft.trajectories.schema import Rows
+from demograft.simulation.tasks import gymnasium_task
+from demograft.simulation.user_code import blaming
+from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 FIRST = np.arange(1)
 NO_LIMIT = 2**62  # steps; a wrapper keeps the time limit
+Branch = Callable[
+    [Rows, int], None
+]  # starts an episode from one row's `start_columns`, with a seed
+
+
+def restorable_env(
+    task: Task, render_mode: str | None, branches: bool
+) -> tuple[gymnasium.Env, Branch]:
+    """The environment itself is used wherever the task's states mean the same to it."""
+    if task.batched and task.source and (task.observed_state or not branches):
+        task = gymnasium_task(task.spec.env, task.spec.env_args, task.source)
+    if task.batched:
+        if render_mode is not None:
+            raise DemograftError(
+                f"render_mode: {task.spec.env} is restored on the batched path, which does not "
+                "render. Leave it out, and draw stored episodes with `demograft video`."
+            )
+        simulated = SimulatedGoalEnv(task) if task.goals else SimulatedEnv(task)
+        return simulated, simulated.branch
+    assert task.source is not None
+    rendering = {} if render_mode is None else {"render_mode": render_mode}
+    with blaming(task.spec.env):
+        instance = Instance(make_env(task.source, task.spec.env_args | rendering), task.layout)
+    return instance.env, lambda row, seed: instance.start(row, short_seed(seed))
 
 
 class SimulatedEnv(gymnasium.Env):
@@ -29,10 +58,9 @@ class SimulatedEnv(gymnasium.Env):
         )
         return self._observation(), {}
 
-    def branch(self, state: Rows, seed: int) -> None:
-        """Start an episode from one row's state columns."""
+    def branch(self, row: Rows, seed: int) -> None:
         super().reset(seed=seed)
-        batch = {name: values[None] for name, values in state.items()}
+        batch = {name: row[name][None] for name in STATE_COLUMNS if name in row}
         self._simulator.restore(FIRST, batch, NO_LIMIT, self.np_random)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:

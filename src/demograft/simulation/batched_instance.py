@@ -1,9 +1,9 @@
-"""One simulation of a batched task, with those methods of `Instance` that recovery uses."""
+"""One simulation of a batched task, with the methods by which an `Instance` is replayed."""
 
 import numpy as np
 
-from demograft.simulation.instance import Transition
-from demograft.simulation.task import Task
+from demograft.simulation.instance import Route, Transition
+from demograft.simulation.simulator import BatchedSimulator
 from demograft.trajectories.schema import Rows
 
 ONE = np.arange(1)
@@ -11,8 +11,8 @@ ENDLESS = 2**62  # steps, as a recorded episode may go on past the time limit
 
 
 class BatchedInstance:
-    def __init__(self, task: Task) -> None:
-        self._simulator, self._rng = task.simulator(1), np.random.default_rng(0)
+    def __init__(self, simulator: BatchedSimulator) -> None:
+        self._simulator, self._rng = simulator, np.random.default_rng(0)
 
     def reset(self, seed: int) -> np.ndarray:
         self._simulator.reset(ONE, [seed])
@@ -27,6 +27,14 @@ class BatchedInstance:
     def restore(self, state: Rows) -> None:
         self._simulator.restore(ONE, {k: v[None] for k, v in state.items()}, ENDLESS, self._rng)
 
+    def branch(self, state: Rows, seed: int) -> None:
+        self.restore(state)
+
+    def follow(self, route: Route) -> None:
+        self.restore(route.state) if route.state else self.reset(route.seed)
+        for action in route.actions[: route.steps]:
+            self.step(action)
+
     def step(self, action: np.ndarray) -> Transition:
         self._simulator.steps_left[:] = ENDLESS
         after = self._simulator.step(ONE, action[None])
@@ -34,3 +42,9 @@ class BatchedInstance:
         terminated, diverged = bool(after.terminated[0]), bool(after.diverged[0])
         reward = float(after.reward[0])
         return Transition(after.observation[0], reward, terminated, False, diverged, success)
+
+    def heeds_seeds(self) -> bool:
+        return True
+
+    def reseed(self, seed: int) -> None:
+        """Only its resets draw random numbers."""

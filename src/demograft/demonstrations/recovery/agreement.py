@@ -1,0 +1,53 @@
+"""Whether a replay earns what its recording did."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from demograft.demonstrations.recovery.replaying import Recorded
+from demograft.demonstrations.settings import LAGS
+from demograft.simulation.outcomes import OBSERVATION, REWARD, SUCCESS, spacing
+
+SAME_FUNCTION = 0.1  # the share by which rewards may differ where the two are at their nearest
+SAME_REWARD, SAME_RETURN = 0.01, 0.05  # likewise, for one reward and for an episode's sum
+FEW_VALUES = 3  # that a sparse reward takes
+
+
+class Agreement(NamedTuple):
+    has_rewards: bool  # whether the recording has rewards of the task's own function
+    is_sparse: bool
+    rows: np.ndarray  # which rows have the recorded reward and success, or have none recorded
+    in_return: bool
+    in_success: bool
+
+
+def compare(episode: Recorded, outcomes: np.ndarray) -> Agreement:
+    """Rewards of another function, such as dense ones on a sparse task, say nothing of a replay."""
+    simulated, rows = outcomes[:, REWARD], np.ones(len(outcomes), bool)
+    # Loggers mark success on a step, on the last one or on all, so only whole episodes compare.
+    own, said = episode.success > 0, outcomes[:, SUCCESS] == 1
+    in_success = bool(own.any() == said.any() or np.isnan(episode.success).all())
+    in_success |= bool(np.isnan(outcomes[:, SUCCESS]).all())
+    rows &= in_success | ~(own | said)
+    known = np.isfinite(simulated) & np.isfinite(episode.reward)
+    if not known.any():
+        return Agreement(False, False, rows, True, in_success)
+    error = min((_errors(episode.reward, simulated, lag) for lag in LAGS), key=np.sum)
+    apart = np.abs(outcomes[:, OBSERVATION] - episode.next_observation).sum(axis=1)
+    nearest = np.argsort(apart[known], kind="stable")[: max(8, known.sum() // 4)]
+    rounding = spacing(episode.reward) + 1e-3
+    allowed = SAME_FUNCTION * np.abs(simulated[known][nearest]).mean() + rounding
+    sparse = [len(np.unique(each[known])) <= FEW_VALUES for each in (simulated, episode.reward)]
+    if np.median(error[known][nearest]) > allowed or sparse[0] != sparse[1]:
+        return Agreement(False, False, rows, True, in_success)
+    rows &= ~(error > SAME_REWARD * np.abs(simulated) + rounding)
+    gap, size = (episode.reward - simulated)[known].sum(), np.abs(episode.reward[known]).sum()
+    return Agreement(True, sparse[0], rows, abs(gap) <= SAME_RETURN * size + rounding, in_success)
+
+
+def _errors(recorded: np.ndarray, simulated: np.ndarray, lag: int) -> np.ndarray:
+    """If row i + lag held the reward of row i. A row that then has none keeps its own."""
+    rows = np.arange(len(recorded)) + lag
+    inside = (rows >= 0) & (rows < len(rows))
+    moved = np.where(inside, np.roll(recorded, -lag), recorded)
+    return np.asarray(np.nan_to_num(np.abs(moved - simulated)))
