@@ -173,7 +173,7 @@ def test_sac_learns_along_the_curriculum_what_it_does_not_from_resets(slow, tmp_
         ([-0.02, -0.09, -0.05, 100], None, [3]),
         ([-1, -1, 0, 0], None, [2, 3]),
         ([0, 0, 1, 1, 0, 0, 0, 0], None, [2, 3]),  # a goal that is lost again
-        ([2, 5, 5, 2, 5, 5, 5, 2], None, [1, 2, 4, 5, 6]),
+        ([2, 2, 2, 2, 2, 5, 5, 2, 5, 5, 5, 2], None, [5, 6, 8, 9, 10]),  # or that wavers
         # These are sparse, and never succeed.
         ([-1, -1, -1, -1], [0, 0, 0, 0], []),
         ([0, 0, 0, 0], [None, None, None, 0], []),
@@ -183,6 +183,7 @@ def test_sac_learns_along_the_curriculum_what_it_does_not_from_resets(slow, tmp_
         ([0.1, 0.4, 0.7, 1], [0, 0, 0, 1], None),
         ([0.1, 0.4, 0.7, 1], [None, None, None, 1], None),
         ([0, 1, 0, 0, 1, 0], None, None),  # coins
+        ([0, 1, 1, 0, 1, 1, 0, 1], None, None),  # right answers
         ([1, 1, 1, 0], None, None),  # a wage until it falls
         ([1, 1, 1, 1], None, None),
         ([None] * 4, None, None),

@@ -97,6 +97,8 @@ def open_inputs(
         task = task_for(demos, None, env_args or None)
     else:
         raise DemograftError("env: without demonstrations, the task has to be named. Give --env.")
+    if demos:
+        task = task.with_state_layout(demos.metadata.state_layout)
     for table in filter(None, (demos, rollouts)):
         table.task.require_fit(task.spec, table.path)
         if not settings.reads_stored_rewards():

@@ -14,10 +14,10 @@ from demograft.learning.settings import Requirements, SimulationSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step, roll_out
 from demograft.rollouts.windows import Windows
-from demograft.simulation.restoring import is_known, stored_starts
+from demograft.simulation.restoring import stored_starts, usable_starts
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
-from demograft.simulation.verification import missing_states, require_restoring
+from demograft.simulation.verification import missing_states, require_restoring, snapshot_fault
 from demograft.trajectories.schema import Rows, concatenate, take
 
 SCOUTED_STATES = 1024  # starts are drawn among this many of the scouts' latest states
@@ -63,8 +63,8 @@ class StartSettings(WeightSettings, SimulationSettings):
 
 def is_usable(task: Task, rows: Rows, settings: SimulationSettings) -> np.ndarray:
     """Mark the demonstration rows from which an episode may start."""
-    exact_only = not task.observed_state if settings.exact_starts is None else settings.exact_starts
-    return is_known(task, rows) & (rows["state_exact"] | (not exact_only))
+    usable = usable_starts(task, rows, exact_only=settings.exact_starts is not False)
+    return usable & rows["state_exact"] if settings.exact_starts else usable
 
 
 def can_branch(run: Run, settings: SimulationSettings) -> bool:
@@ -181,6 +181,11 @@ class Branches(Starts):
         self, run: Run, settings: StartSettings, policy: Policy, demos: DemoStates | None = None
     ) -> None:
         require_restoring(run.task)
+        if settings.own_share and (fault := snapshot_fault(run.task, run.inputs.demos)):
+            if settings.is_set("own_share"):
+                raise DemograftError(f"own_share: needs whole snapshots. {fault} Set it to 0.")
+            log.info("No branch starts from the policy's own states. %s", fault)
+            settings = settings.model_copy(update={"own_share": 0})
         self._demos = demos or (DemoStates(run, settings) if settings.own_share < 1 else None)
         first = self._demos.draw(run.rng, SCOUTED_STATES) if self._demos else {}
         self.own = PolicyStates(run, settings, policy, first) if settings.own_share else None
@@ -197,8 +202,6 @@ class Branches(Starts):
         own = rng.random((count, 1)) < settings.own_share
         for name, states in self.own.states.items() if self.own else ():
             starts[name] = np.where(own, states[scouted], starts.get(name, np.nan))
-        if "route" in starts:  # it would replay a demonstration in the place of an own state
-            starts["route"][own[:, 0]] = None
         self.simulator.restore(ids[~resets], starts, limit, rng)
         lengths = np.where(resets, settings.reset_steps or limit, settings.branch_steps or limit)
         self.simulator.steps_left[ids] = lengths.clip(max=limit)

@@ -12,6 +12,7 @@ from demograft.trajectories.schema import Rows, take
 # A reward is sparse if its deviations before an episode's first success add up to less than this
 # share of what that success pays.
 MOST_SHAPING = 0.25
+MOST_PAID_AT_ONCE = 0.1  # of the episodes, which may begin at their goal
 PROBED_SUCCESSES = 4
 
 
@@ -51,7 +52,10 @@ def signal_of(rows: Rows, is_reported: bool) -> SuccessSignal:
     reward, step = rows["reward"].astype(np.float64), rows["step"]
     said = rows["success"] if is_reported else np.full(len(step), np.nan)
     values, threshold = np.unique(reward[np.isfinite(reward)]), _threshold(reward, step, said)
-    signal = SuccessSignal(False, "the reward is dense", threshold, is_reported)
+    is_goal = _marks_a_goal(reward > threshold, step)
+    signal = SuccessSignal(
+        False, "the reward is dense", threshold if is_goal else np.inf, is_reported
+    )
     succeeds = signal.of_step(reward, said)
     if not step.any():
         return signal._replace(reason="unordered rows lead to no success")
@@ -67,7 +71,8 @@ def signal_of(rows: Rows, is_reported: bool) -> SuccessSignal:
         )
     elif len(values) == 2:
         if not (is_sparse := is_reported or succeeds.any()):
-            return signal._replace(reason="the higher of its two rewards marks no single goal")
+            # A user who insists on success means the higher one all the same.
+            return SuccessSignal(False, "the higher of two rewards marks no goal", threshold, False)
     else:
         is_sparse = succeeds.any() and _shaping(reward, step, succeeds) <= MOST_SHAPING
     if is_sparse:
@@ -76,18 +81,25 @@ def signal_of(rows: Rows, is_reported: bool) -> SuccessSignal:
 
 
 def _threshold(reward: np.ndarray, step: np.ndarray, said: np.ndarray) -> float:
-    """Return the reward above which a step has reached a goal, or infinity if none marks one."""
+    """Return the reward halfway to the highest, or infinity if that contradicts what is `said`."""
     if not np.isfinite(first := reward[step == 0]).any():
         return np.inf
     threshold = float(np.nanmedian(first) + np.nanmax(reward)) / 2
     paid, known = reward > threshold, np.isfinite(said + reward)
-    if not paid.any() or (paid != (said > 0))[known].any():
-        return np.inf
-    # A goal is reached once or is held, whereas coins are paid one by one, again and again.
-    follows_pay = np.roll(paid, 1) & (step > 0)
-    spells = np.bincount(np.cumsum(step == 0), paid & ~follows_pay)
-    is_goal = np.median(spells[spells > 0]) < 2 or paid[follows_pay].mean() >= 0.5
-    return threshold if is_goal else np.inf
+    return np.inf if (paid != (said > 0))[known].any() else threshold
+
+
+def _marks_a_goal(paid: np.ndarray, step: np.ndarray) -> bool:
+    """A goal takes a while to reach, and is then paid once or for as long as it is held. Coins and
+    right answers are paid one by one, as often at the beginning as later."""
+    if not paid.any() or paid[step == 0].mean() > MOST_PAID_AT_ONCE:
+        return False
+    follows_pay, so_far = np.roll(paid, 1) & (step > 0), successes_so_far(paid, step)
+    arrivals, spells = (paid & (so_far == 1)).sum(), (paid & ~follows_pay).sum()
+    chance = arrivals / (so_far == paid).sum()  # of pay at a step, until the first one
+    return bool(
+        spells < 1.5 * arrivals or paid[follows_pay].mean() >= np.clip(3 * chance, 0.5, 0.8)
+    )
 
 
 def _shaping(reward: np.ndarray, step: np.ndarray, succeeds: np.ndarray) -> float:

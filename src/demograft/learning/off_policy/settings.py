@@ -23,6 +23,7 @@ from demograft.policies.impedance import Impedance
 from demograft.policies.policy import Policy
 from demograft.simulation.goals.rules import GoalRules
 from demograft.simulation.task import Task
+from demograft.simulation.verification import missing_states, snapshot_fault
 
 FEWEST_UPDATES = 20_000
 UpdateRatio = Annotated[float, Field(gt=0, le=1000)] | None
@@ -203,8 +204,8 @@ class RobotSettings(SingleStepSettings):
         yield from super().objections(task)
         if self.impedance and not task.joints:
             yield "impedance", f"needs a built-in robot's joints, and {task.spec.env} is none"
-        if self.value_bias_states and not task.restores:
-            yield "value_bias_states", f"{task.spec.env} cannot restore a state"
+        if self.value_bias_states and (fault := missing_states(task) or snapshot_fault(task)):
+            yield "value_bias_states", f"needs whole snapshots. {fault.removesuffix('.')}"
 
     @classmethod
     def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
