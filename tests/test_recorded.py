@@ -115,6 +115,20 @@ def test_clipped_actions_and_other_rewards_stay_in_the_table_through_another_loa
     assert not accepted["state_exact"].any()
 
 
+def test_observations_wider_than_the_tasks_are_exported_whole(tmp_path):
+    episodes = make_episodes("Ant-v4", 2, 12, use_contact_forces=True)
+    rows = flat(episodes)
+    path = writers.d4rl(episodes, tmp_path / "file", next_observations=rows["next_observation"])
+    assert matrix(loaded(path, tmp_path / "table", "Ant-v4")["observation"]).shape[1] == 27
+    demograft.export(tmp_path / "table", format="d4rl", out=tmp_path / "back")
+    with h5py.File(tmp_path / "back") as back:
+        for name in ("observation", "next_observation"):
+            np.testing.assert_array_equal(back[f"{name}s"][:], np.float32(rows[name]))
+    narrow = writers.d4rl(make_episodes("Ant-v4", 1, 12), tmp_path / "narrow")
+    with pytest.raises(DemograftError, match="narrow: recorded 27 observation values"):
+        loaded([path, narrow], tmp_path / "both", "Ant-v4")
+
+
 def test_a_false_final_observation_is_kept_apart(tmp_path):
     rows = joined(play(CHEETAH))
     rows["next_obs"] = np.roll(rows["obs"], -1, axis=0)

@@ -20,6 +20,8 @@ _MODULES = {
     "GAILSettings": "learning.algorithms.gail",
     "GoalBCSettings": "learning.algorithms.goal_bc",
     "GoalGAILSettings": "learning.algorithms.goal_gail",
+    "GraftReturnSettings": "learning.algorithms.graft_return",
+    "GraftSuccessSettings": "learning.algorithms.graft_success",
     "GraftSettings": "learning.algorithms.graft",
     "HERSettings": "learning.algorithms.her",
     "Hook": "evaluation.hooks",

@@ -237,7 +237,7 @@ def _columns(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     if recording.mapped_from:
         yield warning(
             f"Observations have {recording.mapped_from} values, as in other versions of this "
-            f"task. The {spec.observation_size} that {spec.env} observes are kept."
+            f"task. The {spec.observation_size} that {spec.env} observes are learned from."
         )
     if robot and robot.contact_size and not file.scan.std[-robot.contact_size :].any():
         argument = (

@@ -29,7 +29,7 @@ from demograft.formats.ratings import Ratings, read_ratings
 from demograft.formats.registry import read_labels
 from demograft.formats.source import Request
 from demograft.simulation.snapshots import stored
-from demograft.trajectories.schema import COLUMNS, Metadata
+from demograft.trajectories.schema import COLUMNS, RECORDED_SIZE, Metadata
 from demograft.trajectories.sidecars import AUDIT
 from demograft.trajectories.writer import write_table
 
@@ -102,8 +102,22 @@ def _origin(results: list[AuditResult]) -> dict[str, Any]:
         origin.setdefault("fps", *rates)
     spec = results[0].file.task.spec
     sizes = {"observation": spec.observation_size, "action": spec.action_size}
+    origin |= _recorded_size([each.file.recording for each in results])
     names = {k: v for k, v in value_names(sources).items() if len(v) == sizes[k]}
     return origin | ({"value_names": names} if names else {})
+
+
+def _recorded_size(recordings: list[Recording]) -> dict[str, int]:
+    """The width of the recorded observations, where it is that of another version of the task."""
+    sizes = [each.mapped_from or each.source.origin.get(RECORDED_SIZE) for each in recordings]
+    for each, size in zip(recordings, sizes):
+        if size != sizes[0]:
+            own, due = (one or each.task.spec.observation_size for one in (size, sizes[0]))
+            raise each.refuse(
+                f"recorded {own} observation values, and {recordings[0].path} recorded {due}, so "
+                "one table cannot keep both. Load each into a table of its own."
+            )
+    return {RECORDED_SIZE: sizes[0]} if sizes[0] else {}
 
 
 def _labelled(recordings: list[Recording], request: Request) -> list[Recording]:

@@ -15,10 +15,9 @@ from demograft.demonstrations.columns import count_rows, wide_columns
 from demograft.demonstrations.merging import aligned
 from demograft.demonstrations.recording import Recording, place_in
 from demograft.demonstrations.unnamed import task_of_files
-from demograft.formats.names import NAME_ROLES
+from demograft.formats.names import FLAG_ROLES, NAME_ROLES
 from demograft.formats.registry import read_source
 from demograft.formats.source import Request, Source
-from demograft.formats.text import FLAG_ROLES
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import is_registered, make_task
 

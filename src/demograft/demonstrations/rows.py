@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from demograft.demonstrations.columns import WideColumn
 from demograft.demonstrations.endings import endings
 from demograft.demonstrations.examine import AuditResult
 from demograft.demonstrations.inspection import Inspection
@@ -21,7 +22,7 @@ from demograft.demonstrations.provenance import (
     source_episodes,
     text_columns,
 )
-from demograft.demonstrations.recording import RECORDED_OBSERVATION
+from demograft.demonstrations.recording import RECORDED_OBSERVATION, Recording
 from demograft.demonstrations.selection import RowSelection
 from demograft.formats.source import BLOCK_ROWS
 from demograft.trajectories.schema import COLUMNS, RECORDED, to_arrow
@@ -39,10 +40,11 @@ def further_columns(result: AuditResult) -> list[str]:
         or recording.has("simulator_state"),
         "success": result.knows_success or "success" in labels,
         "observation_simulated": is_replayed,
-        "recorded_observation": is_replayed,
+        "recorded_observation": is_replayed or recording.mapped_from,
         "recorded_action": file.scan.counts["out_of_bounds"],
         "recorded_reward": recording.marked("reward_replaced").any(),
-        "recorded_final_observation": recording.marked("next_set_aside").any(),
+        "recorded_final_observation": recording.marked("next_set_aside").any()
+        or recording.mapped_from,
         "recorded_success": result.knows_success and "success" in labels,
         "timestamp": "timestamp" in labels,
         "seed": episode_seeds(result, recording.firsts).null_count < len(recording.firsts),
@@ -140,6 +142,8 @@ def _recorded(
     if name == "success":
         own = result.recorded_success(rows)
         return np.where(own == batch[name], np.nan, own)  # type: ignore[arg-type]
+    if recording.mapped_from and name != "action":
+        return _unmapped(name, recording, rows, last)
     if name == "action":
         values = recording.fetch("action", rows).astype(np.float32)
         differs = (values != batch[name]).any(axis=1)
@@ -150,6 +154,17 @@ def _recorded(
         values = recording.recorded_next(rows)
         differs = last & recording.marked("next_set_aside")[rows]
     return np.where(differs[:, None], values, NAN)
+
+
+def _unmapped(name: str, recording: Recording, rows: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Observations with all the file's values, of which the task observes only some."""
+    columns, at = recording.source.columns, recording.source_row[rows]
+    column = columns.get("state_action", columns.get("observation"))
+    if name == "final_observation":
+        column, at = columns.get("next_observation"), np.where(last, at, -1)
+    if column is None:
+        return np.full((len(rows), recording.mapped_from or 0), NAN)
+    return WideColumn(column, slice(recording.mapped_from), at).fetch(np.arange(len(rows)))
 
 
 def _add_carried(batch: dict[str, Any], carried: pa.Table, simulated: bool) -> None:

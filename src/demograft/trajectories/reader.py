@@ -11,6 +11,7 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.paths import for_arrow, natural_order
 from demograft.trajectories.schema import (
     RECORDED,
+    RECORDED_SIZE,
     Metadata,
     Rows,
     concatenate,
@@ -72,8 +73,9 @@ class Table:
         """With `numbered`, each batch also has "row": the places of its rows in the table."""
         start = 0
         widths = dict.fromkeys(("observation", "final_observation"), self.task.observation_size)
-        widths["action"] = self.task.action_size
-        widths |= {RECORDED[name]: width for name, width in widths.items()}
+        recorded = self.metadata.origin.get(RECORDED_SIZE, self.task.observation_size)
+        widths |= {RECORDED[name]: recorded for name in widths}
+        widths |= dict.fromkeys(("action", RECORDED["action"]), self.task.action_size)
         with reading(self.path, "a trajectory table"):
             for part in self.parts:
                 with pq.ParquetFile(for_arrow(part), pre_buffer=False) as file:
