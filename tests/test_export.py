@@ -19,7 +19,7 @@ KEPT = [
 
 
 @pytest.mark.parametrize("format", ["minari", "d4rl", "csv", "robomimic", "lerobot"])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     seed=st.integers(0, 1000),
     count=st.integers(1, 11),

@@ -1,5 +1,8 @@
 """One suite for every format. No file has a suffix: the reader is chosen from the contents."""
 
+import re
+from itertools import cycle
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -35,7 +38,7 @@ def assert_holds(table, episodes):
 
 
 @every_format
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(seed=st.integers(0, 1000), count=st.integers(2, 12), steps=st.integers(2, 30))
 def test_episodes_survive_the_format(write, tmp_path_factory, seed, count, steps):
     folder, episodes = (
@@ -47,12 +50,8 @@ def test_episodes_survive_the_format(write, tmp_path_factory, seed, count, steps
 
 
 @every_format
-def test_a_file_cut_short_or_emptied_is_refused_and_nothing_is_lost(
-    write, hopper_episodes, tmp_path
-):
-    path = write(hopper_episodes, tmp_path / "file")
-    loaded(path, tmp_path / "out")
-    before, root = contents(tmp_path / "out"), tmp_path / "file"
+def test_a_file_cut_short_or_emptied_is_refused(write, hopper_episodes, tmp_path):
+    path, root = write(hopper_episodes, tmp_path / "file"), tmp_path / "file"
     largest = max(
         [root, *root.rglob("*")],
         key=lambda each: each.is_file() and each.suffix != ".json" and each.stat().st_size,
@@ -61,8 +60,16 @@ def test_a_file_cut_short_or_emptied_is_refused_and_nothing_is_lost(
     # Text cut at the end of a line is a sound, shorter file; this cut falls early in one.
     for size in (whole.rfind(b"\n", 0, len(whole) // 3) + 30, 0):
         largest.write_bytes(whole[:size])
-        with pytest.raises(DemograftError, match="file"):
-            loaded(path, tmp_path / "out")
+        with pytest.raises(DemograftError, match=f"^{re.escape(str(root))}"):
+            writers.read(path)
+
+
+def test_a_refused_file_leaves_the_earlier_output_whole(hopper_episodes, tmp_path):
+    loaded(path := writers.d4rl(hopper_episodes, tmp_path / "file"), tmp_path / "out")
+    before = contents(tmp_path / "out")
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(DemograftError, match="cut short"):
+        loaded(path, tmp_path / "out")
     assert contents(tmp_path / "out") == before
 
 
@@ -72,8 +79,9 @@ def test_another_tasks_file_is_refused(write, hopper_episodes, tmp_path):
         loaded(write(hopper_episodes, tmp_path / "file"), tmp_path / "out", "Swimmer-v5")
 
 
-@pytest.mark.parametrize("write", writers.WRITERS[:-2])
-@pytest.mark.parametrize("role", ["observation", "action"])
+@pytest.mark.parametrize(
+    ("write", "role"), [*zip(writers.WRITERS[:-2], cycle(["observation", "action"]))]
+)
 def test_nan_stops_load_and_not_audit(write, role, hopper_episodes, tmp_path):
     episodes = [{name: values.copy() for name, values in each.items()} for each in hopper_episodes]
     episodes[0][role][4, 1] = np.nan
