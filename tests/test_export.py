@@ -18,6 +18,7 @@ KEPT = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["minari", "d4rl", "csv", "robomimic", "lerobot"])
 @settings(max_examples=4)
 @given(
@@ -45,6 +46,7 @@ def test_an_export_loads_as_the_same_table(
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["demos", "rollouts"])
 def test_minari_itself_opens_the_export(name, hopper, tmp_path, monkeypatch):
     demograft.export(hopper / name, format="minari", out=tmp_path / "mine-v0")
@@ -93,6 +95,7 @@ def test_an_unknown_final_observation_is_never_made_up(tmp_path):
     assert (list(first.truncations), list(second.truncations)) == ([False, True], [True])
 
 
+@pytest.mark.slow
 def test_files_for_each_state_are_padded_with_ones(hopper, tmp_path):
     demograft.export(hopper / "rollouts", format="npz-per-state", out=tmp_path / "out")
     rollouts = pd.read_parquet(hopper / "rollouts")
@@ -108,6 +111,7 @@ def test_files_for_each_state_are_padded_with_ones(hopper, tmp_path):
         demograft.export(hopper / "demos", format="npz-per-state", out=tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_minari_recovers_a_robotics_task_from_a_namespace(maze, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     demograft.export(maze / "demos", format="minari", out=tmp_path / "lab/mazes/mine-v0")

@@ -87,7 +87,7 @@ def test_nan_stops_load_and_not_audit(write, role, hopper_episodes, tmp_path):
     episodes[0][role][4, 1] = np.nan
     path = write(episodes, tmp_path / "file")
     assert demograft.audit(path, env="Hopper-v5")["unusable_rows"] == 1
-    with pytest.raises(DemograftError, match=rf"(row 4|line \d) has an {role} that is NaN"):
+    with pytest.raises(DemograftError, match=rf"(row 4|line \d)\b.* has an {role} that is NaN"):
         loaded(path, tmp_path / "out")
 
 
@@ -183,6 +183,7 @@ def test_discrete_actions_and_dict_observations_from_minari(tmp_path):
             assert list(pd.read_csv(tmp_path / "out.csv")["action_0"]) == [7, 5]
 
 
+@pytest.mark.slow
 def test_a_dataset_of_a_missing_environment_is_cloned_and_not_augmented(hopper_episodes, tmp_path):
     env, demos = "Elsewhere-v0", tmp_path / "demos"
     about = writers.minari(hopper_episodes, tmp_path / "minari") / "data/metadata.json"

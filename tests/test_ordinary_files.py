@@ -179,6 +179,14 @@ def zarr_folder(episodes, path):
     return path
 
 
+def npy_folders(episodes, path):
+    for number, each in enumerate(episodes):
+        (path / f"take_{number}").mkdir(parents=True)
+        for name, values in each.items():
+            np.save(path / f"take_{number}/{name}.npy", values)
+    return path
+
+
 def step_frame(episode):
     size = len(episode["action"])
     columns = {
@@ -213,7 +221,7 @@ LAYOUTS = [
     zarr_2, zarr_3, zipped_zarr, zipped_zarr_folder, zarr_groups, hdf5_offsets, npz_lengths,
     pickled_offsets, hdf5_groups, isaac_lab, maniskill, pickled_by_number, pickled_in_a_wrapper,
     npz_by_number, npz_folder, hdf5_folder, csv_folder, parquet_folder, parquet_rows, zarr_folder,
-    pickled_columns,
+    pickled_columns, npy_folders,
 ]  # fmt: skip
 
 

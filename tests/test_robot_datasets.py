@@ -56,6 +56,7 @@ def test_the_public_lift_excerpt(public, tmp_path):
         demograft.audit(path, keys={"observation": "object,gripper"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "key", "images"),
     [
@@ -281,6 +282,7 @@ def test_scores_are_exported_as_the_confidence(format, episodes, tmp_path):
     np.testing.assert_array_equal(again["confidence"], scores)
 
 
+@pytest.mark.slow
 def test_every_export_keeps_the_dynamics_variant(hopper, tmp_path):
     varied, sets = tmp_path / "varied", {"heavy": [{"mass": 3}, {"mass": 0.5, "friction": 2}]}
     options = {"rollouts": 2, "horizon": 12, "stride": 20, "variants": sets}

@@ -3,7 +3,7 @@
 import dataclasses
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -19,6 +19,7 @@ from demograft.trajectories.sidecars import read_scores
 
 FORMATS = ("minari", "d4rl", "csv", "npz-per-state", "robomimic", "lerobot")
 DEFAULT_MASK, DEFAULT_FPS = "demograft", 30
+CLOCK_NAMES = ("control_hz", "control_freq", "dt")  # as PushT, robosuite and MuJoCo have them
 OPTION_FORMATS = {"source": "robomimic", "mask": "robomimic", "fps": "lerobot"}
 
 
@@ -80,23 +81,21 @@ def _frame_rate(table: Table) -> float:
     """Steps a second, as the table's files or else its environment say."""
     if "fps" in table.metadata.origin:
         return float(table.metadata.origin["fps"])
-    stated = rate = shown = None
+    clock, shown = dict[str, Any](), None
     with suppress(DemograftError):  # it is not installed
         if spec := task_of(table.task, table.path).source:
             with closing(make_env(spec, table.task.env_args)) as env:
-                stated = getattr(
-                    env.unwrapped, "control_hz", getattr(env.unwrapped, "control_freq", None)
-                )
-                seconds = getattr(env.unwrapped, "dt", None)
-                rate, shown = seconds and round(1 / seconds), env.metadata.get("render_fps")
+                clock = {name: getattr(env.unwrapped, name, None) for name in CLOCK_NAMES}
+                shown = env.metadata.get("render_fps")
+    if stated := clock.get("control_hz") or clock.get("control_freq"):
+        return float(stated)
     # `dt` may be one of several substeps, and then the environment shows a whole fraction of them.
-    if stated or (rate and not (shown and rate > shown and rate % shown == 0)):
-        return float(stated or rate or 0)
-    log.warning(
-        "The frame rate is not known for sure, and is written as %g. Give --fps.",
-        shown or DEFAULT_FPS,
-    )
-    return float(shown or DEFAULT_FPS)
+    rate = round(1 / clock["dt"]) if clock.get("dt") else 0
+    if rate and not (shown and rate > shown and rate % shown == 0):
+        return rate
+    guess = float(shown or DEFAULT_FPS)
+    log.warning("The frame rate is not known for sure, and is written as %g. Give --fps.", guess)
+    return guess
 
 
 def _env_spec(table: Table) -> str | None:

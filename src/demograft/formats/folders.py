@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from demograft.base.errors import reading
 from demograft.base.paths import natural_order, readable
 from demograft.formats.episodes import Episode, in_memory, join_episodes, take_names
 from demograft.formats.lerobot import INFO as LEROBOT_INFO
-from demograft.formats.names import shown
-from demograft.formats.source import NoRows, Request, Source
+from demograft.formats.names import action_group, shown
+from demograft.formats.source import NoRows, Request, Source, Stored
+from demograft.formats.trees import read_tree
 
 SUFFIXES = (".hdf5", ".h5", ".npz", ".npy", ".pkl", ".pickle", ".csv", ".tsv", ".parquet", ".zarr")
 
@@ -33,9 +35,9 @@ def read(request: Request, read_file: Callable[[Request], Source]) -> Source:
     kinds = [each.suffix for each in found]
     suffix = max(dict.fromkeys(kinds), key=kinds.count)
     files = [each for each in found if each.suffix == suffix]
-    source = Source(
-        f"folder of {suffix} files", hashed=() if suffix == ".zarr" else (f"*{suffix}",)
-    )
+    if suffix == ".npy" and any(action_group(each.stem, request.keys) == "" for each in files):
+        return _named_arrays(request, files)
+    source = Source(f"folder of {suffix} files", hashed=(f"*{suffix}",) * (suffix != ".zarr"))
     if others := [readable(each) for each in found if each.suffix != suffix]:
         source.warnings.append(
             f"Only its {suffix} files are read, and not {shown(others)}. If those hold episodes "
@@ -45,9 +47,8 @@ def read(request: Request, read_file: Callable[[Request], Source]) -> Source:
 
     def episodes() -> Iterator[Episode]:
         for file in files:
-            name = readable(
-                (file.parent if is_named_by_folder else file.with_suffix("")).as_posix()
-            )
+            named_by = file.parent if is_named_by_folder else file.with_suffix("")
+            name = readable(named_by.as_posix())
             with ExitStack() as resources:  # so that only one file is open at a time
                 here = replace(request, path=folder / file, resources=resources, one_episode=True)
                 try:
@@ -64,12 +65,20 @@ def read(request: Request, read_file: Callable[[Request], Source]) -> Source:
     return join_episodes(request, source, episodes())
 
 
+def _named_arrays(request: Request, files: list[Path]) -> Source:
+    """Files such as `actions.npy` hold an array each, and not an episode."""
+    arrays = {}
+    for file in files:
+        with reading(request.path / file, "a NumPy array"):
+            mapped = partial(np.load, request.path / file, "r")
+            stored = Stored.made(mapped)._replace(open=mapped)  # so that the file is not held open
+        arrays[readable(file.with_suffix("").as_posix())] = stored
+    return read_tree(request, "folder of .npy arrays", arrays)
+
+
 def _require_alike(request: Request, own: Source, source: Source, first: Path) -> None:
     advice = "Name the files themselves, and not their folder."
-    if (
-        own.inner_axis is not None
-        and own.columns[next(iter(own.columns))].shape[0] > own.inner_axis
-    ):
+    if own.inner_axis and any(each.shape[0] > own.inner_axis for each in own.columns.values()):
         raise request.refuse(f"holds several episodes or environments side by side. {advice}")
     if own.value_names != source.value_names or own.is_own:
         raise request.refuse(f"describes its values otherwise than {first.name} does. {advice}")

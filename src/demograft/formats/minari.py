@@ -1,6 +1,7 @@
 """Minari datasets, versions 0.4 and 0.5, stored as HDF5, Arrow or Parquet."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -57,9 +58,7 @@ def read(request: Request) -> Source:
         names = sorted(hdf5.members(file), key=natural_order)
         stored = (_hdf5_episode(request, file[name]) for name in names)
     else:
-        names = sorted(
-            (each.name for each in main.parent.iterdir() if each.name.isdecimal()), key=int
-        )
+        names = sorted(filter(str.isdecimal, os.listdir(main.parent)), key=int)
         kind = about.get("data_format", "arrow")
         stored = (_arrow_episode(request, main.parent / name, kind) for name in names)
     layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
@@ -82,13 +81,9 @@ def read(request: Request) -> Source:
     def groups() -> Iterator[tuple[str, Group]]:
         for name, arrays in zip(names, stored):
             for whole, layout in layouts.items():
-                leaves = [arrays.pop(leaf) for leaf in _leaf_names(whole, layout)]
-                arrays[whole] = Stored.of(
-                    join_parts(request, {str(n): each.open() for n, each in enumerate(leaves)})
-                )
-            source.ignored += [
-                each for each in unnamed if each in arrays and each not in source.ignored
-            ]
+                leaves = {leaf: arrays.pop(leaf).open() for leaf in _leaf_names(whole, layout)}
+                arrays[whole] = Stored.of(join_parts(request, leaves))
+            source.ignored += sorted((unnamed.keys() & arrays) - {*source.ignored})
             yield name, {key: each for key, each in arrays.items() if key not in unnamed}
 
     if len(names) != about.get("total_episodes", len(names)):

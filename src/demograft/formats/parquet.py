@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,8 @@ from demograft.trajectories.schema import (
 # numbers come nowhere near this many values for each byte of the file.
 FREE_VALUES, VALUES_PER_BYTE = 4 * 2**20, 100
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-SHARD = re.compile(
-    r"part|shard|chunk|-of-|^data[-_]\d", re.I
-)  # as other tools name a table's pieces
+# As other tools name the pieces of one table.
+SHARD = re.compile(r"(part|shard|chunk|^data)[-_.]?\d|-of-", re.I)
 # The roles of our own tables' columns. Whatever other columns they have are carried along.
 OWN_ROLES = {"episode_id": "episode", "final_observation": "next_observation"} | {
     name: name
@@ -58,38 +58,35 @@ def read(request: Request) -> Source:
         own = decode_edited_metadata(schema, request.path) is not None
     if own:
         about = about or decode_edited_metadata(schema, request.path) or {}
-        names = {role: [name] for name, role in OWN_ROLES.items() if name in stored}
-        names = {
-            k: v for k, v in names.items() if k not in STATE_COLUMNS or request.keys.get(k) != ""
-        }
-        ignored = [name for name in stored if name not in OWN_ROLES]
-    else:
-        places, ignored = match_columns(request, stored)
-        names = {role: [stored[place] for place in each] for role, each in places.items()}
-
-    by_episode = not own and _has_episodes_in_rows(request, parts[0], schema, names)
-    read = stored if own else [name for each in names.values() for name in each]
+        return _read_own(request, parts, stored, about)
+    places, ignored = match_columns(request, stored)
+    names = {role: [stored[place] for place in each] for role, each in places.items()}
+    read = [name for each in names.values() for name in each]
+    by_episode = _has_episodes_in_rows(request, parts[0], schema, names)
     check_claims(request, parts, read, by_episode)
     source = Source("Parquet", ignored=[name for name in ignored if not name.startswith("__")])
     if by_episode:
-        batches = _batches(parts, read, 1)
-        return read_groups(
-            request, source, (e for _, b in batches for e in episodes_by_row(request, b))
-        )
-    source.columns = columns = spool(request, blocks(request, parts, names))
-    if not own:
-        source.value_names = listed_names(request, names)
-        source.names = {role: each[0] for role, each in names.items()}
-        _name_episodes_by_file(source, parts)
-        return source
-    carried = pa.concat_tables(_whole(part, ignored) for part in parts)
+        rows = (episodes_by_row(request, batch) for _, batch in _batches(parts, read, 1))
+        return read_groups(request, source, chain.from_iterable(rows))
+    source.columns = spool(request, blocks(request, parts, names))
+    source.value_names = listed_names(request, names)
+    source.names = {role: each[0] for role, each in names.items()}
+    _name_episodes_by_file(source, parts)
+    return source
+
+
+def _read_own(request: Request, parts: list[Path], stored: list[str], about: Any) -> Source:
+    check_claims(request, parts, stored)
+    unwanted = {k for k in (*STATE_COLUMNS, "seed", "timestamp") if request.keys.get(k) == ""}
+    names = {role: [n] for n, role in OWN_ROLES.items() if n in stored and role not in unwanted}
+    carried = pa.concat_tables(_whole(p, [n for n in stored if n not in OWN_ROLES]) for p in parts)
     known = pa.schema((each.name, COLUMNS.get(each.name, each.type)) for each in carried.schema)
+    columns = spool(request, blocks(request, parts, names))
     source = Source("demograft table", columns, carried=carried.cast(known))
     if "task" in about:
         metadata = Metadata.model_validate(about)
         source.task, source.state_layout = metadata.task, metadata.state_layout
-        source.origin = metadata.origin
-        source.value_names = dict(metadata.origin.get("value_names", {}))
+        source.origin, source.value_names = metadata.origin, metadata.origin.get("value_names", {})
     return source
 
 
@@ -98,16 +95,13 @@ def _has_episodes_in_rows(
 ) -> bool:
     """Whether lists within lists are an episode's steps, and not one step's matrix."""
     depths = {role: depth(schema.field(each[0]).type) for role, each in names.items()}
-    if depths["observation"] < 2 or 0 in (
-        depths["action"],
-        depths.get("step"),
-        depths.get("reward"),
-    ):
+    if depths["observation"] < 2 or 0 in map(depths.get, ("action", "step", "reward")):
         return False
+    check_claims(request, [part], [names[role][0] for role in ("observation", "action")], True)
     roles = [role for role in ("observation", "action", "episode") if role in names]
     for _, batch in _batches([part], [names[role][0] for role in roles], 2):
         seen, action, *episode = batch.to_pydict().values()
-        if request.task and len(action[0] or ()) and np.size(action[0]) == request.task.action_size:
+        if request.task and np.size(action[0] or ()) == request.task.action_size:
             return bool(np.size(seen[0]) != request.task.observation_size)
         is_repeated = any(each[:1] == each[1:] for each in episode)
         return not is_repeated and len(seen[0] or ()) - len(action[0] or ()) in (0, 1)

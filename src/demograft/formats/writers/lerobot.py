@@ -43,12 +43,10 @@ def write(rows: Exported, out: Path, fps: int) -> None:
                 if not paths or written > FILE_MEGABYTES * 2**20:
                     open_file.close()
                     (chunk, file), written = divmod(len(paths), CHUNK_FILES), 0
-                    paths.append(
-                        draft.folder / DATA_PATH.format(chunk_index=chunk, file_index=file)
-                    )
-                    writer = open_file.enter_context(
-                        pq.ParquetWriter(_new(paths[-1]), table.schema)
-                    )
+                    name = DATA_PATH.format(chunk_index=chunk, file_index=file)
+                    paths.append(draft.folder / name)
+                    writer = pq.ParquetWriter(_new(paths[-1]), table.schema)
+                    open_file.enter_context(writer)
                 writer.write_table(table)
                 records.append(_episode_records(features, texts, chunk, file))
                 written += table.nbytes
