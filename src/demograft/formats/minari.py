@@ -1,7 +1,6 @@
 """Minari datasets, versions 0.4 and 0.5, stored as HDF5, Arrow or Parquet."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -58,7 +57,7 @@ def read(request: Request) -> Source:
         names = sorted(hdf5.members(file), key=natural_order)
         stored = (_hdf5_episode(request, file[name]) for name in names)
     else:
-        names = sorted(filter(str.isdecimal, os.listdir(main.parent)), key=int)
+        names = sorted((e.name for e in main.parent.iterdir() if e.name.isdecimal()), key=int)
         kind = about.get("data_format", "arrow")
         stored = (_arrow_episode(request, main.parent / name, kind) for name in names)
     layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}

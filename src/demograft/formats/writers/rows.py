@@ -48,7 +48,7 @@ class Exported:
         self.task, self.origin = self.table.task, self.table.metadata.origin
         if self.values == "recorded" and (size := self.origin.get("recorded_observation_size")):
             wider = {"observation_space": spaces.to_json(Box(-np.inf, np.inf, (size,)))}
-            self.task = TaskSpec(**self.task.model_dump() | wider)
+            self.task = TaskSpec.model_validate(self.task.model_dump() | wider)
 
     @cached_property
     def survey(self) -> Survey:
