@@ -81,7 +81,8 @@ def select(
         bool, Option("--successful", help="Keep only episodes that succeed at any step.")
     ] = False,
     drop: Annotated[
-        list[str] | None, Option(metavar="ID...", help="Episode ids, or their names in the source.")
+        list[str] | None,
+        Option(metavar="ID...", help="Episode ids or names; id:4 or name:4 where those differ."),
     ] = None,
     trim_idle: Annotated[
         bool, Option("--trim-idle", help="Cut the idle rows off each episode's start and end.")

@@ -2,6 +2,7 @@
 
 A task that pays late makes every late row look better than every early one, whatever the actions.
 So the groups are found anew at each stage, which is the share of its episode before a row.
+They work best for one good demonstrator among poor ones. A mediocre one can land in the good group.
 """
 
 import numpy as np

@@ -1,7 +1,8 @@
 """Quality with no reward and no labels: how well an episode agrees with the others.
 
 Each measure of a fault is compared with its usual value among the better episodes. An episode's
-quality falls with the number of standard deviations by which it is worse than that.
+quality falls with the number of standard deviations by which it is worse than that. So it
+is no measure of skill: a rare good strategy can score low, and a shared mistake is missed.
 """
 
 from collections.abc import Iterable

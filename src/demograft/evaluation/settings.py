@@ -17,12 +17,16 @@ from demograft.simulation.variants import Varied
 
 
 class EvaluateSettings(Varied, EpisodeSettings):
-    # For each σ, the episodes are run again with that noise on the joint readings.
+    """Measuring a policy on episodes from ordinary resets."""
+
+    # For each σ, the episodes are run again with that noise on the joint readings, or on every
+    # continuous observation of a task that is no built-in robot.
     observation_noise: Annotated[
         list[Annotated[float, Field(ge=0, le=1e6, strict=True)]], Field(max_length=100)
     ] = []
-    gait_reference: NamedFile = None
-    held_out: NamedFile = None  # demonstrations, to measure the imitation error on
+    gait_reference: NamedFile = None  # A CSV of human joint angles. Null is the built-in one.
+    held_out: NamedFile = None  # Demonstrations to measure the imitation error on, or null.
+    # Callbacks that label each step: gait_phase, fetch_phase, or your own as module:Class.
     hooks: Annotated[list[str], Field(max_length=20)] = []
 
     @field_validator("hooks")

@@ -32,10 +32,13 @@ CAPTIONED = ("variant_set", "variant", "source_episode_id", "source_step")
 
 
 class VideoSettings(Settings):
-    episodes: int | list[int | str] = 4  # how many, side by side, or their ids or names
-    state: Annotated[int, Field(ge=0)] | None = None  # which start state; None is the middle one
-    seconds: Annotated[float, Field(gt=0, le=600)] = 5.0  # the most that is shown of an episode
-    width: Annotated[int, Field(ge=64, le=1920, multiple_of=8)] = 320  # of each, in pixels
+    """Drawing stored episodes side by side."""
+
+    episodes: int | list[int | str] = 4  # How many episodes, or a list of their ids or names.
+    # Of rollouts, the start state whose branches are drawn. Null is the middle one.
+    state: Annotated[int, Field(ge=0)] | None = None
+    seconds: Annotated[float, Field(gt=0, le=600)] = 5.0  # The most that is shown of an episode.
+    width: Annotated[int, Field(ge=64, le=1920, multiple_of=8)] = 320  # An episode's, in pixels.
 
     @field_validator("episodes")
     @classmethod

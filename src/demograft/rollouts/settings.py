@@ -12,15 +12,18 @@ Episodes = Annotated[int, Field(ge=1, le=MOST_EPISODES)]
 
 
 class EpisodeSettings(Settings):
-    episodes: Episodes = 20
-    seed: Seed = 0  # episode i starts as Gymnasium's reset(seed=seed + i)
-    stochastic: bool = False  # sample actions, instead of taking the most likely one
+    episodes: Episodes = 20  # How many episodes each policy plays.
+    seed: Seed = 0  # Episode i starts as Gymnasium's reset(seed=seed + i).
+    stochastic: bool = False  # Sample the actions, instead of taking the most likely ones.
 
 
 class RecordSettings(EpisodeSettings):
-    # No evaluation from seed 0 gets this far, so none repeats a demonstration's own start.
+    """Making demonstrations by running policies."""
+
+    # Episode i starts as reset(seed=seed + i). No evaluation from seed 0 reaches the default.
     seed: Seed = MOST_EPISODES
-    successes: Episodes | None = None  # keep only episodes that succeed, until there are this many
+    # Keep only episodes that succeed at any step, until there are this many. Null keeps them all.
+    successes: Episodes | None = None
 
     @property
     def attempts(self) -> int:
