@@ -77,9 +77,9 @@ class Gate(gymnasium.Env):
 class Doorman(gymnasium.ActionWrapper):
     """Holds everyone back at 1 until he has been tipped twice in a row."""
 
-    def reset(self, **arguments):
+    def reset(self, seed=None, options=None):
         self.tips = 0
-        return super().reset(**arguments)
+        return super().reset(seed=seed)
 
     def action(self, action):
         if self.unwrapped.place > 1 and self.tips < 2:

@@ -125,6 +125,12 @@ def test_a_random_episode_is_restored_and_its_branches_differ(memory, tmp_path):
     assert (moved[::2] != moved[1::2]).all()
 
 
+def test_a_random_episode_that_no_seed_and_no_snapshot_gives_has_no_states(tmp_path):
+    table, report, _ = load(tmp_path, without=("seed",), memory="text", noise=0.01)
+    assert table["simulator_state"].isna().all()
+    assert "no snapshot holds env.lock" in warnings_of(report)
+
+
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize(
     ("scenes", "without"), [("seed", ("seed",)), ("own", ()), ("own", ("rewards",))], ids=str

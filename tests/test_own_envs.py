@@ -208,6 +208,7 @@ def test_parts_that_are_missing_misshapen_or_reordered_are_never_misread(match, 
             demograft.audit(tmp_path / "file.npz", env=env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "space", [spaces.Discrete(4, start=2), spaces.MultiDiscrete([2, 3]), HYBRID], ids=type
 )
@@ -237,7 +238,7 @@ def test_graft_says_so_where_nothing_can_branch(tmp_path, caplog):
         **quick,
     )
     assert "every episode starts from a reset" in caplog.text
-    assert training["simulator_steps"] == 250 + 128
+    assert "demonstration_starts" not in training
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,7 @@ def test_a_state_dict_continues_every_episode(env):
     np.testing.assert_equal(played(second, 2, 40), played(first, 2, 40))
 
 
+@pytest.mark.slow
 def test_training_resumes_to_the_same_bytes(tmp_path, monkeypatch):
     quick = {"steps": 48, "simulations": 2, "round_steps": 6, "curve_points": 0, "workers": 1}
     demograft.train("ppo", env=CRANE, out=tmp_path / "whole", **quick)
@@ -95,6 +96,7 @@ def test_training_resumes_to_the_same_bytes(tmp_path, monkeypatch):
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_workers_change_no_step_and_a_dead_one_gives_one_clear_error(eager):
     task = make_task(CRANE)
     played(task.simulator(3), 9)  # leaves used copies for the next simulator to take
@@ -110,6 +112,7 @@ def test_workers_change_no_step_and_a_dead_one_gives_one_clear_error(eager):
     assert not workers()
 
 
+@pytest.mark.slow
 def test_augment_gives_the_same_bytes_here_in_processes_and_on_dask(eager, tmp_path, monkeypatch):
     monkeypatch.setenv("DEMOGRAFT_WORKERS", "1")
     recorded(tmp_path, CRANE, 2)
@@ -130,6 +133,7 @@ def test_augment_gives_the_same_bytes_here_in_processes_and_on_dask(eager, tmp_p
     wait_for(lambda: not workers())
 
 
+@pytest.mark.slow
 def test_an_environment_that_this_process_has_edited_stays_here(eager, monkeypatch, caplog):
     monkeypatch.setattr(own_envs.Crane, "XML", own_envs.Crane.XML.replace(".3 0 0", ".4 0 0"))
     task = make_task(CRANE)
@@ -150,6 +154,7 @@ def test_a_short_job_starts_no_worker(tmp_path, monkeypatch):
     assert demograft.evaluate(policy, env="Pendulum-v1", episodes=2, workers=2)["episodes"] == 2
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_guard_and_its_busy_workers_end_when_it_is_killed(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, tmp_path / "script.py", tmp_path / "out"]

@@ -50,7 +50,7 @@ def test_steps_equal_gymnasiums(env_id, arguments):
         assert (list(ours.terminated), list(ours.truncated)) == (list(terminated), list(truncated))
         ended = ids[ours.terminated | ours.truncated]
         terminations += sum(terminated)
-    assert terminations or not task.robot.can_terminate or env_id.startswith("Ant")
+    assert terminations or not task.observed_state.can_terminate or env_id.startswith("Ant")
 
 
 @pytest.mark.parametrize("env_id", ROBOTS)
@@ -63,7 +63,7 @@ def test_each_constructor_argument_has_gymnasiums_default_or_is_refused(env_id):
             with pytest.raises(DemograftError, match=f"{name}: is not supported"):
                 make_task(env_id, {name: parameter.default})
         elif name not in MODEL_ARGUMENTS:
-            assert getattr(make_task(env_id).robot, name) == parameter.default
+            assert getattr(make_task(env_id).observed_state, name) == parameter.default
 
 
 @given(seed=st.integers(0, 2**32), env_id=st.sampled_from(["Swimmer-v5", "Walker2d-v5", "Ant-v5"]))
@@ -88,7 +88,7 @@ def test_a_restored_state_forgets_what_ran_before(seed, env_id):
 def test_a_state_is_recovered_from_its_observation(env_id, hidden):
     env = gymnasium.make(env_id)
     observation, _ = env.reset(seed=3)
-    (qpos,), (qvel,) = make_task(env_id).robot.recover(observation[None])
+    (qpos,), (qvel,) = make_task(env_id).observed_state.recover(observation[None])
     np.testing.assert_array_equal(qpos, [0] * hidden + list(env.unwrapped.data.qpos[hidden:]))
     np.testing.assert_array_equal(qvel, env.unwrapped.data.qvel)
 

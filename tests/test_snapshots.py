@@ -96,12 +96,11 @@ def test_the_scene_is_named_and_a_restored_state_can_be_observed():
         "model.body_pos[tower]": [True, False, False],
         "model.opt.gravity": [False, False, True],
     }
-    assert task.has_scene
-    env = task.instance()
+    observe = task.observer(env := task.instance())
     seen, state = env.reset(3), env.save()
     env.reset(4)
     env.restore(state)
-    np.testing.assert_array_equal(env.observe(), seen)
+    np.testing.assert_array_equal(observe(), seen)
 
 
 def test_a_divergence_is_reported_once():
@@ -197,6 +196,7 @@ def test_a_table_from_before_layouts_still_branches(tmp_path):
     assert np.isnan(parts["model.body_pos[tower]"]).all()
 
 
+@pytest.mark.slow
 def test_meta_world_restores_and_its_copies_agree():
     pytest.importorskip("metaworld")
     arguments = {"env_name": "pick-place-v3"}

@@ -19,7 +19,7 @@ from demograft.simulation.tasks import make_task
 def saved(path, env="Walker2d-v5", kind="mlp", seq_len=3, impedance=False):
     task = make_task(env, {"max_episode_steps": 30})
     parts = {"encoder": Encoder(kind=kind, seq_len=seq_len, size=5)}
-    parts |= {"impedance": Impedance.of(task.robot, 2.0, 0.1)} if impedance else {}
+    parts |= {"impedance": Impedance.of(task.joints, 2.0, 0.1)} if impedance else {}
     policy = Policy.new(task.spec, [8], -1.0, np.random.default_rng(0), **parts)
     policy.weights["weight.1"] *= 50
     save_policy(policy, path)

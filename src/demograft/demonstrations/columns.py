@@ -168,7 +168,7 @@ def _wrong_width(
 
     fitting = fitting_robots(observations + actions, actions if total is None else None)
     advice = f"That width fits {fitting}: check --env." if fitting else "Check --env and --env-arg."
-    if task.robot:  # an argument that changes what the task observes
+    if task.observed_state:  # an argument that changes what the task observes
         for name, value in task.arguments.items():
             changed = spec.env_args | {name: not value}
             if isinstance(value, bool) and fits(make_task(spec.env, changed)):

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from demograft.base import spaces
 from demograft.base.settings import Positive, Settings
 from demograft.base.spec import TaskSpec
-from demograft.simulation.capabilities import Joints
+from demograft.simulation.robot import Robot
 
 GIVE = 0.2  # radians by which a joint may pass its limits, which are soft
 
@@ -25,7 +25,7 @@ class Impedance(Settings):
     damping: list[Positive]  # the most b
 
     @classmethod
-    def of(cls, robot: Joints, stiffness: float, damping: float) -> Self:
+    def of(cls, robot: Robot, stiffness: float, damping: float) -> Self:
         """`stiffness` and `damping` are in units where the torque's bounds are ±1."""
         model, (positions, velocities) = robot.model, robot.joint_columns()
         torque = np.abs(model.actuator_ctrlrange).max(axis=1)

@@ -14,8 +14,6 @@ from demograft.simulation.tasks import gymnasium_task
 from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
-FIRST = np.arange(1)
-NO_LIMIT = 2**62  # steps; a wrapper keeps the time limit
 Branch = Callable[
     [Rows, int], None
 ]  # starts an episode from one row's `start_columns`, with a seed
@@ -46,33 +44,25 @@ class SimulatedEnv(gymnasium.Env):
     """For tasks whose stored states only the batched path can restore. It does not render."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self._simulator = task, task.simulator(1)
-        self._simulator.limit = NO_LIMIT
+        self._task, self._instance = task, task.instance()
         self.observation_space = spaces.from_json(task.spec.observation_space)
         self.action_space = spaces.from_json(task.spec.action_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        self._simulator.reset(
-            FIRST, [int(self.np_random.integers(2**62)) if seed is None else seed]
-        )
-        return self._observation(), {}
+        seed = int(self.np_random.integers(2**62)) if seed is None else seed
+        return spaces.unflatten(self.observation_space, self._instance.reset(seed)), {}
 
     def branch(self, row: Rows, seed: int) -> None:
         super().reset(seed=seed)
-        batch = {name: row[name][None] for name in STATE_COLUMNS if name in row}
-        self._simulator.restore(FIRST, batch, NO_LIMIT, self.np_random)
+        self._instance.restore({name: row[name] for name in STATE_COLUMNS if name in row})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         flat = spaces.flatten(self.action_space, action).clip(*spaces.bounds(self.action_space))
-        outcome = self._simulator.step(FIRST, flat[None].astype(np.float32))
-        success = np.nan if outcome.success is None else outcome.success[0]
-        info = {} if np.isnan(success) else {"is_success": bool(success)}
-        ending = bool(outcome.terminated[0]), bool(outcome.truncated[0])
-        return self._observation(), float(outcome.reward[0]), *ending, info
-
-    def _observation(self) -> Any:
-        return spaces.unflatten(self.observation_space, self._simulator.observation[0])
+        step = self._instance.step(flat.astype(np.float32))
+        info = {} if np.isnan(step.success) else {"is_success": bool(step.success)}
+        observation = spaces.unflatten(self.observation_space, step.observation)
+        return observation, step.reward, step.terminated, step.diverged, info
 
 
 class SimulatedGoalEnv(SimulatedEnv):

@@ -8,6 +8,7 @@ from demograft.base import spaces
 from demograft.simulation.checkpoint import load_checkpoint, save_checkpoint
 from demograft.simulation.factory import Factory
 from demograft.simulation.instance import Transition, row_of, short_seed
+from demograft.simulation.observing import Observer, find_observer
 from demograft.trajectories.schema import Rows
 
 
@@ -17,6 +18,7 @@ class Copies:
     def __init__(self, factory: Factory, size: int) -> None:
         self._factory, self._instances = factory, [factory.take() for _ in range(size)]
         self._low, self._high = spaces.bounds(factory.spec.actions, np.float64)
+        self._observers: dict[int, Observer | None] = {}
 
     def reset(self, ids: np.ndarray, given: Rows) -> Rows:
         seeds = zip(ids, given["seed"].tolist(), strict=True)
@@ -32,10 +34,11 @@ class Copies:
         first = np.array(given["observation"], np.float64)
         for place, i in enumerate(ids):
             instance, row = self._instances[i], row_of(given, place)
-            looks = not row["exact"] and instance.can_observe
+            if not (row["exact"] or i in self._observers):
+                self._observers[i] = find_observer(instance)
             instance.start(row, int(row["seed"]))
-            if looks:
-                first[place] = instance.observe()
+            if not row["exact"] and (observe := self._observers[i]):
+                first[place] = observe()
         return {"observation": first}
 
     def step(self, ids: np.ndarray, given: Rows) -> Rows:

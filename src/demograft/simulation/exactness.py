@@ -12,7 +12,7 @@ from demograft.simulation.outcomes import difference, loosely, strictly
 from demograft.simulation.physics import DERIVED
 from demograft.simulation.replays import Episode, find_route, misses, replayed, restored, steps
 from demograft.simulation.simulator import random_actions
-from demograft.simulation.snapshots.layout import COLUMN, Attribute, Layout, MujocoField
+from demograft.simulation.snapshots.layout import COLUMN, NOTHING, Held, Layout, MujocoField
 from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import Rows, take
@@ -34,8 +34,8 @@ class Verified(NamedTuple):
 class _Checked(NamedTuple):
     played: Episode
     route: Route | None
-    miss: str | None
-    fault: str | None
+    miss: str | None  # how its snapshots fail
+    astray: str | None  # how its replay from the start does
 
 
 def verify(task: Task, episodes: Sequence[Episode]) -> Verified:
@@ -53,23 +53,25 @@ def verify(task: Task, episodes: Sequence[Episode]) -> Verified:
                 return Verified(task, [each.states for each in episodes], None, None)
         task, checked = _check_and_learn(task, [*episodes, *probes])
     miss = next((each.miss for each in checked if each.miss), None)
-    fault = next((each.fault for each in checked if each.fault), None)
-    if names := task.layout.unsaved * (not task.has_pair):
+    if miss is None:
+        return Verified(task, [each.played.states for each in checked[: len(episodes)]], None, None)
+    if names := task.layout.unsaved * (not task.has_state_methods):
         listed = ", ".join(names[:MOST_NAMED]) + " and more" * (len(names) > MOST_NAMED)
-        miss = miss and f"{miss} (no snapshot holds {listed})"
+        miss += f" (no snapshot holds {listed})"
+    fault = next((each.astray for each in checked if each.astray), None)
     return Verified(
-        task.with_layout(replace(task.layout, needs_replay=True)) if miss else task,
-        [None if each.fault else each.played.states for each in checked[: len(episodes)]],
+        task.with_layout(replace(task.layout, needs_replay=True)),
+        [each.played.states if each.route else None for each in checked[: len(episodes)]],
         miss,
-        fault and f"{fault} {advice(task)}",
+        fault and f"After a snapshot, {miss}. In a replay from the start, {fault}. {advice(task)}",
     )
 
 
 def advice(task: Task) -> str:
-    pair = "Make save_state cover" if task.has_pair else "Add save_state and restore_state for"
+    fix = "make" if task.has_state_methods else "add restore_state and save_state, and make"
     return (
         "Store each episode's seed, keep all state in the environment object, and draw from "
-        f"self.np_random alone. Or: {pair} all that `step` reads."
+        f"self.np_random alone, or {fix} save_state cover all that `step` reads."
     )
 
 
@@ -122,8 +124,7 @@ def _check(copies: list[Instance], episode: Episode) -> _Checked:
         unexplained = difference(played.outcomes, due, loosely(due))
     due = played.outcomes
     miss = difference(restored(copies, played), due, strictly(due)) or unexplained
-    fault = f"After a snapshot is restored, {miss}. In a replay from the start, {astray}."
-    return _Checked(played, route, miss, fault if miss and astray else None)
+    return _Checked(played, route, miss, astray)
 
 
 def _learn(task: Task, copy: Instance, episode: Episode, route: Route | None) -> Task:
@@ -143,11 +144,11 @@ def _learn(task: Task, copy: Instance, episode: Episode, route: Route | None) ->
     return wider if new or copy.data is None else _with_lagging_fields(wider, copy, *way)
 
 
-def _can_be_stored(part: Attribute | MujocoField, layout: Layout) -> bool:
+def _can_be_stored(part: Held, layout: Layout) -> bool:
     if isinstance(part, MujocoField):
         return True
     plain = all(type(key.name) in (str, int) for key in part.path)
-    return plain and part.path[:-1] in layout.holders and part.name != "nothing"
+    return plain and part.path[:-1] in layout.holders and part != NOTHING
 
 
 def _with_lagging_fields(task: Task, copy: Instance, route: Route, states: Rows | None) -> Task:

@@ -37,7 +37,7 @@ class Factory:
                 instance.restore(self._new_state)
                 return instance
             instance = Instance(make_env(self.source, self.spec.env_args), self.layout)
-            if self.layout.data and self.layout.is_whole and not instance.has_pair:
+            if self.layout.data and self.layout.is_whole and not instance.has_state_methods:
                 instance.reset(0)
                 self._new_state = instance.save()
                 instance.restore(self._new_state)

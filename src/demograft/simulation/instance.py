@@ -5,9 +5,8 @@ import dataclasses
 import random
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -20,18 +19,12 @@ from demograft.base.errors import DemograftError
 from demograft.simulation.physics import DIVERGENCE
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.discovery import discover
-from demograft.simulation.snapshots.layout import COLUMN, Attribute, Layout
+from demograft.simulation.snapshots.layout import COLUMN, Layout
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
-PAIR = ("save_state", "restore_state")
-# Gymnasium has no way to ask for an observation, but most environments have one of these methods.
-OBSERVERS = (
-    "_get_obs", "get_obs", "_get_observation", "get_observation", "_observe", "observe", "_get_ob",
-    "_obs", "_observation", "observation",
-)  # fmt: skip
+STATE_METHODS = ("save_state", "restore_state")  # which take the place of snapshots
 TIMED_STEPS = 12
 LONGEST_LIMIT = 2**17  # steps, up to which an environment's own time limit is looked for
-FROZEN_TIMESTEP = 1e-12  # seconds, in which nothing moves
 
 
 class Transition(NamedTuple):
@@ -95,7 +88,7 @@ class Instance:
         self._observations, self._actions = env.observation_space, env.action_space
         self._bounds = spaces.bounds(self._actions, np.float64)
         self.observation_size = spaces.width(self._observations)
-        self.has_pair = all(map(env.has_wrapper_attr, PAIR))  # its own methods then win
+        self.has_state_methods = all(map(env.has_wrapper_attr, STATE_METHODS))
         self.layout = layout or Layout()
         # How its episode began, the seed of its draws if it is a branch, and its actions since.
         self.route: Route | None = None
@@ -168,13 +161,13 @@ class Instance:
         A reset comes first, to clear whatever the state leaves out. It is skipped where it is slow
         and the state leaves nothing out.
         """
-        slow = self.layout.reset_simulates and self.layout.is_whole and not self.has_pair
+        slow = self.layout.reset_simulates and self.layout.is_whole and not self.has_state_methods
         if slow and self.route and not np.isnan(state.get(COLUMN, np.nan)).any():
             self.reseed(seed)
+            self.restore(state)
+            self.route, self.branch_seed, self.taken = Route(seed, state), seed, []
         else:
-            self.reset(seed)
-        self.restore(state)
-        self.route, self.branch_seed, self.taken = Route(seed, state), None, []
+            self.follow(Route(seed, state))
 
     def follow(self, route: Route, seed: int | None = None) -> None:
         """Go to where `route` ends. With `seed`, a branch begins there, with those random draws."""
@@ -230,7 +223,7 @@ class Instance:
 
     def save(self) -> Rows:
         """The table's state columns, each as one float64 vector."""
-        if not self.has_pair:
+        if not self.has_state_methods:
             return self.layout.save(self.roots)
         state = self.env.get_wrapper_attr("save_state")()
         try:
@@ -248,31 +241,24 @@ class Instance:
 
         A column that is missing, or an entry that is NaN, keeps its present value.
         """
-        if not self.has_pair:
+        self.put(state)
+        self._restart_timers()
+
+    def put(self, state: Rows) -> None:
+        """`restore`, with the environment's own time limits left running."""
+        if not self.has_state_methods:
             self.layout.restore(self.roots, state)
         elif COLUMN in state:
             numbers = state[COLUMN].astype(np.float64)
             if np.isnan(numbers).any():
                 numbers = np.where(np.isnan(numbers), self.save()[COLUMN], numbers)
             self.env.get_wrapper_attr("restore_state")(numbers)
-        self._restart_timers()
 
     def _restart_timers(self) -> None:
         self._clear_timers()
         # A person's episode can outlast the limit. A branch from there would end at once.
         if limit := self.layout.counter_limit:
             self.is_overdue = places.read(self.roots, self.layout.counters[0]) >= limit
-
-    @property
-    def can_observe(self) -> bool:
-        """Whether `observe` works. Finding out resets the environment, and then restores it."""
-        return self._observer is not None
-
-    def observe(self) -> np.ndarray | None:
-        """The observation of the present state, or None if the environment gives no way to it."""
-        if self._observer is None:
-            return None
-        return self._undone(self._observer)
 
     def _clear_timers(self) -> None:
         """Tell the environment's own time limits that the episode has just begun."""
@@ -285,12 +271,12 @@ class Instance:
         return [each if isinstance(each, places.GENERATORS) else None for each in found]
 
     def random_states(self) -> list[Any]:
-        """The states of the `generators`, as values that JSON can hold."""
-        return [places.generator_state(each) for each in self.generators()]
+        """The states of the `generators`."""
+        return [each and places.generator_state(each) for each in self.generators()]
 
     def set_random_states(self, states: list[Any]) -> None:
         for generator, state in zip(self.generators(), states):
-            if state is not None:
+            if generator and state:
                 places.set_generator_state(generator, state)
 
     def reseed(self, seed: int) -> None:
@@ -360,57 +346,6 @@ class Instance:
             if self.layout.counters and truncates(LONGEST_LIMIT) and not truncates(1):
                 return bisect.bisect(range(LONGEST_LIMIT), False, lo=1, key=truncates)
         return None
-
-    @cached_property
-    def _attributes(self) -> list[Attribute]:
-        return [each for each, _ in self.layout.placed if isinstance(each, Attribute)]
-
-    def _undone(self, observer: Callable[[], np.ndarray]) -> np.ndarray:
-        """Observing may change the environment, as where it remembers the previous frame."""
-        if not self._attributes and observer != self._frozen_step:
-            return observer()
-        before = self.save()
-        try:
-            return observer()
-        finally:
-            self.restore(before)
-
-    @cached_property
-    def _observer(self) -> Callable[[], np.ndarray] | None:
-        """The first way of observing that repeats the observations of two episodes."""
-        methods = (getattr(self.env.unwrapped, name, None) for name in OBSERVERS)
-        ways: list[Any] = [
-            lambda each=each: self.flat(each()) for each in methods if callable(each)
-        ]
-        for attribute in self._attributes:  # a simple environment observes its state
-            ways.append(lambda path=attribute.path: self.flat(places.read(self.roots, path)))
-        ways += [self._frozen_step] * (self.data is not None)
-        if self.route is None:
-            self.reset(0)
-        before = self.save()
-        try:
-            return next((way for way in ways if all(self._repeats(way, k) for k in (0, 1))), None)
-        finally:
-            self.reset(0)
-            self.restore(before)
-
-    def _repeats(self, observer: Callable[[], np.ndarray], seed: int) -> bool:
-        due = self.reset(seed)
-        with suppress(Exception):  # the method takes arguments, or gives something else
-            repeated = np.allclose(observer(), due, rtol=1e-3, atol=1e-3)
-            due = self.step(self._bounds[1].clip(-1, 1)).observation
-            # After a step, MuJoCo's positions lag by a substep, so only the first is compared.
-            return repeated and (self.data is not None or np.allclose(observer(), due, atol=1e-5))
-        return False
-
-    def _frozen_step(self) -> np.ndarray:
-        assert self.data is not None
-        options = self.data.model.opt
-        timestep, options.timestep = options.timestep, FROZEN_TIMESTEP
-        try:
-            return self.step(np.zeros(len(self._bounds[0]))).observation
-        finally:
-            options.timestep = timestep
 
 
 def _scalar(value: Any) -> Any:

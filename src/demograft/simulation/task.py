@@ -18,9 +18,10 @@ from demograft.base.spec import TaskSpec
 from demograft.simulation import user_code
 from demograft.simulation.batched import BatchedTask
 from demograft.simulation.batched_instance import BatchedInstance
-from demograft.simulation.capabilities import Goals, Joints, ObservedState
 from demograft.simulation.factory import Factory
+from demograft.simulation.goals.task import GoalTask
 from demograft.simulation.instance import Instance, short_seed
+from demograft.simulation.observing import Observer, find_observer
 from demograft.simulation.physics import EXTRAS, FROM_LAST_STEP
 from demograft.simulation.pool import Pool
 from demograft.simulation.robot import Robot
@@ -39,7 +40,8 @@ class Task:
     """An environment with its arguments, and what can be done with it.
 
     A task that has neither `batched` nor `source` is not installed. It is known only from a
-    dataset's description, and cannot be simulated.
+    dataset's description, and cannot be simulated. Code outside this package asks for what it
+    needs, such as `joints` or `goals`, and never for the kind of task.
     """
 
     spec: TaskSpec
@@ -47,7 +49,7 @@ class Task:
     source: EnvSpec | None = None  # the Gymnasium environment, which is a batched task's twin
     state_widths: dict[str, int] = field(default_factory=dict)  # the size of each state column
     layout: Layout = field(default_factory=Layout)  # of its snapshots, on the Gymnasium path
-    has_pair: bool = False  # whether its own save_state and restore_state take their place
+    has_state_methods: bool = False  # whether its own save_state and restore_state take their place
     step_seconds: float = 0.0  # about how long a step of the Gymnasium environment takes
     # The results of checks that are slow, so that each runs once.
     verdicts: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
@@ -94,17 +96,20 @@ class Task:
         return bool(self.batched) or self.layout.reset_simulates
 
     @property
-    def joints(self) -> Joints | None:
-        return self.batched if isinstance(self.batched, Joints) else None
+    def observed_state(self) -> Robot | None:
+        """Set if the observation holds `qpos` and `qvel`, so that every row has a state."""
+        return self.batched if isinstance(self.batched, Robot) else None
 
     @property
-    def observed_state(self) -> ObservedState | None:
-        return self.batched if isinstance(self.batched, ObservedState) else None
+    def joints(self) -> Robot | None:
+        """Set if the observation holds the angle and the velocity of every actuated joint."""
+        return self.observed_state
 
     @property
-    def goals(self) -> Goals | None:
-        """`GoalRules` offers the part of this that a Gymnasium goal environment has too."""
-        return self.batched if isinstance(self.batched, Goals) else None
+    def goals(self) -> GoalTask | None:
+        """Set if the state holds a goal, and the task can judge any other in its place.
+        `GoalRules` offers the part of this that a Gymnasium goal environment has too."""
+        return self.batched if isinstance(self.batched, GoalTask) else None
 
     @cached_property
     def reports_success(self) -> bool:
@@ -123,11 +128,6 @@ class Task:
         return False
 
     @property
-    def robot(self) -> Robot | None:
-        """Set for the built-in tasks, whose states can be recovered from observations."""
-        return self.batched if isinstance(self.batched, Robot) else None
-
-    @property
     def path(self) -> str:
         return "batched" if self.batched else "gymnasium"
 
@@ -137,8 +137,7 @@ class Task:
         state does not give it: Gymnasium cannot be asked, and forces come from the step before.
         "route" holds a `Route` for each row that is restored by replay, and None for the others."""
         if not self.batched:
-            replays = any(getattr(k, "routes", None) is not None for k in self.verdicts.values())
-            return [*self.state_widths, "observation"] + ["route"] * replays
+            return [*self.state_widths, "observation", "route"]
         lags = FROM_LAST_STEP.intersection(self.batched.derived)
         return [*self.state_widths] + ["observation"] * bool(lags)
 
@@ -150,7 +149,7 @@ class Task:
     @property
     def takes_snapshots(self) -> bool:
         """Whether its states are the automatic snapshots, whose parts have names."""
-        return bool(self.source and self.restores) and not (self.batched or self.has_pair)
+        return bool(self.source and self.restores) and not (self.batched or self.has_state_methods)
 
     @property
     def state_parts(self) -> list[StatePart]:
@@ -168,13 +167,8 @@ class Task:
             data = mujoco.MjData(self.batched.model)
             held = (MujocoField(k, "data", k, None, getattr(data, k).size) for k in EXTRAS)
             layout = Layout(held=tuple(held))
-        placed = () if self.has_pair else layout.placed
+        placed = () if self.has_state_methods else layout.placed
         return [(each, place) for each, place in placed if isinstance(each, MujocoField)]
-
-    @property
-    def has_scene(self) -> bool:
-        """Whether resets move something that `qpos` and `qvel` do not hold."""
-        return any(part.moved.any() for part in self.state_parts if part.column == COLUMN)
 
     @property
     def state_layout(self) -> list[dict[str, Any]] | None:
@@ -197,7 +191,7 @@ class Task:
         """Stored rows of `simulator_state`, whose table names this `layout` or none, as the task
         restores them now. Parts that they lack are NaN."""
         width, found = self.state_widths.get(COLUMN, 0), values.shape[1]
-        if self.has_pair and any(each["size"] for each in layout or ()):
+        if self.has_state_methods and any(each["size"] for each in layout or ()):
             raise DemograftError(
                 f"its {COLUMN} holds automatic snapshots, and {self.spec.env} now has its own "
                 "save_state. Record or load the demonstrations again."
@@ -224,6 +218,11 @@ class Task:
         if self.batched:
             return BatchedInstance(BatchedSimulator(self.spec, self.batched, 1, 1))
         return self.factory.take()
+
+    def observer(self, instance: Instance | BatchedInstance) -> Observer | None:
+        """What gives the observation of an instance's present state, if anything does. Finding out
+        ends its episode."""
+        return find_observer(instance) if isinstance(instance, Instance) else instance.observe
 
     @contextmanager
     def instances(self, count: int) -> Iterator[list[Any]]:

@@ -215,7 +215,7 @@ def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
         made.reset(seed=0)
         widths = {name: len(each) for name, each in instance.save().items()}
         seconds = instance.time_steps()
-    return Task(spec, None, source, widths, instance.layout, instance.has_pair, seconds)
+    return Task(spec, None, source, widths, instance.layout, instance.has_state_methods, seconds)
 
 
 def _own_limit(env: gymnasium.Env) -> int | None:

@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import site
 import sys
 import sysconfig
 import traceback
@@ -21,7 +20,7 @@ from demograft.base.hashing import LIBRARY, hash_json, hash_path
 
 ENVS = "envs"  # the folder of a project that holds its environments' code
 # An import, or the first part of a path in quotes.
-MENTION = re.compile(rb"""^\s*(?:from|import)\s+(\w+)|["'][./]*([\w.-]+)(?=["'/])""", re.M)
+MENTION = re.compile(rb"""^\s*(?:from|import)\s+(\w+)|["'][./]*([\w.-]{1,255})(?=["'/])""", re.M)
 
 
 @contextmanager
@@ -48,8 +47,9 @@ def blaming(env: str) -> Iterator[None]:
 
 
 def is_installed(path: Path) -> bool:
-    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return any(path.resolve().is_relative_to(Path(each).resolve()) for each in folders)
+    path, standard = path.resolve(), Path(sysconfig.get_path("stdlib")).resolve()
+    in_packages = {"site-packages", "dist-packages"}.intersection(path.parts)
+    return bool(in_packages) or path.is_relative_to(standard)
 
 
 def locate(env: str, home: Path) -> Path | None:

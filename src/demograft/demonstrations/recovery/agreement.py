@@ -32,7 +32,9 @@ def compare(episode: Recorded, outcomes: np.ndarray) -> Agreement:
     known = np.isfinite(simulated) & np.isfinite(episode.reward)
     if not known.any():
         return Agreement(False, False, rows, True, in_success)
-    error = min((_errors(episode.reward, simulated, lag) for lag in LAGS), key=np.sum)
+    lag = min(LAGS, key=lambda lag: _errors(episode.reward, simulated, lag).sum())
+    error, places = _errors(episode.reward, simulated, lag), np.arange(len(rows)) + lag
+    error[(places < 0) | (places >= len(rows))] = 0  # their rewards are in another episode
     apart = np.abs(outcomes[:, OBSERVATION] - episode.next_observation).sum(axis=1)
     nearest = np.argsort(apart[known], kind="stable")[: max(8, known.sum() // 4)]
     rounding = spacing(episode.reward) + 1e-3

@@ -49,8 +49,9 @@ class Environment:
         for part in task.state_parts:
             self.parts[part.name] = np.arange(self.size)[self.columns[part.column]][part.place]
             self.moved[self.parts[part.name]] = part.moved
+        self._observer = task.observer(self._instance)
+        self.observes = self._observer is not None
         self.reset(0)
-        self.observes = self._instance.observe() is not None
         if not task.takes_snapshots:  # its parts do not say, so resets have to show it
             self.moved = np.ptp(self.resets[0], axis=0) > 0
 
@@ -86,9 +87,8 @@ class Environment:
     def observe(self, state: np.ndarray) -> np.ndarray:
         """Restore `state` and observe it. Only for an environment that `observes`."""
         self.restore(state)
-        observation = self._instance.observe()
-        assert observation is not None
-        return observation
+        assert self._observer is not None
+        return self._observer()
 
     def step(self, action: np.ndarray) -> Transition:
         if self._ended:

@@ -1,10 +1,7 @@
 """Giving every row of a file a state of the simulator, an episode at a time."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,19 +15,18 @@ from demograft.demonstrations.recovery.environment import Environment, running
 from demograft.demonstrations.recovery.fitting import Fitter
 from demograft.demonstrations.recovery.following import Follower
 from demograft.demonstrations.recovery.hidden import find_hidden
+from demograft.demonstrations.recovery.recovered import EpisodeReport, Recovered, as_repairs
 from demograft.demonstrations.recovery.replaying import Recorded
 from demograft.demonstrations.recovery.starts import (
-    IN_WORDS,
     NONE,
     Start,
     as_seed,
     find_start,
 )
 from demograft.demonstrations.recovery.stored import StoredStates
-from demograft.demonstrations.repairs import Repair
 from demograft.demonstrations.settings import LAGS
 from demograft.demonstrations.trials import error_of, gap_of
-from demograft.simulation.exactness import Verified, verify
+from demograft.simulation.exactness import verify
 from demograft.simulation.outcomes import OBSERVATION, REWARD
 from demograft.simulation.replays import Episode
 from demograft.simulation.verification import restore_fault
@@ -38,33 +34,6 @@ from demograft.simulation.verification import restore_fault
 MOST_UNORDERED = 20_000  # rows without stored states, each of which needs a fit of its own
 TRIED_EPISODES, TRIED_STEPS, TRIED_ROWS = 8, 12, 96
 GUESSED_EPISODES = 3  # that are replayed with other guesses at what their starts hide
-
-
-class EpisodeReport(NamedTuple):
-    first: int  # the `position` of its first row
-    origin: str  # of its start state
-    drift: float | None
-    replaced: bool  # whether the table holds its replay in the place of its recording
-    seed: int | None  # of a reset that is known to give its start
-
-
-@dataclass(frozen=True)
-class Recovered:
-    """What replaying a file gave. Arrays have one entry for each row that it then had."""
-
-    positions: np.ndarray  # the `position` of each row
-    states: dict[str, WideColumn]  # the task's state columns, NaN where unknown
-    outcomes: Simulated
-    exact: np.ndarray
-    paid_alike: np.ndarray  # whether its reward and success are as recorded, as an exact row's are
-    replaced: np.ndarray  # whether the row is of a replay that stands in for its recording
-    observation: WideColumn  # the replay's in those rows, and the file's in the others
-    episodes: tuple[EpisodeReport, ...]
-    state_layout: list[dict[str, Any]] | None  # of the `states`, for the table's metadata
-    repairs: tuple[Repair, ...]
-
-    def outcomes_at(self, positions: np.ndarray) -> Simulated:
-        return self.outcomes.at(np.searchsorted(self.positions, positions))
 
 
 class Started(NamedTuple):
@@ -227,6 +196,7 @@ class Recovery:
             if replaced[rows[0]]:
                 seen[rows[1:]] = outcomes[rows[:-1], OBSERVATION]
         seen += spaces.first_choices(file.task.spec.observations)
+        what = "episodes" if self._consecutive else "rows"
         return Recovered(
             positions=recording.position,
             states={name: WideColumn(values, slice(None)) for name, values in columns.items()},
@@ -237,7 +207,7 @@ class Recovery:
             observation=WideColumn(seen, slice(None)),
             episodes=tuple(reports),
             state_layout=verified.task.state_layout,
-            repairs=tuple(self._repairs(reports, int(replaced.sum()), doubts, verified)),
+            repairs=tuple(as_repairs(reports, what, replaced, doubts, verified)),
         )
 
     def _matrix(self, width: int) -> np.ndarray:
@@ -261,36 +231,6 @@ class Recovery:
         success = recording.labels.get("success", np.broadcast_to(np.nan, recording.rows))
         known = self._stored.read(rows), recording.reward[rows], success[rows]
         return Recorded(observation, recording.actions(rows), following, *known)
-
-    def _repairs(
-        self, episodes: list[EpisodeReport], replaced: int, doubts: list[str], verified: Verified
-    ) -> Iterator[Repair]:
-        size, what = self._recording.rows, "episodes" if self._consecutive else "rows"
-        origins = Counter(each.origin for each in episodes)
-        texts = [
-            f"For {count:,} of {len(episodes):,} {what}, {IN_WORDS[origin]}."
-            for origin, count in origins.items()
-        ]
-        if doubts:
-            texts.append(
-                f"The file does not show all of their starts, as with a hidden goal: {doubts[0]}. "
-                "Store seeds that decide the scene, or the states, as `demograft record` does."
-            )
-        if verified.fault:
-            texts.append(verified.fault)
-        elif verified.miss:
-            texts.append(f"Rows are restored by replay, since after a snapshot {verified.miss}.")
-        yield Repair(
-            "recover_states", size, " ".join(texts), "warning" if origins[NONE] else "note"
-        )
-        if replaced:
-            drifts = [each.drift or 0.0 for each in episodes if each.replaced]
-            text = (
-                f"Episodes that this simulator repeats closely but not exactly: {len(drifts):,}, "
-                f"with a drift of up to {max(drifts):.2g} standard deviations. The table holds "
-                f"their replays, and marks those {replaced:,} rows with observation_simulated."
-            )
-            yield Repair("adopt_replays", replaced, text)
 
 
 def _spread(size: int, most: int) -> np.ndarray:

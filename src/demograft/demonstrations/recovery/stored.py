@@ -65,7 +65,7 @@ class StoredStates:
             try:
                 self.whole = self._adapted(firsts[:1]) is not None
             except DemograftError:
-                if task.has_pair:
+                if task.has_state_methods:
                     width, due = self._columns[JOINED].width, task.state_widths[JOINED]
                     raise wrong_state_width(recording.request, task, JOINED, width, due) from None
         runs = [

@@ -11,6 +11,7 @@ import numpy as np
 from demograft.base.goals import DESIRED, OWN
 from demograft.simulation.goals.fetch import FINGERS, GRIPPER, OBJECT, Fetch
 from demograft.simulation.goals.maze import Grid, Maze
+from demograft.simulation.goals.task import GoalTask
 from demograft.trajectories.schema import Rows
 
 Script = Callable[[Rows], np.ndarray]
@@ -18,7 +19,7 @@ GAIN = 15.0  # action for each metre between the gripper and where it is wanted
 UP = np.array([0.0, 0.0, 1.0])
 
 
-def script_for(task: object) -> Script | None:
+def script_for(task: GoalTask | None) -> Script | None:
     if isinstance(task, Maze):
         return partial(_navigate, task.grid)
     if not isinstance(task, Fetch):

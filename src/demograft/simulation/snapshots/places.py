@@ -112,15 +112,13 @@ def _with(holder: Any, key: Key, value: Any, in_place: bool) -> Any:
 def generator_state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return generator and generator.getstate()
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 def set_generator_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
     elif isinstance(generator, random.Random):
-        generator.setstate((state[0], tuple(state[1]), state[2]))
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
