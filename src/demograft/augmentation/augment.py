@@ -165,7 +165,7 @@ def _distinct_starts(task: Task, table: Table, options: AugmentSettings) -> Rows
     if not before:
         raise DemograftError(
             f"{table.path}: has no exact state to start from. `demograft audit` says why. To start "
-            "from its approximate states, set exact_starts to false."
+            "from its approximate states, pass --no-exact-starts (in params.yaml: exact_starts)."
         )
     start = [*task.state_widths] + ["action"] * (options.first_action == "demo")
     if any(starts.get("route", ())):  # rows with one snapshot may have different states

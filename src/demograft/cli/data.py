@@ -140,6 +140,9 @@ def augment(
     first_action: Annotated[
         str, Option(metavar="demo|policy", help="Whose action comes first.")
     ] = "demo",
+    exact_starts: Annotated[
+        bool, Option(help="Leave out the rows whose state is approximate.")
+    ] = True,
     reward: Annotated[
         str | None,
         Option(metavar="MODULE:FUNCTION", help="Your own reward, in the place of the task's."),
@@ -161,6 +164,7 @@ def augment(
         horizon=horizon,
         stride=stride,
         first_action=first_action,
+        exact_starts=exact_starts,
         reward=reward,
         variants=variant_sets(variants, variant_set),
         seed=seed,

@@ -129,7 +129,7 @@ VariantSets = Annotated[dict[str, list[Variant]], BeforeValidator(_as_sets)]
 class Varied(Settings):
     """The settings of a job that can run on variants."""
 
-    variants: VariantSets = {}
+    variants: VariantSets = {}  # named sets of edits of the MuJoCo model, taken in turn
 
     @property
     def dynamics(self) -> list[Variant]:
