@@ -23,7 +23,10 @@ def passes(env: str, **arguments: str) -> bool:
         print(f"{name}: FAILED. {error}", flush=True)
         return False
     numbers, seconds = sum(found["state_parts"].values()), time.process_time() - start
-    print(f"{name}: {numbers} numbers, {seconds:.1f} CPU seconds", flush=True)
+    print(
+        f"{name}: {numbers} numbers, by {found['restored_by']}, {seconds:.1f} CPU seconds",
+        flush=True,
+    )
     return numbers > 0
 
 

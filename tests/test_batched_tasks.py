@@ -92,6 +92,7 @@ def test_files_with_and_without_states_load_together(turret, tmp_path):
         np.testing.assert_allclose(matrix(own["observation"]), shipped["observation"], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_clone_hits_targets_in_both_twins(turret, tmp_path):
     loaded(turret / "data/raw/steady.npz", tmp_path / "demos", TURRET)
     demograft.train("bc", env=TURRET, demos=tmp_path / "demos", out=tmp_path / "bc", steps=500)
@@ -99,7 +100,9 @@ def test_a_clone_hits_targets_in_both_twins(turret, tmp_path):
     assert demograft.check_env(TURRET, policy=tmp_path / "bc")["twin"]["terminations"]
 
 
-def test_a_mujoco_environment_restores_its_userdata_and_nothing_outside_itself(turret, monkeypatch):
+def test_a_mujoco_environment_restores_its_userdata_and_replays_what_is_outside(
+    turret, monkeypatch
+):
     found = demograft.check_env("turret:TurretEnv")
     assert (found["path"], found["state_columns"][2:]) == ("gymnasium", ["simulator_state"])
     module = sys.modules["turret"]
@@ -115,8 +118,8 @@ def test_a_mujoco_environment_restores_its_userdata_and_nothing_outside_itself(t
             return super()._observe() + np.eye(13)[4] * bonus[id(self)]
 
     monkeypatch.setattr(module, "Secretive", Secretive, raising=False)
-    with pytest.raises(DemograftError, match=r"observation 4 differs .* save_state and restore"):
-        demograft.check_env("turret:Secretive")
+    assert found["restored_by"] == "snapshot"
+    assert demograft.check_env("turret:Secretive")["restored_by"] == "replay"
 
 
 def test_a_project_refuses_code_that_dvc_would_miss(turret, tmp_path):

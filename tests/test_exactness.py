@@ -125,9 +125,9 @@ def test_a_random_episode_is_restored_and_its_branches_differ(memory, tmp_path):
     assert (moved[::2] != moved[1::2]).all()
 
 
-def test_a_random_episode_that_no_seed_and_no_snapshot_gives_has_no_states(tmp_path):
+def test_a_random_episode_that_no_seed_and_no_snapshot_gives_is_left_out(tmp_path):
     table, report, _ = load(tmp_path, without=("seed",), memory="text", noise=0.01)
-    assert table["simulator_state"].isna().all()
+    assert table.query("episode_id == 2")["simulator_state"].isna().all()
     assert "no snapshot holds env.lock" in warnings_of(report)
 
 
@@ -193,6 +193,15 @@ def test_a_layout_that_no_longer_fits_is_restored_by_replay(name, tmp_path):
     assert_branches_continue(tmp_path)
     table = Table(tmp_path / "demos")
     assert "after a snapshot is restored" in snapshot_fault(task_for(table, None, None), table)
+
+
+def test_a_variant_begins_where_the_replay_ends(tmp_path):
+    table, *_ = load(tmp_path, "gates:Barrier-v0")
+    rename_in_table(tmp_path, "jnt_range", "former")
+    rows = augment(tmp_path, horizon=1, stride=7, variants=[{"damping": 9}])
+    due = table.loc[rows["source_row"]]
+    np.testing.assert_allclose(matrix(rows["qpos"]), matrix(due["qpos"]), atol=1e-9)
+    assert matrix(rows["final_observation"])[:, 1].max() < 0.5 < matrix(due["qvel"]).max()
 
 
 def test_a_layout_that_no_longer_fits_is_refused_without_seeds(tmp_path):

@@ -219,6 +219,7 @@ def test_the_whole_chain_learns_each_kind_of_action(space, match, tmp_path):
     demograft.score(demos, augmentations=tmp_path / "rollouts", out=tmp_path / "scores")
     quick = {"simulations": 7, "round_steps": 16, "clone_steps": 20, "critic_rounds": 0}
     quick |= {"steps": 3200, "gamma": 0, "learning_rate": 0.005, "curve_points": 0, "noise": 0.4}
+    quick |= {"objective": "return", "validation_share": 0}
     demograft.train(
         "graft", env=env, demos=demos, scores=tmp_path / "scores", out=tmp_path / "out", **quick
     )

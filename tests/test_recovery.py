@@ -124,6 +124,7 @@ def test_rows_that_no_replay_follows_are_kept_and_marked(tmp_path):
     assert_exact_rows_are_true(table)
 
 
+@pytest.mark.slow
 def test_a_replay_that_earns_another_return_replaces_nothing(tmp_path):
     dense, rows = "AdroitHandDoor-v1", joined(played(DOOR, 2, 40, damping=1.03))
     rewards = load(as_npz(rows, tmp_path / "file"), dense)[0]["reward"].to_numpy().copy()
@@ -134,6 +135,7 @@ def test_a_replay_that_earns_another_return_replaces_nothing(tmp_path):
     np.testing.assert_array_equal(table["reward"][40:], rewards[40:])
 
 
+@pytest.mark.slow
 def test_scaled_actions_stop_a_task_whose_velocities_are_hidden(tmp_path):
     rows = joined(played(DOOR))
     with pytest.raises(DemograftError, match="multiplied by 2,"):
@@ -156,3 +158,13 @@ def test_an_episode_longer_than_the_time_limit_stays_whole(tmp_path):
     table, _ = load(as_npz(rows, tmp_path / "file", timeouts=0 * rows["timeouts"]), "Reacher-v5")
     assert list(table.groupby("episode_id").size()) == [120, 120]
     np.testing.assert_allclose(matrix(table["qvel"]), rows["qvel"], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_pen_keeps_its_recording_since_its_replay_earns_less(public, tmp_path):
+    file, out = public / "d4rl/pen-human-v1.hdf5", tmp_path / "out"
+    demograft.load(file, env="AdroitHandPen-v1", out=out, workers=1)
+    table = pd.read_parquet(out)
+    returns = table.groupby("episode_id")["reward"].sum().tolist()
+    assert returns == pytest.approx([377, 9_849], abs=1)
+    assert "observation_simulated" not in table

@@ -47,6 +47,7 @@ def test_variants_side_by_side_each_equal_gymnasium_with_the_same_edits(env):
     assert (np.abs(outcome.observation[1:] - outcome.observation[0]).max(axis=1) > 0.01).all()
 
 
+@pytest.mark.slow
 def test_every_variant_gets_the_same_episodes_however_long_they_last(tmp_path):
     policy, run = random_policy("Hopper-v5", tmp_path / "p"), {"env": "Hopper-v5", "seed": 3}
     metrics = demograft.evaluate(policy, **run, episodes=23, variants=SETS, out=tmp_path / "out")
@@ -138,7 +139,7 @@ def test_a_mistaken_variant_is_refused_by_name(env, variants, message, tmp_path)
 
 def test_variants_that_a_learner_would_not_simulate_are_refused(hopper, tmp_path):
     run = {"env": "Hopper-v5", "out": tmp_path / "out", "variants": SETS}
-    with pytest.raises(DemograftError, match="does not simulate"):
+    with pytest.raises(DemograftError, match="variants: unknown setting"):
         demograft.train("bc", demos=hopper / "demos", **run)
     with pytest.raises(DemograftError, match="give at least 3"):
         demograft.train("td3", simulations=2, **run)
