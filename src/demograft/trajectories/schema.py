@@ -27,7 +27,7 @@ RECORDED = {
     name: f"recorded_{name}"
     for name in ("observation", "action", "reward", "final_observation", "success")
 }
-# The key in `Metadata.origin` that gives their width, where a file observed more than the task does.
+# The key in `Metadata.origin` for their width, where a file observed more than the task does.
 RECORDED_SIZE = "recorded_observation_size"
 
 COLUMNS: dict[str, pa.DataType] = {
