@@ -78,7 +78,7 @@ def test_next_observations_never_cross_an_episode(hopper_episodes, tmp_path):
         )
 
 
-def test_an_unknown_final_observation_is_never_made_up(tmp_path):
+def test_an_unknown_final_observation_is_left_out_or_marked_and_costs_no_step(tmp_path):
     rows = {
         "obs": np.arange(15.0).reshape(5, 3),
         "acts": np.ones(5),
@@ -90,9 +90,12 @@ def test_an_unknown_final_observation_is_never_made_up(tmp_path):
         demograft.export(tmp_path / "table", format=format, out=tmp_path / format)
     with h5py.File(tmp_path / "d4rl") as file:
         assert "next_observations" not in file
-    first, second = minari.MinariDataset(tmp_path / "minari/data").iterate_episodes()
-    np.testing.assert_array_equal(first.observations, rows["obs"][:3])
-    assert (list(first.truncations), list(second.truncations)) == ([False, True], [True])
+    dataset = minari.MinariDataset(tmp_path / "minari/data")
+    first, second = dataset.iterate_episodes()
+    np.testing.assert_array_equal(first.observations, rows["obs"][[0, 1, 2, 2]])
+    assert (len(first.rewards), len(second.rewards)) == (3, 2)
+    about = dataset.storage.get_episode_metadata([0, 1])
+    assert [each["final_observation_repeated"] for each in about] == [True, True]
 
 
 @pytest.mark.slow

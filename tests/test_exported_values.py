@@ -109,15 +109,14 @@ def test_the_chosen_values_are_exported_and_the_simulated_ones_marked(
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_replays_final_observation_is_left_out_or_else_marked(format, replayed, tmp_path):
+def test_a_replays_final_observation_is_left_out(format, replayed, tmp_path):
     recorded, rows = replayed
     del rows["recorded_final_observation"]
     out = exported(stored(tmp_path / "table", rows), format)
     again = loaded(out, tmp_path / "again", None)
     np.testing.assert_array_equal(again["reward"], recorded["reward"])
-    borrowed = [7] if format == "minari" else []
-    assert list(np.flatnonzero(again["final_observation"].notna())) == [3, *borrowed]
-    assert marked_rows(out, format, "final_observation_simulated") == borrowed
+    assert list(np.flatnonzero(again["final_observation"].notna())) == [3]
+    assert not marked_rows(out, format, "final_observation_simulated")
 
 
 def test_a_table_that_lost_its_recording_to_a_replay_says_so(replayed, tmp_path, caplog):
@@ -232,3 +231,16 @@ def test_robomimics_actions_are_within_one_and_give_back_the_tasks(tmp_path):
     np.testing.assert_allclose(undone, rows["action"], atol=1e-6)
     again = loaded(tmp_path / "out", tmp_path / "again", None)
     np.testing.assert_array_equal(matrix(again["action"]), rows["action"])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_recording_that_is_wider_than_the_task_comes_back_whole(format, tmp_path):
+    rows = steps([4, 4]) | {"simulator_state": np.ones((8, 2))}
+    for name in ("observation", "final_observation"):
+        rows[f"recorded_{name}"] = np.tile(rows[name], 2)
+    out = exported(stored(tmp_path / "table", rows, recorded_observation_size=6), format)
+    again = read(out).columns
+    np.testing.assert_array_equal(np.float32(again["observation"]), rows["recorded_observation"])
+    finals = rows["recorded_final_observation"][3::4]
+    np.testing.assert_array_equal(np.float32(again["next_observation"][3::4]), finals)
+    assert (again["simulator_state"] == 1).all()

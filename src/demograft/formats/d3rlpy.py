@@ -31,7 +31,7 @@ def read(request: Request, file: h5py.File) -> Source:
     if len(groups) != (total := int(hdf5.checked(request, file["num_episodes"])[()])):
         raise request.refuse(f"has {len(groups):,} of its {total:,} episodes. Copy it again.")
 
-    def with_timeout(episode: Rows) -> Rows:
+    def with_timeout(name: str, episode: Rows) -> Rows:
         if "terminated" in episode and "truncated" not in request.keys:
             episode["truncated"] = np.array(episode["terminated"] == 0)
         return episode

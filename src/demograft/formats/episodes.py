@@ -23,7 +23,7 @@ def read_groups(
     request: Request,
     source: Source,
     groups: Iterable[tuple[str, Group]],
-    align: Callable[[Rows], Rows] = dict,
+    align: Callable[[str, Rows], Rows] = lambda name, arrays: arrays,
 ) -> Source:
     """Fill `source` from each episode's name and arrays. One without a name gets its number."""
 
@@ -32,7 +32,7 @@ def read_groups(
             here, arrays = replace(request, episode=name or str(number)), None
             if not is_empty(request, group):
                 with reading(request.path, f"{source.format}, in the episode {here.episode!r}"):
-                    arrays = align(_by_role(here, source, group))
+                    arrays = align(name, _by_role(here, source, group))
                 if not name and (own := np.ravel(arrays.get("episode", ()))).size:
                     name = str(own[0]).removesuffix(".0")
             yield here, name or str(number), arrays

@@ -28,6 +28,7 @@ from demograft.trajectories.schema import STATE_COLUMNS, Rows, to_numpy
 
 MAIN_DATA, METADATA = "main_data.hdf5", "metadata.json"
 WRITTEN_VERSION = "0.5.0"
+REPEATED = "final_observation_repeated"  # our mark on an episode whose true one is unknown
 NESTED = {"observations": "observation_space", "actions": "action_space"}
 
 
@@ -56,9 +57,10 @@ def read(request: Request) -> Source:
         about = {**file.attrs, **about}  # version 0.4 keeps it in the attributes
         names = sorted(hdf5.members(file), key=natural_order)
         stored = (_hdf5_episode(request, file[name]) for name in names)
+        repeated = {name for name in names if REPEATED in file[name].attrs}
     else:
         names = sorted((e.name for e in main.parent.iterdir() if e.name.isdecimal()), key=int)
-        kind = about.get("data_format", "arrow")
+        kind, repeated = about.get("data_format", "arrow"), set()
         stored = (_arrow_episode(request, main.parent / name, kind) for name in names)
     layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
     if request.keys.get("observation", "observations") != "observations" or (
@@ -89,7 +91,14 @@ def read(request: Request) -> Source:
         raise request.refuse(
             f"has {len(names)} of its {about['total_episodes']} episodes. Copy it again."
         )
-    read_groups(flat_request, source, groups(), lambda each: _aligned(each, source, ours))
+
+    def align(name: str, episode: Rows) -> Rows:
+        if name in repeated:
+            episode["next_observation"] = episode["observation"][1:].astype(np.float64)
+            episode["next_observation"][-1] = np.nan
+        return _aligned(episode, source, ours)
+
+    read_groups(flat_request, source, groups(), align)
     return hdf5.with_description(request, source, about)
 
 

@@ -3,8 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,34 +14,36 @@ from demograft.base.errors import DemograftError
 from demograft.base.outputs import output_folder
 from demograft.base.progress import log
 from demograft.formats import hdf5
-from demograft.formats.minari import MAIN_DATA, METADATA, WRITTEN_VERSION
+from demograft.formats.minari import MAIN_DATA, METADATA, REPEATED, WRITTEN_VERSION
 from demograft.formats.writers.rows import FURTHER, Exported, by_episode
-from demograft.trajectories.schema import Rows, take
 
 NAMESPACE_METADATA = "namespace_metadata.json"
 
 
 def write(rows: Exported, out: Path, env_spec: str | None) -> None:
-    # Minari has no episode without a final observation, so a marked one is the smaller loss.
-    rows, task = replace(rows, borrows_finals=True), rows.task
+    task = rows.task
     if "reward" not in rows.columns:
         raise DemograftError(
             f"{rows.table.path}: has no rewards, which Minari needs. Export it as csv."
         )
+    if not rows.survey.is_complete:
+        log.warning(
+            "Minari needs each episode's final observation. Where that is unknown, the last one is "
+            "repeated, and the episode has the attribute %s.", REPEATED,
+        )  # fmt: skip
     with output_folder(out, "minari") as draft:
         (folder := draft.folder / "data").mkdir()
         count = steps = 0
         with hdf5.new_file(folder / MAIN_DATA, rows.about, track_order=True) as file:
-            for episode in _episodes(rows):
+            for episode in by_episode(rows.batches([*rows.columns, "final_observation"])):
                 group, size = file.create_group(f"episode_{count}"), len(episode["action"])
                 group.attrs.update(id=count, total_steps=size)
+                seen = np.vstack([episode["observation"], episode["final_observation"][-1:]])
+                if np.isnan(seen[-1]).any():
+                    seen[-1], group.attrs[REPEATED] = seen[-2], True
                 if seed := episode.get("seed", [""])[0]:
                     group.attrs["seed"] = int(seed) if int(seed) < 2**64 else seed
-                _put(
-                    group,
-                    "observations",
-                    spaces.unflatten(task.observations, episode["observation"]),
-                )
+                _put(group, "observations", spaces.unflatten(task.observations, seen))
                 _put(group, "actions", spaces.unflatten(task.actions, episode["action"]))
                 group["rewards"] = episode["reward"].astype(np.float64)
                 group["terminations"] = episode["terminated"]
@@ -63,19 +63,6 @@ def write(rows: Exported, out: Path, env_spec: str | None) -> None:
             **({"env_spec": env_spec} if env_spec else {}),
         }
         (folder / METADATA).write_text(json.dumps(about))
-
-
-def _episodes(rows: Exported) -> Iterator[Rows]:
-    """Each has one more `observation` than steps."""
-    if not rows.survey.is_complete:
-        log.warning("Episodes whose final observation is unknown lose their last step.")
-    for episode in by_episode(rows.batches([*rows.columns, "final_observation"])):
-        observation = np.vstack([episode["observation"], episode["final_observation"][-1:]])
-        if np.isnan(observation[-1]).any():
-            episode, observation = take(episode, slice(-1)), observation[:-1]
-            episode["truncated"] = np.arange(len(observation) - 1) == len(observation) - 2
-        if len(observation) > 1:
-            yield episode | {"observation": observation}
 
 
 def _with_last_entry(values: np.ndarray) -> np.ndarray:

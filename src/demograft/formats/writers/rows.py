@@ -15,7 +15,14 @@ from demograft.base import spaces
 from demograft.base.progress import log, progress
 from demograft.base.spec import TaskSpec
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import RECORDED, STATE_COLUMNS, Rows, concatenate, take
+from demograft.trajectories.schema import (
+    RECORDED,
+    RECORDED_SIZE,
+    STATE_COLUMNS,
+    Rows,
+    concatenate,
+    take,
+)
 
 ALWAYS = ("episode_id", "step", "observation", "action", "terminated", "truncated")
 VARIANT = ("variant_set", "variant")
@@ -41,12 +48,10 @@ class Exported:
     table: Table
     values: Literal["recorded", "simulated"] = "recorded"
     scores: np.ndarray | None = None
-    # Whether a recording that lacks its final observation gets its replay's, which may be far off.
-    borrows_finals: bool = False
 
     def __post_init__(self) -> None:
         self.task, self.origin = self.table.task, self.table.metadata.origin
-        if self.values == "recorded" and (size := self.origin.get("recorded_observation_size")):
+        if self.values == "recorded" and (size := self.origin.get(RECORDED_SIZE)):
             wider = {"observation_space": spaces.to_json(Box(-np.inf, np.inf, (size,)))}
             self.task = TaskSpec.model_validate(self.task.model_dump() | wider)
 
@@ -131,9 +136,8 @@ class Exported:
         stale = dict.fromkeys(STATE_COLUMNS, replayed)
         if "success" not in is_recorded:
             stale["success"] = replayed
-        if not self.borrows_finals:
-            stale["final_observation"] = replayed & batch["final_observation_simulated"]
-            batch["final_observation_simulated"] &= ~replayed
+        stale["final_observation"] = replayed & batch["final_observation_simulated"]
+        batch["final_observation_simulated"] &= ~replayed
         batch |= {k: _where(rows, np.nan, batch[k]) for k, rows in stale.items() if k in batch}
 
     def batches(self, columns: Sequence[str]) -> Iterator[Rows]:
