@@ -28,7 +28,10 @@ SMALLEST_STEP_SIZE = 0.25
 
 
 class GuardSettings(SimulationSettings):
-    # Of `steps`, which the guard may take; 0 turns it off. A short run gives it up to half.
+    """The guard, which keeps a run from ending below its clone."""
+
+    # The share of `steps` that validation may take, which a short run raises up to a half. With 0
+    # the last policy is saved untested.
     validation_share: Share = 0.15
 
 

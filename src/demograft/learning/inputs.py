@@ -29,7 +29,9 @@ GIVEN = ("demonstrations", "labels", "task reward", "own reward", "teacher", "st
 
 
 class WeightSettings(Part):
-    weight_floor: Share = 0.002  # added to each confidence, so that no state is left without a row
+    """A demonstration row's weight is its count × (its confidence + `weight_floor`)."""
+
+    weight_floor: Share = 0.002  # added to each confidence, so that every row is drawn at times
     filtered: bool = False  # a confidence counts as 1 above 0.5 and as 0 otherwise
     distinct: bool = False  # a repeated row counts once
 

@@ -17,8 +17,10 @@ STEPS_PER_ROUND = 100
 
 
 class OfflineSettings(WeightSettings, LearnerSettings):
-    batch_size: BatchSize = 256
-    learning_rate: Positive = 3e-3  # falls linearly to 0
+    """The keys of a learner that does not simulate."""
+
+    batch_size: BatchSize = 256  # rows in each gradient step
+    learning_rate: Positive = 3e-3  # the actor's learning rate, which falls linearly to 0
 
     def inputs_read(self) -> set[str]:
         return {"scores"}

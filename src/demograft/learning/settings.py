@@ -68,12 +68,15 @@ class Part(Settings):
 class LearnerSettings(Part):
     """The keys that every learner has."""
 
-    steps: Count  # simulator steps, or gradient steps for a learner that does not simulate
+    # The most simulator steps, or the gradient steps of a learner that does not simulate.
+    steps: Count
     hidden: Widths = [64, 64]  # the widths of the policy's layers
-    device: Literal["cpu", "cuda"] = "cpu"  # where the gradients are computed
-    curve_points: CurvePoints = 8  # evaluations during training
-    curve_episodes: CurveSize = 2  # episodes in each evaluation
-    checkpoints: bool = False  # keep the policy of each curve point
+    # Where the gradients are computed; physics and acting stay on the CPU.
+    device: Literal["cpu", "cuda"] = "cpu"
+    # Evaluations during training, whose steps do not count; 0 for none.
+    curve_points: CurvePoints = 8
+    curve_episodes: CurveSize = 2  # episodes in each of those evaluations
+    checkpoints: bool = False  # keep the policy of each curve point in `checkpoints/`
 
     @property
     def dynamics(self) -> list[Variant]:
@@ -121,9 +124,9 @@ class LearnerSettings(Part):
 class SimulationSettings(Varied, LearnerSettings):
     """The keys of a learner that simulates."""
 
-    simulations: BatchSize  # stepped together
-    # Leave out the demonstration rows whose state is approximate. None does so too, except on the
-    # built-in robots, where such a row is still a true state of the simulator.
+    simulations: BatchSize  # how many simulations are stepped together
+    # Branch only from rows whose state is exact. Null does so too, except on the built-in robots,
+    # where an approximate row is still a true state of the simulator.
     exact_starts: bool | None = None
 
     @model_validator(mode="after")

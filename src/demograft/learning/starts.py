@@ -33,15 +33,20 @@ NO_TRUE_STATES = (
 
 
 class StartSettings(WeightSettings, SimulationSettings):
-    """The keys that say where episodes begin and end. One that is cut short is bootstrapped."""
+    """Where episodes begin and end. One that is cut short is bootstrapped."""
 
-    episode_steps: Count | None = None  # every episode is cut after this many steps
-    # Of the starts, which are resets; the others branch from a state. None is 1, or under a
-    # curriculum a share that grows as the policy learns.
+    # Cut every episode after so many steps; null: at the time limit.
+    episode_steps: Count | None = None
+    # The share of episodes that start from a reset; the others branch from a state. Null is 1, or
+    # under a curriculum a share that grows from 0.1 to 0.9.
     reset_share: Share | None = None
-    own_share: Share = 0.0  # of the branches, which start where the noiseless policy has been
-    branch_steps: Count | None = None  # a branch is cut after this many steps
-    reset_steps: Count | None = None  # and an episode from a reset, in a run that also branches
+    own_share: Share = 0.0  # the share of branches that start where the noiseless policy has been
+    # Cut a branch after so many steps. Null is the time limit, or under a curriculum 20 steps and
+    # 3/2 of what the demonstrator still needed (2/3 if they are slow).
+    branch_steps: Count | None = None
+    # The same for an episode from a reset, in a run that branches. Null is the time limit, or under
+    # a curriculum twice the longest demonstration and 20 steps.
+    reset_steps: Count | None = None
 
     @property
     def branches(self) -> bool:

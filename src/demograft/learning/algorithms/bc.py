@@ -21,10 +21,12 @@ from demograft.trajectories.schema import concatenate
 
 
 class BCSettings(OfflineSettings):
+    """Behaviour cloning."""
+
     steps: Count = 3000
-    augmentation_share: Share = 0.0  # of each batch, which is drawn from the rollouts
-    noise: Positive | None = None  # σ of sampled actions, where the bounds are ±1; None: as fitted
-    choice_noise: Share = 0.0  # of a discrete choice's probability, which is spread over all
+    augmentation_share: Share = 0.0  # the share of each batch that is drawn from the rollouts
+    noise: Positive | None = None  # σ of sampled actions, where the bounds are ±1; null: as fitted
+    choice_noise: Share = 0.0  # the share of a discrete choice that is spread over all choices
     curve_points: CurvePoints = 1
 
     def inputs_read(self) -> set[str]:

@@ -40,14 +40,18 @@ FROM_TABLE, GONE = -1, -2  # stand in the place of a variant; tables count as on
 
 
 class ContextSACSettings(SACKeys):
-    mode: Literal["tesac", "ccm", "satesac", "saccm"] = "saccm"
+    """SAC with a context that an LSTM infers from the episode so far."""
+
+    mode: Literal["tesac", "ccm", "satesac", "saccm"] = "saccm"  # what its loss contrasts
     episode_steps: Count | None = 200
-    context_size: EncoderSize = 6
+    context_size: EncoderSize = 6  # the context's width
     context_memory: EncoderSize = 128  # the LSTM's width
-    context_learning_rate: Positive = 2e-3
-    context_episodes: Annotated[int, Field(ge=4, le=1024)] = 24  # for each step of the encoder
-    context_updates: Annotated[int, Field(ge=1, le=10_000)] = 32  # of the agent, on those episodes
-    contrastive_weight: Positive = 0.01
+    context_learning_rate: Positive = 2e-3  # the LSTM's learning rate
+    # Episodes for each gradient step of the LSTM.
+    context_episodes: Annotated[int, Field(ge=4, le=1024)] = 24
+    # Updates of the agent on those episodes.
+    context_updates: Annotated[int, Field(ge=1, le=10_000)] = 32
+    contrastive_weight: Positive = 0.01  # the weight of the contrastive loss
     key_rate: Share = 0.05  # τ of the target encoder, which gives the keys
 
     @field_validator("mode", mode="before")

@@ -1,7 +1,8 @@
 """GAIL (Ho and Ermon, 2016), and 2IWIL and IC-GAIL (Wu et al., 2019).
 
 Each is `graft` with the discriminator's reward in the place of the task's. They differ only in the
-demonstration rows that the discriminator is shown.
+demonstration rows that the discriminator is shown. With `clone_steps` 0 and `reset_share` 1 they
+are the published forms, but for PPO in the place of TRPO.
 """
 
 import numpy as np
@@ -24,9 +25,11 @@ from demograft.trajectories.sidecars import read_labels
 
 
 class GAILSettings(BranchingSettings):
+    """`gail` and `2iwil`: cloning and branching, with the discriminator's reward."""
+
     reward: Terms = {GAIL: 1.0}
     steps: Count = 400_000
-    noise: Positive | None = 0.4  # None: as the clone fitted it
+    noise: Positive | None = 0.4
     learning_rate: Positive = 1e-3
     gamma: Share = 0.997
     reset_share: Share = 0.5
@@ -34,6 +37,8 @@ class GAILSettings(BranchingSettings):
 
 
 class ICGAILSettings(GAILSettings):
+    """`ic_gail`, whose discriminator also counts poor rows as the agent's."""
+
     least_agent_share: Share = 0.7  # λ = max(α, this), where α is the mean label
 
 

@@ -19,10 +19,13 @@ from demograft.policies.policy import Policy
 
 
 class GoalGAILSettings(her.HERSettings):
+    """`her`, with a discriminator's reward."""
+
     goal_reward: GoalRewardForm = "weighted"
-    gail_weight: Schedule = [[0, 0.1]]
+    gail_weight: Schedule = [[0, 0.1]]  # that reward's weight, or [step, weight] pairs
     gail_bound: Positive = 5.0  # the imitation reward is never below minus this
     two_rewards: bool = False  # each reward has critics, and the actor gives gail_weight to GAIL's
+    # What the discriminator sees beside the observation and the goal.
     discriminator_input: Literal["next_observation", "action"] = "next_observation"
     discriminator_hidden: Widths = [256, 256]
     gradient_penalty: Weight = 10.0

@@ -39,6 +39,7 @@ class GraftSettings(graft_success.CurriculumKeys, graft_return.GraftReturnSettin
     """The keys of both objectives, until the demonstrations have shown which one applies. A key
     that is not given then takes that objective's default."""
 
+    # `auto` is `success` where the demonstrations' reward is sparse, and otherwise `return`.
     objective: Literal["auto", "return", "success"] = "auto"  # type: ignore[assignment]
 
     @classmethod

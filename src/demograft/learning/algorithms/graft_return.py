@@ -2,7 +2,8 @@
 from their states.
 
 Branching puts the learner straight into the states that a good demonstrator reached. A share of
-ordinary resets keeps it able to get there.
+ordinary resets keeps it able to get there, and branches from the noiseless policy's own states
+cover what it will meet in use. Before PPO, a bisection finds how much noise the clone tolerates.
 """
 
 import math
@@ -36,10 +37,14 @@ GUARD_STEPS = 2000  # a check has at least 8 episodes, and more of a task whose 
 
 
 class BranchingSettings(ppo.PPOSettings):
+    """Cloning, and then PPO on branches from the demonstrations' states."""
+
     clone_steps: Steps = 3000  # gradient steps of cloning, before PPO
-    choice_noise: Share = 0.1  # without it, the clone of a sure demonstrator would try nothing else
+    # The share of a cloned choice that is spread over all choices. Without it, the clone of a sure
+    # demonstrator would try nothing else.
+    choice_noise: Share = 0.1
     critic_rounds: Steps = ppo.CRITIC_ROUNDS
-    noise: Positive | None = None  # None: what the clone tolerates
+    noise: Positive | None = None
     reset_share: Share = 0.3
     own_share: Share = 0.5
     branch_steps: Count | None = 200
@@ -55,7 +60,9 @@ class BranchingSettings(ppo.PPOSettings):
 
 
 class GraftReturnSettings(BranchingSettings, GuardSettings):
-    objective: Literal["return"] = "return"
+    """`graft` under the return objective."""
+
+    objective: Literal["return"] = "return"  # raise the return
 
     def lambda_in(self, round_number: int) -> float:
         """Lower λ from 1 only slowly. Until the critic has seen where a lunge leads, a short

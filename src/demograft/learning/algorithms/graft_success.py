@@ -1,4 +1,8 @@
-"""`graft` under the success objective: clone, then learn off-policy along a reverse curriculum."""
+"""`graft` under the success objective: clone, then learn off-policy along a reverse curriculum.
+
+It is off-policy because such simulators are slow. The policy learns to reach success and to hold it
+for a while; costs in the reward, and what follows the hold, do not count.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -32,28 +36,36 @@ SOLVED_EPISODES, SOLVED_FAILURES = 128, 1
 
 
 class CurriculumKeys(Part):
-    """The keys that only this objective has."""
+    """The keys that only the success objective has."""
 
-    curriculum: Literal["frontier", "uniform"] = "frontier"  # where along a path branches start
-    look_ahead: Steps | None = None  # the clone copies the action of this many steps later
-    stop_when_solved: bool = True  # end the run once its validation episodes succeed
+    # `frontier` moves the branches back along each demonstration as the policy succeeds, and
+    # `uniform` starts them anywhere along it.
+    curriculum: Literal["frontier", "uniform"] = "frontier"
+    # The clone copies the action of so many steps later. Null tries several for a slow
+    # demonstrator.
+    look_ahead: Steps | None = None
+    stop_when_solved: bool = True  # end once it fails in at most one of 128 new episodes
 
 
 class GraftSuccessSettings(CurriculumKeys, GuardSettings):
-    objective: Literal["success"] = "success"
-    steps: Count = 1_500_000  # the most simulator steps
+    """`graft` under the success objective, which ignores all of the reward but success."""
+
+    objective: Literal["success"] = "success"  # learn to succeed
+    steps: Count = 1_500_000
     simulations: BatchSize = 16
     hidden: Widths = [128, 128]
-    critic_hidden: Widths = [128, 128]
-    clone_steps: Steps = 1500
+    critic_hidden: Widths = [128, 128]  # the widths of the critic's layers
+    clone_steps: Steps = 1500  # gradient steps of cloning, before it simulates
     clone_weight: Weight = 2.0  # holds the actor near the actions that led to success
-    learning_rate: Positive = 5e-4  # neither this nor the critic's decays
-    critic_learning_rate: Positive = 1e-3
-    noise: Positive | None = NOISE  # as a share of the spread of the demonstrated actions
-    gamma: Share | None = None  # None: by the demonstrations' length
-    reset_share: Share | None = None  # None: it grows as the policy learns
-    reset_steps: Count | None = None  # None: twice the longest demonstration, and 20
-    branch_steps: Count | None = None  # None: by what the demonstrator still needed
+    learning_rate: Positive = 5e-4  # the actor's learning rate, which does not decay
+    critic_learning_rate: Positive = 1e-3  # the critic's, which does not either
+    noise: Positive | None = NOISE  # σ, as a share of the demonstrated actions' spread
+    # The discount; null: 1 − 3 / a demonstration's length, from 0.98 to 0.999.
+    gamma: Share | None = None
+    # The share of episodes from resets; null: it grows from 0.1 to 0.9.
+    reset_share: Share | None = None
+    reset_steps: Count | None = None  # their length; null: twice the longest demonstration and 20
+    branch_steps: Count | None = None  # a branch's length; null: by what the demonstrator needed
 
     def inputs_read(self) -> set[str]:
         return {"scores"}

@@ -42,7 +42,9 @@ Columns = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(max_le
 
 
 class HERSettings(GoalSettings, SingleStepSettings, TD3Keys, SACKeys):
-    base: Literal["ddpg", "td3", "sac"] = "td3"
+    """Hindsight experience replay."""
+
+    base: Literal["ddpg", "td3", "sac"] = "td3"  # the algorithm that learns
     steps: Count = 100_000
     update_ratio: UpdateRatio = 0.125
     simulations: BatchSize = 16
@@ -54,16 +56,17 @@ class HERSettings(GoalSettings, SingleStepSettings, TD3Keys, SACKeys):
     curve_episodes: CurveSize = 20
     demo_batch_size: DemoBatchSize = 96
 
+    # How stored steps are drawn.
     priority: Literal["uniform", "energy", "td_error", "mutual_information"] = "uniform"  # type: ignore[assignment]
-    intrinsic: list[Literal["mutual_information", "entropy"]] = []  # further reward terms
-    mi_weight: Schedule = [[0, 1.0]]
-    entropy_weight: Schedule = [[0, 0.2]]
-    mi_estimator: NamedFile = None
-    nearby_action_penalty: Weight = 0.0
-    cells_apart: Annotated[int, Field(ge=0)] = 1
-    # These are columns within the observation's key "observation". None stands for Fetch's.
+    intrinsic: list[Literal["mutual_information", "entropy"]] = []  # further rewards
+    mi_weight: Schedule = [[0, 1.0]]  # the weight of mutual_information, or [step, weight] pairs
+    entropy_weight: Schedule = [[0, 0.2]]  # the same for entropy
+    mi_estimator: NamedFile = None  # an earlier run or its estimator to start from; null: a new one
+    nearby_action_penalty: Weight = 0.0  # the cost of ‖π(s, g) − a‖ for a goal that is far away
+    cells_apart: Annotated[int, Field(ge=0)] = 1  # far away is more than so many cells of the maze
+    # The gripper's position within the observation's key "observation". Null is Fetch's.
     gripper_columns: Columns | None = None
-    angle_columns: Columns | None = None
+    angle_columns: Columns | None = None  # the same for the object's angles
 
     @property
     def hindsight(self) -> bool:

@@ -31,24 +31,28 @@ NOISE, CRITIC_ROUNDS = 0.5, 8
 
 
 class PPOSettings(StartSettings, OnlineRewardSettings, CloningSettings):
-    steps: Count = 1_500_000  # rounded down to whole rounds
+    """Proximal policy optimisation. A round collects steps, and then updates on them."""
+
+    steps: Count = 1_500_000
     simulations: BatchSize = 64
     reset_share: Share = 1.0
-    round_steps: BatchSize = 64  # of each simulation, between updates
-    epochs: Annotated[int, Field(ge=1, le=1000)] = 4
-    minibatches: Count = 8
-    gamma: Share = 0.993
-    gae_lambda: Share = 0.97
-    clip: Positive = 0.3
-    clipping: Literal["joint", "per_head"] = "joint"  # whose probability ratio is clipped
-    max_kl: Positive = 0.1  # an update ends once the policy has moved this far
-    entropy_weight: Weight = 0.0
-    learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
-    critic_learning_rate: Positive = 3e-3
-    critic_hidden: Widths = [64, 64]
+    round_steps: BatchSize = 64  # each simulation's steps in a round
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 4  # passes over a round's steps
+    minibatches: Count = 8  # minibatches in each pass
+    gamma: Share = 0.993  # the discount
+    gae_lambda: Share = 0.97  # λ of generalised advantage estimation
+    clip: Positive = 0.3  # how far the probability ratio may move from 1
+    clipping: Literal["joint", "per_head"] = "joint"  # clip the joint ratio, or each head's
+    max_kl: Positive = 0.1  # an update ends once the policy has moved by this KL divergence
+    entropy_weight: Weight = 0.0  # the weight of the entropy bonus
+    learning_rate: Positive = 2e-3  # the actor's learning rate, which falls linearly to 0
+    critic_learning_rate: Positive = 3e-3  # the critic's, which does so too
+    critic_hidden: Widths = [64, 64]  # the widths of the critic's layers
     critic_rounds: Steps = 0  # the first rounds, in which only the critic learns
-    max_grad_norm: Positive = 1.0
-    noise: Positive | None = NOISE  # σ at the start, where the bounds are ±1
+    max_grad_norm: Positive = 1.0  # each gradient is clipped to this norm
+    # The initial σ, where the bounds are ±1. With null, `graft` measures what its clone tolerates,
+    # and any other clone or continued policy keeps its own.
+    noise: Positive | None = NOISE
     state_dependent_noise: bool = False  # σ is learned as a function of the observation
 
     @model_validator(mode="after")

@@ -19,9 +19,11 @@ SQUASHED_HEADS = {"bounding": "tanh", "state_dependent_std": True, "log_std": -0
 
 
 class SACKeys(OffPolicySettings):
+    """SAC's temperature."""
+
     temperature: Positive = 0.01  # α at the start, relative to the scaled rewards
     temperature_rate: Share = 0.003  # the learning rate of log α; 0 keeps it fixed
-    target_entropy: float = -1.0  # for each dimension of the action
+    target_entropy: float = -1.0  # the entropy aimed at, for each dimension of the action
 
     def architecture(self, task: Task | None = None) -> dict[str, Any]:
         return super().architecture(task) | SQUASHED_HEADS

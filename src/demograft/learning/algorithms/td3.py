@@ -13,9 +13,11 @@ from demograft.simulation.task import Task
 
 
 class TD3Keys(OffPolicySettings):
+    """TD3's noise."""
+
     noise: Positive = 0.3  # σ of exploration, where the bounds are ±1
-    target_noise: Share = 0.2
-    target_noise_clip: Share = 0.5
+    target_noise: Share = 0.2  # σ of the noise that smooths the target's action
+    target_noise_clip: Share = 0.5  # the limit of that noise
     # This penalises the squared actions before their tanh, which has no gradient once it saturates.
     saturation_weight: Weight = 0.05
 
@@ -29,7 +31,9 @@ class TD3Settings(RobotSettings, TD3Keys):
 
 
 class ATD3Settings(TD3Settings):
-    # From 0.5 upwards, the critics' loss has no minimum.
+    """TD3 with its critics pushed apart."""
+
+    # The weight of −(Q₁ − Q₂)². From 0.5 upwards, the critics' loss would have no minimum.
     disagreement_weight: Annotated[float, Field(ge=0, lt=0.5)] = 0.1
 
 

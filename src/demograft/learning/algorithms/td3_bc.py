@@ -25,14 +25,16 @@ ACTING_NOISE = 0.1  # σ of the saved policy, where it is asked to sample
 
 
 class TD3BCSettings(OfflineSettings, RewardSettings):
+    """TD3 on stored transitions, held near the demonstrations."""
+
     steps: Count = 5000
-    critic_hidden: Widths = [128, 128]
-    learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
-    critic_learning_rate: Positive = 2e-3
-    gamma: Share = 0.998
-    target_rate: Share = 0.15  # τ, high so that a short run still looks far ahead
+    critic_hidden: Widths = [128, 128]  # the widths of the critics' layers
+    learning_rate: Positive = 2e-3
+    critic_learning_rate: Positive = 2e-3  # it too falls linearly to 0
+    gamma: Share = 0.998  # the discount
+    target_rate: Share = 0.15  # τ of the targets, high so that a short run still looks far ahead
     value_weight: Positive = 1.0  # α: higher trusts the critic more, and lower the stored actions
-    augmentation_share: Share = 0.5  # of the critic's batch, where augmentations are given
+    augmentation_share: Share = 0.5  # the share of the critics' batch from any augmentations
 
     def requirements(self) -> Requirements:
         yield from super().requirements()

@@ -17,6 +17,8 @@ EXPONENT, LEAST_ERROR, FIRST_BETA = 0.6, 1e-6, 0.4  # α, ε and the first β of
 class Priority(Stateful):
     """This base class draws every step alike, or by `weights` if the buffer never changes."""
 
+    follows_errors = False  # whether `update` wants the TD errors of what was drawn
+
     def __init__(self, buffer: ReplayBuffer, weights: np.ndarray | None = None) -> None:
         self.buffer, self._rows = buffer, None if weights is None else WeightedRows(weights)
 
@@ -28,12 +30,12 @@ class Priority(Stateful):
             return self._rows.draw(rng, size)
         return rng.integers(len(self.buffer), size=size)
 
-    def importance_weights(self, slots: np.ndarray, progress: float) -> np.ndarray | None:
-        """Return any weights that correct the loss for how these slots were drawn."""
-        return None
+    def importance_weights(self, slots: np.ndarray, progress: float) -> np.ndarray | float:
+        """Return the weights that correct the loss for how these slots were drawn."""
+        return 1.0
 
     def update(self, slots: np.ndarray, td_errors: np.ndarray) -> None:
-        """Take in the errors of slots that had importance weights."""
+        """Take in the errors that these slots had."""
 
 
 class SumTree(Priority):
@@ -67,6 +69,7 @@ class TDErrorPriority(SumTree):
     """Prioritised experience replay (Schaul et al., 2016). New steps get the highest priority."""
 
     checkpointed = (*SumTree.checkpointed, "_highest")
+    follows_errors = True
 
     def __init__(self, buffer: ReplayBuffer) -> None:
         super().__init__(buffer)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,30 +16,44 @@ from demograft.trajectories.following import read_transitions
 from demograft.trajectories.reader import Table
 
 
-def choose_rows(
-    run: Run, settings: WeightSettings, room: int
-) -> Iterator[tuple[Table, np.ndarray, np.ndarray]]:
-    """Yield the demonstrations and then the augmentations, each with the rows to store and the
-    weights of all its rows. Where both are given, the demonstrations get up to half the `room`."""
+class Filling(NamedTuple):
+    """The steps of a table that a replay buffer begins with."""
+
+    table: Table
+    rows: Transitions
+    ages: np.ndarray
+    weights: np.ndarray
+    is_selection: bool  # whether the weights have already chosen among the table's episodes
+
+
+def read_fillings(
+    run: Run, settings: WeightSettings, room: int, policy: Policy, reward: RewardSum | None
+) -> Iterator[Filling]:
+    """Yield up to `room` steps of the demonstrations and then of the augmentations. Where both are
+    given, the demonstrations get up to half of it."""
     inputs = run.inputs
-    if inputs.demos and room:
-        copies = inputs.row_counts(settings)
-        weights = inputs.row_weights(settings) / copies
-        share = -(-room // 2) if inputs.augmentations else room
-        rows = _draw_episodes(run, inputs.demos, weights, copies, share)
-        room -= len(rows)
-        yield inputs.demos, rows, weights
-    if inputs.augmentations and room:
-        weights = inputs.rollout_weights(settings)
-        rows = _draw_episodes(run, inputs.augmentations, weights, np.ones(len(weights)), room)
-        yield inputs.augmentations, rows, weights
+    for table in filter(None, (inputs.demos, inputs.augmentations)):
+        if not room:
+            return
+        if table is inputs.demos:
+            copies = inputs.row_counts(settings)
+            weights = inputs.row_weights(settings) / copies
+        else:
+            copies, weights = np.ones(table.rows), inputs.rollout_weights(settings)
+        share = -(-room // 2) if table is inputs.demos and inputs.augmentations else room
+        episode = np.cumsum(table.read(["step"])["step"] == 0) - 1
+        chosen = _draw_episodes(run, episode, weights, copies, share)
+        room -= len(chosen)
+        rows, ages, kept = read_episodes(table, chosen, policy, reward)
+        yield Filling(
+            table, rows, ages, weights[kept], len(np.unique(episode[chosen])) <= episode[-1]
+        )
 
 
 def _draw_episodes(
-    run: Run, table: Table, weights: np.ndarray, copies: np.ndarray, room: int
+    run: Run, episode: np.ndarray, weights: np.ndarray, copies: np.ndarray, room: int
 ) -> np.ndarray:
     """Return up to `room` rows in order, of episodes drawn by their mean weight."""
-    episode = np.cumsum(table.read(["step"])["step"] == 0) - 1
     weight = np.bincount(episode, weights) / np.bincount(episode)
     with np.errstate(divide="ignore"):  # sorting by these draws samples without replacement
         waited = run.rng.exponential(size=len(weight)) / weight

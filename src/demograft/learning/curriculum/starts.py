@@ -47,7 +47,10 @@ HISTORY = (
 
 
 class CurriculumSettings(StartSettings):
-    # Where along a successful demonstration branches start: near the frontier, or anywhere.
+    """A reverse curriculum along the demonstrations that succeed."""
+
+    # `frontier` moves the branches back along each demonstration as the policy succeeds, and
+    # `uniform` starts them anywhere along it.
     curriculum: Literal["none", "frontier", "uniform"] = "none"
 
     @property

@@ -17,6 +17,8 @@ GoalRewardForm = Literal["environment", "threshold", "weighted"]
 
 
 class StrategySettings(Part):
+    """Hindsight relabelling."""
+
     strategy: Strategy = "future"  # which steps of the episode can give the new goal
     replay_k: Annotated[float, Field(gt=0, le=1e6)] = 4  # relabelled rows for each other row
     relative_goals: bool = False  # the policy sees the goal minus what is achieved
@@ -36,6 +38,8 @@ class StrategySettings(Part):
 
 
 class RelabelSettings(StrategySettings):
+    """Hindsight relabelling of single steps."""
+
     goal_first: bool = False  # draw the goal's step first, and then a step before it
 
     @property
@@ -48,16 +52,21 @@ class RelabelSettings(StrategySettings):
 
 
 class GoalSettings(RelabelSettings):
+    """How a goal is rewarded, at a distance d from it."""
+
+    # The task's own reward, −1[d > threshold], or goal_weight·1[d < terminal_eps] −
+    # distance_weight·d.
     goal_reward: GoalRewardForm = "environment"
-    goal_weight: Weight = 1.0  # of the reward, or in the weighted form of a success
-    threshold: Schedule = [[0, 0.05]]
-    terminal_eps: Positive = 0.05
-    distance_weight: Weight = 0.0
-    distance: str = "l2"  # or l1, or module:function
+    goal_weight: Weight = 1.0  # the weight of the reward, or under `weighted` of a success
+    threshold: Schedule = [[0, 0.05]]  # the d that counts as reached, or [step, d] pairs
+    terminal_eps: Positive = 0.05  # the same under `weighted`, where it ends the episode
+    distance_weight: Weight = 0.0  # the cost of d under `weighted`
+    distance: str = "l2"  # how d is measured: l1, l2 or module:function
     feasible_only: bool = False  # a goal that is not feasible is never reached
     with_termination: bool = True  # if not, a relabelled goal has to be met exactly
-    zero_action_probability: Share = 0.0  # of a drawn step's becoming one that rests at its goal
-    nearby_probability: Share = 0.0  # of a relabelled goal's being moved a little
+    # The share of drawn steps that are made to rest at their goal.
+    zero_action_probability: Share = 0.0
+    nearby_probability: Share = 0.0  # the share of relabelled goals that are moved a little
     perturb_scale: Positive = 0.05  # σ of that move
     perturb_to_feasible: bool = False  # move it to anywhere in the maze's cell instead
 

@@ -14,7 +14,9 @@ from demograft.trajectories.schema import Rows
 
 
 class CloningSettings(Part):
-    clone_weight: Weight = 0.0  # of the cloning term in the actor's loss
+    """A term that holds the actor near the demonstrated actions."""
+
+    clone_weight: Weight = 0.0  # the weight of the cloning term in the actor's loss
 
     def demo_keys(self) -> list[str]:
         return super().demo_keys() + ["clone_weight"] * (self.clone_weight > 0)

@@ -8,7 +8,7 @@ import numpy as np
 from demograft.base.scaling import RunningMeanStd
 from demograft.learning.buffers.replay import NONE, OpenEpisodes, ReplayBuffer, Transitions
 from demograft.learning.buffers.sampler import Priority, Sampler, TDErrorPriority
-from demograft.learning.buffers.tables import choose_rows, read_episodes
+from demograft.learning.buffers.tables import read_fillings
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.hindsight.sampler import HindsightSampler
 from demograft.learning.hindsight.settings import LEAST_STD
@@ -40,17 +40,9 @@ class Experience(Stateful):
         self.run, self.agent, self.settings, self.reward = run, agent, agent.settings, reward
         settings, policy, size = agent.settings, agent.policy, agent.settings.simulations
         kind, paid = (HindsightSampler, None) if settings.hindsight else (Sampler, reward)
-        chosen = choose_rows(run, settings, min(settings.fill_steps, settings.buffer_size))
-        tables = [
-            (
-                table,
-                read_episodes(table, rows, policy, paid),
-                weights,
-                len(rows) >= (weights > 0).sum(),
-            )
-            for table, rows, weights in chosen
-        ]
-        self.filled = sum(len(ages) for _, (_, ages, _), *_ in tables)
+        most = min(settings.fill_steps, settings.buffer_size)
+        fillings = list(read_fillings(run, settings, most, policy, paid))
+        self.filled = sum(len(each.ages) for each in fillings)
         capacity = min(settings.buffer_size, self.filled + room + max(settings.steps, size))
         widths = agent.stored_sizes
         # The value-bias diagnostic needs the simulator's state before each stored step.
@@ -61,16 +53,16 @@ class Experience(Stateful):
         self.sampler = kind(run, settings, reward, priority(self.buffer))
         self.demos: Sampler | None = None
         self.observations = RunningMeanStd(run.task.spec.observation_size)
-        # Scores choose among a table's episodes. Where all of them fit, they weight the loss.
-        self._weights: np.ndarray | None = None  # of the stored steps, by their numbers
-        for table, (rows, ages, places), weights, is_whole in tables:
+        self._weights = np.ones(1)  # in the loss, of the filled steps and lastly of all others
+        for table, rows, ages, weights, is_selection in fillings:
             sampler = self.sampler
             if table is run.inputs.demos and settings.demos_apart:
-                by_weight = Priority(ReplayBuffer(*widths, len(ages)), weights[places])
+                by_weight = Priority(ReplayBuffer(*widths, len(ages)), weights)
                 sampler = self.demos = kind(run, settings, reward, by_weight)
-            elif is_whole and run.inputs.confidence is not None:
-                earlier = np.ones(self.buffer.added) if self._weights is None else self._weights
-                self._weights = np.r_[earlier, weights[places] / weights[places].mean()]
+            elif run.inputs.confidence is not None:
+                # Scores that have not left any episode out weight the loss instead.
+                own = np.ones(len(ages)) if is_selection else weights / weights.mean()
+                self._weights = np.insert(self._weights, -1, own)
             self._added(sampler, *sampler.add_episodes(agent.to_stored(rows), ages))
         self.first_simulated = self.buffer.added  # the number of the first step from no table
         self._latest = np.full(size, NONE)  # the number of each simulation's last transition
@@ -141,19 +133,14 @@ class Experience(Stateful):
         if self.reward.separate:
             extras["second_share"] = self.reward.weight(self.reward.separate)
         batches, errors = agent.batches(rows, discount, count, **extras), []
-        for batch, own in zip(batches, slots.reshape(count, size)):
-            weight = priority.importance_weights(own, self.run.simulator_steps / settings.steps)
-            corrected = weight is not None
-            if self._weights is not None:
-                numbers, known = self.buffer.numbers(own), len(self._weights)
-                scored = np.where(numbers < known, self._weights[numbers.clip(max=known - 1)], 1)
-                weight = scored if weight is None else scored * weight
-            if weight is not None:
-                batch = batch._replace(
-                    weight=agent.actor.tensor(np.r_[weight, [weight.mean()] * shown])
-                )
+        scored = self._weights.take(self.buffer.numbers(slots), mode="clip").reshape(count, size)
+        for batch, own, weight in zip(batches, slots.reshape(count, size), scored):
+            weight *= priority.importance_weights(own, self.run.simulator_steps / settings.steps)
+            if priority.follows_errors or len(self._weights) > 1:
+                weight = agent.actor.tensor(np.r_[weight, [weight.mean()] * shown])
+                batch = batch._replace(weight=weight)
             yield batch
-            if corrected:
+            if priority.follows_errors:
                 errors.append(agent.td_errors()[:size])
         if errors:
             priority.update(slots, np.concatenate(errors))

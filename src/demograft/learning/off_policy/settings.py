@@ -33,30 +33,36 @@ DemoBatchSize = Annotated[int, Field(ge=0, le=65_536)]
 class OffPolicySettings(
     CurriculumSettings, OnlineRewardSettings, CloningSettings, StrategySettings
 ):
-    steps: Count = 800_000  # rounded down to a multiple of `simulations`
+    """The keys of the off-policy loop."""
+
+    steps: Count = 800_000
     simulations: BatchSize = 32
-    update_ratio: UpdateRatio = None  # updates for each simulator step
-    warmup_steps: Steps | None = None  # of random actions and no updates; filled rows count
+    # Updates for each simulator step. Null is 0.125, or in a short run what gives 20,000, up to 1.
+    update_ratio: UpdateRatio = None
+    # Steps of random actions and no updates, less the filled rows. Null is a tenth, up to 10,000.
+    warmup_steps: Steps | None = None
     random_actions: Share = 0.0  # the share of the later steps that are also random
-    buffer_size: Count = 1_000_000
+    buffer_size: Count = 1_000_000  # the replay buffer's capacity
     fill_steps: Steps = 100_000  # the most rows taken from demonstrations and augmentations
-    batch_size: BatchSize = 128
-    critic_hidden: Widths = [128, 128]
-    learning_rate: Positive = 2e-3  # this and the critic's fall linearly to 0
-    critic_learning_rate: Positive = 2e-3
-    precision: Literal["auto", "bfloat16", "float32"] = "auto"  # of the hidden layers, in updates
-    # More threads help only wide networks, and round differently, so `workers` does not set this.
+    batch_size: BatchSize = 128  # rows in each update
+    critic_hidden: Widths = [128, 128]  # the widths of the critics' layers
+    learning_rate: Positive = 2e-3  # the actor's learning rate, which falls linearly to 0
+    critic_learning_rate: Positive = 2e-3  # the critics', which does so too
+    # The type of the hidden layers in updates. `auto` is bfloat16 from a width of 128, on a CPU
+    # that multiplies that natively.
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    # Torch's threads. More help only wide networks, and may round differently.
     update_threads: Annotated[int, Field(ge=1, le=256)] = 1
-    gamma: Share = 0.99
+    gamma: Share = 0.99  # the discount
     n_step: Annotated[int, Field(ge=1, le=100)] = 3  # rewards in a target, before it bootstraps
-    target_rate: Share = 0.03  # τ
+    target_rate: Share = 0.03  # τ, at which the target networks follow
     policy_delay: Count = 2  # critic updates for each update of the actor and the targets
     reward_scale: Positive = 0.1  # the critics learn the rewards multiplied by this
     discriminator_steps: DiscriminatorSteps = 1
     discriminator_batch_size: BatchSize = 128
 
     strategy: Strategy = "none"
-    priority: Literal["uniform", "td_error"] = "uniform"
+    priority: Literal["uniform", "td_error"] = "uniform"  # how stored steps are drawn
     demo_batch_size: DemoBatchSize = 0  # demonstration rows that are added to each batch
 
     @property
@@ -138,9 +144,9 @@ class SingleStepSettings(RelabelSettings, OffPolicySettings):
     """The keys of a learner that draws single steps, where `context_sac` draws whole episodes."""
 
     strategy: Strategy = "none"
-    encoder: EncoderKind = "mlp"
-    seq_len: SeqLen | None = None  # observations in a window; None: 1 for mlp, and otherwise 2
-    encoder_size: EncoderSize = 32
+    encoder: EncoderKind = "mlp"  # the network that reads a window of observations
+    seq_len: SeqLen | None = None  # observations in a window; null: 1 for mlp, and otherwise 2
+    encoder_size: EncoderSize = 32  # the width of the gru or cnn
 
     def architecture(self, task: Task | None = None) -> dict[str, Any]:
         seq_len = self.seq_len or (1 if self.encoder == "mlp" else 2)
@@ -177,12 +183,13 @@ class SingleStepSettings(RelabelSettings, OffPolicySettings):
 
 
 class RobotSettings(SingleStepSettings):
-    """The keys of td3, atd3 and sac that a goal task has no use for."""
+    """Impedance actions and the value-bias diagnostic."""
 
-    impedance: bool = False
-    max_stiffness: Positive = 2.0  # for a radian, where the torque's bounds are ±1
-    max_damping: Positive = 0.1  # for a radian a second
-    value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0  # tried at each curve point
+    impedance: bool = False  # the policy gives each joint a stiffness, a damping and a target
+    max_stiffness: Positive = 2.0  # the highest, for a radian, where the torque's bounds are ±1
+    max_damping: Positive = 0.1  # the highest, for a radian a second
+    # Replayed states whose value is compared with their true return at each curve point.
+    value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0
 
     @property
     def bias_states(self) -> int:

@@ -22,11 +22,13 @@ Terms = Annotated[dict[str, float], Field(min_length=1, max_length=32)]
 
 
 class RewardSettings(Part):
-    # The weight of each term: task, gail, a gait term, or the user's module:function.
+    """The reward that a learner trains on."""
+
+    # A term, a list of terms, or terms with weights: task, gail, a gait term or module:function.
     reward: Terms = {TASK: 1.0}
     rewards: list[str] = [DEFAULT]  # gait terms of weight 1, and "default" for all of `reward`
     reward_offset: float = 0.0  # added to each training reward
-    gait_reference: NamedFile = None
+    gait_reference: NamedFile = None  # a CSV of joint angles for human_likeness; null: built in
 
     @field_validator("reward", mode="before")
     @classmethod

@@ -26,10 +26,13 @@ DiscriminatorSteps = Annotated[int, Field(ge=1, le=1000)]
 
 
 class DiscriminatorSettings(WeightSettings, LearnerSettings):
-    discriminator_hidden: Widths = [100, 100]
-    discriminator_steps: DiscriminatorSteps = 4  # each time that it is updated
-    discriminator_batch_size: BatchSize = 512
-    discriminator_learning_rate: Positive = 1e-3
+    """The discriminator of the reward term `gail`."""
+
+    discriminator_hidden: Widths = [100, 100]  # the widths of its layers
+    # Its gradient steps for each round of PPO, or for eight off-policy updates.
+    discriminator_steps: DiscriminatorSteps = 4
+    discriminator_batch_size: BatchSize = 512  # its rows of each kind in a batch
+    discriminator_learning_rate: Positive = 1e-3  # its learning rate
     gradient_penalty: Weight = 0.0  # holds the logit's slope near 1 (Gulrajani et al., 2017)
 
 
