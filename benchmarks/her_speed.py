@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 import demograft
 from demograft.learning.collector import Collector
 from demograft.learning.off_policy.agent import Agent
-from demograft.simulation.physics import BatchedPhysics
+from demograft.simulation.batched.physics import BatchedPhysics
 
 ENV, TURNS, WARMUP, STEPS = "FetchPush-v4", 3, 1024, 3072
 OURS = demograft.HERSettings(n_step=1, warmup_steps=WARMUP, steps=WARMUP + STEPS, curve_points=0)

@@ -15,7 +15,7 @@ import demograft
 from demograft import DemograftError
 from demograft.base import spaces
 from demograft.base.spec import TaskSpec
-from demograft.simulation.batched import BATCHED
+from demograft.simulation.batched.task import BATCHED
 from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
 

@@ -15,10 +15,10 @@ import demograft
 from demograft import DemograftError
 from demograft.augmentation import shards
 from demograft.policies.file import save_policy
-from demograft.simulation import pool
-from demograft.simulation.restoring import stored_starts
+from demograft.simulation.gym import pool
+from demograft.simulation.restoring.starts import stored_starts
+from demograft.simulation.restoring.verification import snapshot_fault
 from demograft.simulation.tasks import make_task, task_for
-from demograft.simulation.verification import snapshot_fault
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import concatenate, take
 

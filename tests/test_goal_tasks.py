@@ -13,8 +13,8 @@ from demograft import DemograftError
 from demograft.base.goals import goal_columns
 from demograft.base.spec import TaskSpec
 from demograft.policies.scripted import Scripted
-from demograft.simulation.goals import robotics
-from demograft.simulation.restoring import step_once
+from demograft.simulation.restoring.starts import step_once
+from demograft.simulation.robots import robotics
 from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
 

@@ -19,7 +19,7 @@ from test_own_envs import augmented, recorded
 import demograft
 from demograft import DemograftError
 from demograft.augmentation import shards
-from demograft.simulation import pool
+from demograft.simulation.gym import pool
 from demograft.simulation.tasks import make_task
 from demograft.simulation.variants import Variant
 

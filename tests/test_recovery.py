@@ -13,7 +13,7 @@ from loggers import joined
 
 import demograft
 from demograft import DemograftError
-from demograft.simulation.restoring import step_once
+from demograft.simulation.restoring.starts import step_once
 from demograft.simulation.tasks import make_task
 
 DOOR = "AdroitHandDoorSparse-v1"

@@ -17,12 +17,12 @@ from test_own_envs import augmented, recorded
 
 import demograft
 from demograft import DemograftError
-from demograft.simulation.exactness import verify
-from demograft.simulation.instance import Route
-from demograft.simulation.replays import replayed
+from demograft.simulation.restoring.exactness import verify
+from demograft.simulation.restoring.replays import replayed
+from demograft.simulation.restoring.verification import in_random_play
 from demograft.simulation.snapshots import values
+from demograft.simulation.steps import Route
 from demograft.simulation.tasks import make_task
-from demograft.simulation.verification import in_random_play
 from demograft.trajectories.reader import Table
 
 ERRANDS, CRANE = "own_envs:Errands-v0", "own_envs:Crane-v0"

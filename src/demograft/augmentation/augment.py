@@ -17,12 +17,12 @@ from demograft.base.machine import worker_count
 from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
-from demograft.simulation.restoring import stored_starts, usable_starts
+from demograft.simulation.restoring.starts import stored_starts, usable_starts
+from demograft.simulation.restoring.verification import require_restoring
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import require_same_rewards, task_for
 from demograft.simulation.user_code import code_hash
 from demograft.simulation.user_reward import UserReward, load_reward
-from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.sidecars import STARTS, write_sidecar

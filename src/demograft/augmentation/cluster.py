@@ -17,7 +17,7 @@ from demograft.base.cluster import connect, losing
 from demograft.base.parcels import File, files_under, unpack
 from demograft.base.temporary import temporary_folder
 from demograft.rollouts.loop import one_blas_thread
-from demograft.simulation.factory import install
+from demograft.simulation.gym.factory import install
 from demograft.simulation.processes import Worker
 from demograft.simulation.task import Task
 from demograft.simulation.user_code import ENVS, own_files

@@ -8,12 +8,12 @@ import numpy as np
 from demograft.augmentation.settings import AugmentSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step, roll_out, to_rows
-from demograft.simulation.factory import installed
+from demograft.simulation.gym.factory import installed
+from demograft.simulation.gym.simulator import GymnasiumSimulator
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import COPIES_AT_ONCE, Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.user_reward import UserReward, load_reward
-from demograft.simulation.vector import GymnasiumSimulator
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.writer import encode
 

@@ -10,7 +10,7 @@ from demograft.augmentation.cluster import open_cluster
 from demograft.augmentation.shards import SHARDS_PER_THREAD, Shard, run_in_worker, run_shard
 from demograft.base.cluster import scheduler_address
 from demograft.rollouts.loop import one_blas_thread
-from demograft.simulation.pool import Pool
+from demograft.simulation.gym.pool import Pool
 from demograft.simulation.processes import Worker
 from demograft.simulation.task import Task
 

@@ -11,7 +11,7 @@ from demograft.demonstrations.continuity import Continuity
 from demograft.demonstrations.endings import STEPS_TO_FALL
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.trials import Trials, error_of, gap_of
-from demograft.simulation.restoring import POOR_REPLAY, ROUNDING
+from demograft.simulation.restoring.outcomes import POOR_REPLAY, ROUNDING
 
 CHECKED_WINDOWS = 128
 # What is allowed for another version of a simulator: in standard deviations, and as a share of

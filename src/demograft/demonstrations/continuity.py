@@ -12,7 +12,7 @@ import numpy as np
 from demograft.demonstrations.inspection import FEWEST_ROWS, WINDOW_ROWS, Inspection
 from demograft.demonstrations.recording import Recording
 from demograft.formats.source import BLOCK_ROWS
-from demograft.simulation.restoring import distance
+from demograft.simulation.restoring.outcomes import distance
 
 CLEARLY = 0.5  # one error is clearly below another when under this share of it
 USUAL = 0.9  # the quantile of a predictor's errors that counts as its usual error

@@ -12,7 +12,7 @@ from demograft.base.progress import log
 from demograft.base.settings import Settings
 from demograft.formats.writers import filter_key, flat, lerobot, minari, per_state, robomimic
 from demograft.formats.writers.rows import Exported
-from demograft.simulation.instance import make_env
+from demograft.simulation.gym.instance import make_env
 from demograft.simulation.tasks import task_of
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_scores

@@ -12,7 +12,7 @@ from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.repairs import Repair
 from demograft.demonstrations.scan import Scan, scan
 from demograft.demonstrations.stepping import Simulated, Stepper
-from demograft.simulation.restoring import distance
+from demograft.simulation.restoring.outcomes import distance
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
 

@@ -13,7 +13,7 @@ from demograft.base.errors import DemograftError, reading
 from demograft.demonstrations.columns import WideColumn
 from demograft.formats.names import quoted
 from demograft.formats.source import BLOCK_ROWS, Request, Source
-from demograft.simulation.restoring import is_known
+from demograft.simulation.restoring.table_states import is_known
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows, take
 

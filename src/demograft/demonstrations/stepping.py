@@ -7,7 +7,7 @@ import numpy as np
 from demograft.base.errors import NotFinite
 from demograft.base.hashing import hash_rows
 from demograft.formats.source import BLOCK_ROWS
-from demograft.simulation.restoring import step_once
+from demograft.simulation.restoring.starts import step_once
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows, take
 

@@ -17,7 +17,7 @@ from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.marks import step_seconds
 from demograft.demonstrations.settings import LAGS
 from demograft.demonstrations.stepping import Stepper
-from demograft.simulation.restoring import ROUNDING
+from demograft.simulation.restoring.outcomes import ROUNDING
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import take
 

@@ -12,11 +12,11 @@ from demograft.base.progress import log
 from demograft.base.settings import Count, Settings
 from demograft.policies.file import load_policy_for
 from demograft.policies.policy import Policy
+from demograft.simulation.restoring.verification import in_random_play, restore_fault
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
-from demograft.simulation.verification import in_random_play, restore_fault
 
 STEPS = 2000
 

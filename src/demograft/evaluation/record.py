@@ -17,8 +17,8 @@ from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.settings import RecordSettings
 from demograft.rollouts.success import episode_results
-from demograft.simulation.exactness import verify
-from demograft.simulation.replays import Episode
+from demograft.simulation.restoring.exactness import verify
+from demograft.simulation.restoring.replays import Episode
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take

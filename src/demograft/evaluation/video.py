@@ -17,7 +17,7 @@ from demograft.base.errors import DemograftError, MissingProgram
 from demograft.base.outputs import check_file, output_file
 from demograft.base.settings import Settings
 from demograft.evaluation.scene import framed, poses_of, scene_of
-from demograft.simulation.table_states import adapted_state
+from demograft.simulation.restoring.table_states import adapted_state
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import task_for
 from demograft.simulation.variants import Varied

@@ -15,10 +15,10 @@ from demograft.base.progress import log
 from demograft.base.settings import Settings, Share
 from demograft.interop.weights import row_weights
 from demograft.simulation.as_env import Branch, restorable_env
-from demograft.simulation.restoring import stored_starts, usable_starts
+from demograft.simulation.restoring.starts import stored_starts, usable_starts
+from demograft.simulation.restoring.verification import require_restoring
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task, task_for
-from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, concatenate, take
 

@@ -13,7 +13,7 @@ from demograft.base.settings import Share
 from demograft.learning.settings import Part
 from demograft.policies.file import require_policy_fit
 from demograft.policies.policy import Policy
-from demograft.simulation.agreement import changed_arguments
+from demograft.simulation.restoring.agreement import changed_arguments
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task, require_same_rewards, task_for
 from demograft.trajectories.reader import Table

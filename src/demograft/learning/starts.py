@@ -14,10 +14,14 @@ from demograft.learning.settings import Requirements, SimulationSettings
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step, roll_out
 from demograft.rollouts.windows import Windows
-from demograft.simulation.restoring import stored_starts, usable_starts
+from demograft.simulation.restoring.starts import stored_starts, usable_starts
+from demograft.simulation.restoring.verification import (
+    missing_states,
+    require_restoring,
+    snapshot_fault,
+)
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
-from demograft.simulation.verification import missing_states, require_restoring, snapshot_fault
 from demograft.trajectories.schema import Rows, concatenate, take
 
 SCOUTED_STATES = 1024  # starts are drawn among this many of the scouts' latest states

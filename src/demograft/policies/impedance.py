@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from demograft.base import spaces
 from demograft.base.settings import Positive, Settings
 from demograft.base.spec import TaskSpec
-from demograft.simulation.robot import Robot
+from demograft.simulation.robots.robot import Robot
 
 GIVE = 0.2  # radians by which a joint may pass its limits, which are soft
 

@@ -10,7 +10,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_json, hash_path
 from demograft.policies.controller import Choice, Controller
 from demograft.policies.file import load_policy_for, policy_path
-from demograft.simulation.goals.scripts import script_for
+from demograft.simulation.robots.scripts import script_for
 from demograft.simulation.task import Task
 
 NAME = "scripted"

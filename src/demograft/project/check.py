@@ -26,6 +26,7 @@ from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import Learners, Params
 from demograft.project.template import require_upgraded
 from demograft.project.versions import LEARNING, PLOTTING, result_versions
+from demograft.simulation.restoring.verification import require_restoring
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
@@ -33,7 +34,6 @@ from demograft.simulation.twin import compare_with_twin
 from demograft.simulation.user_code import ENVS, import_function, is_installed, locate
 from demograft.simulation.user_files import packages_of
 from demograft.simulation.user_reward import load_reward
-from demograft.simulation.verification import require_restoring
 from demograft.trajectories.reader import Table
 
 RAW = Path("data/raw")

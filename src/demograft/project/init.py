@@ -16,11 +16,11 @@ from demograft.project.git import commit_all, git, ignored
 from demograft.project.graph import open_repo
 from demograft.project.sizing import fit_sizes, fit_variants, pays_only_for_success
 from demograft.project.template import TEMPLATE, write_managed
+from demograft.simulation.restoring.verification import restore_fault
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.user_code import ENVS, locate
 from demograft.simulation.user_files import used_files
-from demograft.simulation.verification import restore_fault
 
 DEFAULT_RECIPE = "puck"  # the study of the repository itself
 OWN_DATA_RECIPE, NO_ENV_RECIPE, SPARSE_RECIPE = "own_data", "no_reward", "sparse"

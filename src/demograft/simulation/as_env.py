@@ -8,7 +8,7 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.simulation.instance import Instance, make_env, short_seed
+from demograft.simulation.gym.instance import Instance, make_env, short_seed
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import gymnasium_task
 from demograft.simulation.user_code import blaming

@@ -1,7 +1,7 @@
 """A batch of simulations of one task, each somewhere in its own episode."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -9,8 +9,6 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import NotFinite
 from demograft.base.spec import TaskSpec
-from demograft.simulation.batched import BatchedTask, Fields
-from demograft.simulation.physics import FORCES, FROM_LAST_STEP, BatchedPhysics, ForcePhysics
 from demograft.simulation.user_code import blaming
 from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows
@@ -137,82 +135,9 @@ class Simulator:
             )
 
 
-class BatchedSimulator(Simulator):
-    def __init__(self, spec: TaskSpec, task: BatchedTask, size: int, threads: int) -> None:
-        super().__init__(spec, size)
-        self.task, self.model, self.substeps = task, task.model, task.frame_skip
-        physics = ForcePhysics if FORCES.intersection(task.derived) else BatchedPhysics
-        self.physics = physics(task.model, size, threads, task.derived)
-
-    def _vary(self, models: Sequence[mujoco.MjModel]) -> None:
-        self.physics.vary(models)
-
-    def _reset(self, ids: np.ndarray, seeds: Seeds) -> np.ndarray:
-        drawn = [self.task.reset(np.random.default_rng(seed)) for seed in seeds]
-        self.physics.restore(ids, {k: np.array([each[k] for each in drawn]) for k in drawn[0]})
-        return self._observe(self._fields(ids))
-
-    def _restore(self, ids: np.ndarray, starts: Rows, rng: np.random.Generator) -> np.ndarray:
-        fields = {name: starts[name] for name in ("qpos", "qvel")}
-        self.physics.restore(ids, fields, starts.get("simulator_state"))
-        seen = self._observe(self._fields(ids))
-        if FROM_LAST_STEP.intersection(self.task.derived) and "observation" in starts:
-            return np.where(np.isfinite(starts["observation"]), starts["observation"], seen)
-        return seen
-
-    def _advance(self, ids: np.ndarray, action: np.ndarray) -> Outcome:
-        task, before, size = self.task, self._fields(ids), len(ids)
-        chosen = (
-            action if task.action_space is None else spaces.to_action(task.action_space, action)
-        )
-        ctrl = _shaped("control", task.control(chosen, before), (size, task.model.nu))
-        for name, values in task.prepare(chosen, before).items():
-            self.physics.fields[name][ids] = _shaped("prepare", values, before[name].shape)
-        diverged = self.physics.step(ids, ctrl, task.frame_skip)
-        if task.forwards:
-            self.physics.derive(ids)
-        now = self._fields(ids)
-        for name, values in task.update(chosen, now).items():
-            now[name] = self.physics.fields[name][ids] = _shaped("update", values, now[name].shape)
-        success = task.success(now)
-        return Outcome(
-            self._observe(now),
-            _shaped("reward", task.reward(before, chosen, now), (size,)),
-            _shaped("terminated", task.terminated(now), (size,)) != 0,
-            np.zeros(size, bool),
-            diverged,
-            None if success is None else _shaped("success", success, (size,)),
-        )
-
-    def _observe(self, now: Fields) -> np.ndarray:
-        flat = spaces.flatten(self.spec.observations, self.task.observe(now))
-        return _shaped("observe", flat, (len(now["qpos"]), self.spec.observation_size))
-
-    def _fields(self, ids: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: values[ids] for name, values in self.physics.fields.items()}
-
-    def states(self, ids: np.ndarray) -> Rows:
-        physics = self.physics
-        states = {name: physics.fields[name][ids] for name in ("qpos", "qvel")}
-        if len(physics.extras):
-            states["simulator_state"] = physics.state[np.ix_(ids, physics.extras)]
-        return states
-
-    def state_dict(self) -> dict[str, np.ndarray]:
-        return {**self._episodes(), "state": self.physics.state, **self.physics.fields}
-
-
 def random_actions(spec: TaskSpec) -> Iterator[np.ndarray]:
     """An endless, seeded stream of random actions, each with shape (1, action size)."""
     space = spaces.from_json(spec.action_space)
     space.seed(0)
     while True:
         yield spaces.flatten(space, space.sample())[None].astype(np.float32)
-
-
-def _shaped(method: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Require the exact shape. Broadcasting would hide a method that ignores the batch."""
-    array = np.array(values, np.float64)
-    if array.shape != shape:
-        raise ValueError(f"`{method}` gave shape {array.shape}, where {shape} is due")
-    return array

@@ -16,20 +16,21 @@ from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
 from demograft.simulation import user_code
-from demograft.simulation.batched import BatchedTask
-from demograft.simulation.batched_instance import BatchedInstance
-from demograft.simulation.factory import Factory
-from demograft.simulation.goals.task import GoalTask
-from demograft.simulation.instance import Instance, short_seed
-from demograft.simulation.observing import Observer, find_observer
-from demograft.simulation.physics import EXTRAS, FROM_LAST_STEP
-from demograft.simulation.pool import Pool
-from demograft.simulation.robot import Robot
-from demograft.simulation.simulator import BatchedSimulator, Simulator, random_actions
+from demograft.simulation.batched.instance import BatchedInstance
+from demograft.simulation.batched.simulator import BatchedSimulator
+from demograft.simulation.batched.task import BatchedTask
+from demograft.simulation.gym.factory import Factory
+from demograft.simulation.gym.instance import Instance, short_seed
+from demograft.simulation.gym.observing import Observer, find_observer
+from demograft.simulation.gym.pool import Pool
+from demograft.simulation.gym.simulator import GymnasiumSimulator, SharedCopies
+from demograft.simulation.mujoco_state import EXTRAS, FROM_LAST_STEP
+from demograft.simulation.robots.goal_task import GoalTask
+from demograft.simulation.robots.robot import Robot
+from demograft.simulation.simulator import Simulator, random_actions
 from demograft.simulation.snapshots import stored
 from demograft.simulation.snapshots.layout import COLUMN, Layout, MujocoField, StatePart
 from demograft.simulation.variants import Variant
-from demograft.simulation.vector import GymnasiumSimulator, SharedCopies
 
 COPIES_AT_ONCE = 16  # Each copy of a Gymnasium environment may be slow to make.
 SUCCESS_SEARCH_STEPS = 1000

@@ -16,13 +16,13 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, family_of
-from demograft.simulation import planar, spatial, user_code
-from demograft.simulation.agreement import changed_arguments, rewards_in_both
-from demograft.simulation.batched import BATCHED, BatchedTask, register_task
-from demograft.simulation.goals import robotics
-from demograft.simulation.instance import Instance, make_env
-from demograft.simulation.physics import state_fields, state_of
-from demograft.simulation.robot import Robot
+from demograft.simulation import user_code
+from demograft.simulation.batched.task import BATCHED, BatchedTask, register_task
+from demograft.simulation.gym.instance import Instance, make_env
+from demograft.simulation.mujoco_state import state_fields, state_of
+from demograft.simulation.restoring.agreement import changed_arguments, rewards_in_both
+from demograft.simulation.robots import planar, robotics, spatial
+from demograft.simulation.robots.robot import Robot
 from demograft.simulation.snapshots.layout import Layout
 from demograft.simulation.snapshots.places import layers
 from demograft.simulation.task import Task

@@ -6,7 +6,7 @@ import numpy as np
 
 from demograft.demonstrations.recovery.replaying import Recorded
 from demograft.demonstrations.settings import LAGS
-from demograft.simulation.outcomes import OBSERVATION, REWARD, SUCCESS, spacing
+from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS, spacing
 
 SAME_FUNCTION = 0.1  # the share by which rewards may differ where the two are at their nearest
 SAME_REWARD, SAME_RETURN = 0.01, 0.05  # likewise, for one reward and for an episode's sum

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demograft.simulation.instance import Route, Transition
+from demograft.simulation.steps import Route, Transition
 from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import Rows

@@ -19,7 +19,7 @@ from demograft.demonstrations.recovery.fitting import Fitter
 from demograft.demonstrations.recovery.hidden import Hidden, is_sure
 from demograft.demonstrations.recovery.replaying import MISSED_SHARE, Recorded, Replay, replay
 from demograft.demonstrations.recovery.starts import FITTED, NEAR, NONE, Start
-from demograft.simulation.outcomes import OBSERVATION, REWARD, SUCCESS
+from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS
 
 MOST_DRIFT = 0.5  # standard deviations, on average, for a replay to stand in for its recording
 PROBED_ROWS = 12  # of a recording, to see whether it succeeded

@@ -12,8 +12,8 @@ from demograft.demonstrations.recovery.environment import Environment
 from demograft.demonstrations.recovery.fitting import Fitter
 from demograft.demonstrations.recovery.replaying import Recorded, replay
 from demograft.demonstrations.recovery.starts import NONE, SEED, Start
-from demograft.simulation.outcomes import OBSERVATION, REWARD, difference, loosely
-from demograft.simulation.verification import in_random_play
+from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, difference, loosely
+from demograft.simulation.restoring.verification import in_random_play
 
 OTHER_RESETS = 4
 

@@ -26,10 +26,10 @@ from demograft.demonstrations.recovery.starts import (
 from demograft.demonstrations.recovery.stored import StoredStates
 from demograft.demonstrations.settings import LAGS
 from demograft.demonstrations.trials import error_of, gap_of
-from demograft.simulation.exactness import verify
-from demograft.simulation.outcomes import OBSERVATION, REWARD
-from demograft.simulation.replays import Episode
-from demograft.simulation.verification import restore_fault
+from demograft.simulation.restoring.exactness import verify
+from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD
+from demograft.simulation.restoring.replays import Episode
+from demograft.simulation.restoring.verification import restore_fault
 
 MOST_UNORDERED = 20_000  # rows without stored states, each of which needs a fit of its own
 TRIED_EPISODES, TRIED_STEPS, TRIED_ROWS = 8, 12, 96

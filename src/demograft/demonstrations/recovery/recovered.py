@@ -11,7 +11,7 @@ from demograft.demonstrations.columns import WideColumn
 from demograft.demonstrations.recovery.starts import IN_WORDS, NONE
 from demograft.demonstrations.repairs import Repair
 from demograft.demonstrations.stepping import Simulated
-from demograft.simulation.exactness import Verified
+from demograft.simulation.restoring.exactness import Verified
 
 
 class EpisodeReport(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from demograft.demonstrations.recovery.environment import Environment
 from demograft.demonstrations.recovery.fitting import Fitter
-from demograft.simulation.outcomes import SUCCESS, outcome_of
+from demograft.simulation.restoring.outcomes import SUCCESS, outcome_of
 
 CLOSE = 50  # tolerances of a fit, within which a simulated observation is still the recorded one
 LOST = 10_000  # tolerances, beyond which a state says nothing about its row

@@ -7,7 +7,7 @@ import numpy as np
 from demograft.demonstrations.continuity import CLEARLY, linear_predictor, median, unrelated
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.repairs import Repair
-from demograft.simulation.restoring import distance
+from demograft.simulation.restoring.outcomes import distance
 
 MOST_INTERLEAVED = 64  # environments that are looked for in a flat file
 

@@ -12,7 +12,7 @@ from demograft.demonstrations.inspection import Inspection
 from demograft.demonstrations.marks import clock_advances
 from demograft.demonstrations.recording import Recording, agree
 from demograft.demonstrations.repairs import Repair
-from demograft.simulation.restoring import distance
+from demograft.simulation.restoring.outcomes import distance
 
 AT_REST = 0.01  # standard deviations, by which a simulated step at rest may move
 

@@ -11,7 +11,7 @@ from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.recording import agree
 from demograft.demonstrations.repairs import Repair, rows_out
 from demograft.demonstrations.settings import LAGS
-from demograft.simulation.restoring import POOR_REPLAY, distance
+from demograft.simulation.restoring.outcomes import POOR_REPLAY, distance
 from demograft.trajectories.schema import STATE_COLUMNS
 
 

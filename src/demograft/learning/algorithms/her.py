@@ -29,7 +29,7 @@ from demograft.learning.rewards.reward import Reward, Term, in_task_terms
 from demograft.learning.run import Run
 from demograft.learning.settings import CurveSize, Objections, Requirements
 from demograft.policies.policy import Policy
-from demograft.simulation.goals.rules import GoalRules
+from demograft.simulation.goal_rules import GoalRules
 from demograft.simulation.task import Task
 
 AGENTS: dict[str, type[Agent[Any]]] = {"ddpg": DDPG, "td3": TD3, "sac": SAC}

@@ -7,7 +7,7 @@ import numpy as np
 from demograft.base.errors import DemograftError
 from demograft.learning.curriculum.signal import SuccessSignal, successes_so_far
 from demograft.learning.run import Run
-from demograft.simulation.restoring import stored_starts
+from demograft.simulation.restoring.starts import stored_starts
 from demograft.trajectories.schema import Rows, concatenate, take
 
 COLUMNS = ("step", "observation", "action", "reward", "success", "state_exact")

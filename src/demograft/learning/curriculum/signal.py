@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demograft.simulation.restoring import is_known, stored_starts
+from demograft.simulation.restoring.starts import stored_starts
+from demograft.simulation.restoring.table_states import is_known
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take

@@ -21,7 +21,7 @@ from demograft.learning.starts import (
     note_start_states,
 )
 from demograft.rollouts.loop import Step
-from demograft.simulation.verification import require_restoring
+from demograft.simulation.restoring.verification import require_restoring
 from demograft.trajectories.schema import take
 
 RESET = -1  # stands in the place of a path's number

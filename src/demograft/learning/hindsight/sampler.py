@@ -16,7 +16,7 @@ from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
 from demograft.policies.encoders import Encoder
-from demograft.simulation.goals.rules import GoalRules
+from demograft.simulation.goal_rules import GoalRules
 from demograft.simulation.user_code import import_function
 from demograft.simulation.user_reward import for_each_row
 

@@ -21,9 +21,9 @@ from demograft.learning.settings import Objections, Requirements
 from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLen
 from demograft.policies.impedance import Impedance
 from demograft.policies.policy import Policy
-from demograft.simulation.goals.rules import GoalRules
+from demograft.simulation.goal_rules import GoalRules
+from demograft.simulation.restoring.verification import missing_states, snapshot_fault
 from demograft.simulation.task import Task
-from demograft.simulation.verification import missing_states, snapshot_fault
 
 FEWEST_UPDATES = 20_000
 UpdateRatio = Annotated[float, Field(gt=0, le=1000)] | None

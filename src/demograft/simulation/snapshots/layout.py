@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from demograft.simulation.physics import DERIVED
+from demograft.simulation.mujoco_state import DERIVED
 from demograft.simulation.snapshots import places, values
 from demograft.simulation.snapshots.places import Key, Path
 from demograft.simulation.snapshots.values import Form

@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from demograft.simulation.physics import EXTRAS
+from demograft.simulation.mujoco_state import EXTRAS
 from demograft.simulation.snapshots.layout import MujocoField
 
 # With qpos and qvel, these two make up mjSTATE_INTEGRATION. Applied forces are wide and nearly

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from demograft.simulation.physics import DERIVED
+from demograft.simulation.mujoco_state import DERIVED
 from demograft.simulation.snapshots.layout import Attribute, Held, Layout, MujocoField
 from demograft.simulation.snapshots.places import Key
 from demograft.simulation.snapshots.values import Form

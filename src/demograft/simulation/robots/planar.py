@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from demograft.simulation.batched import Fields, Substeps
-from demograft.simulation.robot import FallingRobot, Range, Robot, Scale, within
+from demograft.simulation.batched.task import Fields, Substeps
+from demograft.simulation.robots.robot import FallingRobot, Range, Robot, Scale, within
 
 
 class Swimmer(Robot):

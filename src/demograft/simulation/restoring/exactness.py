@@ -7,12 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demograft.simulation.instance import Instance, Route
-from demograft.simulation.outcomes import difference, loosely, strictly
-from demograft.simulation.physics import DERIVED
-from demograft.simulation.replays import Episode, find_route, misses, replayed, restored, steps
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.mujoco_state import DERIVED
+from demograft.simulation.restoring.outcomes import difference, loosely, strictly
+from demograft.simulation.restoring.replays import (
+    Episode,
+    find_route,
+    misses,
+    replayed,
+    restored,
+    steps,
+)
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.snapshots.layout import COLUMN, NOTHING, Held, Layout, MujocoField
+from demograft.simulation.steps import Route
 from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import Rows, take

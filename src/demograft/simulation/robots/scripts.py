@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from demograft.base.goals import DESIRED, OWN
-from demograft.simulation.goals.fetch import FINGERS, GRIPPER, OBJECT, Fetch
-from demograft.simulation.goals.maze import Grid, Maze
-from demograft.simulation.goals.task import GoalTask
+from demograft.simulation.robots.fetch import FINGERS, GRIPPER, OBJECT, Fetch
+from demograft.simulation.robots.goal_task import GoalTask
+from demograft.simulation.robots.maze import Grid, Maze
 from demograft.trajectories.schema import Rows
 
 Script = Callable[[Rows], np.ndarray]

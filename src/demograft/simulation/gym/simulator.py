@@ -8,9 +8,9 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
-from demograft.simulation.copies import Copies
-from demograft.simulation.factory import Factory
-from demograft.simulation.pool import Pool, call_copies
+from demograft.simulation.gym.copies import Copies
+from demograft.simulation.gym.factory import Factory
+from demograft.simulation.gym.pool import Pool, call_copies
 from demograft.simulation.processes import Worker
 from demograft.simulation.simulator import Outcome, Seeds, Simulator
 from demograft.simulation.user_code import blaming

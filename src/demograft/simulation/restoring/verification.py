@@ -1,9 +1,9 @@
 """Proving, before a long job, that a restored state continues the same episode."""
 
 from demograft.base.errors import DemograftError
-from demograft.simulation.exactness import Verified, verify
-from demograft.simulation.restoring import stored_starts
-from demograft.simulation.table_states import is_known, restoring
+from demograft.simulation.restoring.exactness import Verified, verify
+from demograft.simulation.restoring.starts import stored_starts
+from demograft.simulation.restoring.table_states import is_known, restoring
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 

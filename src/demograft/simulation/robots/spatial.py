@@ -3,8 +3,8 @@
 import numpy as np
 from pydantic import field_validator
 
-from demograft.simulation.batched import Fields, Substeps
-from demograft.simulation.robot import FallingRobot, Range, Scale, within
+from demograft.simulation.batched.task import Fields, Substeps
+from demograft.simulation.robots.robot import FallingRobot, Range, Scale, within
 
 
 class SpatialRobot(FallingRobot):

@@ -11,8 +11,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from demograft.base.spec import TaskSpec
 from demograft.simulation import user_code
-from demograft.simulation.goals import robotics
-from demograft.simulation.instance import Instance, make_env
+from demograft.simulation.gym.instance import Instance, make_env
+from demograft.simulation.robots import robotics
 from demograft.simulation.snapshots.layout import Layout
 from demograft.trajectories.schema import Rows
 

@@ -6,14 +6,25 @@ the step terminated and whether it succeeded. What is unknown is NaN.
 
 import numpy as np
 
-from demograft.simulation.instance import Transition
+from demograft.simulation.steps import Transition
 
 OBSERVATION, REWARD, TERMINATED, SUCCESS = slice(-3), -3, -2, -1
+# These are distances, in standard deviations.
+POOR_REPLAY = 0.2  # Replaying in another version of MuJoCo gives about 0.01.
+ROUNDING = 1e-4  # Errors below this count as none.
 
 
 def outcome_of(step: Transition) -> np.ndarray:
     row = np.append(step.observation, (step.reward, step.terminated, step.success == 1))
     return row * np.nan if step.diverged else row
+
+
+@np.errstate(over="ignore")
+def distance(first: np.ndarray, second: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """The root mean square difference of each row, in `std`s, over the first `len(std)` columns."""
+    varies = np.flatnonzero(std > 1e-9)
+    difference = (first[:, varies] - second[:, varies]) / std[varies]
+    return np.sqrt(np.square(difference).sum(axis=1) / max(1, len(varies)))
 
 
 def spacing(values: np.ndarray) -> float:

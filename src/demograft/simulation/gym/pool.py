@@ -9,9 +9,9 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.simulation import factory as factories
-from demograft.simulation.copies import Copies
-from demograft.simulation.factory import Factory
+from demograft.simulation.gym import factory as factories
+from demograft.simulation.gym.copies import Copies
+from demograft.simulation.gym.factory import Factory
 from demograft.simulation.processes import Worker, WorkerDied
 from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import Rows

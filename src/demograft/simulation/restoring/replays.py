@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demograft.simulation.copies import stacked
-from demograft.simulation.instance import Instance, Route, row_of
-from demograft.simulation.outcomes import TERMINATED, differs, loosely, outcome_of, strictly
+from demograft.simulation.gym.copies import stacked
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.restoring.outcomes import (
+    TERMINATED,
+    differs,
+    loosely,
+    outcome_of,
+    strictly,
+)
+from demograft.simulation.steps import Route, row_of
 from demograft.trajectories.schema import Rows
 
 OTHER_SEEDS = 3_000_000_000  # from here on, since no demonstration is likely to have one of these

@@ -3,7 +3,8 @@
 import numpy as np
 import safetensors.numpy
 
-from demograft.simulation.instance import Instance, Route
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.steps import Route
 
 
 def save_checkpoint(instance: Instance) -> bytes:

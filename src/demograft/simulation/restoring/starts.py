@@ -4,16 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from demograft.simulation.restoring.table_states import is_known, restoring, stored_states
 from demograft.simulation.simulator import Outcome
-from demograft.simulation.table_states import POOR_REPLAY as POOR_REPLAY
-from demograft.simulation.table_states import is_known as is_known
-from demograft.simulation.table_states import restoring, stored_states
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take
 
-# Errors are in standard deviations.
-ROUNDING = 1e-4  # Errors below this count as none.
 COPIES_FOR_ONE_STEP = 4  # Making more of a Gymnasium environment takes longer than it saves.
 
 
@@ -26,14 +22,6 @@ def step_once(task: Task, starts: Rows, action: np.ndarray, threads: int, seed: 
         simulator.restore(ids, take(starts, first + ids), 1, rng)
         outcomes.append(simulator.step(ids, action[first + ids])[:-1])
     return Outcome._make([*map(np.concatenate, zip(*outcomes)), None])
-
-
-@np.errstate(over="ignore")
-def distance(first: np.ndarray, second: np.ndarray, std: np.ndarray) -> np.ndarray:
-    """The root mean square difference of each row, in `std`s, over the first `len(std)` columns."""
-    varies = np.flatnonzero(std > 1e-9)
-    difference = (first[:, varies] - second[:, varies]) / std[varies]
-    return np.sqrt(np.square(difference).sum(axis=1) / max(1, len(varies)))
 
 
 def stored_starts(task: Task, demos: Table, columns: Sequence[str] = ()) -> Iterator[Rows]:

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from demograft.base.goals import ACHIEVED, DESIRED, OWN
-from demograft.simulation.batched import BatchedTask, Fields
+from demograft.simulation.batched.task import BatchedTask, Fields
 from demograft.trajectories.schema import Rows
 
 

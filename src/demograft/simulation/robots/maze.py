@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from demograft.base.goals import DESIRED, OWN
-from demograft.simulation.batched import Fields
-from demograft.simulation.goals.task import GoalTask, goal_observation
+from demograft.simulation.batched.task import Fields
+from demograft.simulation.robots.goal_task import GoalTask, goal_observation
 from demograft.trajectories.schema import Rows
 
 RADIUS, TOP_SPEED = 0.45, 5.0  # of a goal; and along each axis

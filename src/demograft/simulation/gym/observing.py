@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from demograft.base import spaces
-from demograft.simulation.instance import Instance
+from demograft.simulation.gym.instance import Instance
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.layout import Attribute
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from demograft.base.spec import TaskSpec
-from demograft.simulation.restoring import step_once
-from demograft.simulation.table_states import is_known, stored_states
+from demograft.simulation.restoring.starts import step_once
+from demograft.simulation.restoring.table_states import is_known, stored_states
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import take

@@ -11,9 +11,9 @@ import mujoco
 import numpy as np
 
 from demograft.base.goals import DESIRED, OWN
-from demograft.simulation.batched import Fields, Substeps
-from demograft.simulation.goals.task import GoalTask, goal_observation
-from demograft.simulation.physics import state_of
+from demograft.simulation.batched.task import Fields, Substeps
+from demograft.simulation.mujoco_state import state_of
+from demograft.simulation.robots.goal_task import GoalTask, goal_observation
 from demograft.trajectories.schema import Rows
 
 REACH = 0.05  # metres that the mocap body leads the gripper by, at an action of 1

@@ -8,9 +8,9 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from demograft.simulation.goals.fetch import Fetch
-from demograft.simulation.goals.maze import Maze
-from demograft.simulation.goals.task import GoalTask
+from demograft.simulation.robots.fetch import Fetch
+from demograft.simulation.robots.goal_task import GoalTask
+from demograft.simulation.robots.maze import Maze
 
 PACKAGE = "gymnasium_robotics"
 FAMILIES = ("fetch", "pointmaze", "antmaze", "hand", "adroit", "franka")

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 from pydantic import Field
 
-from demograft.simulation.batched import BatchedTask, Fields, Substeps
+from demograft.simulation.batched.task import BatchedTask, Fields, Substeps
 
 Bound = Annotated[float, Field(allow_inf_nan=True)]
 Range = tuple[Bound, Bound]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from demograft.simulation.instance import Route, Transition
-from demograft.simulation.simulator import BatchedSimulator
+from demograft.simulation.batched.simulator import BatchedSimulator
+from demograft.simulation.steps import Route, Transition
 from demograft.trajectories.schema import Rows
 
 ONE = np.arange(1)

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import mujoco
@@ -16,39 +16,16 @@ from gymnasium.envs.registration import EnvSpec
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.simulation.physics import DIVERGENCE
+from demograft.simulation.mujoco_state import DIVERGENCE
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.discovery import discover
 from demograft.simulation.snapshots.layout import COLUMN, Layout
+from demograft.simulation.steps import Route, Transition
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 STATE_METHODS = ("save_state", "restore_state")  # which take the place of snapshots
 TIMED_STEPS = 12
 LONGEST_LIMIT = 2**17  # steps, up to which an environment's own time limit is looked for
-
-
-class Transition(NamedTuple):
-    observation: np.ndarray
-    reward: float
-    terminated: bool
-    truncated: bool
-    diverged: bool
-    success: float  # 1, 0, or NaN where the task does not say
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Route:
-    """The way to a state that is right for any environment that repeats itself: a reset with
-    `seed`, then any snapshot `state` of the episode's start, and then `steps` of its `actions`."""
-
-    seed: int
-    state: Rows = dataclasses.field(default_factory=dict)
-    actions: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
-    steps: int = 0
-
-
-def row_of(rows: Rows, place: int) -> Rows:
-    return {name: values[place] for name, values in rows.items()}
 
 
 def short_seed(seed: int) -> int:

@@ -8,10 +8,17 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.simulation.exactness import advice
-from demograft.simulation.instance import Instance
-from demograft.simulation.outcomes import OBSERVATION, REWARD, difference, differs, loosely
-from demograft.simulation.replays import Episode, find_route, restored
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.restoring.exactness import advice
+from demograft.simulation.restoring.outcomes import (
+    OBSERVATION,
+    POOR_REPLAY,
+    REWARD,
+    difference,
+    differs,
+    loosely,
+)
+from demograft.simulation.restoring.replays import Episode, find_route, restored
 from demograft.simulation.snapshots.stored import BY_REPLAY
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
@@ -19,7 +26,6 @@ from demograft.trajectories.schema import Rows, concatenate, take
 
 SAMPLED_ROWS = 256
 NOISE_TRIALS = 8  # of a step that may be random
-POOR_REPLAY = 0.2  # standard deviations. Replaying in another version of MuJoCo gives about 0.01.
 COLUMNS = (
     "step", "observation", "action", "reward", "success", "final_observation", "seed",
     "state_exact", "diverged",

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from demograft.base import spaces
-from demograft.simulation.checkpoint import load_checkpoint, save_checkpoint
-from demograft.simulation.factory import Factory
-from demograft.simulation.instance import Transition, row_of, short_seed
-from demograft.simulation.observing import Observer, find_observer
+from demograft.simulation.gym.checkpoint import load_checkpoint, save_checkpoint
+from demograft.simulation.gym.factory import Factory
+from demograft.simulation.gym.instance import short_seed
+from demograft.simulation.gym.observing import Observer, find_observer
+from demograft.simulation.steps import Transition, row_of
 from demograft.trajectories.schema import Rows
 
 

@@ -1,1 +1,0 @@
-"""Goal tasks: Gymnasium-Robotics' on the batched path, and what a learner may ask of any."""

@@ -1,0 +1,1 @@
+"""Starting from stored rows, and verifying that their episodes continue from there."""

@@ -1,0 +1,1 @@
+"""The built-in batched tasks: Gymnasium's locomotion robots, Fetch and PointMaze."""
