@@ -99,6 +99,15 @@ def test_a_policy_keeps_the_starts_of_all_that_it_has_learned_from(tmp_path):
     assert demograft.evaluate(tmp_path / "copy", env=ENV, episodes=7)["seen_starts"] == 4
 
 
+@pytest.mark.slow
+def test_every_policy_that_train_saves_knows_its_demonstrations_starts(tmp_path):
+    learned(tmp_path)
+    quick = {"steps": 5, "curve_points": 1, "curve_episodes": 1}
+    demograft.train("bc", demos=tmp_path / "demos", out=tmp_path / "bc", **quick)
+    for policy in ("bc", "bc/best.safetensors"):
+        assert demograft.evaluate(tmp_path / policy, env=ENV, episodes=7)["seen_starts"] == 3
+
+
 def test_nothing_is_said_of_demonstrated_starts_where_they_are_not_known(tmp_path):
     released = Path(__file__).parent / "released/1/plain.safetensors"
     assert not demograft.load_policy(released).demonstrated_starts

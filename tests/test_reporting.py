@@ -152,6 +152,17 @@ def test_repeated_and_demonstrated_starts_are_shown_with_the_rates(tmp_path):
     ]
 
 
+def test_the_report_says_which_results_are_only_a_clones(tmp_path):
+    project = finished(tmp_path, "Hopper-v5", ours=[5.0, 6.0], other=[1.0, 2.0])
+    path = project / "data/policies/ours-1/training.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"saved": "clone"}))
+    demograft.report(project)
+    page = (project / "data/report/index.html").read_text()
+    assert re.findall(r"\w+ saved its clone in . of . seeds", page) == [
+        "ours saved its clone in 1 of 2 seeds"
+    ]
+
+
 def test_results_that_were_stored_with_one_rate_do_not_get_the_other(tmp_path):
     project = finished(tmp_path, "Door-v1", ours=[5.0])
     path = project / "data/evaluations/ours-0/_metrics.json"

@@ -58,6 +58,21 @@ def test_rollouts_are_replayed_beside_their_state_which_stays_still(hopper, tmp_
     assert moved[0] == 0 < moved[1:].min()
 
 
+def test_a_replay_that_is_not_the_rollout_says_so(hopper, tmp_path, monkeypatch):
+    captions = []
+
+    def draw(scene, tiles, width, file, mark):
+        captions.append(tiles[1][0])
+        return file.write_text(mark)
+
+    monkeypatch.setattr("demograft.evaluation.video._draw", draw)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    for arguments in (None, {"frame_skip": 8}):
+        task = {"env": "Hopper-v5", "env_args": arguments}
+        demograft.video(hopper / "rollouts", out=tmp_path / "v.mp4", state=0, **task)
+    assert ["differs" in each for each in captions] == [False, True]
+
+
 def test_named_episodes_are_drawn_and_a_lone_number_is_still_a_count(hopper, tmp_path, monkeypatch):
     drawn = []
 

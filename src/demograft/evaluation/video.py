@@ -17,13 +17,13 @@ from demograft.base.errors import DemograftError, MissingProgram
 from demograft.base.outputs import check_file, output_file
 from demograft.base.settings import Settings
 from demograft.evaluation.scene import framed, poses_of, scene_of
-from demograft.simulation.restoring.table_states import adapted_state
+from demograft.simulation.restoring.table_states import stored_states
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import task_for
 from demograft.simulation.variants import Varied
 from demograft.trajectories.naming import find_episodes
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import STATE_COLUMNS, Rows, concatenate, take
+from demograft.trajectories.schema import Rows, concatenate, take
 
 MARK = b"made by demograft"  # in the file's header, so that it may be replaced
 INSTALL = "On Debian or Ubuntu: apt install libosmesa6 ffmpeg"
@@ -67,17 +67,14 @@ def video(
         raise DemograftError(f"{out}: the video is an MP4, so end its name with .mp4.")
     check_file(out, _require_own)
     task = task_for(stored, env, env_args)
-    scene, episodes = scene_of(task, "video"), _read(stored, _chosen(stored, options))
-    for rows in episodes:
-        if task.takes_snapshots and rows.get("simulator_state", np.empty(0)).size:
-            rows["simulator_state"] = adapted_state(task, stored, rows["simulator_state"])
+    scene, episodes = scene_of(task, "video"), _read(task, stored, _chosen(stored, options))
     steps = math.ceil(options.seconds / scene.step_seconds)
     tiles = [(_caption(each), take(each, slice(steps))) for each in episodes]
     if stored.metadata.kind == "rollouts":
-        tiles = [(caption, _replayed(task, stored, rows)) for caption, rows in tiles]
+        tiles = [_replayed(task, stored, *each) for each in tiles]
         origin = "demonstration {source_episode_id[0]}, step {source_step[0]}".format(**episodes[0])
         tiles.insert(0, (origin, take(tiles[0][1], slice(1))))
-    if any(not rows["qpos"].size or np.isnan(rows["qpos"]).any() for _, rows in tiles):
+    if any(np.isnan(rows["qpos"]).any() for _, rows in tiles):
         raise DemograftError(f"{table}: these episodes have rows with no qpos to draw.")
     if shutil.which("ffmpeg") is None:
         raise MissingProgram(f"video: needs ffmpeg and OpenGL. {INSTALL}")
@@ -136,17 +133,12 @@ def _chosen(table: Table, options: VideoSettings) -> np.ndarray:
     return firsts[np.unique(np.linspace(0, len(firsts) - 1, options.episodes).round().astype(int))]
 
 
-def _read(table: Table, ids: np.ndarray) -> list[Rows]:
-    wanted = ("episode_id", "observation", "action", "reward", *STATE_COLUMNS, *CAPTIONED)
+def _read(task: Task, table: Table, ids: np.ndarray) -> list[Rows]:
+    wanted = ("episode_id", "observation", "action", "reward", *CAPTIONED)
     found: dict[int, list[Rows]] = {each: [] for each in ids}
-    for batch in table.batches([name for name in wanted if name in table.columns]):
+    for batch in stored_states(task, table, wanted):
         for each in np.intersect1d(ids, batch["episode_id"]):
             found[each].append(take(batch, batch["episode_id"] == each))
-    if table.metadata.kind == "rollouts":  # whose later batches may hold no state at all
-        for parts in found.values():
-            for name in set(STATE_COLUMNS) & parts[0].keys():
-                for part in parts[1:]:
-                    part[name] = np.full((len(part["action"]), parts[0][name].shape[1]), np.nan)
     return [concatenate(parts) for parts in found.values()]
 
 
@@ -158,8 +150,12 @@ def _caption(episode: Rows) -> str:
     return name if np.isnan(total) else f"{name}\nreturn {total:,.1f}"
 
 
-def _replayed(task: Task, table: Table, rollout: Rows) -> Rows:
-    """Every state of a rollout, found by replaying its actions from its first state."""
+def _replayed(task: Task, table: Table, caption: str, rollout: Rows) -> tuple[str, Rows]:
+    """Every state of a rollout, found by replaying its actions from its first state.
+
+    The caption says so if that is not what happened, as where the task is random or the stored
+    state lacks something.
+    """
     simulator, ids, seen = task.simulator(1), np.arange(1), []
     sets = Varied.parse({"variants": table.metadata.settings.get("variants")}, f"{table.path}: ")
     simulator.vary(sets.dynamics, rollout["episode_id"][:1] % max(1, len(sets.dynamics)))
@@ -168,4 +164,6 @@ def _replayed(task: Task, table: Table, rollout: Rows) -> Rows:
         seen.append(simulator.states(ids) | {"observation": simulator.observation[ids]})
         if simulator.running().size:
             simulator.step(ids, action[None])
-    return concatenate(seen)
+    states = concatenate(seen)
+    repeats = np.allclose(states["observation"], rollout["observation"], 0.01, 0.01)
+    return caption if repeats else f"{caption}\nthis replay differs from it", states

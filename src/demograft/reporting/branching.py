@@ -10,7 +10,7 @@ from demograft.rollouts.success import AT_ANY_STEP
 # A control may differ from its experiment in these. A run measures the last for itself.
 BRANCHING_KEYS = {
     "reset_share", "own_share", "branch_steps", "reset_steps", "exact_starts", "curriculum",
-    "augmentation_uses", "curve_points", "curve_episodes", "checkpoints", "look_ahead",
+    "curve_points", "curve_episodes", "checkpoints", "look_ahead",
 }  # fmt: skip
 
 

@@ -53,6 +53,11 @@ class Experiment:
         return {"return": self.returns, **self.success}
 
     @property
+    def saved_clones(self) -> int:
+        """How many seeds saved their clone, since training was not shown to have improved on it."""
+        return sum(each.get("saved") == "clone" for each in self.trainings)
+
+    @property
     def frontiers(self) -> list[dict[str, Any]]:
         return [each["frontier"] for each in self.trainings if each.get("frontier")]
 

@@ -7,7 +7,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from demograft.policies.controller import Choice, Controller
-from demograft.rollouts.success import episode_results
 from demograft.rollouts.windows import Windows
 from demograft.simulation.simulator import Outcome, Simulator
 from demograft.trajectories.schema import Rows, concatenate, take
@@ -89,6 +88,3 @@ def to_rows(steps: Iterable[Step], further: Callable[[Step], Rows] | None = None
         batches.append(batch | (further(step) if further else {}) | unknown | state)
     rows = concatenate(batches)
     return take(rows, np.argsort(rows["episode_id"], kind="stable"))
-
-
-episode_totals = episode_results
