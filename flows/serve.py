@@ -1,6 +1,7 @@
 """Serve this project's flows to the Prefect UI: `python -m flows.serve [--port 4200]`."""
 
 import argparse
+import asyncio
 import os
 import signal
 import socket
@@ -12,11 +13,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import httpx
-from prefect import Flow, get_client, serve
-from prefect.client.schemas.actions import DeploymentScheduleCreate
-from prefect.client.schemas.objects import ConcurrencyLimitConfig
+from prefect import Flow, get_client
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ObjectNotFound, TerminationSignal
+from prefect.runner import Runner
 from prefect.settings import (
     PREFECT_API_URL,
     PREFECT_UI_URL,
@@ -25,15 +25,12 @@ from prefect.settings import (
 )
 
 from flows import ROOT
-from flows.revisions import reproduce, run, sweep
+from flows.revisions import Overrides, reproduce, run, sweep
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
-# Beside its schedules and its concurrency limit, a user can edit these in a deployment.
-EDITABLE = {
-    "description", "tags", "paused", "parameters", "enforce_parameter_schema", "job_variables",
-    "work_pool_name", "work_queue_name",
-}  # fmt: skip
+# What registering sets. All else in a deployment, such as its schedules, is the user's to edit.
+OURS = {"name", "flow_name", "entrypoint", "paused", "parameters"}
 
 
 def main() -> None:
@@ -52,31 +49,31 @@ def main() -> None:
             if client.api_healthcheck():
                 fail(f"PREFECT_API_URL: no server answers at {settings.api.url}. Start one.")
         deployments = [deployment(each, arguments.name) for each in (run, sweep, reproduce)]
+        runner = Runner(pause_on_shutdown=False, limit=1)  # since one run uses every core
         for each in deployments:
-            each.apply()
+            runner.add_deployment(each)
         print(f"The Prefect UI is at {settings.ui_url}", flush=True)
         print(f"To show other flows there: export PREFECT_API_URL={settings.api.url}", flush=True)
-        # One run at a time, since a run uses every core.
-        serve(*deployments, pause_on_shutdown=False, print_starting_message=False, limit=1)
+        with suppress(TerminationSignal):
+            asyncio.run(runner.start())
 
 
 def deployment(flow: Flow[Any, Any], name: str) -> RunnerDeployment:
-    """Registering replaces a deployment, so what was set in the UI is read and passed back."""
-    kept: dict[str, Any] = {}
+    """Registering changes only the fields that are set. A schedule that was sent again would get a
+    new id, and the runs that it has queued would be queued once more."""
+    new = RunnerDeployment.from_flow(flow, name, entrypoint_type=EntrypointType.MODULE_PATH)
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         old = client.read_deployment_by_name(f"{flow.name}/{name}")
-        fields = set(DeploymentScheduleCreate.model_fields)
-        schedules = [
-            DeploymentScheduleCreate(**each.model_dump(include=fields)) for each in old.schedules
-        ]
-        kept = old.model_dump(include=EDITABLE) | {"schedules": schedules}
-        if old.global_concurrency_limit:
-            options = old.concurrency_options and old.concurrency_options.model_dump()
-            limit = old.global_concurrency_limit.limit
-            kept["concurrency_limit"] = ConcurrencyLimitConfig(limit=limit, **options or {})
-    return RunnerDeployment.from_flow(
-        flow, name, entrypoint_type=EntrypointType.MODULE_PATH, **kept
-    )
+        if old.work_pool_name:
+            fail(
+                f"--name {name}: the deployment {flow.name}/{name} belongs to the work pool "
+                f"{old.work_pool_name}. Choose another name."
+            )
+        new.paused, new.parameters = old.paused, old.parameters
+        if saved := old.parameters.get("overrides"):  # The form's fields follow the study.
+            new.parameters["overrides"] = Overrides(**saved).model_dump(exclude_defaults=True)
+        new.model_fields_set.intersection_update(OURS)
+    return new
 
 
 @contextmanager
@@ -92,10 +89,8 @@ def local_server(port: int) -> Iterator[None]:
         "prefect",
         "server",
         "start",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
+        f"--host={HOST}",
+        f"--port={port}",
     ]
     server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     try:

@@ -3,12 +3,18 @@
 import demograft
 from stages import stage
 
-SUCCESS = "success {success_rate_any_step:.0%} at any step, {success_rate:.0%} at the end; "
-RESULTS = {"iqm_return": "return {:,.1f}", "imitation_error": "imitation error {:.4f}"}
+RESULTS = {
+    "success_rate_any_step": "success {:.1%} at any step",
+    "success_rate": "success {:.1%} at the end",
+    "iqm_return": "return {:,.1f}",
+    "imitation_error": "imitation error {:.4f}",
+    "episodes": "{:,} episodes",
+    "distinct_starts": "{:,} distinct starts",
+    "seen_starts": "{:,} episodes start as a demonstration did",
+}
 
 with stage():
     for name, metrics in demograft.report().items():
-        success = SUCCESS.format(**metrics) if "success_rate_any_step" in metrics else ""
         found = (form.format(metrics[key]) for key, form in RESULTS.items() if key in metrics)
-        print(f"{name}: {success}{'; '.join(found)}")
+        print(f"{name}: {'; '.join(found)}")
     print("The report is data/report/index.html")

@@ -7,7 +7,6 @@ from helpers import make_episodes, random_policy
 from hypothesis import HealthCheck, settings
 
 import demograft
-from demograft.project import launcher
 
 settings.register_profile(
     "seeded",
@@ -37,20 +36,6 @@ def pytest_collection_modifyitems(items):
 def _own_cache(tmp_path_factory):
     """Keeps the notes of named environments out of the home folder."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _one_fork_server():
-    """The library gives each set of variables its own server, and pytest changes one for each
-    test. Sharing a server saves every study its imports."""
-    made = {}
-
-    def server_for(env):
-        return made.setdefault(env.get("PYTHONPATH"), launcher.ForkServer(env))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launcher, "server_for", server_for)
-        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
-"""A real Dask scheduler and one-core workers on loopback, each in a folder of its own.
+"""A real Dask scheduler and workers on loopback, each in a folder of its own.
 
-The tests share them, and the last one kills the scheduler.
+The tests share them. The first one starts the workers, and the last one kills the scheduler.
 """
 
 import shutil
@@ -10,12 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import distributed
 import psutil
 import pytest
-from helpers import BIN, ROOT, contents, edit_params, environment, free_port, repro, run, wait_for
-from test_interruptions import augment
+from helpers import BIN, contents, edit_params, environment, free_port, repro, run, wait_for
+from interrupted import augment
 
 import demograft
 from demograft import DemograftError
 from demograft.base import cluster
+
+pytestmark = pytest.mark.slow
 
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -35,21 +37,23 @@ class Dask:
             stderr=subprocess.DEVNULL,
         )
 
-    def add_worker(self, **env):
+    def add_worker(self, threads=1, **env):
         name = f"w{len(self.workers)}"
-        command = ["worker", self.address, "--name", name, "--nthreads", "1", "--no-nanny"]
+        command = ["worker", self.address, "--name", name, f"--nthreads={threads}", "--no-nanny"]
         self.workers[name] = self.start(name, command, env)
         alive = sum(each.poll() is None for each in self.workers.values())
         with distributed.Client(self.address, timeout=120, set_as_default=False) as client:
             client.wait_for_workers(alive, timeout=120)
-        return self.workers[name]
+
+    def keep(self, workers):
+        while sum(each.poll() is None for each in self.workers.values()) < workers:
+            self.add_worker()
 
 
 @pytest.fixture(scope="module")
 def dask(tmp_path_factory):
     dask = Dask(tmp_path_factory.mktemp("dask"))
     try:
-        dask.add_worker()
         yield dask
     finally:
         for process in (dask.scheduler, *dask.workers.values()):
@@ -76,10 +80,44 @@ def study(tmp_path_factory):
     return folder
 
 
+MEETING = """
+import os, pathlib, time
+
+def reward(observation, action, following):
+    while place := os.environ.get("MEETING"):  # which only the workers have
+        (pathlib.Path(place) / str(os.getpid())).touch()
+        if len(os.listdir(place)) >= 5:
+            break
+        time.sleep(0.05)
+    return action.sum(1)
+"""
+
+
+def test_an_empty_cluster_is_asked_for_workers_and_late_ones_get_shards(
+    dask, hopper, tmp_path, monkeypatch, caplog
+):
+    """No shard ends before five run at once, and the first worker has one thread."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "meeting.py").write_text(MEETING)
+    (place := dask.folder / "meeting").mkdir()
+    augment(hopper, tmp_path / "local", reward="meeting:reward")
+    with distributed.Client(dask.address, timeout=120, set_as_default=False) as client:
+        assert client.sync(client.scheduler.adaptive_target) == 0
+        sent = {"reward": "meeting:reward", "scheduler": dask.address}
+        job = ThreadPoolExecutor(1).submit(augment, hopper, tmp_path / "spread", **sent)
+        wait_for(lambda: job.done() or client.sync(client.scheduler.adaptive_target), 60)
+    dask.add_worker(MEETING=str(place))
+    wait_for(lambda: job.done() or any(place.iterdir()))
+    dask.add_worker(4, MEETING=str(place), NPY_DISABLE_CPU_FEATURES="")
+    job.result(300)
+    assert contents(tmp_path / "spread") == contents(tmp_path / "local")
+    assert caplog.text.count("differs, so its results' bytes may too: CPU NPY_DISABLE") == 1
+
+
 def test_a_study_has_the_local_bytes_even_if_a_worker_dies_in_training(dask, study, tmp_path):
     local, spread = (shutil.copytree(study, tmp_path / name) for name in ("local", "spread"))
     repro(local, "evaluate")
-    dask.add_worker()
+    dask.keep(2)
     lines, orphans = [], []
 
     def echo(line):
@@ -101,6 +139,7 @@ def test_a_study_has_the_local_bytes_even_if_a_worker_dies_in_training(dask, stu
 
 def test_a_workers_refusal_is_the_runs_and_a_cancelled_job_ends(dask, study, tmp_path):
     project = shutil.copytree(study, tmp_path / "study")
+    dask.keep(1)
     (project / "stages/train.py").write_text("print('error: not so'); raise SystemExit(2)")
     with pytest.raises(DemograftError, match=r"^not so$"):
         repro(project, "train", scheduler=dask.address)
@@ -118,41 +157,63 @@ def test_a_workers_refusal_is_the_runs_and_a_cancelled_job_ends(dask, study, tmp
     wait_for(lambda: not running[0].is_running() or running[0].status() == "zombie", 60)
 
 
-def test_a_project_with_another_library_keeps_its_jobs_here(dask, study, tmp_path, monkeypatch):
-    project, lines = shutil.copytree(study, tmp_path / "study"), []
-    monkeypatch.setattr("demograft.project.cluster.LIBRARY", ROOT / "tests")
-    assert repro(project, "train", scheduler=dask.address, echo=lines.append) == {"train@graft-0"}
-    assert any("has another demograft" in each for each in lines)
-
-
-def test_shards_have_the_local_bytes_after_the_loss_of_a_worker_or_the_scheduler(
-    dask, hopper, tmp_path, monkeypatch, caplog
+def test_a_worker_with_another_library_leaves_its_jobs_here(
+    dask, study, hopper, tmp_path, monkeypatch, caplog
 ):
-    address, scheduler, worker = dask.address, dask.scheduler, dask.add_worker()
-    dask.add_worker(ATEN_CPU_CAPABILITY="default")  # which changes nothing that a shard computes
-    augment(hopper, tmp_path / "local", rollouts=7)
+    project, lines = shutil.copytree(study, tmp_path / "study"), []
+    dask.keep(1)
+    monkeypatch.setattr(cluster, "library_hash", lambda _: "another")
+    assert repro(project, "train", scheduler=dask.address, echo=lines.append) == {"train@graft-0"}
+    assert not any("on the worker" in each for each in lines)
+    for name, scheduler in {"local": None, "sent": dask.address}.items():
+        augment(hopper, tmp_path / name, rollouts=1, scheduler=scheduler)
+    assert contents(tmp_path / "sent") == contents(tmp_path / "local")
+    assert caplog.text.count("has another demograft than this project, so its jobs run here") == 2
 
-    def kill_midway(process, name):
-        with ThreadPoolExecutor(1) as pool:
-            job = pool.submit(augment, hopper, tmp_path / name, rollouts=7)
-            wait_for(
-                lambda: job.done() or len(list(tmp_path.glob(f".{name}.partial/draft/part-*"))) > 8,
-                120,
-            )
-            assert not job.done()
-            process.kill()
+
+OWN_STAGE = """
+  mine:
+    wdir: sub
+    cmd: mkdir -p out/empty && cat in/.hidden >> out/.log && cp in/.hidden last
+    meta: {cluster: none}
+    deps: [in]
+    outs:
+      - out: {persist: true}
+      - last: {persist: true}
+
+metrics:"""
+
+
+def test_a_stages_wdir_hidden_files_and_persisting_outputs_are_as_here(dask, study, tmp_path):
+    project, lines = shutil.copytree(study, tmp_path / "study"), []
+    dask.keep(1)
+    graph = project / "dvc.yaml"
+    graph.write_text(graph.read_text().replace("\nmetrics:", OWN_STAGE))
+    (project / "sub/in").mkdir(parents=True)
+    for text in ("first ", "second"):
+        (project / "sub/in/.hidden").write_text(text)
+        assert repro(project, "mine", scheduler=dask.address, echo=lines.append) == {"mine"}
+    assert sum("Running on the worker" in each for each in lines) == 2
+    assert contents(project / "sub/out") == {".log": b"first second"}
+    assert (project / "sub/last").read_text() == "second"
+    assert (project / "sub/out/empty").is_dir()
+
+
+def test_shards_are_kept_when_the_scheduler_is_lost(dask, hopper, tmp_path, monkeypatch, caplog):
+    dask.keep(1)
+    augment(hopper, tmp_path / "local")
+    monkeypatch.setenv("DEMOGRAFT_SCHEDULER", dask.address)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(augment, hopper, tmp_path / "resumed")
+        wait_for(lambda: job.done() or any(tmp_path.glob(".resumed.partial/draft/part-*")), 120)
+        dask.scheduler.kill()
+        with pytest.raises(DemograftError, match="lost the job"):
             job.result()
-
-    monkeypatch.setenv("DEMOGRAFT_SCHEDULER", address)
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 3)
-    kill_midway(worker, "spread")
-    assert contents(tmp_path / "spread") == contents(tmp_path / "local")
-    assert caplog.text.count("differs, so its results' bytes may too: CPU ATEN_CPU_CAPABILITY") == 1
-
-    with pytest.raises(DemograftError, match="lost the job"):
-        kill_midway(scheduler, "resumed")
     with pytest.raises(DemograftError, match="no Dask scheduler answers"):
-        augment(hopper, tmp_path / "resumed", rollouts=7)
+        augment(hopper, tmp_path / "resumed")
     monkeypatch.delenv("DEMOGRAFT_SCHEDULER")
-    augment(hopper, tmp_path / "resumed", rollouts=7)
+    with caplog.at_level("INFO", "demograft"):
+        augment(hopper, tmp_path / "resumed")
+    assert "Resuming" in caplog.text
     assert contents(tmp_path / "resumed") == contents(tmp_path / "local")

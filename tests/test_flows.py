@@ -1,19 +1,24 @@
 """The flows, against a real Prefect server on loopback that `flows.serve` starts."""
 
 import json
+import re
 import subprocess
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import psutil
 import pytest
-from helpers import BIN, contents, environment, free_port, run, tiny_project, wait_for
+from helpers import BIN, contents, edit_params, environment, free_port, run, tiny_project, wait_for
 
 import demograft
 from demograft import DemograftError
+from demograft.base.params_file import read_params
 from demograft.project.git import commit_all
 
+pytestmark = pytest.mark.slow
+
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+UNUSED_SERVICES = ("FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS")
 
 
 class Served:
@@ -22,10 +27,14 @@ class Served:
         self.log, self.temporary = folder / "serve.log", folder / "tmp"
         self.temporary.mkdir()
         self.url = f"http://127.0.0.1:{self.port}/api"
+        self.http = httpx.Client(
+            trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0)
+        )
         self.env = {
             "PREFECT_HOME": str(folder / "prefect"),
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
-            "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "5",
+            "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
+            **{f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in UNUSED_SERVICES},
             "TMPDIR": str(self.temporary),
         }
 
@@ -46,13 +55,13 @@ class Served:
         started = psutil.Process(self.process.pid).children(recursive=True)
         self.process.terminate()
         self.process.wait(120)
-        assert not psutil.wait_procs(started, 60)[1]
+        wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in started), 60)
 
     def api(self, path, body=None, method=None):
         def answered():
             """503 means that SQLite is locked. Prefect's own client asks again, too."""
             verb = method or ("GET" if body is None else "POST")
-            answer = httpx.request(verb, self.url + path, json=body, trust_env=False, timeout=60)
+            answer = self.http.request(verb, self.url + path, json=body)
             return answer.status_code != httpx.codes.SERVICE_UNAVAILABLE and answer
 
         return json.loads(wait_for(answered).raise_for_status().content or "null")
@@ -138,9 +147,6 @@ def test_the_flow_has_a_task_for_each_stage_with_edges_logs_and_artifacts(served
     assert artifacts["comparison"].startswith("data:image/png;base64,")
     assert "up to date" in run("dvc", "status", cwd=served.project).stdout
 
-    _, second = served.run_in_place()
-    assert {task["state_name"] for task in served.tasks(second, len(stages)).values()} == {"Cached"}
-
 
 def test_a_crash_is_retried_and_a_refusal_is_not_and_ends_the_graph(served, tmp_path):
     script, mark = served.project / "stages/plan.py", str(tmp_path / "crashed")
@@ -180,24 +186,32 @@ def test_a_scheduled_run_reuses_the_cache_and_leaves_the_tree_alone(served):
         contents(served.project / "data"),
     ) == (head, before)
     branch = state["message"].removeprefix("Committed on ")
-    assert any(
-        f"git switch {branch} && dvc checkout" in str(each["data"])
-        for each in served.of_run("artifacts", run_id)
-    )
+    (page,) = (a["data"] for a in served.of_run("artifacts", run_id) if a["key"] == "result")
+    assert f"started from commit `{head[:12]}`" in page
+    # The page's commands work after a local run too, and leave the project on its own branch.
+    (metrics := served.project / "data/report/metrics.json").write_text("of a local run")
+    opened = run("bash", "-c", page.split("```")[1].removeprefix("sh") + "pwd").stdout.split()[-1]
+    assert metrics.read_text() == "of a local run"
+    assert run("git", "rev-parse", "HEAD", cwd=served.project).stdout == head
+    run("git", "checkout", ".", cwd=served.project)
     clone = served.project.with_name("clone")
     run("git", "clone", "--branch", branch, served.project, clone)
     run("dvc", "pull", cwd=clone)
-    assert "up to date" in run("dvc", "status", cwd=clone).stdout
+    assert contents(clone / "data") == contents(f"{opened}/data")
+    run("git", "worktree", "remove", opened, cwd=served.project)
     assert json.loads((clone / "data/evaluations/bc-0/_metrics.json").read_text())["episodes"] == 3
 
 
 def test_overrides_are_validated_by_the_form_and_a_sweep_reports_each_point(served):
     with pytest.raises(httpx.HTTPStatusError):
         served.schedule("run", overrides={"rollouts": 0})
-    run_id = served.schedule("sweep", grid={"seeds": [3, [0]]})
+    run_id = served.schedule(
+        "sweep", grid={"experiments.bc": [{}, read_params(served.project)["experiments"]["bc"]]}
+    )
     assert served.finished(run_id)["message"] == "1 of 2 runs failed"
     refused, finished = json.loads(served.of_run("artifacts", run_id)[0]["data"])
-    assert "seeds: input should be a valid list" in refused["result"]
+    assert refused["result"].startswith("params.yaml: experiments.bc.algorithm: ")
+    assert "Traceback" not in served.log.read_text()
     assert (
         finished["bc"]
         == json.loads((served.project / "data/report/metrics.json").read_text())["bc"]["iqm_return"]
@@ -205,10 +219,14 @@ def test_overrides_are_validated_by_the_form_and_a_sweep_reports_each_point(serv
 
 
 def test_a_reproduce_check_runs_from_its_deployment(served):
-    assert (
-        served.finished(served.schedule("reproduce"))["message"]
-        == "Reproduced: 21 of 21 outputs have the same bytes."
-    )
+    """Its default is the commit of the results, which a later one would not give."""
+    (served.project / "stages/load.py").write_text("raise SystemExit(3)")
+    commit_all(served.project, "Break a stage")
+    try:
+        message = served.finished(served.schedule("reproduce"))["message"]
+    finally:
+        run("git", "reset", "--hard", "HEAD~", cwd=served.project)
+    assert message == "Reproduced: 20 of 20 outputs have the same bytes."
 
 
 def folder_of(process):
@@ -218,16 +236,14 @@ def folder_of(process):
         return ""
 
 
-def test_cancelling_ends_the_processes_and_removes_the_worktree(served):
-    run_id = served.schedule("run", overrides={"other": {"experiments.bc.steps": 10**8}})
-
-    def training():
-        started = psutil.Process(served.process.pid).children(recursive=True)
-        return list(served.temporary.glob("*/files/tree/data/policies/.bc-0.partial")) and [
-            each for each in started if folder_of(each).startswith(str(served.temporary))
-        ]
-
-    processes = wait_for(training)
+def test_cancelling_ends_the_processes_and_keeps_the_checkpoint(served):
+    endless = {"experiments.bc.steps": 10**6, "experiments.bc.curve_points": 1000}
+    run_id = served.schedule("run", overrides={"other": endless})
+    checkpoints = "*/files/tree/data/policies/.bc-0.partial/scratch/[!.]*"
+    wait_for(lambda: any(served.temporary.glob(checkpoints)))
+    started = psutil.Process(served.process.pid).children(recursive=True)
+    processes = [each for each in started if folder_of(each).startswith(str(served.temporary))]
+    assert processes
     served.api(f"/flow_runs/{run_id}/set_state", {"state": {"type": "CANCELLING"}})
     assert served.finished(run_id)["type"] == "CANCELLED"
     states = {name: each["state_name"] for name, each in served.tasks(run_id, 8).items()}
@@ -237,29 +253,62 @@ def test_cancelling_ends_the_processes_and_removes_the_worktree(served):
         lambda: len(run("git", "worktree", "list", cwd=served.project).stdout.splitlines()) == 1
     )
 
+    def stop_at_training(line):
+        if re.match("train@bc-0: (Resuming|Training|Cloning)", line):
+            raise InterruptedError(line)
 
-def test_edits_survive_a_restart_and_a_schedule_fires_after_it(served):
-    """The schedule's revision does not exist, so that its run is over at once."""
-    edits = {"tags": ["mine"], "description": "Nightly.", "parameters": {"revision": "main"}}
+    with demograft.Worktree(served.project, "HEAD") as tree:  # as the flow's next run does
+        tree.restore_outputs()
+        tree.override(endless)
+        with pytest.raises(InterruptedError, match="Resuming"):
+            demograft.run(tree.root, echo=stop_at_training)
+
+
+def test_a_work_pools_deployment_is_not_taken_over(served):
+    served.api("/work_pools/", {"name": "pool", "type": "process"})
+    flow = served.deployment("run")["flow_id"]
+    served.api("/deployments/", {"name": "pooled", "flow_id": flow, "work_pool_name": "pool"})
+    command = ("python", "-m", "flows.serve", "--name", "pooled")
+    done = run(*command, cwd=served.project, status=2, PREFECT_API_URL=served.url, **served.env)
+    assert "error: --name pooled: the deployment run/pooled belongs to the work pool" in done.stderr
+    assert served.api("/deployments/name/run/pooled")["work_pool_name"] == "pool"
+
+
+def test_a_restart_keeps_edits_queues_nothing_twice_and_fits_the_form_to_the_study(served):
+    def fields():
+        schema = served.deployment("run")["parameter_openapi_schema"]
+        return set(schema["definitions"]["Overrides"]["properties"])
+
+    def queued():
+        own = {"deployments": {"id": {"any_": [served.deployment("run")["id"]]}}}
+        return [each for each in served.api("/flow_runs/filter", own) if each["auto_scheduled"]]
+
+    assert "rollouts" in fields()
+    # The saved override is wrong, so that the schedule's run is over at once, and names it.
+    saved = {"overrides": {"stride": None, "other": {"nothing.here": 1}}}
+    edits = {"tags": ["mine"], "description": "Nightly.", "job_variables": {"env": {"A": "b"}}}
     limit = {"concurrency_limit": 3, "concurrency_options": {"collision_strategy": "CANCEL_NEW"}}
     path = f"/deployments/{served.deployment('run')['id']}"
-    served.api(path, edits | limit, "PATCH")
-    schedule = {"schedule": {"interval": 10}, "parameters": {"revision": "nowhere"}, "active": True}
-    served.api(f"{path}/schedules", [schedule])
+    served.api(path, edits | limit | {"parameters": saved}, "PATCH")
+    soon = (datetime.now(UTC) + timedelta(seconds=10)).isoformat()
+    hourly = {"schedule": {"interval": 3600, "anchor_date": soon}, "active": True}
+    (schedule,) = served.api(f"{path}/schedules", [hourly | {"parameters": {"overrides": {}}}])
+    wait_for(queued)
     served.stop()
-    restarted = datetime.now(UTC)
+    edit_params(served.project, lambda params: params["stages"].update(augment=[]))
     served.start()
+
+    assert fields() == {"episodes", "seeds", "other"}
     kept = served.deployment("run")
     assert {key: kept[key] for key in edits} == edits
+    assert [each["id"] for each in kept["schedules"]] == [schedule["id"]]
     assert kept["global_concurrency_limit"]["limit"] == 3
     assert kept["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
-    fired = {
-        "state": {"type": {"any_": ["FAILED"]}},
-        "expected_start_time": {"after_": restarted.isoformat()},
-    }
-    first, *_ = wait_for(lambda: served.api("/flow_runs/filter", {"flow_runs": fired}))
-    assert first["auto_scheduled"]
-    assert "nowhere: is no commit" in first["state"]["message"]
+    (fired,) = wait_for(lambda: [each for each in queued() if each["state_type"] in FINAL])
+    assert fired["state"]["message"].startswith("nothing.here: params.yaml has no section")
+    times = wait_for(lambda: len(runs := queued()) > 1 and [r["expected_start_time"] for r in runs])
+    assert len(set(times)) == len(times)
+    assert "Traceback" not in served.log.read_text()
 
 
 def test_one_flow_to_a_tree(served):

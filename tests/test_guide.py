@@ -4,6 +4,7 @@ import json
 import re
 
 import pandas as pd
+import pytest
 from helpers import ROOT, edit_params, run
 from manual import follow
 
@@ -17,6 +18,7 @@ def shorten(params):
     params["evaluate"]["episodes"] = 100
 
 
+@pytest.mark.slow
 def test_the_guide_gives_a_study_that_depends_on_the_module(tmp_path, monkeypatch):
     guide = (ROOT / "docs/environments.md").read_text()
     module, commands = (

@@ -1,83 +1,45 @@
-"""Jobs killed with SIGKILL at random moments."""
+"""Jobs that are killed again and again."""
 
-import multiprocessing
-import shutil
-import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import contents
+from interrupted import augment, renames_of, train
 
-import demograft
 from demograft import DemograftError
-from demograft.augmentation import shards
-from demograft.learning import run as runs
+from demograft.base.launcher import Launcher
 from demograft.trajectories.reader import Table
 
-
-def augment(hopper, out, rollouts=3):
-    shards.SHARD_STEPS, before = 400, shards.SHARD_STEPS
-    try:
-        size = {"horizon": 20, "rollouts": rollouts, "stride": 2}
-        demograft.augment(hopper / "demos", policy=hopper / "policy", out=out, **size)
-    finally:
-        shards.SHARD_STEPS = before
+REPEATED = 3  # renames that a run may repeat: of its key, and of what it writes before a checkpoint
 
 
-def train(hopper, out):
-    runs.SECONDS_BETWEEN_CHECKPOINTS = 0.02
-    settings = {"steps": 3500, "simulations": 8, "clone_steps": 250, "curve_points": 3}
-    demograft.train(
-        "graft",
-        env="Hopper-v5",
-        demos=hopper / "demos",
-        scores=hopper / "scores",
-        out=out,
-        **settings,
-    )
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("job", [augment, train])
-def test_twenty_kills_lose_nothing(job, hopper, tmp_path):
-    # Forks of a process that has done the imports, so that the kills fall in the work.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        [
-            "demograft.learning.train",
-            "demograft.augmentation.augment",
-            "distributed",
-            "pytest",
-            "pandas",
-        ]
-    )
+def test_a_job_that_is_never_left_to_finish_gets_there_with_the_same_bytes(job, hopper, tmp_path):
+    """Each attempt may put only a few files in place, so one that starts over never ends."""
 
-    def attempt(out, seconds=None):
-        process, start = context.Process(target=job, args=(hopper, out)), time.monotonic()
-        process.start()
-        process.join(seconds)
-        process.kill()
-        process.join()
-        assert process.exitcode in (0, -9)
-        return time.monotonic() - start
+    def attempt(out, fatal=None):
+        with Launcher(tmp_path, {"PYTHONPATH": str(Path(__file__).parent)}) as launcher:
+            return launcher.call("job", partial(renames_of, job, hopper, out, fatal), print)
 
-    attempt(tmp_path / "whole")
-    duration, whole = attempt(tmp_path / "whole"), contents(tmp_path / "whole")
-    out, draft, rng = tmp_path / "out", tmp_path / ".out.partial/draft", np.random.default_rng(0)
-    kills, finished = 0, set()
-    while kills < 20:
-        attempt(out, rng.uniform(0, duration / 3))
-        if out.exists():
-            assert contents(out) == whole
-            shutil.rmtree(out)
-            finished = set()
-            continue
-        kills += 1
-        now = {(each.name, each.stat().st_mtime_ns) for each in draft.glob("part-*")}
-        assert now >= finished, "a finished shard was lost or made again"
-        finished = now
-        if 0 < len(now) < len(whole) - 2:
-            with pytest.raises(DemograftError, match="of its"):
-                Table(draft)
-    attempt(out)
-    assert contents(out) == whole
+    whole, out = attempt(tmp_path / "whole"), tmp_path / "out"
+    draft, rng = tmp_path / ".out.partial/draft", np.random.default_rng(0)
+    kills, kept, shards = 0, 0, set()
+    while not out.exists():
+        assert kept < whole, "finished work was lost"
+        fatal = int(rng.integers(REPEATED + 2, REPEATED + 6))
+        try:
+            attempt(out, fatal)
+        except ChildProcessError as error:
+            assert "Killed" in str(error)  # noqa: PT017
+            kills, kept = kills + 1, kept + fatal - 1 - REPEATED
+            now = {(each.name, each.stat().st_mtime_ns) for each in draft.glob("part-*")}
+            assert now >= shards, "a finished shard was lost or made again"
+            if (shards := now) and kills == 1:
+                with pytest.raises(DemograftError, match="of its"):
+                    Table(draft)
+    assert kills >= 3
+    assert contents(out) == contents(tmp_path / "whole")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["out", "whole"]

@@ -2,26 +2,30 @@
 
 import gzip
 import json
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from helpers import wait_for
+from helpers import environment, wait_for
 
 from demograft import DemograftError
 from demograft.base.environment import model_in
-from demograft.project.launcher import Launcher, stage_environment
+from demograft.base.launcher import Launcher
 
 
 @pytest.fixture
 def launch(tmp_path):
     def run(line, script="", echo=None):
         (tmp_path / "script.py").write_text(script)
-        run.launcher.run_line(line, tmp_path, echo or (lines := []).append, {"COLOUR": "red"})
+        launcher.run_line(line, echo or (lines := []).append)
         return None if echo else lines
 
-    run.launcher = Launcher(stage_environment(tmp_path))
-    return run
+    with Launcher(tmp_path, {"COLOUR": "red"}) as launcher:
+        run.launcher = launcher
+        yield run
 
 
 @pytest.mark.parametrize("forked", [True, False])
@@ -79,6 +83,52 @@ def test_a_commands_descendants_end_with_it(stopped, launch):
         assert ("was cancelled" in str(job.exception())) == stopped
     child = int(seen[0])
     wait_for(lambda: not psutil.pid_exists(child) or psutil.Process(child).status() == "zombie", 60)
+
+
+def test_a_command_has_a_new_interpreter_once_the_server_is_out_of_date(
+    launch, tmp_path, monkeypatch
+):
+    (tmp_path / "script.py").write_text("import sys; print('torch' in sys.modules)")
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")
+    with Launcher(tmp_path, {}) as later:
+        later.run_line("python -m script", (lines := []).append)
+    assert lines == ["False"]
+
+
+def test_functions_share_a_process_until_one_ends_it(launch):
+    first, second = (launch.launcher.call("pid", os.getpid, print) for _ in range(2))
+    assert first == second != os.getpid()
+    with pytest.raises(ChildProcessError, match="crash failed: Abort"):
+        launch.launcher.call("crash", os.abort, print)
+    assert launch.launcher.call("pid", os.getpid, print) != first
+
+
+UNGUARDED = """
+import multiprocessing, pathlib
+from demograft.base.launcher import Launcher
+print("started", flush=True)
+multiprocessing.current_process().daemon = True
+Launcher(pathlib.Path.cwd(), {}).run_line("python -m stage", lambda line: print(line, flush=True))
+"""
+
+
+@pytest.mark.slow
+def test_a_script_needs_no_guard_and_its_stage_ends_when_it_is_killed(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED)
+    (tmp_path / "stage.py").write_text("import os, time; print(os.getpid()); time.sleep(999)")
+    (long := tmp_path / ("t" * 100)).mkdir()
+    env, command = environment(TMPDIR=str(long)), [sys.executable, "script.py"]
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as script:
+        assert script.stdout.readline() == b"started\n"
+        assert int(script.stdout.readline()) != script.pid
+        started = psutil.Process(script.pid).children(recursive=True)
+        script.kill()
+    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in started), 60)
+
+
+def test_a_command_logs_once_though_its_simulator_sets_up_logging(launch):
+    script = "from demograft.base.progress import *; show_log(); logging.basicConfig(); log.info(1)"
+    assert launch("python -m script", script) == ["1"]
 
 
 def test_a_cpus_model_is_told_on_arm_too():

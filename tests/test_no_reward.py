@@ -44,7 +44,7 @@ def stage(fresh, tmp_path, monkeypatch):
 def test_the_graph_scores_and_selects_without_augmenting(fresh):
     stages = demograft.Pipeline(fresh).stages
     assert stages["score@demos"] == ["check", "load@demos"]
-    assert stages["select@good"] == ["load@demos", "score@demos"]
+    assert stages["select@good"] == ["check", "load@demos", "score@demos"]
     assert stages["plan@selected_bc"] == ["check", "select@good"]
     assert not [name for name in stages if re.match("augment|teacher|.*2iwil", name)]
 

@@ -8,11 +8,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import contents, edit_params, random_policy, repro, run, stages_run, tiny_project
+from manual import follow
 
 import demograft
 from demograft import DemograftError
 from demograft.project.git import commit_all
 from demograft.project.graph import open_repo
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +79,8 @@ def test_a_setting_reruns_only_what_depends_on_it(copy):
     assert "comparison.png" in plots
 
 
-def test_an_experiment_takes_an_override(copy):
+def test_an_experiment_takes_an_override(copy, monkeypatch):
+    monkeypatch.chdir(copy)
     identity = {
         f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
     }
@@ -97,7 +101,7 @@ def test_an_experiment_takes_an_override(copy):
     ]
     same = [key for key, value in head["results"].items() if tried["results"][key] == value]
     assert same == ["bc.iqm_return", "graft.iqm_return"]
-    table = run("demograft", "experiments", cwd=copy).stdout.splitlines()
+    table = follow("demograft experiments").splitlines()
     assert table[0].split() == ["run", "experiments.ppo.steps", *head["results"]]
     assert table[3].split()[:2] == [tried["name"], "768"]
 
@@ -116,26 +120,45 @@ def test_a_mistake_stops_the_pipeline_and_leaves_its_outputs(copy, mistake):
     before = contents(copy / "data")
     if mistake == "setting":
         done = run("dvc", "repro", cwd=copy, status=255)
+        assert len(re.findall("error: ", done.stderr)) == 1
+        assert "Traceback" not in done.stderr
     else:
-        done = run("demograft", "run", cwd=copy, status=2)
-    assert len(re.findall("error: ", done.stderr)) == 1
-    assert "Traceback" not in done.stderr
+        with pytest.raises(DemograftError, match=r"swimmer_mixture\.parquet"):
+            repro(copy, echo=(lines := []).append)
+        assert not [line for line in lines if "error: " in line or "Traceback" in line]
     assert contents(copy / "data") == before
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("overrides", "message"),
     [
         ({"seeds": 3}, "seeds: input should be a valid list"),
         ({"experiments": "bc"}, "experiments: input should be a valid dict"),
         ({"stages": {"load": "demos"}}, "stages.load: input should be a valid list"),
         ({"select": 4}, "select: input should be a valid dict"),
+        ({"library": "a"}, "library: unknown setting"),
+        ({"stages.record": ["demos"]}, "stages: demonstrations come from load or record"),
+        ({"experiments.new": {"algorithm": "bc"}}, "experiments.new.given: None does not suit"),
+        ({"experiments.bc.given": ""}, "experiments.bc.given: '' does not suit"),
+        ({"experiments.bc.given": [1]}, "experiments.bc.given: .1. does not suit"),
+        ({"experiments.bc.stepz": 1}, "experiments.bc.stepz: unknown setting"),
+        ({"experiments.cb.steps": 1}, "experiments.cb.steps: params.yaml has no section 'cb'"),
+        ({"seeds.0": 1}, "seeds.0: params.yaml has no section 'seeds'"),
+        ({"augment.stride": 1, "stages.augment": []}, "augment.stride: would change nothing"),
     ],
 )
-def test_params_that_dvc_cannot_expand_are_named(change, message, copy):
-    edit_params(copy, lambda params: params.update(change))
-    with pytest.raises(DemograftError, match=message):
-        demograft.run(copy)
+def test_a_wrong_override_is_named_even_if_dvc_cannot_expand_it(overrides, message, project):
+    with demograft.Worktree(project, "HEAD") as tree:  # noqa: SIM117
+        with pytest.raises(DemograftError, match=f"^(params.yaml: )?{message}"):  # noqa: PT012
+            tree.override(overrides)
+            demograft.run(tree.root)
+
+
+def test_a_stage_logs_once_though_its_simulator_sets_up_logging(copy):
+    script = "import logging, stages\nlogging.basicConfig()\nwith stages.stage():\n    {}"
+    (copy / "stages/load.py").write_text(script.format("logging.getLogger('demograft').info('Hi')"))
+    repro(copy, "load", echo=(lines := []).append)
+    assert [each for each in lines if "Hi" in each] == ["load@demos: Hi"]
 
 
 def test_a_failed_stage_is_not_recorded_and_the_finished_ones_are(copy):

@@ -38,6 +38,7 @@ def test_a_new_project_is_its_recipe_committed(fresh):
     assert sum(map(len, contents(fresh / "data/raw").values())) < 10**6
 
 
+@pytest.mark.slow
 def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_path, monkeypatch):
     monkeypatch.setattr(sizing, "MOST_STARTS", 100)
     monkeypatch.setattr(init, "MOST_BYTES_IN_GIT", 1000)
@@ -45,7 +46,9 @@ def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_
         writers.d4rl(hopper_episodes[:3], tmp_path / "my: $(file).h5"),
         writers.minari(hopper_episodes[3:], tmp_path / "set") / "data",
     ]
+    (tmp_path / "my: $(file).json").write_text("{}")
     demograft.init(tmp_path / "p", demos=files, env="Hopper-v5")
+    assert (tmp_path / "p/data/raw/my: $(file).json").exists()
     params = read_params(tmp_path / "p")
     assert params["load"]["files"] == ["data/raw/my: $(file).h5", "data/raw/set"]
     assert params["augment"]["stride"] == 2
@@ -119,6 +122,7 @@ def test_recipes_for_own_files_are_valid(recipe, hopper, tmp_path):
     assert all(model(**given) == model() for model, given in found) == (recipe == "own_data")
 
 
+@pytest.mark.slow
 def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_path):
     path = writers.npz(tmp_path / "rows.npz", obs=np.zeros((3, 1)), acts=np.arange(3) / 3)
     demograft.init(tmp_path / "p", demos=path, env="own_envs:Bandit")
@@ -204,6 +208,7 @@ def test_a_policy_to_continue_from_is_checked_and_enters_the_plan(project):
     assert plan() != before
 
 
+@pytest.mark.slow
 def test_the_gait_recipe_reports_its_diagnostics_and_follows_its_reference(tmp_path, monkeypatch):
     def stage(name, *arguments):
         monkeypatch.setattr("sys.argv", [name, *arguments])

@@ -3,22 +3,29 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import ROOT, contents, edit_params, run, tiny_project
+from helpers import ROOT, contents, edit_params, run
+from typer.testing import CliRunner
 
 import demograft
 from demograft import DemograftError
+from demograft.cli import app
 from demograft.project.comparison import first_difference, outside_tolerance
 from demograft.project.git import commit_all
 from demograft.project.reproduce import _conclude
 
-SHARDS = "src/demograft/augmentation/shards.py"
+TRAIN = "src/demograft/learning/train.py"
+UNSEEDED = """
+def train(*given, seed, seeded=train, **more):
+    return seeded(*given, seed=__import__("secrets").randbits(40), **more)
+"""
 
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     """A finished project that, like this repository, has the library in src/."""
-    folder = tiny_project(tmp_path_factory.mktemp("checkout"), ["bc"])
-    edit_params(folder, lambda params: params["experiments"]["bc"].update(given="scores"))
+    demograft.init(folder := tmp_path_factory.mktemp("checkout"), recipe="scratch", env="Hopper-v5")
+    quick = {"algorithm": "ppo", "given": "task", "steps": 64, "simulations": 2, "curve_points": 0}
+    edit_params(folder, lambda params: params.update(seeds=[0], experiments={"ppo": quick}))
     shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "dvc.yaml", folder)
     demograft.run(folder)
@@ -26,24 +33,22 @@ def checkout(tmp_path_factory):
     return folder
 
 
-def test_a_commits_randomness_is_caught_whatever_the_working_tree_holds(checkout, tmp_path):
+@pytest.mark.slow
+def test_a_commits_randomness_is_caught_whatever_is_installed(checkout, tmp_path, monkeypatch):
     """test_flows.py reproduces a sound commit."""
-    copy = shutil.copytree(checkout, tmp_path / "copy")
-    sound, pins = (copy / SHARDS).read_text(), copy / "constraints.txt"
-    unseeded = sound.replace("rng([options.seed, shard.index])", "rng()")
-    assert unseeded != sound
-    (copy / SHARDS).write_text(unseeded)
+    monkeypatch.chdir(copy := shutil.copytree(checkout, tmp_path / "copy"))
+    sound, pins = (copy / TRAIN).read_text(), copy / "constraints.txt"
+    (copy / TRAIN).write_text(sound + UNSEEDED)
     pins.write_text(pins.read_text().replace("\nnumpy==", "\nnumpy==0."))
     commit_all(copy, "Forget a seed")
-    (copy / SHARDS).write_text(sound)
+    (copy / TRAIN).write_text(sound)
     before = contents(copy / "data"), (copy / "dvc.lock").read_bytes()
 
-    # As under an editable install: the working tree's library is the one on the path.
-    command = ("demograft", "reproduce", "HEAD", "--json")
-    result = json.loads(run(*command, cwd=copy, status=1, PYTHONPATH=str(copy / "src")).stdout)
-    assert sorted(result["origins"]) == ["augment@demos", "profile@demos"]
+    done = CliRunner().invoke(app, ["reproduce", "HEAD", "--json"], catch_exceptions=False)
+    result = json.loads(done.stdout)
+    assert (done.exit_code, result["origins"]) == (1, ["train@ppo-0"])
     verdicts = {each["stage"]: each["verdict"] for each in result["outputs"]}
-    assert (verdicts["teacher@demos"], verdicts["augment@demos"]) == ("same bytes", "different")
+    assert (verdicts["plan@ppo"], verdicts["train@ppo-0"]) == ("same bytes", "different")
     assert "older than this commit's src/demograft" in result["notes"][0]
     assert "(pinned: 0." in result["notes"][1]
     assert len(result["notes"]) == 2
@@ -51,6 +56,7 @@ def test_a_commits_randomness_is_caught_whatever_the_working_tree_holds(checkout
     assert len(run("git", "worktree", "list", cwd=copy).stdout.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_revisions_that_cannot_be_reproduced_are_refused(checkout):
     for revision, message in {
         "nowhere": "is no commit",

@@ -23,6 +23,7 @@ def numbers(lines):
     return [float(each.replace(",", "")) for each in NUMBER.findall("\n".join(lines))]
 
 
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows_and_each_step_gains(tmp_path, monkeypatch):
     _, page = (ROOT / "docs/tutorial.md").read_text().split("\n## 1. ")  # after the installation
     monkeypatch.chdir(tmp_path)

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import islice
 from queue import SimpleQueue
 
-from demograft.augmentation.cluster import open_cluster
+from demograft.augmentation.cluster import shard_sender
 from demograft.augmentation.shards import SHARDS_PER_THREAD, Shard, run_in_worker, run_shard
-from demograft.base.cluster import scheduler_address
+from demograft.base.cluster import Cluster, scheduler_address
 from demograft.rollouts.loop import one_blas_thread
 from demograft.simulation.gym.pool import Pool
 from demograft.simulation.processes import Worker
 from demograft.simulation.task import Task
 
+FEWEST_SENT, MOST_SENT = 64, 4096  # An adaptive cluster grows only while shards wait for it.
+
 Submit = Callable[[Shard], Future[bytes]]
-Place = tuple[Submit, int]  # and how many shards to keep in flight
+Place = tuple[Submit, Callable[[], int]]  # which says how many shards to keep in flight for now
 # Takes shards, and yields each one's index and bytes as it finishes.
 Runner = Callable[[Iterator[Shard]], Iterator[tuple[int, bytes]]]
 
@@ -28,7 +30,7 @@ def open_runner(
     `functions` are those of the user's that the shards call, as module:function."""
     place: AbstractContextManager[Place]
     if address := scheduler_address(scheduler):
-        place = open_cluster(address, task, functions)
+        place = _open_cluster(address, task, functions)
     elif task.batched:
         place = _open_threads(workers, run_shard)
     elif processes > 1 and (own := task.pool.workers(processes)):
@@ -44,9 +46,22 @@ def _open_threads(threads: int, run: Callable[[Shard], bytes]) -> Iterator[Place
     """Physics and Parquet release the GIL, so threads scale."""
     with one_blas_thread(), ThreadPoolExecutor(threads) as executor:
         try:
-            yield lambda shard: executor.submit(run, shard), SHARDS_PER_THREAD * threads
+            yield lambda shard: executor.submit(run, shard), lambda: SHARDS_PER_THREAD * threads
         finally:
             executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _open_cluster(address: str, task: Task, functions: Sequence[str]) -> Iterator[Place]:
+    """Each thread here waits for one shard. Workers may join and leave at any time."""
+    cluster = Cluster(address)
+    # The cluster is closed first, which releases the threads if the job was interrupted.
+    with (
+        _open_threads(MOST_SENT, shard_sender(cluster, task, functions)) as (submit, _),
+        closing(cluster),
+    ):
+        cluster.connect()
+        yield submit, lambda: max(FEWEST_SENT, SHARDS_PER_THREAD * cluster.threads())
 
 
 @contextmanager
@@ -80,13 +95,15 @@ def _open_here(task: Task, workers: int) -> Iterator[Place]:
         return done
 
     with one_blas_thread():
-        yield submit, 1
+        yield submit, lambda: 1
 
 
-def _run(submit: Submit, shards: Iterator[Shard], window: int) -> Iterator[tuple[int, bytes]]:
+def _run(
+    submit: Submit, shards: Iterator[Shard], window: Callable[[], int]
+) -> Iterator[tuple[int, bytes]]:
     running: dict[Future[bytes], int] = {}
     while True:
-        for shard in islice(shards, window - len(running)):
+        for shard in islice(shards, max(0, window() - len(running))):
             running[submit(shard)] = shard.index
         if not running:
             return

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from importlib.metadata import version
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,16 @@ def software(*packages: str) -> dict[str, str]:
     """The code that decides a simulation's bytes, and the versions of any further `packages`."""
     versions = {name: version(name) for name in (*NUMERIC_PACKAGES, *packages)}
     return {"demograft": library_hash(), **versions}
+
+
+def releases(packages: Iterable[str]) -> dict[str, str | None]:
+    """Each package's version, or None if it is not installed. A build's label, as in 2.13.0+cpu, is
+    left out, so that machines can share results."""
+    found = dict.fromkeys(packages)
+    for name in found:
+        with suppress(PackageNotFoundError):
+            found[name] = version(name).partition("+")[0]
+    return found
 
 
 def hash_rows(*matrices: np.ndarray) -> np.ndarray:

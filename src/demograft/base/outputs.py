@@ -5,7 +5,6 @@ folder also holds the lock that keeps a second run away. A killed run leaves the
 the next run that writes `NAME` clears it.
 """
 
-import glob
 import json
 import os
 import shutil
@@ -62,10 +61,6 @@ def output_file(path: Path, read_own: Callable[[Path], object] | None = None) ->
     """
     check_file(path, read_own)
     with atomic(path) as temporary:
-        # Version 0.1.0 named its unfinished files by process id, and never removed them.
-        for left_over in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-            if left_over.is_file() and left_over.name.split(".")[-2].isdecimal():
-                left_over.unlink()
         yield temporary
         check_file(path, read_own)
 

@@ -41,7 +41,12 @@ VariantSet = Annotated[
     list[str] | None, Option(metavar="NAME", help="Which set of that file. Repeatable.")
 ]
 AcceptMismatch = Annotated[
-    bool, Option("--accept-mismatch", help="Load a file even if it disagrees with the simulator.")
+    bool,
+    Option(
+        "--accept-mismatch",
+        help="Load a file that disagrees with the simulator or whose episode ends are in doubt, "
+        "and merge files whose names, units or rates differ.",
+    ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -99,10 +104,3 @@ def quietly() -> AbstractContextManager[Any]:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=str))
-
-
-def success_text(metrics: dict[str, Any]) -> str:
-    """The start of a line of results. It is empty where the task does not define success."""
-    names = {"success_rate_any_step": "at any step", "success_rate": "at the end"}
-    rates = [f"{metrics[key]:.0%} {words}" for key, words in names.items() if key in metrics]
-    return f"success {', '.join(rates)}; " if rates else ""

@@ -19,7 +19,6 @@ from demograft.cli.options import (
     Workers,
     pairs,
     print_json,
-    success_text,
     values,
 )
 
@@ -100,9 +99,12 @@ def report() -> None:
 
 
 def _print_results(experiments: dict[str, Any]) -> None:
+    from demograft.rollouts.success import starts_text, success_text  # slow to import
+
     for name, metrics in experiments.items():
         forms = {"iqm_return": "return {:,.1f}", "imitation_error": "imitation error {:.4f}"}
-        found = (form.format(metrics[key]) for key, form in forms.items() if key in metrics)
+        found = [form.format(metrics[key]) for key, form in forms.items() if key in metrics]
+        found += [starts_text(metrics)] if "distinct_starts" in metrics else []
         print(f"{name}: {success_text(metrics)}{'; '.join(found)}")
     print("data/report/index.html")
 
@@ -136,11 +138,11 @@ def reproduce(
 
 
 def upgrade() -> None:
-    """Bring this project's copies of the stages and flows up to the installed version."""
+    """Bring this project's stages, flows and params.yaml up to the installed version."""
     result = demograft.upgrade()
     for name in result["updated"]:
         print(f"updated {name}")
     for name, difference in result["kept"].items():
-        print(f"kept {name}, which you have edited. The installed version differs:\n{difference}")
+        print(f"kept {name}, whose edits clash with the installed version:\n{difference}")
     if not any(result.values()):
         print("Everything is up to date.")

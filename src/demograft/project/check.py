@@ -88,8 +88,8 @@ def _packages(project: Path, checked: Params, learners: Learners) -> list[str]:
     """The packages that learn, and those that the environment and the user's code come from."""
     sections = [settings for _, settings in (learners | checked.trained_teacher()).values()]
     names = [*filter(None, [checked.env]), *checked.evaluate.hooks]
-    for each in (*sections, checked.augment, checked.profile):
-        names += each.modules().values()
+    names += [name for each in sections for name in each.modules().values()]
+    names += [*checked.augment.modules().values(), *checked.profile.modules().values()]
     return [*LEARNING, *packages_of(names, project)]
 
 

@@ -17,7 +17,7 @@ from demograft.trajectories.schema import METADATA_KEY
 ABSOLUTE_TOLERANCES = {
     "success_rate": 0.05,
     "improvement_over": 0.25,  # With three seeds, each pair that swaps places moves it by 0.11.
-    "seeds": 0.0,
+    **dict.fromkeys(("seeds", "episodes", "distinct_starts", "seen_starts"), 0.0),
 }
 RELATIVE_TOLERANCE = 0.05
 

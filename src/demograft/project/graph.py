@@ -26,7 +26,6 @@ from dvc.utils.serialize import dumps_yaml, load_yaml
 
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import write_bytes
-from demograft.base.params_file import read_params
 
 _ONE_AT_A_TIME = threading.RLock()  # DVC is not written for threads.
 # Writing dvc.lock takes as long as the study is large, so it is not done after every stage. A stage
@@ -56,11 +55,11 @@ def read_graph(repo: Any) -> Any:
     """Return DVC's graph, whose edges point upstream."""
     try:
         return get_active_graph(repo.index.graph)
-    except (DvcException, TypeError, AttributeError):
+    except Exception:
         # DVC expands dvc.yaml by params.yaml, and seldom says which key stood in its way.
-        from demograft.project.params import Params  # This is slow to import.
+        from demograft.project.check import check  # This is slow to import.
 
-        Params.read(read_params(Path(repo.root_dir)))
+        check(repo.root_dir)
         raise
 
 

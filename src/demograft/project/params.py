@@ -31,28 +31,37 @@ StrictSeed = Annotated[int, Field(ge=0, lt=2**62, strict=True)]
 
 
 class Stages(Settings):
-    load: Switch
-    record: Switch
-    augment: Switch
+    """Switches for the optional stages. `[]` switches one off."""
+
+    load: Switch  # `[demos]` reads the demonstrations from files
+    record: Switch  # `[demos]` makes them by running policies instead
+    augment: Switch  # `[demos]` runs teacher, augment and profile, and scores by their rollouts
+    # `[episodes]` draws the first seed's evaluation, and some rollouts
     video: Annotated[list[Literal["episodes"]], Field(max_length=1)]
 
 
 class Load(LoadSettings):
-    files: Annotated[list[Path], Field(min_length=1)]
-    confidence: Path | None = None
+    """The demonstration files, and how to read them."""
+
+    files: Annotated[list[Path], Field(min_length=1)]  # each within data/raw
+    confidence: Path | None = None  # a file of labels or ratings; null: those that the files hold
 
 
 class Record(RecordSettings):
-    policies: Annotated[list[Path], Field(min_length=1)]
+    """The policies that demonstrate."""
+
+    policies: Annotated[list[Path], Field(min_length=1)]  # files within data/raw, or `scripted`
 
 
 class Teacher(Settings):
-    source: Literal["bc", "ppo", "file"] = "bc"
-    policy: Path | None = None
-    statistics: Path | None = None  # the policy's VecNormalize file, or `none`
-    seed: StrictSeed = 0
-    bc: dict[str, Any] = {}
-    ppo: dict[str, Any] = {}
+    """The policy that augments."""
+
+    source: Literal["bc", "ppo", "file"] = "bc"  # cloned from all rows, trained afresh, or read
+    policy: Path | None = None  # with `source: file`: ours, Stable-Baselines3's or Spinning Up's
+    statistics: Path | None = None  # its VecNormalize file, or `none`; null: paired by its name
+    seed: StrictSeed = 0  # of its training
+    bc: dict[str, Any] = {}  # the settings of `bc`, with `source: bc`
+    ppo: dict[str, Any] = {}  # the settings of `ppo`, with `source: ppo`
 
 
 def _check_selections(values: Mapping[str, Any]) -> None:
@@ -72,23 +81,27 @@ def _check_selections(values: Mapping[str, Any]) -> None:
 
 
 class Params(Varied):
-    format_version: Literal[1]
-    env: Annotated[str, Field(min_length=1)] | None  # with None, nothing is simulated
-    env_args: dict[str, Any]
-    device: str
-    stages: Stages
-    seeds: Annotated[list[StrictSeed], Field(min_length=1)]
+    """The top level of params.yaml. A section is required while its stage is switched on."""
+
+    format_version: Literal[1]  # of this file
+    env: Annotated[str, Field(min_length=1)] | None  # an id, or `module:Id`; null: no simulator
+    env_args: dict[str, Any]  # the environment's constructor arguments
+    device: str  # `cpu` or `cuda`, for the gradients of the teacher and of every experiment
+    stages: Stages  # which of the optional stages run
+    seeds: Annotated[list[StrictSeed], Field(min_length=1)]  # each experiment is trained with each
+    # By name. Each has an `algorithm` or your own `module:function`, that algorithm's settings,
+    # optionally a `policy` to continue from, and what it is `given`: `task` (no data), `demos`, or
+    # `scores` (with the augmentations and scores). Add `.NAME` for those of a selection.
     experiments: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
-    evaluate: EvaluateSettings
-    # DVC itself asks for the section of each stage that is switched on.
-    load: Load = Load(files=[Path()])
-    record: Record = Record(policies=[Path()])
-    teacher: Teacher = Teacher()
-    augment: AugmentSettings = AugmentSettings()
-    profile: AugmentSettings = AugmentSettings()
-    score: ScoreSettings = ScoreSettings()
-    select: dict[str, SelectSettings] = {}
-    video: VideoSettings = VideoSettings()
+    evaluate: EvaluateSettings  # how each trained policy is judged
+    load: Load = Load(files=[Path()])  # demonstrations from files
+    record: Record = Record(policies=[Path()])  # demonstrations from policies
+    teacher: Teacher = Teacher()  # the policy that augments
+    augment: AugmentSettings = AugmentSettings()  # the rollouts from the demonstrations' states
+    profile: AugmentSettings = AugmentSettings()  # whole episodes from a few, for the report
+    score: ScoreSettings = ScoreSettings()  # a confidence for each demonstration row
+    select: dict[str, SelectSettings] = {}  # named selections of episodes, each of which is a stage
+    video: VideoSettings = VideoSettings()  # how episodes are drawn
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> Self:

@@ -12,15 +12,15 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from demograft.base.cluster import scheduler_address
+from demograft.base.cluster import Cluster, scheduler_address
 from demograft.base.errors import DemograftError
+from demograft.base.launcher import Echo, Launcher
 from demograft.base.machine import worker_count
 from demograft.base.progress import log
-from demograft.project.cluster import Cluster, commands_of, is_job
+from demograft.project.cluster import commands_of, is_job, run_on
 from demograft.project.graph import Graph
-from demograft.project.launcher import Echo, Launcher, stage_environment
 from demograft.project.template import require_upgraded
-from demograft.project.versions import packages_changed
+from demograft.project.versions import library_of, packages_changed
 
 CHECK = "check"  # the stage that records the packages' versions, on which the others depend
 MOST_AT_ONCE = 256  # stages that run or wait, each in a thread
@@ -56,13 +56,14 @@ class Pipeline:
         self._graph = Graph(self.root)
         self.stages = self._graph.upstream
         self._wanting: set[str] = set()  # stages that run here, or wait to
-        self._launcher = Launcher(stage_environment(self.root))
-        self._cluster = Cluster(self._scheduler, self.root) if self._scheduler else None
+        self._launchers: set[Launcher] = set()
+        self._stopped, self._library = False, library_of(self.root)
+        self._cluster = Cluster(self._scheduler, self._library) if self._scheduler else None
 
     @property
     def stopped(self) -> bool:
         """Whether the pipeline has been stopped, which cancels the stages that still run."""
-        return self._launcher.stopped
+        return self._stopped
 
     def __enter__(self) -> Self:
         with ExitStack() as ending:
@@ -73,7 +74,7 @@ class Pipeline:
                 raise DemograftError(
                     f"{self.root}: another flow or run is working here. Wait for it."
                 ) from None
-            ending.callback(lambda: self._graph.close())
+            ending.callback(self._graph.close)
             ending.callback(self._stop)
             self._graph.update_data()
             self._ending = ending.pop_all()
@@ -83,7 +84,9 @@ class Pipeline:
         self._ending.close()
 
     def _stop(self) -> None:
-        self._launcher.stop()
+        self._stopped = True
+        for launcher in self._launchers.copy():
+            launcher.stop()
         if self._cluster:
             self._cluster.close()
 
@@ -100,7 +103,7 @@ class Pipeline:
         def command() -> None:
             if not cluster:
                 self._run_here(stage, echo)
-            elif not cluster.run(definition, echo):
+            elif not run_on(cluster, self.root, definition, echo):
                 with _slots(self._cores):
                     self._run_here(stage, echo)
 
@@ -123,9 +126,16 @@ class Pipeline:
             "DVC_ROOT": str(self.root),
             "DVC_STAGE": stage,
         }
-        for line in commands_of(definition):
-            echo(f"> {line}")
-            self._launcher.run_line(line, Path(definition.wdir), echo, env)
+        with Launcher(Path(definition.wdir), env, self._library) as launcher:
+            self._launchers.add(launcher)
+            try:
+                for line in commands_of(definition):
+                    if self.stopped:
+                        raise DemograftError(f"{stage}: was cancelled.")
+                    echo(f"> {line}")
+                    launcher.run_line(line, echo)
+            finally:
+                self._launchers.discard(launcher)
 
     def run_all(self, work: Callable[[str], bool], targets: Sequence[str] = ()) -> None:
         """Call `work` with each stage's name, in a thread, once it has returned True for all the

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from demograft.base.environment import differences
 from demograft.base.errors import DemograftError
+from demograft.base.launcher import Echo
 from demograft.base.progress import log
 from demograft.project.comparison import first_difference, outside_tolerance
 from demograft.project.git import git
 from demograft.project.graph import open_repo, read_graph, stage_graph
-from demograft.project.launcher import Echo
 from demograft.project.run import run
-from demograft.project.versions import ENVIRONMENT
+from demograft.project.versions import ENVIRONMENT, VERSIONS, library_of
 from demograft.project.worktree import Worktree
 
 SAME_BYTES, SAME_CONTENTS = "same bytes", "same contents"
@@ -59,7 +59,8 @@ def reproduce(
                 **_judge(old, found[path], stored / path, tree.root / path),
             }
             for path, old in expected.items()
-            if path != ENVIRONMENT
+            if path
+            not in (ENVIRONMENT, VERSIONS)  # These are no results, and the notes cover them.
         ]
         with open_repo(tree.root) as repo:
             graph = stage_graph(read_graph(repo))
@@ -151,7 +152,7 @@ def _machine_differences(stored: Path, root: Path) -> dict[str, tuple[str, str]]
     if not (stored / ENVIRONMENT).exists():
         return {}
     found = differences(*(json.loads((top / ENVIRONMENT).read_bytes()) for top in (stored, root)))
-    if (root / "src/demograft").is_dir():  # the library is then part of the commit
+    if library_of(root).is_relative_to(root):  # the library is then part of the commit
         found.pop("demograft", None)
     return found
 

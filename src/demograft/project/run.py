@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from demograft.base.errors import DemograftError
+from demograft.base.launcher import MISTAKE, Echo
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
-from demograft.project.launcher import MISTAKE, Echo
 from demograft.project.pipeline import Pipeline
 
 

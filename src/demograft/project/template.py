@@ -3,6 +3,9 @@
 import difflib
 import hashlib
 import json
+import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +13,18 @@ from demograft import __version__
 from demograft.base.errors import DemograftError, reading
 from demograft.base.hashing import LIBRARY, library_hash
 from demograft.base.outputs import write_bytes, write_json
+from demograft.base.params_file import PARAMS_FILE, read_params
 from demograft.base.spec import require_version
+from demograft.base.temporary import temporary_folder
+from demograft.project.git import git
+from demograft.project.retired_keys import rewrite
 
 FORMAT_VERSION = 2
 # A wheel carries the template inside the package; in a checkout it is the repository itself.
 TEMPLATE = LIBRARY / "_template" if (LIBRARY / "_template").is_dir() else LIBRARY.parents[1]
 # A project has no src/, so its `check` stage depends on this file, which has the library's hash.
 RECORD = ".demograft/project.json"
+STAMPS = ".demograft/library"  # which took its place in format 1
 
 
 def managed_files() -> dict[str, bytes]:
@@ -34,14 +42,22 @@ def managed_files() -> dict[str, bytes]:
     }
 
 
+def made_by_earlier(project: Path) -> str | None:
+    """Return the version of demograft whose stages a project has, if they do not fit this one."""
+    record = _read_record(project) if (project / RECORD).exists() else None
+    return record["demograft"] if record and record["format_version"] < FORMAT_VERSION else None
+
+
 def require_upgraded(project: Path) -> None:
-    """Refuse a project whose copies of the stages do not fit the installed library."""
-    if (project / RECORD).exists() and (record := _read_record(project))[
-        "format_version"
-    ] < FORMAT_VERSION:
+    if version := made_by_earlier(project):
         raise DemograftError(
-            f"This project was made by demograft {record['demograft']}, and {__version__} is "
-            "installed. Run `demograft upgrade` in it, and commit the result."
+            f"This project was made by demograft {version}, and {__version__} is installed. Run "
+            "`demograft upgrade` in it, and commit the result."
+        )
+    if STAMPS.encode() in (_content(project / "dvc.yaml") or b""):
+        raise DemograftError(
+            "dvc.yaml: is an earlier demograft's, and has edits that `demograft upgrade` could not "
+            "carry over. Move it away, run `demograft upgrade`, and make those edits again."
         )
 
 
@@ -61,8 +77,9 @@ def write_managed(project: Path) -> None:
 
 
 def upgrade(project: Path | str = ".") -> dict[str, Any]:
-    """Renew the stages, flows and dvc.yaml that `init` copied, except those that were edited.
+    """Renew the stages, flows and dvc.yaml that `init` copied, and the keys of params.yaml.
 
+    Edits to a copy are carried over. Where they clash with the new version, the file is kept.
     Returns the `updated` paths, and for each one `kept` its difference from the installed version.
     """
     project = Path(project)
@@ -70,20 +87,46 @@ def upgrade(project: Path | str = ".") -> dict[str, Any]:
         raise DemograftError(
             f"{project.resolve()}: was not made by `demograft init`. Run this in a project."
         )
-    copied, updates, kept = _read_record(project)["files"], {}, {}
-    for name, new in managed_files().items():
+    record = _read_record(project)
+    copied, updates, kept = record["files"], dict[str, bytes](), {}
+    if record["format_version"] == 1:
+        read_params(project)  # which names any mistake in it
+        text = (project / PARAMS_FILE).read_bytes().decode()
+        updates |= {PARAMS_FILE: new.encode()} if (new := rewrite(text)) != text else {}
+    for name, installed in managed_files().items():
         old = _content(project / name)
-        if old is not None and old != new and _digest(old) != copied.get(name):
-            lines = (each.decode(errors="replace").splitlines(keepends=True) for each in (old, new))
+        renewed: bytes | None = installed
+        if old is not None and old != installed and _digest(old) != copied.get(name):
+            renewed = _merge(project, name, copied.get(name), installed)
+        if renewed is None:
+            lines = (
+                each.decode(errors="replace").splitlines(True) for each in (old or b"", installed)
+            )
             kept[name] = "".join(difflib.unified_diff(next(lines), next(lines), name, "installed"))
             continue
-        copied[name] = _digest(new)
-        if old != new:
-            updates[name] = new
+        copied[name] = _digest(installed)
+        updates |= {name: renewed} if renewed != old else {}
     for name, content in updates.items():
         write_bytes(project / name, content)
+    shutil.rmtree(project / STAMPS, ignore_errors=True)
     _write_record(project, copied)
     return {"updated": list(updates), "kept": kept}
+
+
+def _merge(project: Path, name: str, copied: str | None, installed: bytes) -> bytes | None:
+    """Return the installed file with the edits that the user made to the copy, whose digest was
+    `copied`. None if they clash, or if git does not have that copy."""
+    if copied == _digest(installed):
+        return _content(project / name)
+    with suppress(DemograftError), temporary_folder() as folder:
+        for commit in git(project, "log", "--format=%H", "--diff-filter=AM", "--", name).split():
+            base = os.fsencode(git(project, "show", f"{commit}:./{name}") + "\n")
+            if _digest(base) == copied:
+                (folder / "base").write_bytes(base)
+                (folder / "new").write_bytes(installed)
+                git(folder, "merge-file", "new", "base", str(project.resolve() / name))
+                return (folder / "new").read_bytes()
+    return None
 
 
 def _write_record(project: Path, files: dict[str, str]) -> None:

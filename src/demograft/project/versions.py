@@ -6,44 +6,43 @@ it wrote, and `Pipeline` reruns `check` when the installed ones are no longer th
 
 import json
 from collections.abc import Sequence
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from demograft import __version__
-from demograft.base.hashing import NUMERIC_PACKAGES, library_hash
+from demograft.base.hashing import LIBRARY, NUMERIC_PACKAGES, library_hash, releases
 
-ENVIRONMENT = "data/environment.json"
-SOURCE = "src/demograft"  # of the library, in a project that has its own
+ENVIRONMENT, VERSIONS = "data/environment.json", "data/plans/_versions.json"
 LEARNING = ("safetensors", "scipy", "torch")
 # Only the report depends on these packages and on this part of the library.
 PLOTTING, REPORTING = ("matplotlib",), "reporting"
 
 
+def library_of(project: Path) -> Path:
+    """A revision of demograft's own repository runs with its own source."""
+    own = project / "src/demograft"
+    return own if own.is_dir() else LIBRARY
+
+
 def result_versions(packages: Sequence[str]) -> dict[str, Any]:
     """Return the versions of the packages that simulate and of these, and the library's hash."""
-    releases = {name: _release(name) for name in (*NUMERIC_PACKAGES, *packages)}
-    return {
-        "library": library_hash(without=REPORTING),
-        "packages": releases | {"demograft": __version__},
-    }
+    versions = releases([*NUMERIC_PACKAGES, *packages]) | {"demograft": __version__}
+    return {"library": library_hash(without=REPORTING), "packages": versions}
+
+
+def recorded_packages(project: Path) -> list[str]:
+    """Return the names of the packages on which the project's results depend."""
+    return [name for name in _recorded(project) if name not in ("demograft", *PLOTTING)]
 
 
 def packages_changed(project: Path) -> bool:
     """Say whether the installed packages differ from those with which `check` last ran."""
+    recorded = {name: each.partition("+")[0] for name, each in _recorded(project).items()}
+    return recorded != releases(recorded) | {"demograft": library_hash(library_of(project))}
+
+
+def _recorded(project: Path) -> dict[str, str]:
     try:
-        recorded = dict(json.loads((project / ENVIRONMENT).read_bytes())["packages"])
+        return dict(json.loads((project / ENVIRONMENT).read_bytes())["packages"])
     except (OSError, ValueError, KeyError, TypeError):
-        return False  # DVC reruns a stage whose output is missing or was edited.
-    library = recorded.pop("demograft", None)
-    if not (project / SOURCE).is_dir() and library != library_hash():
-        return True
-    return any(_release(name) != each.partition("+")[0] for name, each in recorded.items())
-
-
-def _release(package: str) -> str | None:
-    """A build's label, as in 2.13.0+cpu, is left out, so that machines can share results."""
-    try:
-        return version(package).partition("+")[0]
-    except PackageNotFoundError:
-        return None
+        return {}

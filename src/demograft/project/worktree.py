@@ -1,5 +1,7 @@
 """A revision checked out away from the user's files, with their DVC cache and remotes."""
 
+import shlex
+import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -9,12 +11,21 @@ from dvc.config import Config
 from dvc.exceptions import CheckoutError
 
 from demograft.base.errors import DemograftError
+from demograft.base.hashing import hash_json
+from demograft.base.launcher import Echo, Launcher
+from demograft.base.outputs import is_unfinished
 from demograft.base.params_file import PARAMS_FILE, editing_yaml
 from demograft.base.progress import log
 from demograft.base.temporary import PREFIX, temporary_folder
 from demograft.project.git import commit_all, git
 from demograft.project.graph import open_repo, read_graph
-from demograft.project.launcher import Echo, Launcher, stage_environment
+from demograft.project.template import made_by_earlier
+
+UNFINISHED = ".dvc/tmp/unfinished"  # where the checkpoints of a cancelled or failed run wait
+# The switch under `stages` without which a section of params.yaml is not read.
+SWITCHES = {name: name for name in ("load", "record", "video")} | dict.fromkeys(
+    ("teacher", "augment", "profile"), "augment"
+)
 
 
 class Worktree:
@@ -50,6 +61,11 @@ class Worktree:
                 raise DemograftError(
                     f"{self.commit[:12]}: has no dvc.yaml. Choose a later revision."
                 )
+            if version := made_by_earlier(self.root):
+                raise DemograftError(
+                    f"{self.commit[:12]}: was made with demograft {version}. Install that version "
+                    "to run it, or choose a commit that follows `demograft upgrade` and a run."
+                )
             self._share_storage()
             self._cleanup = cleanup.pop_all()
         return self
@@ -59,12 +75,12 @@ class Worktree:
 
     def _share_storage(self) -> None:
         with open_repo(self._project) as main:
-            cache, settings = main.cache.local_cache_dir, main.config.read()
+            self._cache, settings = main.cache.local_cache_dir, main.config.read()
         self.remote = settings.get("core", {}).get("remote")
         with Config(str(self.root / ".dvc")).edit("local") as local:
             # DVC keeps a database for each repository, and would never remove this one's.
             local["core"]["site_cache_dir"] = str(self.scratch / "site")
-            local["cache"]["dir"] = cache
+            local["cache"]["dir"] = self._cache
             local["remote"].update(settings.get("remote", {}))
             local["core"].update({"remote": self.remote} if self.remote else {})
 
@@ -80,31 +96,71 @@ class Worktree:
             repo.checkout(allow_missing=True, force=True)
 
     def _dvc(self, command: str, echo: Echo) -> None:
-        Launcher(stage_environment(self.root)).run_dvc([command], self.root, echo, {})
+        """A transfer has a process of its own, since DVC is not written for threads."""
+        with Launcher(self.root, {}) as launcher:
+            # Without the flag, DVC gives up when another command holds its lock for 3 s.
+            launcher.run_line(f"python -m dvc --wait-for-lock {command}", echo)
 
     def override(self, overrides: Mapping[str, Any]) -> None:
-        """Set dotted keys of params.yaml. The revision's own check stage judges the result."""
+        """Set dotted keys of params.yaml. The revision's own check stage judges the result.
+
+        If a run with these overrides was cut short, this one continues from its checkpoints.
+        """
         yaml = editing_yaml()
         params = yaml.load(self.root / PARAMS_FILE)
-        for key, value in overrides.items():
+        for key in sorted(overrides, key=lambda key: not key.startswith("stages")):
             *sections, name = key.split(".")
-            place = params
+            place, switch = params, SWITCHES.get(key.partition(".")[0])
+            if switch and isinstance(params["stages"], dict) and not params["stages"].get(switch):
+                raise DemograftError(
+                    f"{key}: would change nothing, since stages.{switch} is off. Leave it out."
+                )
             for section in sections:
                 place = place.get(section)
                 if not isinstance(place, dict):
                     raise DemograftError(
                         f"{key}: params.yaml has no section {section!r} there. Check the key."
                     )
-            place[name] = value
+            place[name] = overrides[key]
         yaml.dump(params, self.root / PARAMS_FILE)
+        kept = self._project / UNFINISHED / hash_json(dict(overrides))[:16]
+        _move_unfinished(kept, self.root)
+        shutil.rmtree(kept, ignore_errors=True)
+        self._cleanup.callback(_move_unfinished, self.root, kept)
 
     def publish(self, branch: str, message: str, echo: Echo = log.info) -> str:
         """Commit the results on a new branch, and push their data to the DVC remote, if any."""
         commit = commit_all(self.root, message)
         git(self._project, "branch", "--", branch, commit)
         if self.remote:
-            self._dvc("push", echo)
+            try:
+                self._dvc("push", echo)
+            except ChildProcessError as error:
+                raise DemograftError(
+                    f"The result is on {branch}, but not on the remote {self.remote}: {error}"
+                ) from error
         return commit
+
+    def commands_to_open(self, branch: str) -> str:
+        """Return shell commands that show a published result beside the project. The project's own
+        branch, which later runs start from, stays as it is."""
+        top = Path(git(self._project, "rev-parse", "--show-toplevel"))
+        folder = top.with_name(f"{top.name}-{branch.rpartition('/')[2]}")
+        commands = (
+            ["git", "-C", str(top), "worktree", "add", "--detach", str(folder), branch],
+            ["cd", str(folder / self._prefix)],
+            ["dvc", "cache", "dir", "--local", self._cache],
+            ["dvc", "checkout"],
+        )
+        return " &&\n".join(map(shlex.join, commands))
+
+
+def _move_unfinished(source: Path, target: Path) -> None:
+    for folder in filter(is_unfinished, sorted(source.glob("data/**/.*.partial"))):
+        with suppress(OSError):  # The work is then done anew.
+            (moved := target / folder.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.rmtree(moved, ignore_errors=True)
+            shutil.move(folder, moved)
 
 
 def _forget_removed(project: Path) -> None:

@@ -1,0 +1,12 @@
+"""The fork server imports this module, and with it the library, so that its forks need not."""
+
+import gc
+from contextlib import suppress
+
+import demograft
+
+# If the library cannot be imported, a stage meets the same error and reports it.
+with suppress(Exception):
+    for name in ("check", "load", "augment", "train", "evaluate", "report"):
+        getattr(demograft, name)
+gc.freeze()  # so that a fork does not copy these objects in order to look for garbage
