@@ -46,7 +46,7 @@ def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_
         writers.d4rl(hopper_episodes[:3], tmp_path / "my: $(file).h5"),
         writers.minari(hopper_episodes[3:], tmp_path / "set") / "data",
     ]
-    (tmp_path / "my: $(file).json").write_text("{}")
+    (tmp_path / "my: $(file).json").write_text('{"env_info": {}, "episodes": []}')
     demograft.init(tmp_path / "p", demos=files, env="Hopper-v5")
     assert (tmp_path / "p/data/raw/my: $(file).json").exists()
     params = read_params(tmp_path / "p")

@@ -82,9 +82,11 @@ def init(
         raw = {f"data/raw/{name}": path for name, path in zip(short_names(given), given)}
         params["load"]["files"][:] = list(raw)[: len(files)]
         params["load"]["confidence"] = list(raw)[-1] if confidence else None
-        for name, path in list(raw.items()):  # ManiSkill keeps seeds and success in such a file.
-            if path.suffix in (".h5", ".hdf5") and path.with_suffix(".json").is_file():
-                raw[Path(name).with_suffix(".json").as_posix()] = path.with_suffix(".json")
+        for name, path in list(raw.items()):  # ManiSkill keeps seeds and success beside its file.
+            if (
+                about := path.parent / f"{path.stem}.json"
+            ).is_file() and b"env_info" in about.read_bytes():
+                raw[Path(name).with_suffix(".json").as_posix()] = about
         params["load"]["keys"].update(keys or {})
         if confidence and params.get("score", {}).get("method") == "agreement":
             params["score"]["method"] = "labels"
