@@ -27,7 +27,7 @@ def shard_sender(
         _users_files(task, functions),
         packages_of([task.spec.env, *functions], Path()),
     )
-    factory, series = None if task.batched else task.factory.packed, uuid.uuid4().hex
+    factory, series = task.pool.factory.packed if task.pool else None, uuid.uuid4().hex
     one_at_a_time = threading.Lock()
 
     def send(shard: Shard) -> bytes:

@@ -31,7 +31,7 @@ def open_runner(
     place: AbstractContextManager[Place]
     if address := scheduler_address(scheduler):
         place = _open_cluster(address, task, functions)
-    elif task.batched:
+    elif task.pool is None:
         place = _open_threads(workers, run_shard)
     elif processes > 1 and (own := task.pool.workers(processes)):
         place = _open_processes(task.pool, own)

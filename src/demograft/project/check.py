@@ -20,7 +20,7 @@ from demograft.gait.reference import load_reference
 from demograft.interop.importers.importing import read_any_policy
 from demograft.interop.importers.statistics import means_none
 from demograft.learning.hindsight.information import read_estimator
-from demograft.learning.starts import StartSettings
+from demograft.learning.settings import SimulationSettings
 from demograft.policies.file import load_policy, load_policy_for
 from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import Learners, Params
@@ -108,7 +108,7 @@ def _check_no_task(project: Path, checked: Params) -> Learners:
     learners = checked.learners(lambda *named: load_policy(_tracked(project, *named)))
     for name, (_, settings) in learners.items():
         where, given = f"params.yaml: experiments.{name}", checked.experiments[name]["given"]
-        if isinstance(settings, StartSettings) or given == "task":
+        if isinstance(settings, SimulationSettings) or given == "task":
             raise DemograftError(f"{where}: needs a simulator. Name an env, or use bc.")
         selection = checked.select.get(given.partition(".")[2])
         if not (checked.evaluate.held_out or (selection and selection.held_out)):
@@ -152,7 +152,7 @@ def _check_task(project: Path, checked: Params, env: str) -> Learners:
     for key, name in functions.items():
         _try_function(project, task, key, name)
     # The library's own batched tasks are compared with their twins by its tests.
-    if task.batched and task.source and locate(env, project):
+    if task.has_twin and locate(env, project):
         compare_with_twin(task, TWIN_STEPS)
     if checked.stages.augment:
         require_restoring(task)

@@ -169,7 +169,7 @@ class Params(Varied):
                 keys.append(f"experiments.{name}")
         return keys
 
-    def varied(self) -> dict[str, Varied]:
+    def varied(self) -> dict[str, Varied | LearnerSettings]:
         """The sections beside the experiments that can name variants."""
         taught = {
             f"teacher.{source}": find_learner(source).settings.parse(
