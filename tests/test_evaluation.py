@@ -168,3 +168,14 @@ def test_a_file_that_never_speaks_of_success_is_not_counted_as_failing(tmp_path)
     assert [*demonstrated_rates(Table(both)).values()] == [1 / 2, 1 / 2]
     only_true = made_table(tmp_path / "true", [episode("a", 1, np.nan), *silent])
     assert [*demonstrated_rates(Table(only_true)).values()] == [1 / 3, 0]
+
+
+def test_no_success_is_a_rate_of_0_if_the_policys_task_is_known_to_have_one(tmp_path):
+    failing = {"env_args": {"says": "true"}, "episodes": 3, "seed": 3}
+    policy = random_policy(ENV, tmp_path / "policy")
+    assert "success_rate" not in demograft.evaluate(policy, env=ENV, **failing)
+    save_policy(demograft.load_policy(policy), policy, task_has_success=True)
+    metrics = demograft.evaluate(policy, env=ENV, **failing)
+    assert (metrics["success_rate_any_step"], metrics["success_rate"]) == (0, 0)
+    gymnasium.register("OtherScenes-v0", Scenes, max_episode_steps=4)
+    assert "success_rate" not in demograft.evaluate(policy, env="OtherScenes-v0", **failing)

@@ -60,7 +60,13 @@ class EvaluationRun:
         self._totals: dict[int, list[Rows]] = defaultdict(list)
         self._labels: dict[int, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         self.episodes: list[dict[str, Any]] = []  # a record of each, except those with noise
-        self._gait, self._has_success = None, False
+        # A task may speak of success only when it is true, and so in none of these episodes.
+        self._has_success = (
+            isinstance(policy, Policy)
+            and policy.task_has_success
+            and policy.task.family == task.spec.family
+        )
+        self._gait = None
         if has_gait(task):
             self._gait = GaitMeasures(Walker(task), load_reference(options.gait_reference))
 
@@ -132,8 +138,7 @@ class EvaluationRun:
     def finish(self) -> dict[str, Any]:
         totals, starts = concatenate(self._totals[0]), concatenate(self._starts)
         batches = chain(*self._totals.values(), *self._noisy.values())
-        # A task may speak of success only when it is true, and so in only some of the episodes.
-        self._has_success = any(map(success_rates, batches))
+        self._has_success |= any(map(success_rates, batches))
         for record in self.episodes if self._has_success else ():
             record["success"] = bool(record["success"])
             for column in (key for key in record if key.startswith(LABEL)):

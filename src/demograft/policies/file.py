@@ -25,15 +25,19 @@ FORMAT_VERSION = 1
 POLICY_FILE = "policy.safetensors"
 
 
-def save_policy(policy: Policy, path: Path, starts: Sequence[Rows] = ()) -> None:
+def save_policy(
+    policy: Policy, path: Path, starts: Sequence[Rows] = (), task_has_success: bool = False
+) -> None:
     """`starts` are from `starts_learned_from`, and take the place of any that the policy has."""
-    about = {
+    about: dict[str, object] = {
         "format_version": FORMAT_VERSION,
         "task": policy.task.model_dump(),
         "architecture": policy.architecture.model_dump(),
     }
     if starts := starts or policy.demonstrated_starts:
         about["demonstrated_starts"] = [to_json(each) for each in starts]
+    if task_has_success or policy.task_has_success:
+        about["task_has_success"] = True
     weights = {name: np.ascontiguousarray(array) for name, array in policy.weights.items()}
     # One metadata key, since safetensors writes several in a random order.
     write_bytes(path, safetensors.numpy.save(weights, {"demograft": json.dumps(about)}))
@@ -66,6 +70,7 @@ def load_policy(path: Path | str) -> Policy:
         weights = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
         policy = Policy(TaskSpec(**about["task"]), Architecture(**about["architecture"]), weights)
         policy.demonstrated_starts = [*map(from_json, about.get("demonstrated_starts", ()))]
+        policy.task_has_success = about.get("task_has_success") is True
         check_weights(policy)
     return policy
 

@@ -52,6 +52,8 @@ class Policy:
     always_samples = False
     # The fingerprints of the starts in each table of demonstrations that it has learned from.
     demonstrated_starts: Sequence[dict[str, np.ndarray]] = ()
+    # Whether its task has been seen to report success, as some tasks do only when it is true.
+    task_has_success = False
 
     def __init__(
         self, task: TaskSpec, architecture: Architecture, weights: dict[str, np.ndarray]

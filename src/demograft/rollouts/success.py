@@ -59,6 +59,12 @@ def stored_success(table: Table) -> Rows:
     return {name: np.where(failed, 0, each) for name, each in found.items()}
 
 
+def task_has_success(demos: Table | None) -> bool:
+    """Whether the task itself reported success in these demonstrations. A file's own marks do not
+    show that, since its task may have no notion of them."""
+    return bool(demos and demos.metadata.origin.get("task_has_success"))
+
+
 def success_rates(results: Rows, is_defined: bool = False) -> dict[str, float]:
     """Both rates of these episodes, by their keys. It is empty if none of them speaks of success,
     unless others have shown that it `is_defined`."""
