@@ -244,3 +244,23 @@ def test_a_recording_that_is_wider_than_the_task_comes_back_whole(format, tmp_pa
     finals = rows["recorded_final_observation"][3::4]
     np.testing.assert_array_equal(np.float32(again["next_observation"][3::4]), finals)
     assert (again["simulator_state"] == 1).all()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_simulated_values_are_still_marked_when_an_export_is_loaded(format, replayed, tmp_path):
+    rows = replayed[1]
+    out = exported(stored(tmp_path / "table", rows), format, values="simulated")
+    again = loaded(out, tmp_path / "again", None)
+    for mark in ("observation_simulated", "reward_simulated", "final_observation_simulated"):
+        assert list(again[mark]) == list(rows[mark])
+    assert not loaded(out, tmp_path / "none", None, keys={"reward": ""})["reward_simulated"].any()
+
+
+def test_a_folder_of_exports_keeps_their_marks(replayed, tmp_path):
+    (tmp_path / "folder").mkdir()
+    unmarked = steps([4]) | {"simulator_state": np.ones((4, 2))}
+    for name, rows in (("1.csv", unmarked), ("2.csv", replayed[1])):
+        table = stored(tmp_path / name, rows)
+        demograft.export(table, format="csv", out=tmp_path / "folder" / name, values="simulated")
+    again = loaded(tmp_path / "folder", tmp_path / "again", None)
+    assert list(np.flatnonzero(again["reward_simulated"])) == [4, 8, 9, 10, 11]

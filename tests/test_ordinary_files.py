@@ -22,7 +22,9 @@ from writers import read
 import demograft
 from demograft import DemograftError
 from demograft.formats.lerobot import flat_names
+from demograft.formats.registry import files_beside
 from demograft.simulation.tasks import make_task
+from demograft.trajectories.reader import Table
 
 
 def walks(lengths=(5, 8, 6), shape=(3,), seed=0):
@@ -259,6 +261,26 @@ def test_maniskills_flags_after_success_split_nothing_and_its_seeds_are_exact(tm
     assert list(np.flatnonzero(columns["terminated"])) == [4, 12, 18]
     assert [*dict.fromkeys(columns["seed"])] == [2**60, 2**60 + 1, 2**60 + 2]
     assert (columns["next_observation"][[4, 12, 18]] == 1).all()
+
+
+def test_the_files_that_are_read_beside_a_named_one_are_known(hopper_episodes, tmp_path):
+    assert files_beside(maniskill(walks(), tmp_path / "a.h5")) == [tmp_path / "a.json"]
+    (tmp_path / "b.json").write_text("{}")
+    assert not files_beside(hdf5_groups(walks(), tmp_path / "b.h5"))
+    data = writers.minari(hopper_episodes[:1], tmp_path / "minari") / "data"
+    assert files_beside(data / "main_data.hdf5") == [data / "metadata.json"]
+    assert files_beside(data / "metadata.json") == [data / "main_data.hdf5"]
+
+
+@pytest.mark.parametrize("named", ["folder"])
+def test_maniskills_json_is_among_the_inputs_of_its_table(named, tmp_path):
+    (tmp_path / "folder").mkdir()
+    about, inputs = maniskill(walks(), tmp_path / "folder/file.h5").with_suffix(".json"), []
+    for word in ("true", "false"):
+        about.write_text(about.read_text().replace("true", word))
+        demograft.load(tmp_path / named, out=tmp_path / word)
+        inputs.append(Table(tmp_path / word).metadata.inputs)
+    assert inputs[0] != inputs[1]
 
 
 def test_success_may_be_given_for_some_episodes_or_beside_flags(tmp_path):

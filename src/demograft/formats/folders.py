@@ -37,7 +37,8 @@ def read(request: Request, read_file: Callable[[Request], Source]) -> Source:
     files = [each for each in found if each.suffix == suffix]
     if suffix == ".npy" and any(action_group(each.stem, request.keys) == "" for each in files):
         return _named_arrays(request, files)
-    source = Source(f"folder of {suffix} files", hashed=(f"*{suffix}",) * (suffix != ".zarr"))
+    hashed = () if suffix == ".zarr" else (f"*{suffix}", "*.json")  # ManiSkill's are read too
+    source = Source(f"folder of {suffix} files", hashed=hashed)
     if others := [readable(each) for each in found if each.suffix != suffix]:
         source.warnings.append(
             f"Only its {suffix} files are read, and not {shown(others)}. If those hold episodes "

@@ -25,6 +25,7 @@ from demograft.formats.parts import listed_parts, without_group
 from demograft.formats.source import WIDE_ROLES, Request, Source, Stored, spool
 
 INFO, TASKS, OLD_TASKS = "meta/info.json", "meta/tasks.parquet", "meta/tasks.jsonl"
+READ_FILES = ("*.parquet", "*.json", OLD_TASKS)
 VERSIONS = ("v2.", "v3.")
 OBSERVATIONS = ("observation.state", "observation.environment_state")
 FEATURES = {  # by role. A feature of the step's outcome starts with "next.".
@@ -69,7 +70,7 @@ def read(request: Request) -> Source:
     if "task" in columns:
         columns["task"] = _task_texts(request.path, columns["task"].ravel())
 
-    source = Source(f"LeRobot {version}", columns, images=images, hashed=("*.parquet", "*.json"))
+    source = Source(f"LeRobot {version}", columns, images=images, hashed=READ_FILES)
     source.ignored = [name for name in features if name not in (*read, *images, *BOOKKEEPING)]
     source.origin = {name: info[name] for name in ("fps", "robot_type") if info.get(name)}
     widths = {name: math.prod(features[name]["shape"]) for name in names["observation"]}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -15,7 +16,7 @@ STATES = "env_states"
 
 
 def read(request: Request, file: h5py.File, names: list[str]) -> Source:
-    source, listed = Source("ManiSkill"), _listed_episodes(request)
+    source, listed = Source("ManiSkill"), listed_episodes(request.path)
     tops = {each.partition("/")[0] for each in hdf5.datasets(file[names[0]])}
     if STATES in tops and "obs" not in tops and "observation" not in request.keys:
         request = replace(request, keys={**request.keys, "observation": STATES})
@@ -29,9 +30,9 @@ def read(request: Request, file: h5py.File, names: list[str]) -> Source:
     return trees.read_numbered(request, source, groups())
 
 
-def _listed_episodes(request: Request) -> dict[str, dict[str, Any]]:
+def listed_episodes(path: Path) -> dict[str, dict[str, Any]]:
     """Each episode's seed and success. Version 2 has the latter in the last step's `info`."""
-    if not (beside := request.path.with_suffix(".json")).is_file():
+    if not (beside := path.with_suffix(".json")).is_file():
         return {}
     with reading(beside, "ManiSkill's JSON"):
         about = json.loads(beside.read_bytes())

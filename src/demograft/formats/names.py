@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from posixpath import dirname
 
-from demograft.formats.source import TEXT_ROLES, WIDE_ROLES, Request
+from demograft.formats.source import MARKS, TEXT_ROLES, WIDE_ROLES, Request
 
 # A plural counts as its singular; letter case, spaces and hyphens do not matter.
 NAMES = {
@@ -31,6 +31,7 @@ NAMES = {
     "variant_set": "variant_set infos/variant_set",
     "variant": "variant infos/variant",  # of the dynamics; it counts only together with its set
     "task": "",  # LeRobot's sentence, such as "Pick up the cube"
+    **{mark: f"{mark} is_{mark} infos/{mark}" for mark in MARKS},
 }
 # These names take their role only where none of the names above has it. They are RLDS's.
 SECOND_CHOICES = {"is_first": "start", "is_last": "end", "is_terminal": "terminated"}

@@ -82,7 +82,7 @@ def _read_own(request: Request, parts: list[Path], stored: list[str], about: Any
     carried = pa.concat_tables(_whole(p, [n for n in stored if n not in OWN_ROLES]) for p in parts)
     known = pa.schema((each.name, COLUMNS.get(each.name, each.type)) for each in carried.schema)
     columns = spool(request, blocks(request, parts, names))
-    source = Source("demograft table", columns, carried=carried.cast(known))
+    source = Source("demograft table", columns, is_own=True, carried=carried.cast(known))
     if "task" in about:
         metadata = Metadata.model_validate(about)
         source.task, source.state_layout = metadata.task, metadata.state_layout

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
+import h5py
 import numpy as np
+import pyarrow as pa
 
 from demograft.base.errors import reading
 from demograft.formats import (
@@ -22,7 +25,7 @@ from demograft.formats import (
     text,
     zarr_store,
 )
-from demograft.formats.source import Request, Source
+from demograft.formats.source import MARKS, Request, Source
 from demograft.formats.timestamps import read_timestamps
 from demograft.trajectories.reader import list_parts
 
@@ -93,9 +96,33 @@ def read_source(request: Request) -> Source:
         source = read(request)
         read_timestamps(source)
         imitation.separate_timeouts(request, source)
+        if not request.one_episode:  # a folder's are carried once its files are joined
+            _carry_marks(source)
     widths = {role: math.prod(each.shape[1:]) for role, each in source.columns.items()}
     source.value_names = {k: v for k, v in source.value_names.items() if len(v) == widths.get(k)}
     return source
+
+
+def _carry_marks(source: Source) -> None:
+    """What an export has marked as simulated stays so, unless the user has left it out."""
+    columns, marks = source.columns, {}
+    for mark in (mark for mark in MARKS if mark in columns):
+        values, role = np.ravel(columns.pop(mark)[:]), MARKS[mark].replace("final_", "next_")
+        if role in columns and values.shape == columns[role].shape[:1]:
+            marks[mark] = values == 1
+    if marks:
+        source.carried = pa.table(marks)
+
+
+def files_beside(path: Path) -> list[Path]:
+    """The other files that are read with the file `path`, and so belong to the same input."""
+    if not path.is_file():
+        return []
+    if minari.data_folder(path):
+        both = map(path.with_name, (minari.MAIN_DATA, minari.METADATA))
+        return [each for each in both if each != path and each.exists()]
+    is_listed = h5py.is_hdf5(path) and maniskill.listed_episodes(path)
+    return [path.with_suffix(".json")] if is_listed else []
 
 
 def read_labels(request: Request, count: int) -> np.ndarray:

@@ -21,6 +21,8 @@ Column = Any
 
 WIDE_ROLES = ("observation", "action", "next_observation", *STATE_COLUMNS, "state_action")
 TEXT_ROLES = ("variant_set", "variant", "task")
+# A table's marks of simulated values, which exports keep, and the column that each speaks of.
+MARKS = {f"{name}_simulated": name for name in ("observation", "reward", "final_observation")}
 # An array with no role of its own may describe the scene. Its role is its name after this prefix.
 SCENE = "scene:"
 BLOCK_ROWS = 16_384
@@ -33,7 +35,7 @@ def is_wide(role: str) -> bool:
 
 def is_optional(role: str) -> bool:
     """Whether a table is whole without the role, so that a misshapen one is left out."""
-    return role in ("seed", "success", "timestamp", *TEXT_ROLES) or role.startswith(SCENE)
+    return role in ("seed", "success", "timestamp", *TEXT_ROLES, *MARKS) or role.startswith(SCENE)
 
 
 class Stored(NamedTuple):
@@ -96,7 +98,8 @@ class Source:
     columns: dict[str, Column] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)  # the file's other names
     task: TaskSpec | None = None  # the file's own account of its task
-    carried: pa.Table | None = None  # further columns of one of our own tables
+    is_own: bool = False  # whether this is one of our own tables, which a user may have filtered
+    carried: pa.Table | None = None  # such a table's further columns, or an export's marks
     # The size of the second axis, if the arrays had two leading axes that are now flattened.
     inner_axis: int | None = None
     names: dict[str, str] = field(default_factory=dict)  # role → the file's name, where known
@@ -112,11 +115,6 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     origin: dict[str, Any] = field(default_factory=dict)  # for the table's metadata
     hashed: tuple[str, ...] = ()  # patterns of the files that are read, where a folder has others
-
-    @property
-    def is_own(self) -> bool:
-        """Whether this is one of our own tables, which a user may have filtered."""
-        return self.carried is not None
 
 
 def check_shape(request: Request, name: str, shape: tuple[int, ...]) -> None:

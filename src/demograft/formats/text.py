@@ -20,7 +20,7 @@ from demograft.formats.names import (
     match_columns,
     tidy,
 )
-from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, NoRows, Request, Source, spool
+from demograft.formats.source import BLOCK_ROWS, MARKS, WIDE_ROLES, NoRows, Request, Source, spool
 from demograft.trajectories.schema import Rows
 
 DELIMITERS = "\t;|, "  # a comma or a space may also stand inside a cell, so they come last
@@ -29,7 +29,7 @@ TOTALS = re.compile(r"((grand |sub ?)?totals?|sum|mean|average):?", re.I)
 HEADER_LINES = 200  # how far down the header is looked for
 MAX_LINE = 2**22
 COMPARED_ROWS = 200  # above the last number, to tell whether it is whole
-MAY_BE_EMPTY = ("confidence", "success", "timestamp")
+MAY_BE_EMPTY = ("confidence", "success", "timestamp", *MARKS)
 
 
 class Dialect(NamedTuple):
@@ -258,7 +258,7 @@ def _blocks(
             if role in (*NAME_ROLES, "timestamp"):
                 values[role] = np.array([cell.strip() or None for cell in columns[each[0]]], object)
                 continue
-            is_flag = role in (*FLAG_ROLES, "success")
+            is_flag = role in (*FLAG_ROLES, "success", *MARKS)
             parsed = [cells.numbers(columns[p], lines, header[p], is_flag) for p in each]
             values[role] = np.column_stack(parsed) if role in WIDE_ROLES else parsed[0]
         yield values | {"line": np.array(lines)}

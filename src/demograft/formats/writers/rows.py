@@ -14,6 +14,7 @@ from gymnasium.spaces import Box
 from demograft.base import spaces
 from demograft.base.progress import log, progress
 from demograft.base.spec import TaskSpec
+from demograft.formats.source import MARKS
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import (
     RECORDED,
@@ -26,7 +27,6 @@ from demograft.trajectories.schema import (
 
 ALWAYS = ("episode_id", "step", "observation", "action", "terminated", "truncated")
 VARIANT = ("variant_set", "variant")
-MARKS = {f"{name}_simulated": name for name in ("observation", "reward", "final_observation")}
 # What other formats have no place of their own for, and keep beside their usual arrays.
 FURTHER = (*STATE_COLUMNS, "confidence", "count", "success", "timestamp", *VARIANT, *MARKS)
 WHERE_KNOWN = ("reward", "final_observation", *FURTHER, "seed")
