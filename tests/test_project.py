@@ -95,7 +95,7 @@ def test_a_mismatch_is_foreseen_or_accepted(accepted, hopper_episodes, tmp_path,
     file = writers.d4rl(scaled, tmp_path / "file.hdf5")
     demograft.init(tmp_path / "p", demos=file, env="Hopper-v5", accept_mismatch=accepted)
     assert read_params(tmp_path / "p")["load"]["accept_mismatch"] is accepted
-    assert ("`dvc repro` will stop" in caplog.text) is not accepted
+    assert ("The pipeline will stop" in caplog.text) is not accepted
 
 
 def test_recording_on_the_evaluations_own_resets_earns_a_warning(project, caplog):
@@ -122,12 +122,31 @@ def test_recipes_for_own_files_are_valid(recipe, hopper, tmp_path):
     assert all(model(**given) == model() for model, given in found) == (recipe == "own_data")
 
 
+DICE = """
+import os, gymnasium, numpy
+
+class Dice(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        return numpy.zeros(1, "f"), {}
+
+    def step(self, action):
+        thrown = os.urandom(1)[0] / 256
+        return numpy.float32([thrown]), thrown, False, False, {}
+
+gymnasium.register("Dice-v0", Dice, max_episode_steps=9)
+"""
+
+
 @pytest.mark.slow
-def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_path):
+def test_a_task_that_cannot_be_restored_gets_a_project_without_augmentation(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dice.py").write_text(DICE)
     path = writers.npz(tmp_path / "rows.npz", obs=np.zeros((3, 1)), acts=np.arange(3) / 3)
-    demograft.init(tmp_path / "p", demos=path, env="own_envs:Bandit")
+    demograft.init(tmp_path / "p", demos=path, env="dice:Dice-v0")
     assert list(read_params(tmp_path / "p")["experiments"]) == ["bc", "graft", "ppo"]
-    assert demograft.check(tmp_path / "p")["task"]["env"] == "own_envs:Bandit"
+    assert demograft.check(tmp_path / "p")["task"]["env"] == "dice:Dice-v0"
     assert not any("augment" in name for name in demograft.Pipeline(tmp_path / "p").stages)
 
 

@@ -393,7 +393,9 @@ def test_init_and_the_report_give_a_sparse_task_its_control(slow, tmp_path, monk
     demograft.init(tmp_path / "p", demos=slow, env=ENV)
     experiments = read_params(tmp_path / "p")["experiments"]
     assert experiments["from_resets"] == experiments["graft"] | {"reset_share": 1}
-    demograft.init(tmp_path / "dense", demos=slow, env=ENV, env_args={"shaping": 1.0})
+    (tmp_path / "shaped").mkdir()
+    shaped = demonstrate(tmp_path / "shaped", shaping=1.0)
+    demograft.init(tmp_path / "dense", demos=shaped, env=ENV, env_args={"shaping": 1.0})
     assert "ppo" in read_params(tmp_path / "dense")["experiments"]
 
     monkeypatch.chdir(tmp_path / "p")

@@ -1,26 +1,29 @@
 """`init`: a new project, with the pipeline's files and a first commit."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import MANIFEST, is_unfinished, output_folder
 from demograft.base.params_file import PARAMS_FILE, editing_yaml
 from demograft.base.paths import as_paths, readable, short_names
 from demograft.base.progress import log
-from demograft.demonstrations.audit import audit
+from demograft.base.temporary import temporary_folder
+from demograft.demonstrations.load import load
 from demograft.formats.minari import data_folder
+from demograft.learning.curriculum.signal import find_signal
 from demograft.project.git import commit_all, git, ignored
 from demograft.project.graph import open_repo
-from demograft.project.sizing import fit_sizes, fit_variants, pays_only_for_success
+from demograft.project.sizing import fit_sizes, fit_variants
 from demograft.project.template import TEMPLATE, write_managed
-from demograft.simulation.restoring.verification import restore_fault
+from demograft.simulation.restoring.verification import missing_states
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.simulation.user_code import ENVS, locate
 from demograft.simulation.user_files import used_files
+from demograft.trajectories.reader import Table
 
 DEFAULT_RECIPE = "puck"  # the study of the repository itself
 OWN_DATA_RECIPE, NO_ENV_RECIPE, SPARSE_RECIPE = "own_data", "no_reward", "sparse"
@@ -34,6 +37,14 @@ COPIED = (
     "constraints.txt",
 )
 MOST_BYTES_IN_GIT = 50 * 10**6
+
+
+class Trial(NamedTuple):
+    """What loading the user's files shows, by the rules that the stages will apply."""
+
+    audit: dict[str, Any]
+    is_sparse: bool = False
+    can_branch: bool = False
 
 
 def init(
@@ -59,35 +70,34 @@ def init(
             f"{readable(folder.resolve())}: DVC cannot work under a name that is not UTF-8. Choose "
             "another folder."
         )
-    recipe = recipe or (_recipe_for(env, env_args) if files else DEFAULT_RECIPE)
-    yaml = editing_yaml()
-    source = _recipe_folder(recipe)
+    name = recipe or ((OWN_DATA_RECIPE if env else NO_ENV_RECIPE) if files else DEFAULT_RECIPE)
+    source, yaml = _recipe_folder(name), editing_yaml()
     params = yaml.load(source / PARAMS_FILE)
-    _require_fit(recipe, params, files, env, bool(confidence or keys or accept_mismatch))
+    _require_fit(name, params, files, env, bool(confidence or keys or accept_mismatch))
     home = source if env in (None, params["env"]) else Path()  # of the environment's module
-    params["env"] = env or params["env"]
-    params["env_args"].update(env_args or {})
-    task = make_task(params["env"], params["env_args"], home=home) if params["env"] else None
-
+    env, env_args = env or params["env"], {**params["env_args"], **(env_args or {})}
+    task = make_task(env, env_args, home=home) if env else None
+    trial = _try_loading(files, task, keys) if files else None
+    if trial and trial.is_sparse and not recipe:
+        log.info("The reward is sparse, so the recipe is %s.", SPARSE_RECIPE)
+        params = yaml.load(_recipe_folder(SPARSE_RECIPE) / PARAMS_FILE)
+    params["env"] = env
+    params["env_args"].update(env_args)
     if task and params.get("variants"):
-        fit_variants(params, task, recipe)
+        fit_variants(params, task, name)
 
     raw: dict[str, Path] = {}
-    if files:
+    if trial:
         params["load"]["accept_mismatch"] = accept_mismatch
-        _fit_to(params, task, audit(files, env=params["env"], env_args=env_args, keys=keys))
+        _fit_to(params, task, trial)
         given = [_whole(each) for each in files] + ([Path(confidence)] if confidence else [])
         if not given[-1].exists():
             raise DemograftError(f"{given[-1]}: no such file. Check the path.")
         raw = {f"data/raw/{name}": path for name, path in zip(short_names(given), given)}
         params["load"]["files"][:] = list(raw)[: len(files)]
         params["load"]["confidence"] = list(raw)[-1] if confidence else None
-        for name, path in list(raw.items()):  # ManiSkill keeps seeds and success beside its file.
-            if (
-                about := path.parent / f"{path.stem}.json"
-            ).is_file() and b"env_info" in about.read_bytes():
-                raw[Path(name).with_suffix(".json").as_posix()] = about
         params["load"]["keys"].update(keys or {})
+        raw |= dict(_companions(raw))
         if confidence and params.get("score", {}).get("method") == "agreement":
             params["score"]["method"] = "labels"
     elif params["stages"]["load"]:
@@ -111,14 +121,22 @@ def init(
         target.rmdir()
 
 
-def _recipe_for(env: str | None, env_args: Mapping[str, Any] | None) -> str:
-    """Return the recipe that suits a user's own files of this task."""
-    if not env:
-        return NO_ENV_RECIPE
-    if pays_only_for_success(make_task(env, env_args)):
-        log.info("%s pays only for success, so the recipe is %s.", env, SPARSE_RECIPE)
-        return SPARSE_RECIPE
-    return OWN_DATA_RECIPE
+def _try_loading(files: list[Path], task: Task | None, keys: Mapping[str, str] | None) -> Trial:
+    settings: dict[str, Any] = {"keys": keys or {}, "accept_mismatch": True, "shift_actions": 0}
+    with temporary_folder() as scratch:
+        if task is None:
+            return Trial(load(files, out=scratch, **settings))
+        audit = load(files, env=task.spec.env, env_args=task.spec.env_args, out=scratch, **settings)
+        demos = Table(scratch)
+        return Trial(audit, find_signal(task, demos).is_sparse, not missing_states(task, demos))
+
+
+def _companions(raw: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
+    """ManiSkill keeps the seeds and successes of NAME.h5 in NAME.json."""
+    for name, path in raw.items():
+        about = path.parent / f"{path.stem}.json"
+        if about.is_file() and b"env_info" in about.read_bytes():
+            yield Path(name).with_suffix(".json").as_posix(), about
 
 
 def _recipe_folder(name: str) -> Path:
@@ -178,22 +196,18 @@ def _require_fit(
         )
 
 
-def _fit_to(params: Any, task: Task | None, report: dict[str, Any]) -> None:
-    """Refuse files that cannot load, and size the recipe to those that can."""
-    for figures in report["files"]:
-        warnings = [each["text"] for each in figures["findings"] if each["level"] == "warning"]
-        if figures["unusable_rows"]:
-            cause = next(text for text in warnings if "cannot be loaded" in text)
-            raise DemograftError(f"{figures['file']}: {cause} Mend or remove them.")
+def _fit_to(params: Any, task: Task | None, trial: Trial) -> None:
+    """Fit the recipe to the user's files."""
+    for figures in trial.audit["files"]:
         if figures["action_shift"]:
             log.warning(
-                "%s: the actions are shifted. `dvc repro` will stop until load.shift_actions "
+                "%s: the actions are shifted. The pipeline will stop until load.shift_actions "
                 "is set in params.yaml; %d fits best.", figures["file"], figures["action_shift"],
             )  # fmt: skip
         elif figures["mismatch"] and not params["load"]["accept_mismatch"]:
             log.warning(
-                "%s: %s `dvc repro` will stop until that is mended, or load.accept_mismatch is set "
-                "in params.yaml.", figures["file"], figures["mismatch"],
+                "%s: %s The pipeline will stop until that is mended, or load.accept_mismatch is "
+                "set in params.yaml.", figures["file"], figures["mismatch"],
             )  # fmt: skip
     if task is None:
         for name, each in list(params["experiments"].items()):
@@ -201,7 +215,10 @@ def _fit_to(params: Any, task: Task | None, report: dict[str, Any]) -> None:
                 log.info("With no --env, the experiment %s is left out.", name)
                 del params["experiments"][name]
         return
-    if not report["restorable_rows"] or restore_fault(task):
+    for each in params["experiments"].values():
+        if trial.is_sparse and each["algorithm"] == "graft":  # which then reads no scores
+            each["given"] = each["given"].replace("scores", "demos")
+    if not trial.can_branch:
         log.warning(
             "%s cannot be restored from these rows, so this project neither augments nor branches. "
             "`demograft audit` says why.", task.spec.env,
@@ -216,7 +233,7 @@ def _fit_to(params: Any, task: Task | None, report: dict[str, Any]) -> None:
                 each.update(reset_share=1)
             elif each["given"] == "scores":
                 del params["experiments"][name]
-    fit_sizes(params, task, report)
+    fit_sizes(params, task, trial.audit)
 
 
 def _whole(path: Path) -> Path:

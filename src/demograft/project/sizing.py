@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.evaluation.phases import SHIPPED
-from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
 
@@ -24,7 +22,6 @@ STUDY_SECONDS = 900
 SHARES = {"augment": 0.12, "profile": 0.03}
 FEWEST_ROLLOUTS, FEWEST_STEPS = 2, 50_000
 STEP_SECONDS, SECONDS_PER_FREEDOM = 60e-6, 12e-6  # of a step, and for each degree of freedom
-SAMPLED_STEPS = 200  # whose rewards tell a sparse task from a dense one
 MASSES = [0.75, 1, 1.25], [0.5, 1.5], [0.25, 2]  # for training, and for ever harder evaluations
 
 
@@ -72,20 +69,6 @@ def fit_variants(params: Any, task: Task, recipe: str) -> None:
         except DemograftError:
             log.info("The hook %s does not suit %s, and is left out.", name, task.spec.env)
             params["evaluate"]["hooks"].remove(name)
-
-
-def pays_only_for_success(task: Task) -> bool:
-    """Say whether the task reports success, and pays every random step that fails the same."""
-    if not task.reports_success:
-        return False
-    simulator, ids, paid = task.simulator(1), np.arange(1), set()
-    for seed, action in enumerate(islice(random_actions(task.spec), SAMPLED_STEPS)):
-        if not simulator.running().size:
-            simulator.reset(ids, [seed])
-        outcome = simulator.step(ids, action)
-        if not (outcome.terminated[0] or (outcome.success is not None and outcome.success[0] > 0)):
-            paid.add(outcome.reward[0])
-    return len(paid) == 1
 
 
 def _simulating(params: Any) -> list[Any]:
