@@ -49,9 +49,6 @@ class Context(Settings):
         cell = sigmoid(np, keep) * cell + sigmoid(np, write) * np.tanh(new)
         return np.hstack([sigmoid(np, show) * np.tanh(cell), cell])
 
-    def of_state(self, weights: Mapping[str, np.ndarray], state: np.ndarray) -> np.ndarray:
-        return self.read(weights, state[:, : self.memory].astype(np.float32))
-
     def read(self, weights: Mapping[str, Any], hidden: Any) -> Any:
         """c = W·relu(h) + b, in NumPy or torch."""
         return hidden.clip(0) @ weights[PREFIX + "output"].T + weights[PREFIX + "output_bias"]

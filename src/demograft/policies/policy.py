@@ -80,7 +80,7 @@ class Policy:
         policy.weights = new_mlp(policy._sizes(), rng, output_gain=0.01)
         policy.weights |= policy.architecture.encoder.new(policy.input_size, rng)
         if context := policy.architecture.context:
-            policy.weights |= context.new(policy.context_inputs, rng)
+            policy.weights |= context.new(policy._context_inputs, rng)
         policy.weights[policy.last("weight")][:, policy.log_std_outputs()] = 0
         policy.set_log_std(log_std)
         policy.set_statistics(np.zeros(task.observation_size), np.ones(task.observation_size))
@@ -96,7 +96,7 @@ class Policy:
         return self._standardised_size + (context.size if context else 0)
 
     @property
-    def context_inputs(self) -> int:
+    def _context_inputs(self) -> int:
         return self.task.action_size + self._standardised_size
 
     @property
@@ -119,7 +119,7 @@ class Policy:
         """The name and shape of every array that this architecture needs."""
         layers = mlp_shapes(self._sizes()) | self.architecture.encoder.shapes(self.input_size)
         if context := self.architecture.context:
-            layers |= context.shapes(self.context_inputs)
+            layers |= context.shapes(self._context_inputs)
         return layers | dict.fromkeys(STATISTICS, (self.task.observation_size,))
 
     def last(self, kind: str) -> str:
@@ -148,9 +148,8 @@ class Policy:
         """The values that the statistics are of."""
         if not self.architecture.relative_goal:
             return observation
-        seen = observation.copy()
-        seen[:, self._goals.desired] = self._goals.offset(observation)
-        return seen
+        desired, offset = self._goals.desired, self._goals.offset(observation)
+        return np.hstack([observation[:, : desired.start], offset, observation[:, desired.stop :]])
 
     @cached_property
     def _goals(self) -> GoalColumns:
@@ -163,24 +162,32 @@ class Policy:
         self, window: np.ndarray, action: np.ndarray, observation: np.ndarray, first: np.ndarray
     ) -> np.ndarray:
         """The windows after `action` and `observation`, which may be the `first` of its episode."""
-        if (context := self.architecture.context) is None:
+        if self.architecture.context is None:
             return slide(window, observation, first)
-        going = ~first[:, None]
+        memory = window[:, : -observation.shape[1]]
+        return self.step_context(memory, action, observation, ~first[:, None])
+
+    def step_context(
+        self, memory: np.ndarray, action: np.ndarray, observation: np.ndarray, going: np.ndarray
+    ) -> np.ndarray:
+        """The next windows, from the LSTM's state. `going` is 0 where an episode begins."""
+        assert self.architecture.context is not None
         inputs = np.hstack([self.unit(action) * going, self.standardise(observation)])
-        state = context.step(self.weights, window[:, : 2 * context.memory] * going, inputs)
-        return np.hstack([state, observation])
+        memory = self.architecture.context.step(self.weights, memory * going, inputs)
+        return np.hstack([memory, observation])
 
     def context_of(self, window: np.ndarray) -> np.ndarray:
-        assert self.architecture.context is not None
-        return self.architecture.context.of_state(self.weights, window)
+        context = self.architecture.context
+        assert context is not None
+        return context.read(self.weights, window[:, : context.memory].astype(np.float32))
 
     def unit(self, output: np.ndarray) -> np.ndarray:
         """Continuous outputs, where their bounds are ±1."""
-        centre, half = self.output_range
+        centre, half = self._output_range
         return (output - centre) / half
 
     @cached_property
-    def output_range(self) -> tuple[np.ndarray, np.ndarray]:
+    def _output_range(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and the half-width of each output's bounds."""
         low, high = spaces.bounds(self.output_space)
         return (low + high) / 2, np.where(low < high, (high - low) / 2, 1)
@@ -199,11 +206,11 @@ class Policy:
         standardised = (centred / self.weights["observation_std"]).clip(-limit, limit)
         if not self.architecture.one_hot:
             return standardised
-        plain, columns, values = self.one_hot_inputs
+        plain, columns, values = self._one_hot_inputs
         return np.hstack([standardised[:, plain], observation[:, columns] == values])
 
     @cached_property
-    def one_hot_inputs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _one_hot_inputs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The other columns; and for each one-hot input, its column and the value that sets it."""
         discrete, choices = spaces.discrete_columns(self.observation_space), _choices(self.task)
         values = np.concatenate([np.arange(each) for each in choices])

@@ -62,6 +62,8 @@ def stored_success(table: Table) -> Rows:
 def task_has_success(demos: Table | None) -> bool:
     """Whether the task itself reported success in these demonstrations. A file's own marks do not
     show that, since its task may have no notion of them."""
+    if demos is not None and "stochastic" in demos.metadata.settings:  # so `record` made them
+        return bool(success_rates(stored_success(demos)))
     return bool(demos and demos.metadata.origin.get("task_has_success"))
 
 
