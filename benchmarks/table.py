@@ -15,10 +15,9 @@ from runs import add_options, complete
 from scipy.stats import mannwhitneyu
 
 import demograft
-from demograft import EvaluateSettings
 from demograft.base.outputs import write_bytes
-from demograft.reporting import bar_plots
-from demograft.reporting.levels import Level
+from demograft.reporting import result_plots
+from demograft.reporting.demonstrations import Level
 from demograft.reporting.results import Experiment, Results
 from demograft.reporting.statistics import improvement
 
@@ -165,13 +164,13 @@ def show(results: pd.DataFrame, work: Path) -> None:
             show_scores(work / task)
         level = Level("best demonstrator", BEST[task], "")
         studies[task] = Results(task, [e for e in experiments if e.name in PICTURED], [level])
-    write_bytes(work / "table.png", bar_plots.side_by_side(studies))
+    write_bytes(work / "table.png", result_plots.side_by_side(studies))
 
 
 def _experiment(task: str, name: str, runs: pd.DataFrame) -> Experiment:
     about = {"env": f"{task}-v5", "env_args": {}, "given": runs["given"].iloc[0].split(", ")}
     trainings = [each | about for each in runs.to_dict("records")]
-    return Experiment(name, trainings, runs["return"].to_numpy(), EvaluateSettings().episodes)
+    return Experiment(name, trainings, runs["return"].to_numpy())
 
 
 def _cells(each: Experiment, graft: Experiment) -> list[str]:

@@ -12,7 +12,7 @@ import pandas as pd
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, readable
-from demograft.reporting import bar_plots
+from demograft.reporting import result_plots
 from demograft.reporting.pages import number, render
 from demograft.reporting.results import Experiment, Results, gather, improvements
 from demograft.rollouts.success import RATES, percent
@@ -37,9 +37,9 @@ def compare(
         for name, study in studies.items()
     }
     table = _table(studies)
-    images = {"comparison": bar_plots.side_by_side(studies)}
+    images = {"comparison": result_plots.side_by_side(studies)}
     if succeeding := {name: study for name, study in studies.items() if study.rates}:
-        images["success"] = bar_plots.success(succeeding)
+        images["success"] = result_plots.success(succeeding)
     chances = improvements(list(studies.values()))
     page = render("compare.html", images, studies=studies, table=table, chances=chances)
     records = [

@@ -1,6 +1,7 @@
 """Figures with a point for each demonstration row: its rollouts' returns, and its confidence."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,19 +9,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from demograft.base.figures import COLOURS, WIDTH, as_png
-from demograft.reporting.results import Branches
+from demograft.trajectories.schema import Rows
 
 MOST_POINTS, FEW_POINTS = 20_000, 300
 
 
 @as_png
-def branches(result: Branches) -> Figure:
-    count, horizon = result.settings["rollouts"], result.settings["horizon"]
+def branches(starts: Rows, settings: dict[str, Any]) -> Figure:
+    """The returns by start state, from `augment` with these `settings`."""
+    count, horizon = settings["rollouts"], settings["horizon"]
     s = "s" * (count > 1)
     what = f"whole episode{s}" if horizon == "episode" else f"rollout{s} of {horizon} steps"
     title = f"The teacher's {count} {what} from each state"
     rows, returns, spread, lengths = (
-        _thinned(result.starts[key]) for key in ("row", "mean_return", "std_return", "mean_length")
+        _thinned(starts[key]) for key in ("row", "mean_return", "std_return", "mean_length")
     )
     figure = Figure((WIDTH, 4))
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))

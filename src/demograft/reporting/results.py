@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import permutations
+from itertools import chain, permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,19 +14,8 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.params_file import read_params
 from demograft.base.spec import require_version
 from demograft.reporting import statistics
-from demograft.reporting.curation import Curation, gather_curation
-from demograft.reporting.levels import Level, demonstrator_levels
-from demograft.rollouts.success import RATES, demonstrated_rates, starts_text
-from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Rows
-from demograft.trajectories.sidecars import (
-    AUDIT,
-    EPISODES,
-    STARTS,
-    read_scores,
-    read_sidecar,
-    scores_know_nothing,
-)
+from demograft.reporting.demonstrations import Demonstrations, Level
+from demograft.rollouts.success import RATES, starts_text
 
 RUN_FORMAT_VERSION = 1
 GAIT_MEASURES = ("cycles", "short_cycles", "cadence", "symmetry", "human_likeness")
@@ -42,7 +31,6 @@ class Experiment:
     name: str
     trainings: list[dict[str, Any]]  # each seed's training.json
     returns: np.ndarray  # each seed's mean return over the evaluation episodes, or NaN
-    episodes: int
     teacher: TeacherResult | None = None
     evaluations: Sequence[dict[str, Any]] = ()  # each seed's _metrics.json
     success: dict[str, np.ndarray] = field(default_factory=dict)  # each seed's, by key of RATES
@@ -115,24 +103,20 @@ class Experiment:
         }
 
     def metrics(self) -> dict[str, Any]:
-        first, (low, high) = self.trainings[0], self.interval or (None, None)
+        first, (low, high) = self.trainings[0], self.interval or (np.nan, np.nan)
         returns = {
             "iqm_return": self.iqm,
             "iqm_low": low,
             "iqm_high": high,
             "min_return": self.returns.min(),
             "max_return": self.returns.max(),
-            "d4rl_score": self.d4rl,
+            "d4rl_score": np.nan if self.d4rl is None else self.d4rl,
         }
         sets = {name: round(float(statistics.iqm(each)), 2) for name, each in self.by_set.items()}
         taught = self.teacher.steps if self.teacher and "teacher" in first["given"] else 0
         return {
             **{key: round(float(seeds.mean()), 4) for key, seeds in self.success.items()},
-            **{
-                name: round(float(v), 2)
-                for name, v in returns.items()
-                if v is not None and not np.isnan(v)
-            },
+            **{name: round(float(v), 2) for name, v in returns.items() if not np.isnan(v)},
             **{name: round(value, 4) for name, value in self.diagnostics.items()},
             **({"variant_returns": sets} if sets else {}),
             **self.starts,
@@ -155,12 +139,11 @@ class Experiment:
         steps = [np.array([point["simulator_steps"] for point in curve]) for curve in curves]
         values = [np.array([_value(point, key) for point in curve]) for curve in curves]
         longest = max(steps, key=lambda each: each[-1:].sum())
-        return longest, np.array(
-            [
-                own if np.array_equal(at, longest) else np.interp(longest, at, own)
-                for at, own in zip(steps, values)
-            ]
-        )
+        aligned = [
+            own if np.array_equal(at, longest) else np.interp(longest, at, own)
+            for at, own in zip(steps, values)
+        ]
+        return longest, np.array(aligned)
 
     @property
     def heads(self) -> list[str]:
@@ -175,38 +158,20 @@ def _value(point: dict[str, float], key: str) -> float:
     return point.get(key, np.nan if point.keys() & RATES.keys() else 0.0)
 
 
-class Branches(NamedTuple):
-    """Returns by start state, from `augment`."""
-
-    starts: Rows
-    settings: dict[str, Any]
-
-
 @dataclass(frozen=True)
 class Results:
     env: str
     experiments: list[Experiment]
     levels: list[Level]
-    demos: Table | None = None
-    demonstrated_success: dict[str, float] = field(default_factory=dict)
-    audit: dict[str, Any] | None = None
-    confidence: np.ndarray | None = None
-    branches: dict[str, Branches] = field(default_factory=dict)  # "rollouts" and "profile"
-    contexts: dict[str, Rows] = field(default_factory=dict)  # of each experiment's first seed
-    videos: dict[str, bytes | str] = field(default_factory=dict)  # by title: an MP4, or why none
-    curation: Curation | None = None
-    scores_know_nothing: str | None = None  # the reason, if they do
+    demos: Demonstrations | None = None
 
     @property
     def has_returns(self) -> bool:
         return not np.isnan(self.experiments[0].returns).any()
 
-    @cached_property
-    def overlong_demonstrations(self) -> int:
-        """How many demonstrations go on beyond the time limit that the policies have."""
-        if self.demos is None or self.demos.task.max_episode_steps is None:
-            return 0
-        return int((self.demos.read(["step"])["step"] == self.demos.task.max_episode_steps).sum())
+    @property
+    def demonstrated_success(self) -> dict[str, float]:
+        return self.demos.success if self.demos else {}
 
     @property
     def starts(self) -> dict[str, list[str]]:
@@ -244,100 +209,42 @@ def gather(project: Path) -> Results:
     """The runs come from params.yaml, since a removed seed leaves its folder behind."""
     params, data = read_params(project), project / "data"
     with reading(project / "params.yaml", "a project's settings"):
-        runs = {
-            name: [f"{name}-{seed}" for seed in params["seeds"]] for name in params["experiments"]
-        }
-        stages = {name: bool(params["stages"][name]) for name in ("load", "record", "augment")}
-    teacher = _teacher(data, params) if stages["augment"] else None
-    experiments = _with_success([_experiment(data, *each, teacher) for each in runs.items()])
-    prepared = data / "prepared"
-    has_demos = stages["load"] or stages["record"]
-    found = _demonstrations(prepared, params.get("select", ())) if has_demos else {"levels": []}
-    if stages["load"]:
-        found["audit"] = _json(prepared / "demos" / AUDIT)
-    if stages["augment"]:
-        folders = {"rollouts": prepared / "augmentations", "profile": prepared / "profile"}
-        found["branches"] = {
-            name: Branches(read_sidecar(each / STARTS, "starts"), Table(each).metadata.settings)
-            for name, each in folders.items()
-        }
-    firsts = {name: data / "evaluations" / each[0] / EPISODES for name, each in runs.items()}
-    found["contexts"] = {name: rows for name, path in firsts.items() if (rows := _contexts(path))}
-    if params["stages"].get("video"):
-        titles = {name: f"{name}, seed {params['seeds'][0]}" for name in runs}
-        titles |= {"_rollouts": "A demonstration state, and its rollouts"} if teacher else {}
-        found["videos"] = {t: _video(data / "evaluations/_videos" / k) for k, t in titles.items()}
-    if _pays_nothing(experiments, found["levels"]):
+        names, seeds, stages = [*params["experiments"]], [*params["seeds"]], params["stages"]
+        has_demos, has_teacher = stages["load"] or stages["record"], stages["augment"]
+    teacher = _teacher(data, params) if has_teacher else None
+
+    def read(name: str, folder: str, file: str) -> list[dict[str, Any]]:
+        return [read_result(data / folder / f"{name}-{seed}" / file) for seed in seeds]
+
+    trainings = {name: read(name, "policies", "training.json") for name in names}
+    evaluations = {name: read(name, "evaluations", "_metrics.json") for name in names}
+    # Some tasks speak of success only once it happens. So where any seed of any experiment has a
+    # rate, a seed without it never succeeded.
+    rates = [key for key in RATES if any(key in each for each in chain(*evaluations.values()))]
+    experiments = []
+    for name, own in evaluations.items():
+        returns = np.array([each.get("mean_return", np.nan) for each in own])
+        success = {key: np.array([each.get(key, 0.0) for each in own]) for key in rates}
+        experiments.append(Experiment(name, trainings[name], returns, teacher, own, success))
+
+    demos = Demonstrations(data / "prepared", params.get("select", [])) if has_demos else None
+    levels = demos.levels() if demos else []
+    # Where the task's reward is 0 throughout, any imitation errors are shown in its place.
+    silent = all(each.imitation_errors and not each.returns.any() for each in experiments)
+    if silent and not rates and not any(each.value for each in levels):
         experiments = [replace(each, returns=each.returns * np.nan) for each in experiments]
     env = experiments[0].trainings[0]["env"] or "demonstrations with no environment"
-    return Results(env, experiments, **found)
-
-
-def _demonstrations(prepared: Path, selections: Sequence[str]) -> dict[str, Any]:
-    """Those fields of `Results` that are about the demonstrations."""
-    demos, path = Table(prepared / "demos", "demonstrations"), prepared / "scores/scores.parquet"
-    confidence = read_scores(path, demos) if path.exists() else None
-    reason = None if confidence is None else scores_know_nothing(path)
-    telling = None if confidence is None or reason else path
-    folders = {name: prepared / f"demos.{name}" for name in selections}
-    return {
-        "demos": demos,
-        "demonstrated_success": demonstrated_rates(demos),
-        "levels": demonstrator_levels(demos, confidence),
-        "confidence": confidence,
-        "scores_know_nothing": reason,
-        "curation": gather_curation(demos, telling, folders),
-    }
-
-
-def _pays_nothing(experiments: list[Experiment], levels: list[Level]) -> bool:
-    """Whether the task's reward is 0 throughout, and there are imitation errors to show instead."""
-    silent = all(e.imitation_errors and not e.success and not e.returns.any() for e in experiments)
-    return silent and not any(each.value for each in levels)
-
-
-def _contexts(path: Path) -> Rows:
-    wanted = ("context", "variant_set", "variant")
-    rows = read_sidecar(path, "episode summaries", wanted) if path.exists() else {}
-    return rows if "context" in rows else {}
-
-
-def _video(folder: Path) -> bytes | str:
-    if (folder / "video.mp4").exists():
-        return (folder / "video.mp4").read_bytes()
-    with reading(folder / "missing.txt", "text"):
-        return (folder / "missing.txt").read_text("utf-8")
+    return Results(env, experiments, levels, demos)
 
 
 def _teacher(data: Path, params: dict[str, Any]) -> TeacherResult:
     if (params.get("teacher") or {}).get("source") == "file":
         return TeacherResult("imported teacher", 0)
-    steps = _json(data / "prepared/teacher/training.json")["simulator_steps"]
+    steps = read_result(data / "prepared/teacher/training.json")["simulator_steps"]
     return TeacherResult("trained teacher" if steps else "cloned teacher", steps)
 
 
-def _experiment(
-    data: Path, name: str, runs: list[str], teacher: TeacherResult | None
-) -> Experiment:
-    trainings = [_json(data / "policies" / run / "training.json") for run in runs]
-    metrics = [_json(data / "evaluations" / run / "_metrics.json") for run in runs]
-    returns = np.array([each.get("mean_return", np.nan) for each in metrics])
-    return Experiment(name, trainings, returns, metrics[0].get("episodes", 0), teacher, metrics)
-
-
-def _with_success(experiments: list[Experiment]) -> list[Experiment]:
-    """Some tasks speak of success only once it happens. So where any seed of any experiment has a
-    rate, a seed without it never succeeded."""
-    keys = [k for k in RATES if any(k in seed for each in experiments for seed in each.evaluations)]
-    return [
-        replace(
-            each, success={k: np.array([e.get(k, 0.0) for e in each.evaluations]) for k in keys}
-        )
-        for each in experiments
-    ]
-
-
-def _json(path: Path) -> dict[str, Any]:
+def read_result(path: Path) -> dict[str, Any]:
     if not path.exists():
         raise DemograftError(f"{path}: is missing. Run `dvc repro` first.")
     with reading(path, "JSON"):
