@@ -9,8 +9,7 @@ from scipy.stats import mannwhitneyu
 
 import demograft
 from demograft import DemograftError
-from demograft.curation.groups import split
-from demograft.curation.path_values import path_values
+from demograft.curation.returns import path_values, split
 from demograft.curation.spans import Spans
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import scores_know_nothing, scores_origin

@@ -10,8 +10,7 @@ import numpy as np
 
 from demograft.base.errors import DemograftError, reading
 from demograft.base.progress import log
-from demograft.curation.measures import FAULTS
-from demograft.curation.quality import FEWEST_COMPARED, assess
+from demograft.curation.quality import FAULTS, FEWEST_COMPARED, assess
 from demograft.formats.ratings import read_ratings
 from demograft.formats.source import Request
 from demograft.rollouts.success import stored_success
@@ -43,9 +42,8 @@ class Listing:
 
     def __init__(self, table: Table, scores: Path | str | None = None) -> None:
         self.table, self.given = table, list[str]()
-        self.names = first_rows(
-            table, ["episode_id", "source_file", "source_episode", "replay_drift"]
-        )
+        wanted = "episode_id", "source_file", "source_episode", "replay_drift"
+        self.names = first_rows(table, wanted)
         scored = None if scores is None else self._read(Path(scores))
         self.assessment = assess(table)
         self.spans, self.confidence = self.assessment.spans, self.assessment.confidence
@@ -73,11 +71,11 @@ class Listing:
         return confidence
 
     @cached_property
-    def success(self) -> np.ndarray:
-        """For each row: 1, 0, or NaN where the table does not say."""
+    def success_step(self) -> np.ndarray:
+        """The step at which each episode first succeeds, or -1."""
         if "success" not in self.table.columns:
-            return np.full(self.table.rows, np.nan, np.float32)
-        return self.table.read(["success"])["success"].astype(np.float32)
+            return np.full(len(self.spans), -1)
+        return self.spans.first_step(self.table.read(["success"])["success"] == 1)
 
     def _recorded_returns(self) -> np.ndarray:
         """The file's own return of each episode for which learners get other rewards, or NaN."""
@@ -91,7 +89,7 @@ class Listing:
 
     def _columns(self) -> Rows:
         spans, found, unknown = self.spans, self.assessment, np.full(len(self.spans), np.nan)
-        success = stored_success(self.table)["success_any_step"]
+        success, original = stored_success(self.table)["success_any_step"], found.duplicate_of
         return {
             "episode_id": spans.ids,
             "source_file": self.names.get("source_file", unknown),
@@ -100,13 +98,11 @@ class Listing:
             "return": spans.total(self.table.read(["reward"])["reward"]),
             "recorded_return": self._recorded_returns(),
             "success": np.ma.masked_where(np.isnan(success), success > 0),
-            "success_step": np.ma.masked_less(spans.first_step(self.success == 1), 0),
+            "success_step": np.ma.masked_less(self.success_step, 0),
             "replay_drift": self.names.get("replay_drift", unknown),
             "idle_share": spans.mean(found.activity.idle).round(6),
             "saturated_share": spans.mean(found.activity.saturated).round(6),
-            "duplicate_of": np.ma.masked_where(
-                found.duplicate_of < 0, spans.ids[found.duplicate_of]
-            ),
+            "duplicate_of": np.ma.masked_where(original < 0, spans.ids[original]),
             "quality": self.quality,
         }
 

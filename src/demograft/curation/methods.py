@@ -7,10 +7,9 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.curation.groups import SMALLEST_GAP, split_by_stage
 from demograft.curation.neighbours import fill_in
-from demograft.curation.path_values import path_values
 from demograft.curation.quality import assess
+from demograft.curation.returns import SMALLEST_GAP, path_values, split_by_stage
 from demograft.curation.settings import ScoreSettings
 from demograft.curation.spans import Spans
 from demograft.rollouts.success import stored_success

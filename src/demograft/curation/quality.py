@@ -6,17 +6,18 @@ is no measure of skill: a rare good strategy can score low, and a shared mistake
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from demograft.base.temporary import temporary_folder
 from demograft.curation.activity import Activity, measure_activity
+from demograft.curation.consensus import consensus
 from demograft.curation.duplicates import find_duplicates
 from demograft.curation.features import Features
-from demograft.curation.measures import Measure, measure
-from demograft.curation.spans import Spans
+from demograft.curation.residuals import residuals
+from demograft.curation.spans import SHORTEST, Spans
 from demograft.trajectories.reader import Table
 
 # Measures are logarithms. Their spread counts as at least this, so that a tenth more is no fault.
@@ -27,10 +28,29 @@ USUAL_UP_TO = 4.0  # standard deviations, within which an episode joins the bett
 ROUNDS = 4  # of choosing the better episodes
 FEWEST_COMPARED = 3  # distinct episodes, below which a fault counts half
 DUPLICATE_SHARE = 0.05  # of its quality, which a duplicate keeps
+FAULTS = {
+    "jitter": "its actions are erratic",
+    "mismatch": "its actions do not fit its motion",
+    "jumps": "its observations jump or shake",
+    "disagreement": "it acts unlike the others in similar states",
+    "novelty": "it goes where the others do not",
+    "pauses": "it pauses for long",
+    "start": "it starts unlike the others",
+    "ending": "it ends unlike the others",
+    "short": "it is much shorter than the others",
+    "long": "it is much longer than the others",
+}
+SHARED_WITHIN = 0.1  # of an episode: how near in stage the ends are, if the task has a common one
+MOST_RADIUS = 25  # rows on each side of a row, over which its measures are averaged
 
 
-@dataclass(frozen=True)
-class Assessment:
+class Measure(NamedTuple):
+    fault: str  # a key of FAULTS
+    values: np.ndarray  # logarithms, of which more is worse; NaN where it does not apply
+    graded: bool = False  # less is better however much the episodes differ, as with noise
+
+
+class Assessment(NamedTuple):
     spans: Spans
     activity: Activity
     duplicate_of: np.ndarray  # for each episode, the place of the one that it repeats, or -1
@@ -49,10 +69,11 @@ def _assess(features: Features) -> Assessment:
     spans, activity = features.spans, measure_activity(features)
     duplicate_of = find_duplicates(features)
     better = distinct = duplicate_of < 0
-    measures = measure(features, activity, distinct)
+    radius = int(np.clip(np.median(spans.length) // 20, 2, MOST_RADIUS))
+    of_episodes, of_rows = _measure(features, activity, distinct, radius)
     for turn in range(ROUNDS):
         faults: dict[str, np.ndarray] = {}
-        for each in measures.episodes:
+        for each in of_episodes:
             excess = _excess(each, better, wary=turn == 0)
             faults[each.fault] = np.maximum(faults.get(each.fault, excess), excess)
         badness = _badness(faults.values())
@@ -62,8 +83,8 @@ def _assess(features: Features) -> Assessment:
         badness = badness / 2
     whole = (_quality(badness) * np.where(distinct, 1, DUPLICATE_SHARE))[spans.episode]
     usual = better[spans.episode]
-    stretch = _quality(_badness(_excess(Measure("", each), usual) for each in measures.rows))
-    stretch = stretch * (1 - measures.paused / 2)
+    stretch = _quality(_badness(_excess(each, usual) for each in of_rows))
+    stretch = stretch * (1 - spans.smoothed(activity.paused, radius) / 2)
     # A hard stretch of a sound episode is part of the task, so it counts against its rows only as
     # far as the episode is in doubt.
     confidence = whole * (1 - (1 - stretch) * np.sqrt(1 - whole))
@@ -94,3 +115,42 @@ def _badness(faults: Iterable[np.ndarray]) -> np.ndarray:
 
 def _quality(badness: np.ndarray) -> np.ndarray:
     return 1 / (1 + (badness / HALF_AT) ** 4)
+
+
+def _measure(
+    features: Features, activity: Activity, distinct: np.ndarray, radius: int
+) -> tuple[list[Measure], list[Measure]]:
+    """What can be wrong with each episode, and with the rows within `radius` of each row.
+
+    `distinct` marks the episodes that repeat no earlier one.
+    """
+    spans = features.spans
+    by_row = residuals(features, ~activity.idle) | consensus(features, distinct)
+    stage = by_row.pop("stage", None)
+    local = {name: spans.smoothed(values, radius) for name, values in by_row.items()}
+
+    # Where some episodes fall and others last to the time limit, lasting is no fault.
+    lasted, length = ~spans.terminated & spans.terminated.any(), np.log(spans.length)
+    # What is added before a logarithm keeps two small values from making a large ratio.
+    course = [(name, _log(spans.highest(values))) for name, values in local.items()] + [
+        ("pauses", np.log(spans.mean(activity.idle) + 0.1)),
+        ("pauses", np.log(spans.mean(activity.paused) + 0.15)),
+        ("short", -length),
+        ("long", np.where(lasted, np.nan, length)),
+    ]
+    if "jumps" in by_row:
+        course.append(("jumps", _log(spans.highest(by_row["jumps"]))))
+    if stage is not None:
+        for name, rows, due in (("start", spans.first, 0), ("ending", spans.last, 1)):
+            course.append((name, np.log(local["novelty"][rows] + 0.2)))
+            # A gait ends in any phase of its stride, which is no fault.
+            if np.quantile(astray := np.abs(stage[rows] - due), 0.25) < SHARED_WITHIN:
+                course.append((name, np.log(astray + 0.2)))
+
+    episodes = [Measure(name, _log(spans.mean(x)), name == "jitter") for name, x in by_row.items()]
+    episodes += [Measure(name, np.where(spans.length < SHORTEST, np.nan, x)) for name, x in course]
+    return episodes, [Measure(name, _log(values)) for name, values in local.items()]
+
+
+def _log(distances: np.ndarray) -> np.ndarray:
+    return np.log(distances + 0.02)

@@ -49,26 +49,23 @@ class Regression:
         return size((targets - inputs @ self._weights - self._bias) / self._spread)
 
 
-def fit_models(features: Features, usable: np.ndarray) -> dict[str, Regression]:
-    """The models by name, from the sampled rows among the `usable`. Empty if those are too few."""
-    chosen = features.sampled & usable & (features.spans.step >= HISTORY)
-    if chosen.sum() < 10:
+def residuals(features: Features, usable: np.ndarray) -> dict[str, np.ndarray]:
+    """Each row's error under each model. It is NaN unless the row is `usable` and has a history.
+
+    The models are fitted on the sampled ones of those rows. If they are too few, there are none.
+    """
+    usable = usable & (features.spans.step >= HISTORY)
+    if (chosen := features.sampled & usable).sum() < 10:
         return {}
     found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
     for block in features.blocks():
         at = chosen[block.rows]
         for name, inputs, targets in problems(block):
             found.setdefault(name, []).append((np.hstack([x[at] for x in inputs]), targets[at]))
-    return {name: Regression(*map(np.concatenate, zip(*parts))) for name, parts in found.items()}
+    models = {name: Regression(*map(np.concatenate, zip(*parts))) for name, parts in found.items()}
 
-
-def residuals(features: Features, usable: np.ndarray) -> dict[str, np.ndarray]:
-    """Each row's error under each model. It is NaN unless the row is `usable` and has a history."""
-    models = fit_models(features, usable)
     errors = {name: np.empty(len(usable), np.float32) for name in models}
-    for block in features.blocks() if models else ():
+    for block in features.blocks():
         for name, inputs, targets in problems(block):
             errors[name][block.rows] = models[name].error(np.hstack(inputs), targets)
-    for each in errors.values():
-        each[~usable | (features.spans.step < HISTORY)] = np.nan
-    return errors
+    return {name: np.where(usable, each, np.nan) for name, each in errors.items()}

@@ -12,15 +12,10 @@ from demograft.base.outputs import check_folder, output_folder, write_json
 from demograft.curation.excerpt import Excerpt
 from demograft.curation.listing import LOW, Listing
 from demograft.curation.settings import SelectSettings
+from demograft.rollouts.success import stored_success
+from demograft.trajectories import sidecars
 from demograft.trajectories.naming import find_episodes
 from demograft.trajectories.reader import Table
-from demograft.trajectories.sidecars import (
-    HELD_OUT,
-    SCORES,
-    SELECTED_FROM,
-    SELECTION,
-    write_sidecar,
-)
 from demograft.trajectories.writer import write_table
 
 FORMAT_VERSION = 1
@@ -43,7 +38,7 @@ def select(
     named = find_episodes(source, options.drop, "drop")
     listing = Listing(source, scores)
     for key in ("successful", "until_success"):
-        if getattr(options, key) and np.isnan(listing.success).all():
+        if getattr(options, key) and np.isnan(stored_success(source)["success"]).all():
             raise DemograftError(
                 f"{key}: {source.path} does not say which rows succeed. Load it with the --env of "
                 "a task that reports success, or leave this out."
@@ -52,34 +47,35 @@ def select(
     reasons = _reasons(listing, options, named, start < stop)
     kept = reasons == ""
     if not kept.any():
-        causes = "; ".join(f"{n:,} as {why}" for why, n in _counted(reasons).items())
+        causes = "; ".join(f"{n:,} as {why}" for why, n in Counter(reasons).items())
         raise DemograftError(f"{source.path}: no episode is left ({causes}). Ask for less.")
-    notes = _notes(listing, options, reasons, start, stop)
+    excerpt = Excerpt(listing.spans, start * kept, stop * kept)
+    notes = {"format_version": FORMAT_VERSION, "settings": options.model_dump()}
+    notes |= _notes(listing, reasons, excerpt)
 
     inputs = source.metadata.inputs | ({"scores": hash_path(Path(scores))} if scores else {})
-    inputs.setdefault(SELECTED_FROM, digest := hash_path(source.path))
+    inputs.setdefault(sidecars.SELECTED_FROM, digest := hash_path(source.path))
     stored = source.metadata.settings | {"select": options.model_dump()}
     about = source.metadata.model_copy(update={"inputs": inputs, "settings": stored})
-    excerpt = Excerpt(listing.spans, start * kept, stop * kept)
     held = Excerpt(listing.spans, 0 * start, listing.spans.length * (reasons == IS_HELD_OUT))
     with output_folder(out, "demonstrations") as draft:
         write_table(draft.folder, excerpt.batches(), about)
         if held.stop.any():
-            write_table(draft.folder / HELD_OUT, held.batches(), about)
-        write_sidecar(
-            draft.folder / SCORES,
+            write_table(draft.folder / sidecars.HELD_OUT, held.batches(), about)
+        sidecars.write_sidecar(
+            draft.folder / sidecars.SCORES,
             "scores",
             excerpt.keys() | {"confidence": listing.confidence[excerpt.kept()]},
             inputs={"selection": hash_json([digest, about.model_dump()])},
             given=listing.given,
         )
-        write_json(draft.folder / SELECTION, notes)
+        write_json(draft.folder / sidecars.SELECTION, notes)
     return notes
 
 
 def _trimmed(listing: Listing, options: SelectSettings) -> tuple[np.ndarray, np.ndarray]:
     """Each episode's first step, and the step after its last. Its first success always stays."""
-    spans, success = listing.spans, listing.spans.first_step(listing.success == 1)
+    spans, success = listing.spans, listing.success_step
     start, stop = np.zeros(len(spans), int), spans.length
     if options.trim_idle:
         busy = ~listing.assessment.activity.idle
@@ -107,7 +103,7 @@ def _reasons(
         drop(held, IS_HELD_OUT)
         drop((original >= 0) & held[original], REPEATS_HELD_OUT)
     if options.successful:
-        drop(spans.first_step(listing.success == 1) < 0, "it does not succeed at any step")
+        drop(listing.success_step < 0, "it does not succeed at any step")
     if options.min_quality is not None:
         drop(quality < options.min_quality, f"its quality is below {options.min_quality:g}")
     if options.best is not None:
@@ -129,18 +125,8 @@ def _held_out(listing: Listing, options: SelectSettings) -> np.ndarray:
     return np.isin(np.arange(len(listing.spans)), drawn)
 
 
-def _counted(reasons: np.ndarray) -> dict[str, int]:
-    return dict(Counter(reasons[reasons != ""].tolist()))
-
-
-def _notes(
-    listing: Listing,
-    options: SelectSettings,
-    reasons: np.ndarray,
-    start: np.ndarray,
-    stop: np.ndarray,
-) -> dict[str, Any]:
-    spans, kept = listing.spans, reasons == ""
+def _notes(listing: Listing, reasons: np.ndarray, excerpt: Excerpt) -> dict[str, Any]:
+    (spans, start, stop), kept = excerpt, reasons == ""
     dropped = [
         {
             "episode_id": int(spans.ids[place]),
@@ -159,13 +145,11 @@ def _notes(
         for place in np.flatnonzero(kept & (stop - start < spans.length))[:MOST_LISTED]
     ]
     return {
-        "format_version": FORMAT_VERSION,
-        "settings": options.model_dump(),
         "episodes": len(spans),
         "kept_episodes": int(kept.sum()),
         "rows": listing.table.rows,
-        "kept_rows": int((stop - start)[kept].sum()),
-        "reasons": _counted(reasons),
+        "kept_rows": int((stop - start).sum()),
+        "reasons": dict(Counter(reasons[~kept])),
         "dropped": dropped,
         "trimmed": trimmed,
     }

@@ -2,26 +2,30 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_path
 from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder, write_bytes, write_json
 from demograft.evaluation.evaluation_run import FORMAT_VERSION, EvaluationRun
-from demograft.evaluation.imitation import imitation_metrics
 from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.policies.file import load_policy_for
+from demograft.policies.heads import GaussianHead
+from demograft.policies.policy import Policy
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Metadata
+from demograft.trajectories.schema import Metadata, Rows
 from demograft.trajectories.sidecars import EPISODES, VARIANTS, write_records
 from demograft.trajectories.writer import write_table
 
@@ -71,36 +75,29 @@ def evaluate(
     with open_window(task) if render else nullcontext() as window:
         task.announce()
         run = EvaluationRun(task, actor, options, threads, out is not None, hooks, window)
-        if out is not None:
-            return _write(Path(out), run, about, imitation)
-        deque(chain(run.clean(), run.varied(), run.noisy()), maxlen=0)
-        return run.finish() | imitation
+        if out is None:
+            deque(chain(run.clean(), run.varied(), run.noisy()), maxlen=0)
+            return run.finish() | imitation
+        with output_folder(Path(out), "episodes") as draft:
+            write_table(draft.folder, run.clean(), about)
+            if options.variants:
+                write_table(draft.folder / VARIANTS_FOLDER, run.varied(), about)
+            if options.observation_noise:
+                write_table(draft.folder / NOISE_FOLDER, run.noisy(), about)
+            _write_results(draft.folder, metrics := run.finish() | imitation, run.episodes)
+        return metrics
 
 
-def _imitation(policy: Path | str, held_out: Path) -> dict[str, Any]:
-    demos = Table(held_out, "demonstrations")
-    return imitation_metrics(load_policy_for(policy, demos.task), demos)
+def _write_results(folder: Path, metrics: dict[str, Any], episodes: list[dict[str, Any]]) -> None:
+    write_json(folder / METRICS_FILE, metrics)
+    write_records(folder / EPISODES, "episode summaries", episodes)
+    if "variants" in metrics:
+        write_records(folder / VARIANTS, "variants", [*map(_flat, metrics["variants"])])
+    if metrics.keys() & {"gait", "observation_noise", "variants", "labels"}:
+        from demograft.reporting.evaluation_plots import of_evaluations  # slow to import
 
-
-def _write(
-    out: Path, run: EvaluationRun, about: Metadata, imitation: dict[str, Any]
-) -> dict[str, Any]:
-    with output_folder(out, "episodes") as draft:
-        write_table(draft.folder, run.clean(), about)
-        if about.settings["variants"]:
-            write_table(draft.folder / VARIANTS_FOLDER, run.varied(), about)
-        if about.settings["observation_noise"]:
-            write_table(draft.folder / NOISE_FOLDER, run.noisy(), about)
-        write_json(draft.folder / METRICS_FILE, metrics := run.finish() | imitation)
-        write_records(draft.folder / EPISODES, "episode summaries", run.episodes)
-        if "variants" in metrics:
-            write_records(draft.folder / VARIANTS, "variants", [*map(_flat, metrics["variants"])])
-        if metrics.keys() & {"gait", "observation_noise", "variants", "labels"}:
-            from demograft.reporting.evaluation_plots import of_evaluations  # slow to import
-
-            for name, image in of_evaluations({"policy": [metrics]}).items():
-                write_bytes(draft.folder / f"_{name}.png", image)
-    return metrics
+        for name, image in of_evaluations({"policy": [metrics]}).items():
+            write_bytes(folder / f"_{name}.png", image)
 
 
 def _flat(variant: dict[str, Any]) -> dict[str, Any]:
@@ -108,3 +105,34 @@ def _flat(variant: dict[str, Any]) -> dict[str, Any]:
     own = {names.get(key, key): each for key, each in variant.items() if key != "labels"}
     rates = {AT_ANY_STEP: own.get(AT_ANY_STEP, math.nan), AT_THE_END: own.get(AT_THE_END)}
     return own | {"crippled": [*map(str, own["crippled"])]} | rates
+
+
+def _imitation(file: Path | str, held_out: Path) -> dict[str, Any]:
+    """The root mean square error of the most likely actions, in units where the bounds are ±1.
+
+    A wrong discrete choice counts as 1, and an unbounded action keeps its own unit.
+    """
+    demos = Table(held_out, "demonstrations")
+    policy = load_policy_for(file, demos.task)
+    _, half = GaussianHead(*spaces.bounds(demos.task.actions, np.float64), "clip").scale
+    discrete, total, episodes = spaces.discrete_columns(demos.task.actions), 0.0, 0
+    for batch, windows in _windows(policy, demos):
+        error = policy.act(windows, None).action - batch["action"]
+        total += float((np.where(discrete, error != 0, error / half) ** 2).mean(axis=1).sum())
+        episodes += int((batch["step"] == 0).sum())
+    return {"imitation_error": (total / demos.rows) ** 0.5, "held_out_episodes": episodes}
+
+
+def _windows(policy: Policy, demos: Table) -> Iterator[tuple[Rows, np.ndarray]]:
+    """Each batch with what the policy knows at its rows, had it acted as the demonstrator did."""
+    window, action = policy.new_state(1), np.zeros((1, demos.task.action_size))
+    for batch in demos.batches(["step", "observation", "action"]):
+        if policy.window_size == demos.task.observation_size:
+            yield batch, batch["observation"]
+            continue
+        windows = []
+        for step, seen, acted in zip(batch["step"], batch["observation"], batch["action"]):
+            window = policy.remember(window, action, seen[None], np.array([step == 0]))
+            windows.append(window)
+            action = acted[None]
+        yield batch, np.vstack(windows)

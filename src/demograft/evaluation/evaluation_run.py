@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from demograft.base import spaces
 from demograft.base.progress import progress
 from demograft.evaluation.hooks import LABEL, Hook, Hooks
 from demograft.evaluation.live import Window
-from demograft.evaluation.noise import sensor_noise
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.evaluation.starts import start_metrics
 from demograft.gait.measures import GaitMeasures
@@ -24,13 +24,14 @@ from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.success import episode_results, success_rates
 from demograft.rollouts.windows import Sensor
+from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows, concatenate, take
 
 FORMAT_VERSION = 1
-NOMINAL = {"set": None, "name": Variant().name, **Variant().model_dump()}
 UNLABELLED = "no label"
+NOISE_CLIP = 3.0  # standard deviations
 
 
 class EvaluationRun:
@@ -50,12 +51,11 @@ class EvaluationRun:
         self._run = policy, options, threads, states or bool(hooks or window)
         self._window, self._starts = window, list[Rows]()
         self._demonstrated = policy.demonstrated_starts if isinstance(policy, Policy) else ()
+        sets = [(None, [Variant()]), *options.variants.items()]  # the nominal task comes first
         self._variants = [
-            {"set": name, "name": each.name, **each.model_dump()}
-            for name, own in options.variants.items()
-            for each in own
+            {"set": k, "name": each.name, **each.model_dump()} for k, own in sets for each in own
         ]
-        # The totals of each episode: by noise level, or by place in [NOMINAL, *variants].
+        # The totals of each episode: by noise level, or by place in `_variants`.
         self._noisy: dict[float, list[Rows]] = defaultdict(list)
         self._totals: dict[int, list[Rows]] = defaultdict(list)
         self._labels: dict[int, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
@@ -81,7 +81,7 @@ class EvaluationRun:
 
     def varied(self) -> Iterator[dict[str, Any]]:
         if variants := self._options.dynamics:
-            names = np.array([[each["set"], each["name"]] for each in self._variants], object)
+            names = np.array([[each["set"], each["name"]] for each in self._variants[1:]], object)
             for rows in self._simulated("Evaluating the variants", variants=variants):
                 own = names[rows["episode_id"] // self._options.episodes].T
                 yield self._followed(rows | {"variant_set": own[0], "variant": own[1]}, 1)
@@ -89,7 +89,7 @@ class EvaluationRun:
     def noisy(self) -> Iterator[Rows]:
         options = self._options
         for place, level in enumerate(sorted(set(options.observation_noise))):
-            noise = sensor_noise(self._task, level, options.seed)
+            noise = _sensor_noise(self._task, level, options.seed)
             for rows in self._simulated(f"Evaluating with noise {level:g}", noise):
                 self._noisy[level].append(episode_results(rows))
                 episode = rows["episode_id"] + place * options.episodes
@@ -113,7 +113,7 @@ class EvaluationRun:
     def _follow(self, episode: Rows, first_place: int) -> Rows:
         place, number = divmod(int(episode["episode_id"][0]), self._options.episodes)
         place, seed = place + first_place, self._options.seed + number
-        variant = self._variants[place - 1] if place else NOMINAL
+        variant = self._variants[place]
         self._totals[place].append(totals := episode_results(episode))
         success = None if np.isnan(totals["success"][0]) else bool(totals["success"][0])
         ending = {key: totals[key].item() for key in ("return", "length")} | {"success": success}
@@ -147,8 +147,8 @@ class EvaluationRun:
         metrics |= start_metrics(self._task, starts, self._demonstrated, totals, self._has_success)
         if self._gait:
             metrics["gait"] = self._gait.metrics()
-        if self._variants:
-            metrics["variants"] = [v | self._of(k) for k, v in enumerate(self._variants, 1)]
+        if varied := self._variants[1:]:
+            metrics["variants"] = [each | self._of(place) for place, each in enumerate(varied, 1)]
         if self._noisy:
             levels = self._noisy.items()
             metrics["observation_noise"] = [{"level": k, **self._summary(v)} for k, v in levels]
@@ -175,3 +175,20 @@ class EvaluationRun:
             "diverged": int(totals["diverged"].sum()),
             "returns": totals["return"].tolist(),
         }
+
+
+def _sensor_noise(task: Task, level: float, seed: int) -> Sensor:
+    """Clipped Gaussian noise of σ `level`, in the observation's own units: on a built-in robot's
+    joint angles and velocities, and on every continuous column of any other task."""
+    if task.joints:
+        columns = np.concatenate(task.joints.joint_columns())
+    else:
+        columns = np.flatnonzero(~spaces.discrete_columns(task.spec.observations))
+    rng = np.random.default_rng([seed, 2])
+
+    def read(simulator: Simulator, ids: np.ndarray) -> np.ndarray:
+        noisy, shape = simulator.observation[ids], (len(ids), len(columns))
+        noisy[:, columns] += level * rng.standard_normal(shape).clip(-NOISE_CLIP, NOISE_CLIP)
+        return noisy
+
+    return read

@@ -21,7 +21,7 @@ from demograft.simulation.restoring.table_states import stored_states
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import task_for
 from demograft.simulation.variants import Varied
-from demograft.trajectories.naming import find_episodes
+from demograft.trajectories.naming import find_episodes, first_rows
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, concatenate, take
 
@@ -114,8 +114,7 @@ def _require_own(path: Path) -> None:
 
 def _chosen(table: Table, options: VideoSettings) -> np.ndarray:
     """The ids of the episodes to draw."""
-    about, batches = table.metadata, table.batches(["episode_id", "step"])
-    ids = np.concatenate([each["episode_id"][each["step"] == 0] for each in batches])
+    about, ids = table.metadata, first_rows(table, ["episode_id"])["episode_id"]
     if isinstance(options.episodes, list):
         if options.state is not None:
             raise DemograftError("state: cannot go with named episodes. Leave one of them out.")

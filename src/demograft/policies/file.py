@@ -1,4 +1,4 @@
-"""The policy file: safetensors, with the task and architecture as JSON in its metadata."""
+"""The policy file, which is safetensors with JSON in its metadata, and fitting one to a task."""
 
 import json
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 from gymnasium import Space
+from gymnasium.spaces import Box
 from safetensors import safe_open
 
 from demograft.base import spaces
@@ -15,8 +16,8 @@ from demograft.base.goals import goal_columns
 from demograft.base.outputs import write_bytes
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, require_version
-from demograft.policies.file_kinds import SAFETENSORS, SB3_ZIP, TORCH_FILE, kind_of, not_a_policy
-from demograft.policies.fitting import fit_unnamed
+from demograft.policies.file_kinds import SAFETENSORS, policy_kind
+from demograft.policies.heads import GaussianHead
 from demograft.policies.policy import Architecture, Policy
 from demograft.policies.start_fingerprints import from_json, to_json
 from demograft.trajectories.schema import Rows
@@ -56,12 +57,9 @@ def load_policy(path: Path | str) -> Policy:
             "train` wrote. Another tool's run needs `demograft import-policy` first."
         )
     with reading(path, "a demograft policy"):
-        if (kind := kind_of(path)) in (SB3_ZIP, TORCH_FILE):
-            raise DemograftError(
-                f"{path}: is another tool's policy. Use `demograft import-policy`."
-            )
-        if kind != SAFETENSORS:
-            raise not_a_policy(path, kind)
+        kind = policy_kind(path)
+    if kind != SAFETENSORS:
+        raise DemograftError(f"{path}: is another tool's policy. Use `demograft import-policy`.")
     with reading(path, "a demograft policy"), safe_open(path, "np") as file:
         if "demograft" not in (file.metadata() or {}):
             raise DemograftError(f"{path}: holds tensors, but is not a demograft policy.")
@@ -78,7 +76,7 @@ def load_policy(path: Path | str) -> Policy:
 def load_policy_for(path: Path | str, task: TaskSpec) -> Policy:
     policy = load_policy(path)
     if task.is_named and not policy.task.is_named:
-        return fit_unnamed(policy, task, path)
+        return _fit_unnamed(policy, task, path)
     require_policy_fit(policy, task, path)
     return policy
 
@@ -128,3 +126,43 @@ def check_weights(policy: Policy) -> None:
         goal_columns(policy.task)
     if policy.architecture.impedance:
         policy.architecture.impedance.require_fit(policy.task)
+
+
+def _fit_unnamed(policy: Policy, task: TaskSpec, name: object) -> Policy:
+    """The policy whose actions are those of `policy`, clipped to the bounds of `task`.
+
+    A policy without an environment knows only the range of actions that its files held.
+    """
+    own = policy.task
+    low, high = spaces.bounds(own.actions)
+    task_low, task_high = spaces.bounds(task.actions)
+    choices = [spaces.discrete_columns(each.actions) for each in (own, task)]
+    fits = own.observation_size == task.observation_size and np.array_equal(choices[0], choices[1])
+    fits = fits and all(
+        np.array_equal(spaces.first_choices(mine), spaces.first_choices(theirs))
+        for mine, theirs in ((own.observations, task.observations), (own.actions, task.actions))
+    )
+    if fits and (task_low <= low).all() and (high <= task_high).all():
+        own.require_order(task, name)
+        return policy
+    rescales = isinstance(own.actions, Box) and policy.architecture.bounding == "clip"
+    if not (fits and rescales and (np.maximum(low, task_low) < np.minimum(high, task_high)).all()):
+        raise DemograftError(
+            f"{name}: has {own.observation_size} observations and actions {own.actions}, where "
+            f"{task.env} has {task.observation_size} and {task.actions}. Check --env, or load the "
+            "demonstrations with it and train again."
+        )
+    own.require_order(task, name)
+    shared = Box(np.maximum(low, task_low), np.minimum(high, task_high))
+    spec = TaskSpec.model_validate(own.model_dump() | {"action_space": spaces.to_json(shared)})
+    fitted = Policy(spec, policy.architecture, policy.weights)
+    fitted.demonstrated_starts = policy.demonstrated_starts
+    # The network's outputs are in units where the bounds are ±1, and those have changed.
+    centre, half = GaussianHead(low, high, "clip").scale
+    new_centre, new_half = GaussianHead(shared.low, shared.high, "clip").scale
+    weight, bias = (fitted.weights[fitted.last(kind)] for kind in ("weight", "bias"))
+    means = ~fitted.log_std_outputs()
+    weight[:, means] *= half / new_half
+    bias[means] = (half * bias[means] + centre - new_centre) / new_half
+    bias[~means] += np.log(half / new_half)
+    return fitted

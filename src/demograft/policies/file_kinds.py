@@ -55,13 +55,16 @@ def _kind_of_archive(path: Path) -> str:
     return NUMPY_ARCHIVE if names and names[0].endswith(".npy") else "a zip archive of other files"
 
 
-def not_a_policy(path: Path, kind: str) -> DemograftError:
+def policy_kind(path: Path) -> str:
+    """`kind_of`, for a file that has to be a policy of one of the tools that demograft reads."""
+    if (kind := kind_of(path)) in (SAFETENSORS, SB3_ZIP, TORCH_FILE):
+        return kind
     holds_data = kind in (*DATA_SIGNATURES.values(), NUMPY_ARCHIVE, PICKLE, TEXT)
     advice = (
         " If it holds demonstrations, `demograft load` reads them, and `demograft train bc` "
         "clones a policy from them."
     )
-    return DemograftError(
+    raise DemograftError(
         f"{path}: is {kind}, not a policy. Give one that demograft, Stable-Baselines3 or Spinning "
         f"Up saved.{advice if holds_data else ''}"
     )

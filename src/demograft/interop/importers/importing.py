@@ -1,6 +1,5 @@
 """`import-policy`: finding the policy in a run's folder, and choosing the importer for it."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -45,9 +44,7 @@ def import_policy(
 def read_any_policy(path: Path, task: TaskSpec, statistics: Path | None = None) -> Policy:
     path = policy_in(path)
     with reading(path, "a Stable-Baselines3, Spinning Up or demograft policy"):
-        kind = file_kinds.kind_of(path)
-        if kind not in (file_kinds.SB3_ZIP, file_kinds.SAFETENSORS, file_kinds.TORCH_FILE):
-            raise file_kinds.not_a_policy(path, kind)
+        kind = file_kinds.policy_kind(path)
         require_within(path, path.stat().st_size, MAX_IN_MEMORY, "bytes")
         if kind == file_kinds.SB3_ZIP:
             return sb3.read(path, task, statistics)
@@ -77,9 +74,7 @@ def policy_in(path: Path) -> Path:
 
 
 def _latest_checkpoint(folder: Path) -> Path:
-    matches: dict[Path, re.Match[str]] = {
-        each: match for each in folder.glob("*.zip") if (match := CHECKPOINT.fullmatch(each.stem))
-    }
+    matches = {each: m for each in folder.glob("*.zip") if (m := CHECKPOINT.fullmatch(each.stem))}
     if not matches:
         raise DemograftError(
             f"{folder}: holds none of {', '.join(IN_FOLDER)}. Name the policy's file."

@@ -35,23 +35,21 @@ def read(path: Path, task: TaskSpec, statistics_file: Path | None = None) -> Pol
     _require_plain(path, data, file.root, task)
     options: dict[str, Any] = {}
 
+    def tensor(name: str) -> np.ndarray:
+        return file.array(file.root[name])
+
     def layers(prefix: str) -> list[Layer]:
         """The linear layers named `prefix` or `prefix.0`, `prefix.2`, ..., activations between."""
-        names = [
-            name[:-7] for name in file.root if re.fullmatch(rf"{prefix}(\.\d+)?\.weight", name)
-        ]
+        names = [n[:-7] for n in file.root if re.fullmatch(rf"{prefix}(\.\d+)?\.weight", n)]
         if names not in ([prefix], [f"{prefix}.{2 * place}" for place in range(len(names))]):
             raise unsupported(path, f"other layers than linear ones in {prefix}")
-        return [
-            (file.array(file.root[f"{n}.weight"]), file.array(file.root[f"{n}.bias"]))
-            for n in names
-        ]
+        return [(tensor(f"{name}.weight"), tensor(f"{name}.bias")) for name in names]
 
     log_std: Layer | np.ndarray | None
     if "action_net.weight" in file.root:
         body = layers("mlp_extractor.shared_net") + layers("mlp_extractor.policy_net")
         network, activation = body + layers("action_net"), "Tanh"
-        log_std = file.array(file.root["log_std"]) if "log_std" in file.root else None
+        log_std = tensor("log_std") if "log_std" in file.root else None
     elif "actor.log_std.weight" in file.root:
         network, activation = layers("actor.latent_pi") + layers("actor.mu"), "ReLU"
         log_std, options["bounding"] = layers("actor.log_std")[0], "tanh"
@@ -68,18 +66,14 @@ def read(path: Path, task: TaskSpec, statistics_file: Path | None = None) -> Pol
     )
     if _extractor(data) == EXPORTED:
         own = "actor." * ("action_net.weight" not in file.root) + "features_extractor"
-        mean, std, limit = (file.array(file.root[f"{own}.{n}"]) for n in ("mean", "std", "limit"))
-        return _standardising(policy, mean, std, float(limit[0]))
+        mean, std, limit = (tensor(f"{own}.{name}") for name in ("mean", "std", "limit"))
+        clip = float(limit[0])
     # Looked for last, so that a model of another task is refused as such.
-    statistics = statistics_for(path, data, task, statistics_file)
-    if statistics is None:
+    elif statistics := statistics_for(path, data, task, statistics_file):
+        mean, std, clip = statistics.mean, statistics.std, statistics.clip
+    else:
         return policy
-    return _standardising(policy, statistics.mean, statistics.std, statistics.clip)
-
-
-def _standardising(policy: Policy, mean: np.ndarray, std: np.ndarray, clip: float) -> Policy:
-    clipped = policy.architecture.model_copy(update={"observation_clip": clip})
-    policy = Policy(policy.task, clipped, policy.weights)
+    policy.architecture = policy.architecture.model_copy(update={"observation_clip": clip})
     policy.set_statistics(mean, std)
     check_weights(policy)
     return policy
