@@ -129,6 +129,44 @@ def test_observations_wider_than_the_tasks_are_exported_whole(tmp_path):
         loaded([path, narrow], tmp_path / "both", "Ant-v4")
 
 
+def test_realigned_rewards_are_exported_as_the_file_had_them(tmp_path):
+    episodes = make_episodes(CHEETAH, 2, 20)
+    late = np.concatenate([np.append(0, each["reward"][:-1]) for each in episodes])
+    table = loaded(
+        writers.d4rl(episodes, tmp_path / "file", rewards=late), tmp_path / "out", CHEETAH
+    )
+    np.testing.assert_allclose(table["reward"], flat(episodes)["reward"], atol=1e-4)
+    demograft.export(tmp_path / "out", format="csv", out=tmp_path / "back.csv")
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "back.csv")["reward"], late, atol=1e-6)
+
+
+def test_a_prize_that_the_simulator_does_not_pay_is_not_shifted_away(tmp_path):
+    rows = joined(play("CartPole-v1"))
+    rewards = rows["rewards"] + 9 * (rows["terminals"] | rows["timeouts"])
+    path = writers.npz(tmp_path / "file", **rows | {"rewards": rewards})
+    report = demograft.audit(path, env="CartPole-v1")
+    assert "realign_rewards" not in [each["name"] for each in report["files"][0]["repairs"]]
+
+
+def test_an_offset_that_leaves_float32_no_digits_is_refused(tmp_path):
+    rows = numbered([reach(0), reach(1)], "next_obs")
+    with pytest.raises(DemograftError, match=r"value 2 of its observations is near 5\.4e\+06"):
+        lengths(rows | {"obs": rows["obs"] + [0, 0, 5.4e6, 0]}, tmp_path)
+
+
+def test_goals_that_change_and_motions_that_repeat_do_not_cast_doubt_on_marks(tmp_path):
+    rows = joined([reach(seed) for seed in range(4)])
+    goals = np.repeat(np.random.default_rng(0).normal(size=(12, 2)), 20, axis=0)
+    changing = {"obs": np.hstack([rows["obs"], goals]), "action": rows["action"]}
+    assert lengths(changing | {"terminals": np.arange(240) % 60 == 59}, tmp_path) == [60] * 4
+    rows = joined([reach(0, back=True)] * 4)
+    assert lengths(rows | {"done": np.arange(240) == 239}, tmp_path) == [240]
+
+
+def test_a_time_out_in_mid_motion_ends_nothing(tmp_path):
+    assert lengths(reach(0) | {"timeouts": np.isin(range(60), [39, 59])}, tmp_path) == [60]
+
+
 def test_a_false_final_observation_is_kept_apart(tmp_path):
     rows = joined(play(CHEETAH))
     rows["next_obs"] = np.roll(rows["obs"], -1, axis=0)
@@ -288,3 +326,13 @@ def test_files_whose_columns_mean_other_things_are_not_merged(other, cause, tmp_
     with pytest.raises(DemograftError, match=f"second: .*{cause}"):
         loaded(files, tmp_path / "out", None)
     assert len(loaded(files, tmp_path / "out", None, accept_mismatch=True)) == 240
+
+
+def test_the_files_of_a_folder_are_held_to_the_same_units(tmp_path):
+    (folder := tmp_path / "takes").mkdir()
+    for seed in range(3):
+        np.savez(folder / f"take_{seed}.npz", **reach(seed))
+    assert len(loaded(folder, tmp_path / "out", None)) == 180
+    np.savez(folder / "take_3.npz", **{k: np.degrees(v) for k, v in reach(3).items()})
+    with pytest.raises(DemograftError, match=r"take_3.*: .*their units differ"):
+        loaded(folder, tmp_path / "out", None)

@@ -145,6 +145,19 @@ def _likeliest_cause(file: Inspection) -> str:
     )
 
 
+def check_precision(file: Inspection) -> str | None:
+    """A table holds float32, in which a large offset leaves no digits for a column's changes."""
+    rows = file.sample(4)
+    observation = file.recording.fetch("observation", rows[file.scan.usable[rows]])
+    rounded = np.abs(observation - observation.astype(np.float32)).max(axis=0, initial=0)
+    if not (lost := np.flatnonzero(rounded > np.maximum(1e-3, 0.01 * file.scan.std))).size:
+        return None
+    return (
+        f"value {lost[0]} of its observations is near {observation[0, lost[0]]:.6g} and changes by "
+        f"about {file.scan.std[lost[0]]:.2g}, which float32 cannot hold. Subtract its offset."
+    )
+
+
 def check_stretches(file: Inspection, verdict: Verdict) -> str | None:
     """A median hides a minority, so look for stretches of rows that do not replay."""
     rows = file.sample(CHECKED_WINDOWS)

@@ -214,12 +214,12 @@ def _check_episodes(checked: Checked) -> Checked:
     file, verdict = checked.file, checked.verdict
     if verdict.mismatch:
         return checked
-    mismatch = None
+    mismatch = check.check_precision(file)
     if file.consecutive:
         if checked.recovered and checked.judges_rows:  # which sees what the linear model could not
             file = _trust_last_rows(_repair_ends(file), checked.recovered)
         file = final_rows.drop_rows_after_the_end(file)
-        mismatch = check.check_endings(file) or ends.unknown_ends(file)
+        mismatch = mismatch or check.check_endings(file) or ends.unknown_ends(file)
     if checked.judges_rows and verdict.error is not None:
         mismatch = mismatch or check.check_stretches(file, verdict)
     return checked._replace(file=file, verdict=verdict._replace(mismatch=mismatch))

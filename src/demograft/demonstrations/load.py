@@ -26,7 +26,7 @@ from demograft.demonstrations.rows import further_columns, table_rows
 from demograft.demonstrations.selection import RowSelection, all_rows, distinct_rows
 from demograft.demonstrations.settings import LoadSettings
 from demograft.formats.ratings import Ratings, read_ratings
-from demograft.formats.registry import read_labels
+from demograft.formats.registry import files_beside, read_labels
 from demograft.formats.source import Request
 from demograft.simulation.snapshots import stored
 from demograft.trajectories.schema import COLUMNS, RECORDED_SIZE, Metadata
@@ -56,6 +56,8 @@ def load(
     with ExitStack() as resources:
         recordings = open_recordings(paths, env, env_args, options.keys, resources)
         inputs = {each.name: hash_path(each.path, *each.source.hashed) for each in recordings}
+        beside = ((each.name, path) for each in recordings for path in files_beside(each.path))
+        inputs |= {f"{name}: {path.name}": hash_path(path) for name, path in beside}
         ratings = None
         if confidence is not None:
             request = Request(Path(confidence), {}, resources)
@@ -102,6 +104,7 @@ def _origin(results: list[AuditResult]) -> dict[str, Any]:
         origin.setdefault("fps", *rates)
     spec = results[0].file.task.spec
     sizes = {"observation": spec.observation_size, "action": spec.action_size}
+    origin |= {"task_has_success": True} if any(each.knows_success for each in results) else {}
     origin |= _recorded_size([each.file.recording for each in results])
     names = {k: v for k, v in value_names(sources).items() if len(v) == sizes[k]}
     return origin | ({"value_names": names} if names else {})

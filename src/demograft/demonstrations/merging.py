@@ -1,13 +1,16 @@
 """Making sure that a column means the same in all the files of one table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from demograft.base.errors import DemograftError
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.marks import step_seconds
+from demograft.demonstrations.recording import Recording
 from demograft.formats.names import shown, tidy
 from demograft.formats.source import Column, Source
 
@@ -93,22 +96,40 @@ def require_alike(files: Sequence[Inspection]) -> None:
                 f"has {rate:g} frames a second, and {timed[0][0].path} has {timed[0][1]:g}, so an "
                 f"action does not mean the same in both. Resample one. {AS_THEY_ARE}"
             )
-    long = [each for each in files if each.recording.rows >= FEWEST_ROWS]
-    sizes = [_sizes(each) for each in long] if len(long) > 1 else []
-    for file, size in zip(long[1:], sizes[1:]):
+    recorded = [part for each in files for part in _parts(each) if len(part.rows) >= FEWEST_ROWS]
+    sizes = [_sizes(each) for each in recorded] if len(recorded) > 1 else []
+    for part, size in zip(recorded[1:], sizes[1:]):
         if found := _other_units({role: size[role] / sizes[0][role] for role in ROLES}):
-            raise file.recording.refuse(
-                f"its {found[0]} has values {found[1]:.3g} times as large as those of "
-                f"{long[0].recording.path}, so their units differ, as degrees and radians do. "
-                f"Convert one. {AS_THEY_ARE}"
+            raise DemograftError(
+                f"{part.name}: its {found[0]} has values {found[1]:.3g} times as large as those of "
+                f"{recorded[0].name}, so their units differ, as degrees and radians do. Convert "
+                f"one. {AS_THEY_ARE}"
             )
 
 
-def _sizes(file: Inspection) -> dict[str, np.ndarray]:
+class Part(NamedTuple):
+    """Some rows of a file, or of one of the files in a folder of episodes."""
+
+    name: str
+    recording: Recording
+    rows: np.ndarray
+
+
+def _parts(file: Inspection) -> Iterator[Part]:
+    recording, usable = file.recording, file.scan.usable
+    if not (recording.source.format.startswith("folder") and recording.source.episode_names):
+        yield Part(str(recording.path), recording, (rows := file.sample())[usable[rows]])
+        return
+    for rows in np.split(np.arange(recording.rows), recording.firsts[1:]):
+        name = recording.source.episode_names[int(recording.labels["episode"][rows[0]])]
+        yield Part(str(recording.path / name), recording, rows[usable[rows]])
+
+
+def _sizes(part: Part) -> dict[str, np.ndarray]:
     """For each role, the largest size and the spread of each column; NaN where it is constant."""
-    rows, sizes = file.sample(), {}
+    sizes = {}
     for role in ROLES:
-        values = file.recording.fetch(role, rows[file.scan.usable[rows]])
+        values = part.recording.fetch(role, part.rows)
         both = np.array([np.abs(values).max(axis=0), np.ptp(values, axis=0)])
         sizes[role] = np.where(both[1] > 0, both, np.nan)
     return sizes
@@ -117,19 +138,20 @@ def _sizes(file: Inspection) -> dict[str, np.ndarray]:
 def _other_units(ratios: dict[str, np.ndarray]) -> tuple[str, float] | None:
     """The role whose units differ and the factor, given the ratios of two files' `_sizes`.
 
-    Most columns are far apart, or some are apart by the very factor between two units.
+    Most observations are far apart, or some columns are apart by the very factor between two units.
+    Actions alone may be far apart where one demonstrator hardly moved.
     """
     logs = {role: np.log(each) for role, each in ratios.items()}
     judged = {role: np.isfinite(each[0]).sum() for role, each in logs.items()}
-    for role in ROLES:
-        for sign in (1, -1):
-            far = (sign * logs[role] > np.log(PLAINLY)).all(axis=0)
-            if far.sum() > judged[role] / 2:
-                return role, float(np.median(ratios[role][0, far]))
+    for sign in (1, -1):
+        far = (sign * logs["observation"] > np.log(PLAINLY)).all(axis=0)
+        if far.sum() > max(1, judged["observation"] / 2):
+            return "observation", float(np.median(ratios["observation"][0, far]))
     for factor in (*UNIT_FACTORS, *(1 / each for each in UNIT_FACTORS)):
         fits = {k: (np.abs(v - np.log(factor)) < np.log(1.5)).all(axis=0) for k, v in logs.items()}
+        # A joint that is commanded and observed shows its unit twice.
+        shown_twice = len({*map(len, fits.values())}) == 1 and np.all([*fits.values()], 0).any()
         for role in ROLES:
-            # A joint that is commanded and observed shows its unit twice.
-            if all(map(np.any, fits.values())) or fits[role].sum() > max(1, judged[role] / 4):
+            if shown_twice or fits[role].sum() > max(1, judged[role] / 2.5):
                 return role, factor
     return None

@@ -42,7 +42,8 @@ def further_columns(result: AuditResult) -> list[str]:
         "observation_simulated": is_replayed,
         "recorded_observation": is_replayed or recording.mapped_from,
         "recorded_action": file.scan.counts["out_of_bounds"],
-        "recorded_reward": recording.marked("reward_replaced").any(),
+        "recorded_reward": recording.marked("reward_replaced").any()
+        or not np.array_equal(_file_rewards(recording), recording.reward, equal_nan=True),
         "recorded_final_observation": recording.marked("next_set_aside").any()
         or recording.mapped_from,
         "recorded_success": result.knows_success and "success" in labels,
@@ -138,10 +139,11 @@ def _recorded(
     """The file's values for a column of the `batch`, and NaN where the batch has them already."""
     recording = result.file.recording
     if name == "reward":
-        return np.where(recording.marked("reward_replaced")[rows], recording.reward[rows], NAN)
+        own = _file_rewards(recording)[rows]
+        return np.where(batch["reward_simulated"] | (own != batch[name]), own, NAN)
     if name == "success":
-        own = result.recorded_success(rows)
-        return np.where(own == batch[name], np.nan, own)  # type: ignore[arg-type]
+        said = result.recorded_success(rows)
+        return np.where(said == batch[name], np.nan, said)  # type: ignore[arg-type]
     if recording.mapped_from and name != "action":
         return _unmapped(name, recording, rows, last)
     if name == "action":
@@ -154,6 +156,12 @@ def _recorded(
         values = recording.recorded_next(rows)
         differs = last & recording.marked("next_set_aside")[rows]
     return np.where(differs[:, None], values, NAN)
+
+
+def _file_rewards(recording: Recording) -> np.ndarray:
+    """Each row's reward in the file. Once rows are dropped, a realigned one is the row's own."""
+    is_whole = recording.rows == len(recording.file_reward)
+    return recording.file_reward if is_whole else recording.reward
 
 
 def _unmapped(name: str, recording: Recording, rows: np.ndarray, last: np.ndarray) -> np.ndarray:

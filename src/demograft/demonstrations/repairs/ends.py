@@ -37,7 +37,7 @@ class Jumps(NamedTuple):
 
     @property
     def like_resets(self) -> np.ndarray:
-        return (self.surprise > JUMP) & ((self.share >= MANY) | self.returns)
+        return (self.surprise > JUMP) & ((self.share > MOST) | self.returns)
 
     @property
     def suspect(self) -> np.ndarray:
@@ -72,15 +72,8 @@ def unknown_ends(file: Inspection) -> str | None:
     if recording.source.is_own or continuity.simulated or file.scan.fault:
         return None
     jumps = _jumps(file, continuity)
-    if recording.marks_every_end:
-        leaps = jumps.like_resets & (jumps.share > MOST) & (jumps.isolation > JUMP)
-        leaps &= ~np.isin(jumps.rows, timestamp_gaps(recording))
-        episode = np.searchsorted(recording.firsts, jumps.rows, "right")
-        repeated = np.bincount(episode, leaps & (jumps.share > 0.75))[episode] > 1
-        rows = jumps.rows[leaps & (jumps.returns | repeated)]
-        if len(recording.firsts) == 1:  # a column that never changes says little
-            suspects = np.setdiff1d(jumps.rows[jumps.suspect], timestamp_gaps(recording))
-            rows = np.union1d(rows, suspects) if (np.diff(suspects) > FEWEST_ROWS).any() else rows
+    if recording.marks_every_end or any(flags[-1] for flags in recording.flags.values()):
+        rows = _takes_in_marked_episodes(file, jumps)
         cause, fix = "has several takes in one episode", "Give each take its own episode"
     else:
         rows = np.union1d(jumps.rows[jumps.suspect], _rests_at_the_start(file))
@@ -96,6 +89,21 @@ def unknown_ends(file: Inspection) -> str | None:
     if says_nothing and recording.rows > LONGEST_UNMARKED and not file.task.installed:
         return f"it {cause}, and its {recording.rows:,} rows may be several. {fix}{simulate}."
     return None
+
+
+def _takes_in_marked_episodes(file: Inspection, jumps: Jumps) -> np.ndarray:
+    """A file's marks are doubted only for whole leaps, which return to a start or recur."""
+    recording = file.recording
+    unexplained = ~np.isin(jumps.rows, timestamp_gaps(recording))
+    leaps = jumps.like_resets & (jumps.share > MOST) & (jumps.isolation > JUMP) & unexplained
+    episode = np.searchsorted(recording.firsts, jumps.rows, "right")
+    recur = np.bincount(episode, leaps & (jumps.share > 0.75))[episode] > 1
+    rows = jumps.rows[leaps & (jumps.returns | recur)]
+    # Marks that never change say little, and terminations alone may hide time-outs.
+    if len(recording.firsts) == 1 or not recording.marks_every_end:
+        suspects = jumps.rows[jumps.suspect & (jumps.returns | jumps.like_resets) & unexplained]
+        return np.union1d(rows, suspects) if (np.diff(suspects) > FEWEST_ROWS).any() else rows
+    return np.asarray(rows)
 
 
 def _may_end(file: Inspection) -> np.ndarray:

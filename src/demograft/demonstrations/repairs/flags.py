@@ -120,7 +120,7 @@ def clear_false_flags(file: Inspection) -> Inspection:
         if "episode" not in recording.labels:
             # A robot may well end an episode at the place where it begins the next.
             was_held = np.isin(own - 1, own[held])
-            single &= was_held | (file.task.installed & ~file.looks_initial(own + 1))
+            single &= was_held | _are_under_way(file, own, role)
         false = recording.mask(own[held | (single & is_rule & (not in_pieces))])
         kept[role], cleared = flags & ~false, cleared | false
     if not (count := int(cleared.sum())):
@@ -128,3 +128,15 @@ def clear_false_flags(file: Inspection) -> Inspection:
     text = f"Flags that end nothing, as the next row continues from them: {count:,}."
     recording = replace(recording, flags=kept).with_mark("false_flag", cleared)
     return file.repaired(recording, Repair("clear_false_flags", count, text))
+
+
+def _are_under_way(file: Inspection, rows: np.ndarray, role: str) -> np.ndarray:
+    """Which of these flagged rows are followed by one that cannot begin an episode.
+
+    Without a simulator, only a time-out is doubted, and only in mid-motion far from the start.
+    """
+    if file.task.installed:
+        return ~file.looks_initial(rows + 1)
+    seen, after = (file.recording.fetch("observation", rows + k) for k in (0, 1))
+    is_far = file.distance(after, file.recording.fetch("observation", np.arange(1))) > 1
+    return np.asarray(is_far & (seen != after).any(axis=1) & (role == "truncated"))

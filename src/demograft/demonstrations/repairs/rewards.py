@@ -26,29 +26,33 @@ def fit_rewards(file: Inspection) -> RewardFit | None:
     if not file.simulates or np.isnan(recording.reward).all():
         return None
     exact, simulated = file.starts(rows)["exact"], file.simulate(rows).reward
-    judged = np.isfinite(simulated) & (exact | (exact.sum() < 4 * FEWEST_ROWS))
+    are_exact = exact.sum() >= 4 * FEWEST_ROWS or exact.all()
+    judged = np.isfinite(simulated) & (exact | (not are_exact))
     rows, simulated = rows[judged], simulated[judged]
     differences = {}
     for lag in LAGS if file.consecutive else [0]:
         difference = np.abs(_recorded(file, rows, lag) - simulated)
-        inside = recording.in_episode(lag)[rows] >= 0 if lag else True
-        if (found := difference[np.isfinite(difference) & inside]).size > len(rows) // 2 * bool(
-            lag
-        ):
+        found = difference[np.isfinite(difference) & (recording.in_episode(lag)[rows] >= 0)]
+        if found.size > (len(rows) // 2 if lag else 0):
             differences[lag] = found
     if 0 not in differences:
         return None
-    lag = min(differences, key=lambda lag: differences[lag].mean())
     scale, spread = float(np.abs(simulated).mean()), float(simulated.std())
 
     def is_same(difference: np.ndarray) -> bool:
-        # Another version of a task differs by a small cost. A sparse reward differs on few rows.
+        # Another version of a task differs by a small cost. A sparse reward differs on few rows,
+        # and so does the same reward in states that are not the true ones.
         most = min(0.1 * scale, 0.02 * scale + CLEARLY * spread) + 1e-6
-        return bool(np.median(difference) <= most and difference.mean() <= 0.25 * scale + 1e-6)
+        differs_on_few = are_exact and difference.mean() > 0.25 * scale + 1e-6
+        return bool(np.median(difference) <= most and not differs_on_few)
 
-    if not (
-        is_same(differences[lag]) and differences[lag].mean() < CLEARLY * differences[0].mean()
-    ):
+    lag = min(differences, key=lambda lag: differences[lag].mean())
+    # Against a constant reward, a shift would seem to help if it only pushed a prize off the end.
+    loses_prize = (
+        spread < 1e-6 and np.nan_to_num(recording.reward[recording.in_episode(-lag) < 0]).any()
+    )
+    is_better = differences[lag].mean() < CLEARLY * differences[0].mean()
+    if loses_prize or not (is_better and is_same(differences[lag])):
         lag = 0
     same = is_same(differences[lag]) or len(differences[lag]) < FEWEST_ROWS
     return RewardFit(lag, float(np.median(differences[lag])), scale, same)
