@@ -155,6 +155,17 @@ def test_d4rl_adroit(public, tmp_path, name, task, lengths, successes):
     np.testing.assert_allclose(matrix(branches["final_observation"]), matrix(following), atol=1e-4)
 
 
+def test_the_pen_whose_replays_drift_keeps_its_own_values(public, tmp_path):
+    source = public / "d4rl/pen-human-v1.hdf5"
+    table = loaded(source, tmp_path / "demos", "AdroitHandPen-v1")
+    assert returns(table) == pytest.approx([377, 9_849], abs=1)
+    assert table["success"][~table["state_exact"]].isna().all()
+    demograft.export(tmp_path / "demos", format="d4rl", out=tmp_path / "back")
+    with h5py.File(source) as before, h5py.File(tmp_path / "back") as after:
+        for name in ("observations", "actions", "rewards"):
+            np.testing.assert_array_equal(after[name][:], before[name][:])
+
+
 @pytest.mark.parametrize(
     ("name", "episodes", "rows", "finals"),
     [

@@ -121,6 +121,8 @@ def test_rows_that_no_replay_follows_are_kept_and_marked(tmp_path):
     np.testing.assert_allclose(matrix(table["observation"]), rows["obs"], atol=1e-6)
     assert [each["exact_rows"] for each in reports] == [40, 15]
     assert "observation_simulated" not in table
+    for column in ("reward", "success"):  # which only a true state can give
+        np.testing.assert_array_equal(table[column].notna(), table["state_exact"])
     assert_exact_rows_are_true(table)
 
 

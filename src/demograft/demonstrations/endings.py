@@ -26,11 +26,8 @@ def endings(file: Inspection, rows: np.ndarray, at_limit: np.ndarray) -> Endings
     tells_apart = "truncated" in recording.flags
     # A robot's final observation shows whether it fell, so only the missing ones are simulated.
     tried = unknown if robot else np.ones(len(rows), bool)
-    after = file.simulate(rows[tried])
-    exact = file.starts(rows)["exact"]
-    # A robot's inexact state is off by a clipped velocity at most. Another's may be far off.
-    filled = unknown & (exact | bool(robot))
-    final[filled] = after.observation[filled[tried]]
+    after = file.outcomes(rows[tried])
+    final[unknown] = after.observation[unknown[tried]]
     simulated = unknown & np.isfinite(final[:, 0])
 
     if robot is None:
@@ -38,9 +35,8 @@ def endings(file: Inspection, rows: np.ndarray, at_limit: np.ndarray) -> Endings
             marked = recording.flag("end")[rows] & ~cut
         # With no word on time-outs, a termination at the time limit is taken for one.
         terminated = marked & (tells_apart | ~at_limit)
-        judged = np.isfinite(after.terminated) & exact & (not file.is_random)
-        if "terminated" not in recording.flags and not tells_apart:
-            judged = np.isfinite(after.terminated)
+        says_how = "terminated" in recording.flags or tells_apart
+        judged = np.isfinite(after.terminated) & (not (file.is_random and says_how))
         terminated = np.where(judged, after.terminated == 1, terminated)
         return Endings(final, simulated, terminated, ~terminated | (cut & marked), marked)
 

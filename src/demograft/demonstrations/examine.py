@@ -90,12 +90,8 @@ class AuditResult:
         recorded = self.recorded_success(rows)
         if not self.knows_success:
             return recorded
-        simulated = self.file.simulate(rows).success
-        if recorded is None:
-            return simulated
-        return np.where(
-            self.file.recording.inexact[rows] & ~np.isnan(recorded), recorded, simulated
-        )
+        simulated = self.file.outcomes(rows).success
+        return simulated if recorded is None else np.where(np.isnan(simulated), recorded, simulated)
 
     def at_limit(self, lengths: np.ndarray) -> np.ndarray:
         """Which episodes of these lengths had reached the time limit in the file."""

@@ -123,7 +123,7 @@ def _episode_reports(result: AuditResult) -> list[dict[str, Any]]:
             own = recovered[np.searchsorted(begins, recording.position[first], "right") - 1]
             origin = own.origin
         succeeds = bool((success[span] == 1).any())
-        is_judged = origin != "none" if result.knows_success else np.isfinite(success[span]).any()
+        is_judged = succeeds or np.isfinite(success[span]).mean() > 0.5 * result.knows_success
         reports.append(
             {
                 "episode": number,

@@ -209,7 +209,11 @@ def _success(figures: Figures, result: AuditResult) -> Iterator[Finding]:
 def _rewards(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     file, fit = result.file, result.reward_fit
     if count := figures["rows_without_reward"]:
-        filled = "the simulator fills it in" if file.simulates else "it stays null"
+        filled = (
+            "the simulator fills it in where the state is true"
+            if file.simulates
+            else "it stays null"
+        )
         yield note(f"{_share(count, file.recording.rows)} have no reward; {filled}.")
     if file.simulates and not figures["mismatch"]:
         rows = file.sample()

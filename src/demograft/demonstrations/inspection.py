@@ -140,6 +140,15 @@ class Inspection:
         action = self.recording.clipped(self.actions(rows, self.action_lag))
         return self.stepper.step(self.starts(rows), action)
 
+    def outcomes(self, rows: np.ndarray) -> Simulated:
+        """`simulate`, as far as it may enter the table. A robot's inexact state is off by a clipped
+        velocity at most, but a recovered one may be of another scene, and gives nothing."""
+        found = self.simulate(rows)
+        if not self.task.observed_state:
+            inexact = np.flatnonzero(self.recording.inexact[rows])
+            found.put(inexact, Simulated.unknown(len(inexact), self.task.spec.observation_size))
+        return found
+
     def looks_initial(self, rows: np.ndarray) -> np.ndarray:
         """Which of these rows could be the result of a reset."""
         return self.could_be_reset(self.recording.fetch("observation", rows))

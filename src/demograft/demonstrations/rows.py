@@ -115,7 +115,7 @@ def _add_states(batch: dict[str, Any], file: Inspection, rows: np.ndarray) -> No
     states = recording.states(rows, batch["observation"])
     missing = np.isnan(batch["reward"]) & states.known
     if missing.any():
-        batch["reward"][missing] = file.simulate(rows[missing]).reward
+        batch["reward"][missing] = file.outcomes(rows[missing]).reward
     simulated = missing & np.isfinite(batch["reward"])
     exact = states.exact & (simulated | ~missing)
     batch |= {**states.starts, "state_exact": exact, "reward_simulated": simulated}

@@ -11,6 +11,7 @@ from demograft.demonstrations.repairs import Repair, rows_out
 from demograft.demonstrations.settings import LAGS
 
 JUDGED_WINDOWS = 128
+FEW_VALUES = 3  # that a sparse reward takes
 
 
 class RewardFit(NamedTuple):
@@ -55,7 +56,13 @@ def fit_rewards(file: Inspection) -> RewardFit | None:
     if loses_prize or not (is_better and is_same(differences[lag])):
         lag = 0
     same = is_same(differences[lag]) or len(differences[lag]) < FEWEST_ROWS
+    if file.replayed and not are_exact:  # wrong states explain all but sparse against dense
+        same = is_sparse(simulated) == is_sparse(recording.reward[rows])
     return RewardFit(lag, float(np.median(differences[lag])), scale, same)
+
+
+def is_sparse(rewards: np.ndarray) -> bool:
+    return len(np.unique(rewards[np.isfinite(rewards)])) <= FEW_VALUES
 
 
 def _recorded(file: Inspection, rows: np.ndarray, lag: int) -> np.ndarray:
