@@ -58,7 +58,8 @@ def test_a_walker_is_trained_and_evaluated(cli):
     cli(f"train atd3 --env Walker2d-v5 --out run {settings}")
     noise = "--observation-noise 0.3 --observation-noise 0.1"
     lines = cli(f"evaluate run --env Walker2d-v5 --episodes 1 {noise}").out.splitlines()
-    assert [line.split(":")[0] for line in lines[1:]] == [
+    assert lines[1].startswith("1 distinct")
+    assert [line.split(":")[0] for line in lines[2:]] == [
         "with noise 0.1",
         "with noise 0.3",
         "gait",

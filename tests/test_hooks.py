@@ -54,6 +54,7 @@ def short(hopper):
     return {"policy": hopper / "policy", "env": "Hopper-v5", "env_args": {"max_episode_steps": 3}}
 
 
+@pytest.mark.slow
 def test_hooks_are_called_in_order_and_their_labels_are_kept(short, tmp_path):
     options = {"episodes": 33, "seed": 5, "variants": [{"mass": [2, 3]}]}  # more than one batch
     metrics = demograft.evaluate(**short, **options, hooks=["test_hooks:Diary"], out=tmp_path / "o")

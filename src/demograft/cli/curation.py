@@ -96,19 +96,8 @@ def select(
     seed: Annotated[int, Option(help="Of the draw for --held-out.")] = 0,
 ) -> None:
     """Write a new table of some of the episodes, and note what was dropped and why."""
-    notes = demograft.select(
-        table,
-        out=out,
-        scores=scores,
-        min_quality=min_quality,
-        best=best,
-        successful=successful,
-        drop=episode_names(drop, context.args, "--drop"),
-        trim_idle=trim_idle,
-        until_success=until_success,
-        held_out=held_out,
-        seed=seed,
-    )
+    named = episode_names(drop, context.args, "--drop")
+    notes = demograft.select(**context.params | {"drop": named})
     counts = "{kept_episodes:,} of {episodes:,} episodes, {kept_rows:,} of {rows:,} rows"
     print(f"{out}: {counts.format(**notes)}")
     for reason, count in notes["reasons"].items():

@@ -26,6 +26,26 @@ from demograft.cli.options import (
 
 Stochastic = Annotated[bool, Option("--stochastic", help="Sample the actions.")]
 EpisodeSeed = Annotated[int, Option(help="Episode i starts as Gymnasium's reset(seed=SEED + i).")]
+RETURNS = (
+    "return {mean_return:,.1f} ± {std_return:,.1f} over {episodes} episodes, of "
+    "{mean_length:,.0f} steps on average"
+)
+GAIT = {
+    "cadence": "{:.0f} steps a minute",
+    "symmetry": "symmetry {:.2f}",
+    "human_likeness": "human likeness {:.2f}",
+}
+
+
+def _arguments(flags: dict[str, Any], *others: str) -> dict[str, Any]:
+    """A command's `flags`, less the `others`, as the arguments of its function."""
+    arguments = {key: value for key, value in flags.items() if key not in ("env_arg", *others)}
+    return arguments | {"env_args": values(flags["env_arg"], "--env-arg")}
+
+
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that have a value, so that the settings' own defaults hold for the rest."""
+    return {key: value for key, value in arguments.items() if value is not None}
 
 
 def train(
@@ -63,20 +83,8 @@ def train(
     ] = None,
 ) -> None:
     """Train a policy, and write it to DIR/policy.safetensors."""
+    flags = _arguments(locals(), "steps", "settings", "variants", "variant_set")
     chosen = values((settings or []) + ([] if steps is None else [f"steps={steps}"]), "--set")
-    flags = {
-        "algorithm": algorithm,
-        "env": env,
-        "out": out,
-        "env_args": values(env_arg, "--env-arg"),
-        "demos": demos,
-        "augmentations": augmentations,
-        "scores": scores,
-        "policy": policy,
-        "seed": seed,
-        "workers": workers,
-        "tensorboard": tensorboard,
-    }
     if sets := variant_sets(variants, variant_set):
         flags["variants"] = sets
     if both := sorted(chosen.keys() & flags.keys()):
@@ -105,9 +113,9 @@ def evaluate(
     ] = None,
     variants: VariantsFile = None,
     variant_set: VariantSet = None,
-    hook: Annotated[
+    hooks: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="gait_phase, fetch_phase or module:Class. Repeatable."),
+        Option("--hook", metavar="NAME", help="gait_phase, fetch_phase, module:Class. Repeatable."),
     ] = None,
     render: Annotated[bool, Option("--render", help="Play the episodes in a window.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep the episodes here.")] = None,
@@ -115,74 +123,39 @@ def evaluate(
     workers: Workers = None,
 ) -> None:
     """Measure a policy's success and return."""
+    flags = _given(_arguments(locals(), "variants", "variant_set", "as_json"))
     with quietly():
-        metrics = demograft.evaluate(
-            policy,
-            env=env,
-            env_args=values(env_arg, "--env-arg"),
-            episodes=episodes,
-            seed=seed,
-            stochastic=stochastic,
-            observation_noise=observation_noise or [],
-            gait_reference=gait_reference,
-            held_out=held_out,
-            variants=variant_sets(variants, variant_set, every=True),
-            hooks=hook or [],
-            render=render,
-            out=out,
-            workers=workers,
-        )
+        sets = variant_sets(variants, variant_set, every=True)
+        metrics = demograft.evaluate(**flags, variants=sets)
     if as_json:
         print_json(metrics)
-        return
-    if "mean_return" in metrics:
-        print(_result_line(metrics), *_start_lines(metrics), sep="\n")
-    if "imitation_error" in metrics:
-        print(
-            "imitation error {imitation_error:.4f} on {held_out_episodes} episodes".format(
-                **metrics
-            )
-        )
-    for name, shares in metrics.get("labels", {}).items():
-        print(f"{name}: " + ", ".join(f"{label} {share:.0%}" for label, share in shares.items()))
-    for each in metrics.get("variants", ()):
-        print(f"{each['set']}, {each['name']}: {_result_line(each)}")
-    for each in metrics.get("observation_noise", ()):
-        print(f"with noise {each['level']:g}: {_result_line(each)}")
-    if "gait" in metrics:
-        print(_gait_line(metrics["gait"]))
+    else:
+        print(*_evaluation_lines(metrics), sep="\n")
 
 
-def _start_lines(metrics: dict[str, Any]) -> Iterator[str]:
+def _evaluation_lines(metrics: dict[str, Any]) -> Iterator[str]:
     from demograft.rollouts.success import percent, starts_text, success_text  # slow to import
 
-    yield starts_text(metrics)
+    if "mean_return" in metrics:
+        yield success_text(metrics) + RETURNS.format_map(metrics)
+        yield starts_text(metrics)
     if metrics.get("seen_starts") and "unseen" in metrics:
         yield f"on the other episodes: {success_text(metrics['unseen']).removesuffix('; ')}"
     if "success_interval_any_step" in metrics:
         low, high = map(percent, metrics["success_interval_any_step"])
         yield f"95% interval of the success at any step: {low} to {high}"
-
-
-def _result_line(metrics: dict[str, Any]) -> str:
-    from demograft.rollouts.success import success_text
-
-    returns = (
-        "return {mean_return:,.1f} ± {std_return:,.1f} over {episodes} episodes, of "
-        "{mean_length:,.0f} steps on average"
-    )
-    return success_text(metrics) + returns.format(**metrics)
-
-
-def _gait_line(gait: dict[str, Any]) -> str:
-    formats = {
-        "cadence": "{:.0f} steps a minute",
-        "symmetry": "symmetry {:.2f}",
-        "human_likeness": "human likeness {:.2f}",
-    }
-    measures = [text.format(gait[key]) for key, text in formats.items() if gait[key] is not None]
-    counts = f"gait: {gait['cycles']:,} cycles, and {gait['short_cycles']:,} too short to score"
-    return f"{counts}; {', '.join(measures)} (against {gait['reference']})" if measures else counts
+    if (error := metrics.get("imitation_error")) is not None:
+        yield f"imitation error {error:.4f} on {metrics['held_out_episodes']} episodes"
+    for name, shares in metrics.get("labels", {}).items():
+        yield f"{name}: " + ", ".join(f"{label} {share:.0%}" for label, share in shares.items())
+    for each in metrics.get("variants", ()):
+        yield f"{each['set']}, {each['name']}: {success_text(each)}{RETURNS.format_map(each)}"
+    for each in metrics.get("observation_noise", ()):
+        yield f"with noise {each['level']:g}: {success_text(each)}{RETURNS.format_map(each)}"
+    if gait := metrics.get("gait"):
+        line = "gait: {cycles:,} cycles, and {short_cycles:,} too short to score".format_map(gait)
+        measures = [text.format(gait[key]) for key, text in GAIT.items() if gait[key] is not None]
+        yield f"{line}; {', '.join(measures)} (against {gait['reference']})" if measures else line
 
 
 def record(
@@ -208,21 +181,8 @@ def record(
 ) -> None:
     """Make demonstrations by running policies."""
     if episodes is None and successes is None:
-        raise demograft.DemograftError(
-            "record: say how many to keep, with --episodes or --successes."
-        )
-    named = {"episodes": episodes, "successes": successes, "seed": seed}
-    given: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
-    returns = demograft.record(
-        policies,
-        env=env,
-        out=out,
-        env_args=values(env_arg, "--env-arg"),
-        stochastic=stochastic,
-        workers=workers,
-        **given,
-    )
-    for name, each in returns.items():
+        raise DemograftError("record: say how many to keep, with --episodes or --successes.")
+    for name, each in demograft.record(**_given(_arguments(locals()))).items():
         print(f"{name}: mean return {sum(each) / len(each):,.1f}")
 
 

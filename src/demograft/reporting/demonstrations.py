@@ -55,9 +55,7 @@ class Demonstrations:
         if np.isnan(reward).any():
             return []
         if self.rows["step"].any():
-            return self._of_episodes(
-                np.add.reduceat(reward, np.flatnonzero(self.rows["step"] == 0))
-            )
+            return self._of_episodes(reward)
         if limit is None:
             return []
 
@@ -72,7 +70,8 @@ class Demonstrations:
                 return [level("best demonstrator", values > 0.5, which), average]
         return [average]
 
-    def _of_episodes(self, returns: np.ndarray) -> list[Level]:
+    def _of_episodes(self, reward: np.ndarray) -> list[Level]:
+        returns = np.add.reduceat(reward, np.flatnonzero(self.rows["step"] == 0))
         files = first_rows(self.table, ["source_file"])["source_file"]
         names, file = np.unique(files, return_inverse=True)
         best = Level("best demonstration", returns.max(), "the highest return of an episode")
@@ -80,10 +79,8 @@ class Demonstrations:
             means = np.bincount(file, returns) / np.bincount(file)
             method = f"the mean return of {names[means.argmax()]}"
             best = Level("best demonstrator", means.max(), method)
-        return [
-            best,
-            Level("all demonstrations", returns.mean(), "the mean return of all episodes"),
-        ]
+        average = Level("all demonstrations", returns.mean(), "the mean return of all episodes")
+        return [best, average]
 
     def episodes(self) -> dict[str, Any] | None:
         """The table of episodes: its `rows`, the `total` of episodes, and how many of them have a
@@ -100,11 +97,8 @@ class Demonstrations:
             if place in shown:
                 along = _along(listing.confidence[listing.spans.first[place] :][: each["length"]])
                 rows.append(each | {"along": along, "fate": _fate(each["episode_id"], dropped)})
-        return {
-            "rows": rows,
-            "total": len(listing.spans),
-            "low": int((listing.quality < LOW).sum()),
-        }
+        low = int((listing.quality < LOW).sum())
+        return {"rows": rows, "total": len(listing.spans), "low": low}
 
 
 def _fate(episode: int, dropped: dict[str, dict[int, str]]) -> str:

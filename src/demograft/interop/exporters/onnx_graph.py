@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 OPSET, IR_VERSION = 17, 8  # of 2022, which every current runtime reads
 OPERATORS = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "matmul": "MatMul",
-    "maximum": "Max", "minimum": "Min", "equal": "Equal", "exp": "Exp", "tanh": "Tanh",
+    "maximum": "Max", "equal": "Equal", "exp": "Exp", "tanh": "Tanh",
 }  # fmt: skip
 
 
@@ -104,8 +104,8 @@ class Value(NDArrayOperatorsMixin):
         return self.op("Reshape", np.array([rows, width]), width=width)
 
     def clip(self, low: Any, high: Any = None) -> "Value":
-        above: Any = self if low is None else np.maximum(self, low)
-        return above if high is None else np.minimum(above, high)
+        above = self if low is None else self.op("Max", low)
+        return above if high is None else above.op("Min", high)
 
     def argmax(self, axis: int, keepdims: bool) -> "Value":
         return self.op("ArgMax", width=1, axis=axis, keepdims=keepdims)
