@@ -426,6 +426,69 @@ def test_a_zarr_buffer_that_is_not_whole_is_refused(tmp_path):
         read(tmp_path / "cut")
 
 
+def test_missing_action_chunks_are_taken_for_a_rest_only_if_others_have_a_part_of_it(tmp_path):
+    (zarr_2(walks(), tmp_path / "copied") / "data/action/2.0").unlink()
+    with pytest.raises(DemograftError, match="'data/action' lacks 1 of its 5 chunks"):
+        read(tmp_path / "copied")
+    arrays = with_offsets(walks())
+    arrays["data/action"][7:12] = 0
+    source = read(write_zarr(arrays, tmp_path / "rest"))
+    np.testing.assert_array_equal(source.columns["action"], arrays["data/action"])
+    assert "lacks 1 of its 5 chunks" in source.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        (json.dumps({"0": {"obs": [[1, 2]], "action": [[3]]}}), "JSON"),
+        (json.dumps([{"obs": [1, 2], "action": [3]}], indent=2), "JSON"),
+        ("[[1, 2, 3, 4],\n [5, 6, 7, 8]]", "JSON"),
+        ("<!DOCTYPE html>\n<p>Sign in to download</p>", "HTML or XML"),
+    ],
+)
+def test_text_that_is_no_table_is_called_what_it_is(text, kind, tmp_path):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(DemograftError, match=f"is {kind}, which is not read"):
+        read(tmp_path / "file")
+    (tmp_path / "file").write_text('{"title": "A table"}\nobs,action\n1,2\n')
+    assert read(tmp_path / "file").columns["action"].tolist() == [[2]]
+
+
+def test_a_name_that_a_key_has_taken_gets_no_second_role(tmp_path):
+    columns = {"obs": [1.0, 2.0], "action": [3.0, 4.0], "is_terminal": [0, 1]}
+    pd.DataFrame(columns).to_csv(tmp_path / "csv", index=False)
+    for path in (tmp_path / "csv", writers.npz(tmp_path / "npz", **columns)):
+        assert "terminated" in read(path).columns
+        found = read(path, truncated="is_terminal").columns
+        assert (list(found["truncated"]), "terminated" in found) == ([0, 1], False)
+
+
+def test_stacked_episodes_are_read_by_the_rules_of_single_ones(tmp_path):
+    arrays = {"obs": np.ones((2, 10, 3)), "action": np.ones((2, 9, 3))}
+    success = np.arange(10) == [[9], [0]]  # the first entry is the reset's
+    columns = read(writers.npz(tmp_path / "file", **arrays, success=success)).columns
+    assert list(np.flatnonzero(columns["success"])) == [8]
+    writers.npz(tmp_path / "file", **arrays, success=success[:, 1:], reward=[5.0, 7.0])
+    with pytest.raises(DemograftError, match=r"2 × 9 actions, but the reward has shape \(2,\)"):
+        read(tmp_path / "file")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda steps: steps,
+        lambda steps: [list(each) for each in steps],
+        lambda steps: tuple(np.array(each) for each in zip(*steps)),
+        lambda steps: np.array(steps),
+    ],
+)
+def test_a_pickle_may_hold_the_tuples_of_a_tasks_space(form, tmp_path):
+    steps = [(12, 4, 0), (15, 4, 1), (19, 4, 0), (21, 4, 0)]
+    (tmp_path / "file").write_bytes(pickle.dumps([{"obs": form(steps), "action": [1, 1, 1, 0]}]))
+    found = read(tmp_path / "file", make_task("Blackjack-v1").spec).columns["observation"]
+    np.testing.assert_array_equal(found, steps)
+
+
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 

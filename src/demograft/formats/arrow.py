@@ -1,12 +1,48 @@
-"""Arrow's nested lists as arrays, for Parquet files and Arrow streams alike."""
+"""Arrow's nested lists as arrays, and the folders of Arrow streams that imitation saves.
 
+Those have an episode in each row. Its `infos` are pickled text, and are never decoded.
+"""
+
+import json
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from demograft.base.errors import reading
 from demograft.base.limits import MAX_IN_MEMORY, require_within
-from demograft.formats.source import Group, Request, Stored
+from demograft.formats.episodes import read_groups
+from demograft.formats.source import Group, Request, Source, Stored
+
+STATE = "state.json"  # lists the folder's Arrow files
+STREAM_START = b"\xff\xff\xff\xff"
+STREAM_END = STREAM_START + bytes(4)
+
+
+def is_folder(path: Path) -> bool:
+    return (path / STATE).is_file() and any(path.glob("*.arrow"))
+
+
+def read(request: Request) -> Source:
+    paths = [request.path]
+    if request.path.is_dir():
+        listed = json.loads((request.path / STATE).read_bytes())["_data_files"]
+        paths = [request.path / Path(each["filename"]).name for each in listed]
+    if missing := [each.name for each in paths if not each.is_file()]:
+        raise request.refuse(f"lacks {missing[0]}, which its {STATE} lists. Copy it again.")
+    episodes = (each for path in paths for each in _streamed_episodes(request, path))
+    return read_groups(request, Source("imitation Arrow"), episodes)
+
+
+def _streamed_episodes(request: Request, path: Path) -> Iterator[tuple[str, Group]]:
+    with reading(path, "an Arrow stream"), pa.memory_map(os.fsencode(path)) as file:
+        if file.read_at(len(STREAM_END), max(0, file.size() - 8)) != STREAM_END:
+            raise ValueError("it lacks the mark that ends one")
+        file.seek(0)
+        for batch in pa.ipc.open_stream(file):
+            yield from episodes_by_row(request, batch)
 
 
 def depth(kind: pa.DataType) -> int:

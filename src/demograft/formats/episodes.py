@@ -8,15 +8,14 @@ import numpy as np
 
 from demograft.base.errors import reading
 from demograft.base.limits import MAX_IN_MEMORY, require_within
-from demograft.formats.images import is_image, only_images
-from demograft.formats.layouts import ENDING_ROLES, has_final_entry, spread
+from demograft.formats.layouts import by_step
 from demograft.formats.names import action_group, role_of, shown
-from demograft.formats.parts import named_columns
+from demograft.formats.parts import is_image, named_columns, only_images
 from demograft.formats.source import Column, Group, Request, Source, is_optional, is_wide, spool
 from demograft.trajectories.schema import Rows
 
-# The request that a refusal should name, the episode's name, and its arrays by role if it has steps
-Episode = tuple[Request, str, Rows | None]
+# The request that a refusal should name, the episode's name, and its arrays by role, if any
+Episode = tuple[Request, str, Rows]
 
 
 def read_groups(
@@ -29,7 +28,7 @@ def read_groups(
 
     def episodes() -> Iterator[Episode]:
         for number, (name, group) in enumerate(groups):
-            here, arrays = replace(request, episode=name or str(number)), None
+            here, arrays = replace(request, episode=name or str(number)), {}
             if not is_empty(request, group):
                 with reading(request.path, f"{source.format}, in the episode {here.episode!r}"):
                     arrays = align(name, _by_role(here, source, group))
@@ -66,9 +65,8 @@ def take_names(request: Request, source: Source, episode: Source) -> None:
         )
     source.names, source.observation_parts = episode.names, episode.observation_parts
     for listed in ("ignored", "images", "notes", "warnings"):
-        setattr(
-            source, listed, [*dict.fromkeys(getattr(source, listed) + getattr(episode, listed))]
-        )
+        both = getattr(source, listed) + getattr(episode, listed)
+        setattr(source, listed, list(dict.fromkeys(both)))
 
 
 def in_memory(request: Request, columns: dict[str, Column]) -> Rows:
@@ -85,7 +83,8 @@ def join_episodes(request: Request, source: Source, episodes: Iterable[Episode])
         due: dict[str, int] = {}
         for number, (here, name, arrays) in enumerate(episodes):
             source.episode_names.append(name)
-            if not (rows := _by_step(here, arrays) if arrays else {}):
+            arrays.pop("episode", None)
+            if not (rows := arrays and by_step(here, arrays)):
                 empty.append(name)
                 continue
             size = len(next(iter(rows.values())))
@@ -108,35 +107,6 @@ def join_episodes(request: Request, source: Source, episodes: Iterable[Episode])
     return source
 
 
-def _by_step(request: Request, arrays: Rows) -> Rows:
-    """One entry for each action. An extra last observation is the episode's final one."""
-    lead = arrays["action" if "action" in arrays else "state_action"]
-    if not lead.ndim:
-        raise request.refuse("has a single number for its actions. Give one for each step.")
-    size, rows = len(lead), {}
-    if arrays.get("observation", lead).shape[:1] == (size + 1,):
-        arrays = {"next_observation": arrays["observation"][1:]} | arrays
-    for role, values in arrays.items() if size else ():
-        extra = values.shape[:1] == (size + 1,) and has_final_entry(role)
-        if is_wide(role) and values.dtype.kind not in "biuf":
-            raise request.refuse(f"the {role} is of type {values.dtype}. Save it as numbers.")
-        if (extra or values.shape[:1] == (size,)) and (is_wide(role) or values.size == len(values)):
-            # A success for each observation starts with the reset's, which follows no step.
-            kept = values[-size:] if role == "success" else values[:size]
-            rows[role] = kept if is_wide(role) else kept.reshape(size)
-        elif values.size == 1 and not is_wide(role) and role not in ("reward", "timestamp"):
-            is_flag = role not in ENDING_ROLES or values.dtype.kind in "biuf"
-            rows |= {role: spread(role, values.ravel(), size)} if is_flag else {}
-        elif not is_optional(role) and role != "episode":
-            raise request.refuse(
-                f"has {size:,} actions, but the {role} has shape {values.shape}. Give one for each "
-                f"step, or leave it out with --key {role}=."
-            )
-    if "seed" in rows:  # which would be rounded if it were joined to numbers of another type
-        rows["seed"] = rows["seed"].astype(object)
-    return {role: values for role, values in rows.items() if role != "episode"}
-
-
 def end_on_last_rows(columns: dict[str, Column]) -> None:
     """For formats that name every episode, and whose flags may be set from success onwards.
 
@@ -151,6 +121,22 @@ def end_on_last_rows(columns: dict[str, Column]) -> None:
         columns[role] = np.where(last, columns[role].ravel(), 0)
     if columns.keys() >= {"end", "success"} and not columns.keys() & {"terminated", "truncated"}:
         columns["terminated"] = (columns["end"] == 1) & (columns["success"].ravel() == 1)
+
+
+def separate_timeouts(request: Request, source: Source) -> None:
+    """imitation's `terminal`, in any container, says only that an episode was recorded to its end.
+
+    No time limit has cut an episode that is shorter than another, so that one terminated. The
+    longest are time-outs, unless there is only one and it is short of the task's limit.
+    """
+    columns, names = source.columns, [source.names.get(role) for role in ("action", "terminated")]
+    if names != ["acts", "terminal"] or not source.episode_names or "truncated" in columns:
+        return
+    counts = np.bincount(columns["episode"])
+    limit = request.task and request.task.max_episode_steps
+    if not (limit and counts.max() < limit and np.count_nonzero(counts == counts.max()) == 1):
+        columns.setdefault("end", columns["terminated"])
+        columns["terminated"] = columns["terminated"] * (counts[columns["episode"]] < counts.max())
 
 
 def at_first_row(values: np.ndarray, size: int) -> np.ndarray:

@@ -55,7 +55,7 @@ def read(request: Request, read_file: Callable[[Request], Source]) -> Source:
                 try:
                     own = read_file(here)
                 except NoRows:
-                    yield here, name, None
+                    yield here, name, {}
                     continue
                 if not source.names:
                     source.value_names, source.origin = own.value_names, own.origin

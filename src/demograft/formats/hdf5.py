@@ -1,7 +1,6 @@
-"""HDF5 of no particular tool, such as D4RL's flat files, and what every reader of HDF5 shares."""
+"""What every reader and writer of HDF5 shares. Links could lead to other files, so none is used."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -11,14 +10,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.base.limits import MAX_ROWS, MOST_COMPRESSION
+from demograft.base.paths import natural_order
 from demograft.base.spec import require_version
 from demograft.formats import trees
 from demograft.formats.names import role_of
 from demograft.formats.source import Request, Source, Stored, check_shape
 
 CHUNK_CACHE_BYTES = 64 * 2**20  # compressed files are often chunked by column
-MOST_COMPRESSION = 2000  # gzip cannot pass 1,032 to 1
 DESCRIPTION, DESCRIPTION_VERSION = "demograft", 1  # an attribute of the files that we write
 
 
@@ -32,28 +31,27 @@ def open_file(request: Request, path: Path) -> h5py.File:
 
 
 def datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    """Every dataset below `group`. Links to other files are not followed."""
+    """Every dataset below `group`, at any depth."""
     found = {}
     group.visititems(lambda name, item: found.update({name: item}))
     return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
 
 
-def members(group: h5py.Group) -> list[str]:
-    """The names directly in `group`, without links, which could lead to other files."""
-    return [name for name in group if has_member(group, name)]
+def member(group: h5py.Group, name: str, kind: type = h5py.HLObject) -> Any:
+    """What is directly in `group` under this name, if it is of that `kind`, and else None."""
+    item = group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
+    return item if isinstance(item, kind) else None
 
 
-def has_member(group: h5py.Group, name: str) -> bool:
-    return isinstance(group.get(name, getlink=True), h5py.HardLink)
+def subgroups(group: h5py.Group) -> list[str]:
+    return sorted((name for name in group if member(group, name, h5py.Group)), key=natural_order)
 
 
 def checked(request: Request, dataset: h5py.Dataset) -> h5py.Dataset:
     """Refuse a dataset that lives in other files, or claims more than this one can hold."""
-    name = f"{request.path}: {dataset.name}"
     if dataset.external or dataset.is_virtual:
         raise request.refuse(f"{dataset.name} is stored in another file. Copy it into this one.")
-    check_shape(request, dataset.name, dataset.shape or ())
-    require_within(name, 8 * math.prod(dataset.chunks or ()), MAX_IN_MEMORY, "bytes a chunk")
+    check_shape(request, dataset.name, dataset.shape or (), dataset.chunks or ())
     # A flag that is never set takes no storage, so a byte a row comes free.
     most = MOST_COMPRESSION * dataset.id.get_storage_size() + MAX_ROWS * (dataset.ndim < 2) * 8
     if dataset.nbytes > most + 2**20:
@@ -70,26 +68,6 @@ def stored(request: Request, group: h5py.Group) -> dict[str, Stored]:
     roles = {role_of(name, request.keys) for name in arrays}
     said = trees.attributes(request, group.attrs).items()
     return arrays | {name: each for name, each in said if role_of(name, request.keys) not in roles}
-
-
-def episode_groups(request: Request, file: h5py.File) -> list[str]:
-    names: list[str] = []
-    file.visit(names.append)
-    numbered = trees.numbered_groups(request, names)
-    return [name for name in numbered if isinstance(file[name], h5py.Group)]
-
-
-def read(request: Request, file: h5py.File, numbered: list[str]) -> Source:
-    """`numbered` are its `episode_groups`."""
-    if numbered:
-        groups = ((name, stored(request, file[name])) for name in numbered)
-        return trees.read_numbered(request, Source("HDF5"), groups)
-    arrays = stored(request, file).items()
-    # A single value, such as the `count` of episodes, describes the file and not its rows.
-    kept = {k: v for k, v in arrays if v.shape or role_of(k, request.keys) in trees.ATTRIBUTE_ROLES}
-    source = trees.read_flat(request, "flat HDF5", kept)
-    source.ignored = [name for name in source.ignored if not name.startswith("metadata/")]
-    return with_description(request, source, file.attrs)
 
 
 def storable(values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Flat columns from arrays with two leading axes: episodes × steps, or steps × environments."""
+"""A row for each step, from one episode's arrays or from arrays with two leading axes.
+
+Those axes are episodes × steps, or steps × environments.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,23 +10,66 @@ import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
 from demograft.formats.names import FLAG_ROLES
-from demograft.formats.source import BLOCK_ROWS, Column, Request, is_optional, is_wide, spool
+from demograft.formats.source import (
+    BLOCK_ROWS,
+    Column,
+    Request,
+    Source,
+    is_optional,
+    is_wide,
+    length,
+    spool,
+    width,
+)
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 ENDING_ROLES = ("terminated", "truncated", "end", "success")
 MOST_MATRIX_ROWS = 8  # such as arms, fingers or agents
 
 
-def has_final_entry(role: str) -> bool:
-    """Whether the role may have one more entry than there are actions."""
-    return role in ("observation", *STATE_COLUMNS) or is_optional(role)
+def _lead(columns: dict[str, Column]) -> str:
+    """The role that has exactly one entry for each step."""
+    return "action" if "action" in columns else "state_action"
 
 
-def spread(role: str, values: np.ndarray, size: int) -> np.ndarray:
-    """One value for each episode as a value for each row. An ending belongs to the last row."""
-    if role in ENDING_ROLES:
-        return np.outer(values, np.arange(size) == size - 1).ravel()
-    return np.repeat(values, size)
+def _most_entries(role: str, steps: int) -> int:
+    """Some roles may have one more entry than there are actions, for the final observation."""
+    return steps + (role in ("observation", *STATE_COLUMNS) or is_optional(role))
+
+
+def by_step(request: Request, columns: dict[str, Column], stacked: slice | None = None) -> Rows:
+    """One row for each action of an episode, or of the `stacked` ones along a first axis.
+
+    An extra last observation is an episode's final one.
+    """
+    arrays = {role: np.asarray(each[stacked]) for role, each in columns.items()}
+    lead = _lead(arrays)
+    if arrays[lead].ndim < 2:
+        raise request.refuse("has a single number for its actions. Give one for each step.")
+    (count, size), rows = arrays[lead].shape[:2], {}
+    if not size:
+        return {}
+    if arrays.get("observation", arrays[lead]).shape[1:2] == (size + 1,):
+        arrays.setdefault("next_observation", arrays["observation"][:, 1:])
+    for role, values in arrays.items():
+        if is_wide(role) and values.dtype.kind not in "biuf":
+            raise request.refuse(f"the {role} is of type {values.dtype}. Save it as numbers.")
+        steps = length(np.asarray(values[0]))
+        if size <= steps <= _most_entries(role, size) and (is_wide(role) or width(values) == steps):
+            # A success for each observation starts with the reset's, which follows no step.
+            kept = values[:, -size:] if role == "success" else values[:, :size]
+            rows[role] = kept.reshape(count * size, -1) if is_wide(role) else kept.ravel()
+        elif width(values) == 1 and not is_wide(role) and role not in ("reward", "timestamp"):
+            if role not in ENDING_ROLES:
+                rows[role] = np.repeat(values, size)
+            elif values.dtype.kind in "biuf":  # an episode's ending belongs to its last row
+                rows[role] = np.outer(values, np.arange(size) == size - 1).ravel()
+        elif not is_optional(role):
+            axes = f"{length(columns[lead]):,} × " if stacked else ""
+            raise request.misshapen(f"{axes}{size:,} actions", role, columns[role])
+    if "seed" in rows:  # which would be rounded if it were joined to numbers of another type
+        rows["seed"] = rows["seed"].astype(object)
+    return rows
 
 
 def episode_ends(columns: dict[str, Column], rows: int) -> np.ndarray:
@@ -69,46 +115,28 @@ def is_stacked(request: Request, columns: dict[str, Column]) -> bool:
     return not (request.one_episode or "reward" in narrow or is_spanned or has_flags)
 
 
-def flatten_axes(
-    request: Request, columns: dict[str, Column], axes: tuple[int, ...]
-) -> dict[str, Column]:
-    """Merge the two leading `axes` into one. Observations may be one longer along either."""
-    outer, inner = axes
+def flatten_axes(request: Request, source: Source) -> Source:
+    """Merge the two leading axes into one. Observations may be one longer along either."""
+    outer, inner = source.columns[_lead(source.columns)].shape[:2]
     require_within(request.path, outer * inner, MAX_ROWS, "rows")
     kept = {}
-    for role, column in columns.items():
-        shape, extra = column.shape, int(has_final_entry(role))
-        if shape[:2] in ((outer, inner), (outer + extra, inner), (outer, inner + extra)):
-            fits = is_wide(role) or math.prod(shape[2:]) == 1
-        else:
-            fits = not is_wide(role) and role != "timestamp" and shape in ((outer,), (outer, 1))
-        if fits:
+    for role, column in source.columns.items():
+        if length(column) == outer or column.shape[:2] == (_most_entries(role, outer), inner):
             kept[role] = column
         elif not is_optional(role):
-            raise request.refuse(
-                f"has {outer:,} × {inner:,} actions, but the {role} has shape {shape}. "
-                f"Give one for each step, or leave it out with --key {role}=."
-            )
-    size = 8 * sum(math.prod(each.shape[1:]) for each in kept.values())
+            raise request.misshapen(f"{outer:,} × {inner:,} actions", role, column)
+    size = 8 * sum(map(width, kept.values()))
     require_within(request.path, size, MAX_IN_MEMORY, "bytes in one episode")
-    return spool(request, _flat_blocks(kept, outer, inner))
 
+    def blocks() -> Iterator[Rows]:
+        stride = max(1, BLOCK_ROWS // inner)
+        for start in range(0, outer, stride):
+            stop = min(start + stride, outer)
+            rows = by_step(request, kept, slice(start, stop))
+            if "observation" in kept and length(seen := kept["observation"]) > outer:
+                following = np.reshape(seen[start + 1 : stop + 1], rows["observation"].shape)
+                rows.setdefault("next_observation", following)
+            yield rows
 
-def _flat_blocks(columns: dict[str, Column], outer: int, inner: int) -> Iterator[Rows]:
-    stride = max(1, BLOCK_ROWS // max(1, inner))
-    for start in range(0, outer, stride):
-        stop = min(start + stride, outer)
-        rows, block = (stop - start) * inner, {}
-        for role, column in columns.items():
-            values = np.asarray(column[start:stop])
-            if values.ndim == 1 or values.shape[1] < inner:
-                block[role] = spread(role, values.ravel(), inner)
-            else:
-                block[role] = values[:, :inner].reshape((rows, -1) if is_wide(role) else rows)
-        observation = columns.get("observation")
-        if observation is not None and "next_observation" not in columns:
-            if observation.shape[0] > outer:
-                block["next_observation"] = observation[start + 1 : stop + 1].reshape(rows, -1)
-            elif observation.shape[1] > inner:
-                block["next_observation"] = observation[start:stop][:, 1:].reshape(rows, -1)
-        yield block
+    source.columns, source.inner_axis = spool(request, blocks()), inner
+    return source

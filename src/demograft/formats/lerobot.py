@@ -19,10 +19,9 @@ from demograft.base.errors import reading
 from demograft.base.paths import natural_order
 from demograft.formats import parquet
 from demograft.formats.episodes import end_on_last_rows
-from demograft.formats.images import is_image, only_images
 from demograft.formats.names import NAMES, role_of, shown
-from demograft.formats.parts import listed_parts, without_group
-from demograft.formats.source import WIDE_ROLES, Request, Source, Stored, spool
+from demograft.formats.parts import is_image, listed_parts, only_images, without_group
+from demograft.formats.source import WIDE_ROLES, Request, Source, spool
 
 INFO, TASKS, OLD_TASKS = "meta/info.json", "meta/tasks.parquet", "meta/tasks.jsonl"
 READ_FILES = ("*.parquet", "*.json", OLD_TASKS)
@@ -120,7 +119,7 @@ def flat_names(names: Any, shape: Sequence[int]) -> list[str]:
 def _is_image(name: str, feature: Mapping[str, Any]) -> bool:
     if feature["dtype"] in ("image", "video", "string") or name in (*OBSERVATIONS, "action"):
         return feature["dtype"] in ("image", "video")
-    return is_image(name, Stored.of(np.empty((0, *feature["shape"]))))
+    return is_image(name, np.empty((0, *feature["shape"])))
 
 
 def _has_one_state_twice(request: Request, parts: list[Path], names: dict[str, list[str]]) -> bool:
@@ -162,10 +161,8 @@ def _usual_observations(request: Request, features: Mapping[str, Any]) -> list[s
     own = spaces.leaf_names(request.task.observations) if request.task else [""]
     if set(named := [f"observation.{part}" for part in own]) <= set(features):
         return named
-    usual, due = (
-        [n for n in OBSERVATIONS if n in features],
-        request.task and request.task.observation_size,
-    )
+    usual = [name for name in OBSERVATIONS if name in features]
+    due = request.task and request.task.observation_size
     return [name for name in usual if math.prod(features[name]["shape"]) == due][-1:] or usual
 
 

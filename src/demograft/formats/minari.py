@@ -16,13 +16,11 @@ import pyarrow.dataset
 
 from demograft.base import spaces
 from demograft.base.errors import reading
-from demograft.base.paths import natural_order
 from demograft.base.spec import TaskSpec
 from demograft.formats import hdf5, trees
 from demograft.formats.episodes import at_first_row, read_groups
-from demograft.formats.images import is_image
 from demograft.formats.names import INITIAL_STATE, LABEL_ROLES
-from demograft.formats.parts import join_parts
+from demograft.formats.parts import is_image, join_parts
 from demograft.formats.source import SCENE, Group, Request, Source, Stored
 from demograft.trajectories.schema import STATE_COLUMNS, Rows, to_numpy
 
@@ -43,8 +41,8 @@ def data_folder(path: Path) -> Path | None:
 
 def is_main_data(file: h5py.File) -> bool:
     """Other tools also call their groups `episode_N`, but have no id beside Minari's arrays."""
-    first = file["episode_0"] if hdf5.has_member(file, "episode_0") else None
-    return isinstance(first, h5py.Group) and "id" in first.attrs and "terminations" in set(first)
+    first = hdf5.member(file, "episode_0", h5py.Group)
+    return bool(first) and "id" in first.attrs and "terminations" in set(first)
 
 
 def read(request: Request) -> Source:
@@ -55,42 +53,29 @@ def read(request: Request) -> Source:
     if main.exists():
         file = hdf5.open_file(request, main)
         about = {**file.attrs, **about}  # version 0.4 keeps it in the attributes
-        names = sorted(hdf5.members(file), key=natural_order)
+        names = hdf5.subgroups(file)
         stored = (_hdf5_episode(request, file[name]) for name in names)
         repeated = {name for name in names if REPEATED in file[name].attrs}
     else:
         names = sorted((e.name for e in main.parent.iterdir() if e.name.isdecimal()), key=int)
         kind, repeated = about.get("data_format", "arrow"), set()
         stored = (_arrow_episode(request, main.parent / name, kind) for name in names)
-    layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
-    if request.keys.get("observation", "observations") != "observations" or (
-        request.task is None and _has_images(layouts.get("observations", {}))
-    ):  # only some of the parts are read, so the dataset's own space no longer describes them
-        layouts.pop("observations", None)
-    for name, layout in layouts.items():  # the same parts are read in the task's own order
-        due = getattr(request.task, NESTED[name], layout)
-        if "subspaces" in due and set(_leaf_names(name, due)) == set(_leaf_names(name, layout)):
-            layouts[name] = due
+    if len(names) != (total := about.get("total_episodes", len(names))):
+        raise request.refuse(f"has {len(names)} of its {total} episodes. Copy it again.")
+    layouts = _layouts(request, about)
     source = Source("Minari", task=_task(about, layouts), wrappers=_wrappers(about))
     # Minari 0.5.0 itself wrote no `jpeg_encoding`, so only our exports have both of these.
     ours = about.get("minari_version") == WRITTEN_VERSION and about.get("jpeg_encoding") is False
     # A task's own infos may use the words of our labels, with another meaning.
-    unnamed = {} if ours else {f"infos/{role}": role for role in LABEL_ROLES}
-    unnamed = {name: role for name, role in unnamed.items() if role not in request.keys}
-    flat_request = replace(request, task=None)  # the parts of its spaces are joined here
+    unnamed = {f"infos/{role}" for role in LABEL_ROLES if not (ours or role in request.keys)}
 
     def groups() -> Iterator[tuple[str, Group]]:
         for name, arrays in zip(names, stored):
             for whole, layout in layouts.items():
-                leaves = {leaf: arrays.pop(leaf).open() for leaf in _leaf_names(whole, layout)}
+                leaves = {leaf: arrays.pop(leaf).open() for leaf in _leaves(whole, layout)}
                 arrays[whole] = Stored.of(join_parts(request, leaves))
-            source.ignored += sorted((unnamed.keys() & arrays) - {*source.ignored})
+            source.ignored += sorted((unnamed & arrays.keys()) - {*source.ignored})
             yield name, {key: each for key, each in arrays.items() if key not in unnamed}
-
-    if len(names) != about.get("total_episodes", len(names)):
-        raise request.refuse(
-            f"has {len(names)} of its {about['total_episodes']} episodes. Copy it again."
-        )
 
     def align(name: str, episode: Rows) -> Rows:
         if name in repeated:
@@ -98,7 +83,7 @@ def read(request: Request) -> Source:
             episode["next_observation"][-1] = np.nan
         return _aligned(episode, source, ours)
 
-    read_groups(flat_request, source, groups(), align)
+    read_groups(replace(request, task=None), source, groups(), align)  # the parts are joined here
     return hdf5.with_description(request, source, about)
 
 
@@ -117,9 +102,8 @@ def _aligned(episode: Rows, source: Source, ours: bool) -> Rows:
         if len(values) == steps and is_state and "options/" not in name:
             episode[role] = np.concatenate([np.full(values[:1].shape, np.nan), values[:-1]])
         elif len(values) == steps + 1:  # Arrow also pads every column to this length
-            episode[role] = (
-                values[1:] if "infos/" in name and not (is_state or ours) else values[:-1]
-            )
+            has_reset = "infos/" in name and not (is_state or ours)
+            episode[role] = values[1:] if has_reset else values[:-1]
     return episode
 
 
@@ -128,22 +112,28 @@ def _wrappers(about: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return {each["name"]: each["kwargs"] or {} for each in spec.get("additional_wrappers") or ()}
 
 
-def _has_images(layout: Mapping[str, Any]) -> bool:
-    """Whether some parts of a Dict or Tuple space are images."""
-    parts = layout.get("subspaces", ())
-    return any(
-        _has_images(part)
-        or is_image("", Stored.of(np.empty((0, *part.get("shape", ())), part.get("dtype"))))
-        for part in (parts.values() if isinstance(parts, dict) else parts)
-    )
+def _layouts(request: Request, about: Mapping[str, Any]) -> dict[str, Any]:
+    """The dataset's spaces as JSON, where they describe what is read."""
+    layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
+    seen = layouts.get("observations", {})
+    parts = _leaves("", seen).values() if "subspaces" in seen and request.task is None else ()
+    arrays = (np.empty((0, *each.get("shape", ())), each.get("dtype")) for each in parts)
+    has_images = any(is_image("", each) for each in arrays)
+    if has_images or request.keys.get("observation", "observations") != "observations":
+        layouts.pop("observations", None)  # only some of its parts are read
+    for name, layout in layouts.items():  # the same parts are read in the task's own order
+        due = getattr(request.task, NESTED[name], layout)
+        if "subspaces" in due and _leaves(name, due).keys() == _leaves(name, layout).keys():
+            layouts[name] = due
+    return layouts
 
 
-def _leaf_names(name: str, layout: Mapping[str, Any]) -> list[str]:
-    parts = layout.get("subspaces")
-    if parts is None:
-        return [name]
+def _leaves(name: str, layout: Mapping[str, Any]) -> dict[str, Any]:
+    """The simple spaces within one, by the names of their arrays."""
+    if (parts := layout.get("subspaces")) is None:
+        return {name: layout}
     keyed = parts.items() if isinstance(parts, dict) else enumerate(parts)
-    return [leaf for key, part in keyed for leaf in _leaf_names(f"{name}/{key}", part)]
+    return {k: v for key, part in keyed for k, v in _leaves(f"{name}/{key}", part).items()}
 
 
 def _hdf5_episode(request: Request, group: h5py.Group) -> dict[str, Stored]:

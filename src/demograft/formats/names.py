@@ -1,11 +1,11 @@
 """The names that files give their arrays and columns, and the role of each."""
 
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from posixpath import dirname
 
-from demograft.formats.source import MARKS, TEXT_ROLES, WIDE_ROLES, Request
+from demograft.formats.source import MARKS, TEXT_ROLES, WIDE_ROLES, Request, Source
 
 # A plural counts as its singular; letter case, spaces and hyphens do not matter.
 NAMES = {
@@ -49,6 +49,7 @@ INITIAL_STATE = re.compile(r"(options/)?init(ial)?_state(_dict)?")
 STATE_GROUP = re.compile(rf"{INITIAL_STATE.pattern}|(env_)?infos?(/state)?")
 LONGEST_NAME = 200
 NUMBERED = re.compile(r"(.*?)[_.]?\[?(\d+)\]?")
+Match = tuple[str, str, int]  # a name's role, stem and number
 
 
 @lru_cache(4096)  # every episode of a file has the same names
@@ -66,10 +67,8 @@ def role_of(name: str, keys: Mapping[str, str]) -> str | None:
 
 def action_group(name: str, keys: Mapping[str, str]) -> str | None:
     """If `name` is the actions or a part of them, the group that holds those, or "" for none."""
-    steps, listed = (
-        name.split("/"),
-        [tidy(each).strip("/") for each in keys.get("action", "").split(",")],
-    )
+    steps = name.split("/")
+    listed = [tidy(each).strip("/") for each in keys.get("action", "").split(",")]
     for depth, step in enumerate(steps):
         rest = tidy("/".join(steps[depth:]))
         if role_of(step, keys) == "action" or any(f"{rest}/".startswith(f"{k}/") for k in listed):
@@ -77,32 +76,7 @@ def action_group(name: str, keys: Mapping[str, str]) -> str | None:
     return None
 
 
-def _second_choices(
-    names: Sequence[str], keys: Mapping[str, str], taken: Container[str]
-) -> dict[str, int]:
-    """The place among `names` of each role that only a second choice of name gives."""
-    roles = {SECOND_CHOICES.get(tidy(name)): place for place, name in enumerate(names)}
-    return {k: v for k, v in roles.items() if k and k not in taken and k not in keys}
-
-
-def match_keys(request: Request, names: Iterable[str]) -> tuple[dict[str, str], list[str]]:
-    """For files of named arrays: the name that has each role, and the names that have none."""
-    names, found = list(names), dict[str, str]()
-    for name in names:
-        role = role_of(name, request.keys)
-        if role is not None and found.setdefault(role, name) != name and role not in ANY_OF_SEVERAL:
-            raise _ambiguous(request, role, found[role], name)
-    for name in names:  # a state for every row is better than one for the first
-        group, _, part = name.rpartition("/")
-        is_state = part in {"qpos", "qvel"} - request.keys.keys() and STATE_GROUP.fullmatch(group)
-        if is_state and (part not in found or INITIAL_STATE.fullmatch(dirname(found[part]))):
-            found[part] = name
-    found |= {k: names[v] for k, v in _second_choices(names, request.keys, found).items()}
-    _require(request, found, names)
-    return found, [name for name in names if name not in found.values()]
-
-
-def column_role(name: str, keys: Mapping[str, str]) -> tuple[str, str, int] | None:
+def column_role(name: str, keys: Mapping[str, str]) -> Match | None:
     """The role, stem and number of a column such as "obs_3"."""
     for chosen, key in keys.items():
         if tidy(name) in (listed := [tidy(each) for each in key.split(",") if each]):
@@ -115,58 +89,68 @@ def column_role(name: str, keys: Mapping[str, str]) -> tuple[str, str, int] | No
     return None
 
 
-def match_columns(request: Request, names: Sequence[str]) -> tuple[dict[str, list[int]], list[str]]:
-    """For tables: the places of each role's columns in order, and the names that have no role."""
-    stems: dict[str, str] = {}
-    places: dict[str, dict[int, int]] = {}
-    ignored = []
-    for place, name in enumerate(names):
-        if (match := column_role(name, request.keys)) is None:
-            ignored.append(name)
+def match_keys(request: Request, names: Sequence[str]) -> dict[str, str]:
+    """For files of named arrays: the name that has each role."""
+    roles = (role_of(name, request.keys) for name in names)
+    matches = [(role, name, 0) if role else None for role, name in zip(roles, names)]
+    found = {role: names[each[0]] for role, each in _places(request, names, matches)[0].items()}
+    for name in names:  # a state for every row is better than one for the first
+        group, _, part = name.rpartition("/")
+        is_state = part in {"qpos", "qvel"} - request.keys.keys() and STATE_GROUP.fullmatch(group)
+        if is_state and (part not in found or INITIAL_STATE.fullmatch(dirname(found[part]))):
+            found[part] = name
+    return found
+
+
+def match_columns(request: Request, names: Sequence[str]) -> tuple[dict[str, list[int]], Source]:
+    """For tables: the places of each role's columns in order, and a source with their names."""
+    places, stems = _places(request, names, [column_role(name, request.keys) for name in names])
+    ordered, source = dict[str, list[int]](), Source()
+    for role, numbers in places.items():
+        listed = [*map(tidy, request.keys.get(role, "").split(","))]
+        first = 1 if min(numbers) == 1 and len(listed) == 1 else 0
+        due = range(first, first + max(len(numbers), len(listed)))
+        if missing := [number for number in due if number not in numbers]:
+            raise request.refuse(f"lacks column {missing[0]} of {stems[role]}. Add it.")
+        ordered[role] = [numbers[number] for number in due]
+        own = [names[place] for place in ordered[role]]
+        source.names[role] = own[0]
+        # Numbered names such as obs_3 say nothing of what a value is, but listed ones do.
+        if role in ("observation", "action") and [*map(tidy, own)] == listed:
+            source.value_names[role] = [name.strip() for name in own]
+    unused = set(range(len(names))).difference(*ordered.values())
+    source.ignored = [names[place] for place in sorted(unused) if names[place].strip()]
+    return ordered, source
+
+
+def _places(
+    request: Request, names: Sequence[str], matches: list[Match | None]
+) -> tuple[dict[str, dict[int, int]], dict[str, str]]:
+    """For each role, the place among `names` of each of its numbers; and its stem."""
+    places, stems = dict[str, dict[int, int]](), dict[str, str]()
+    for place, match in enumerate(matches):
+        if match is None or (match[0] in ANY_OF_SEVERAL and match[0] in places):
             continue
         role, stem, number = match
-        if role in ANY_OF_SEVERAL and role in places:
-            ignored.append(name)
-            continue
         if stems.setdefault(role, stem) != stem:
-            raise _ambiguous(request, role, stems[role], stem)
+            raise request.refuse(
+                f"both {stems[role]!r} and {stem!r} could be the {role}. Choose with "
+                f"--key {role}=NAME."
+            )
         if places.setdefault(role, {}).setdefault(number, place) != place:
-            raise request.refuse(f"has the column {name!r} twice. Remove one.")
-    for role, place in _second_choices(names, request.keys, places).items():
-        places[role] = {0: place}
-        ignored.remove(names[place])
-    _require(request, places, names)
-    for role, numbers in places.items():
-        listed = request.keys.get(role, "").count(",") + 1
-        first = 1 if min(numbers) == 1 and listed == 1 else 0
-        for number in range(first, first + max(len(numbers), listed)):
-            if number not in numbers:
-                raise request.refuse(f"lacks column {number} of {stems[role]}. Add it.")
-    ordered = {role: [each[number] for number in sorted(each)] for role, each in places.items()}
-    return ordered, [name for name in ignored if name.strip()]
-
-
-def listed_names(request: Request, columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """The names of the observation's and the action's `columns`, where a key lists each of them.
-
-    Numbered names such as obs_3 say nothing of what a value is.
-    """
-    return {
-        role: [name.strip() for name in columns[role]]
-        for role in ("observation", "action")
-        if [*map(tidy, columns.get(role, ()))]
-        == [*map(tidy, request.keys.get(role, "").split(","))]
-    }
-
-
-def _require(request: Request, found: Mapping[str, object], names: Sequence[str]) -> None:
+            raise request.refuse(f"has the column {names[place]!r} twice. Remove one.")
+    for place, name in enumerate(names):
+        second = SECOND_CHOICES.get(tidy(name))
+        if second and not (matches[place] or second in stems or second in request.keys):
+            places[second] = {0: place}
     for role in ("observation", "action", *(role for role, key in request.keys.items() if key)):
-        if role not in found:
+        if role not in places:
             wanted = f"{request.keys[role]!r} for the" if request.keys.get(role) else "name for the"
             raise request.refuse(
                 f"has no {wanted} {role} among [{shown(names)}]. Say which it is with "
                 f"--key {role}=NAME."
             )
+    return places, stems
 
 
 def shown(names: Sequence[str], most: int = 40) -> str:
@@ -178,9 +162,3 @@ def shown(names: Sequence[str], most: int = 40) -> str:
 def quoted(name: str) -> str:
     """A whole name. Only what is too long to be one, such as a line of other text, is cut."""
     return repr(name) if len(name) <= LONGEST_NAME else f"{name[:LONGEST_NAME]!r}..."
-
-
-def _ambiguous(request: Request, role: str, first: str, second: str) -> Exception:
-    return request.refuse(
-        f"both {first!r} and {second!r} could be the {role}. Choose with --key {role}=NAME."
-    )

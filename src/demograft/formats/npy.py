@@ -2,10 +2,8 @@
 
 import io
 import math
-import re
 import zipfile
 from functools import cached_property, partial
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -40,31 +38,22 @@ def read_npy(request: Request) -> Source:
 
 
 def _bare_matrix(request: Request, matrix: Column, format: str) -> Source:
-    columns = {"state_action": matrix}
-    if len(matrix.shape) != 3 or matrix.shape[1] == 1:
-        return Source(format, columns)
-    axes = matrix.shape[:2]
-    return Source(format, flatten_axes(request, columns, axes), inner_axis=axes[1])
-
-
-def read_vector(path: Path) -> np.ndarray:
-    with path.open("rb") as file:
-        _header(file, path.stat().st_size)
-    return np.load(path)
+    source, is_stacked = Source(format, {"state_action": matrix}), len(matrix.shape) == 3
+    return flatten_axes(request, source) if is_stacked and matrix.shape[1] > 1 else source
 
 
 class Member:
     """An array in an archive. It is unpacked on first use, so its shape can refuse it sooner."""
 
     def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
-        self._archive, self.info = archive, info
-        with archive.open(info) as file:
+        self._open = partial(archive.open, info)
+        with self._open() as file:
             self.shape, _, self.dtype = _header(file, info.file_size)
             self._offset = file.tell()
 
     @cached_property
     def values(self) -> np.ndarray:
-        with self._archive.open(self.info) as file:
+        with self._open() as file:
             return np.lib.format.read_array(file)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
@@ -72,18 +61,16 @@ class Member:
 
     def unpickled(self, source: object) -> Any:
         """The content of an object array, read through the allow-list."""
-        file = io.BytesIO(self._archive.read(self.info))
-        file.seek(self._offset)
-        return unpickle(file, source)
+        with self._open() as file:
+            return unpickle(io.BytesIO(file.read()[self._offset :]), source)
 
 
 def read_npz(request: Request) -> Source:
     archive = request.resources.enter_context(zipfile.ZipFile(request.path))
-    check_archive(request.path, archive)
-    infos = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-    if not infos:
+    size = check_archive(request.path, archive)
+    infos = (each for each in archive.infolist() if each.filename.endswith(".npy"))
+    if not (members := {each.filename[:-4]: Member(archive, each) for each in infos}):
         raise request.refuse("is an archive with no NumPy arrays. Save a spreadsheet as CSV.")
-    members = {name: Member(archive, info) for name, info in infos.items()}
 
     def array(name: str) -> Column:
         if members[name].dtype.hasobject:
@@ -94,18 +81,19 @@ def read_npz(request: Request) -> Source:
     # Pickled times are objects of `datetime`, which the allow-list would refuse the whole file for.
     read = [name for name in members if role_of(name, request.keys) not in (None, "timestamp")]
     if all(action_group(name, request.keys) is None for name in members):  # they may be episodes
-        read += [name for name in members if len(members) == 1 or re.search(r"\d$", name)]
+        read += [name for name in members if len(members) == 1 or name[-1:].isdigit()]
     if any(members[name].dtype.hasobject for name in read):
-        return _object_arrays(request, members, read)
+        return _read_objects(request, members, read, Arrays(request.path, size))
     if members.keys() == {"arr_0"}:
         return _bare_matrix(request, array("arr_0"), "npz")
     arrays = {k: Stored(each.shape, each.dtype, partial(array, k)) for k, each in members.items()}
     return trees.read_tree(request, "imitation npz" if trees.SPLITS in members else "npz", arrays)
 
 
-def _object_arrays(request: Request, members: dict[str, Member], read: list[str]) -> Source:
+def _read_objects(
+    request: Request, members: dict[str, Member], read: list[str], arrays: Arrays
+) -> Source:
     """An archive in which some of the arrays to `read` are pickled, such as lists of episodes."""
-    arrays = Arrays(request.path, sum(each.info.file_size for each in members.values()))
     content = {}
     for name, member in members.items():
         if not member.dtype.hasobject:

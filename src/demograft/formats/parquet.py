@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from demograft.base.paths import for_arrow, readable
 from demograft.formats.arrow import depth, episodes_by_row, to_array
 from demograft.formats.episodes import read_groups
 from demograft.formats.layouts import episode_ends
-from demograft.formats.names import NAME_ROLES, listed_names, match_columns
+from demograft.formats.names import LABEL_ROLES, NAME_ROLES, match_columns
 from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
 from demograft.trajectories.reader import list_parts
 from demograft.trajectories.schema import (
@@ -37,14 +36,11 @@ FREE_VALUES, VALUES_PER_BYTE = 4 * 2**20, 100
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 # As other tools name the pieces of one table.
 SHARD = re.compile(r"(part|shard|chunk|^data)[-_.]?\d|-of-", re.I)
+STEP_COLUMNS = ("step", "observation", "action", "reward", "terminated", "truncated")
 # The roles of our own tables' columns. Whatever other columns they have are carried along.
 OWN_ROLES = {"episode_id": "episode", "final_observation": "next_observation"} | {
-    name: name
-    for name in (
-        "step", "observation", "action", "reward", "terminated", "truncated", *STATE_COLUMNS,
-        "confidence", "count", "seed", "timestamp",
-    )
-}  # fmt: skip
+    name: name for name in (*STEP_COLUMNS, *STATE_COLUMNS, *LABEL_ROLES, "seed", "timestamp")
+}
 
 
 def read(request: Request) -> Source:
@@ -53,25 +49,27 @@ def read(request: Request) -> Source:
         schema = file.schema_arrow
     about = decode_metadata(schema, request.path) or {}
     stored = [name for name in schema.names if not name.startswith("__index_level_")]  # of pandas
-    own = "task" in about or has_own_columns(schema)
-    if not own and {"episode_id", "step", "observation", "action"} <= set(stored):
-        own = decode_edited_metadata(schema, request.path) is not None
-    if own:
-        about = about or decode_edited_metadata(schema, request.path) or {}
-        return _read_own(request, parts, stored, about)
-    places, ignored = match_columns(request, stored)
+    may_be_own = {"episode_id", "step", "observation", "action"} <= set(stored)
+    edited = decode_edited_metadata(schema, request.path) if may_be_own else None
+    if "task" in about or has_own_columns(schema) or edited is not None:
+        return _read_own(request, parts, stored, about or edited or {})
+    places, source = match_columns(request, stored)
+    source.format, source.ignored = "Parquet", [n for n in source.ignored if not n.startswith("__")]
     names = {role: [stored[place] for place in each] for role, each in places.items()}
     read = [name for each in names.values() for name in each]
     by_episode = _has_episodes_in_rows(request, parts[0], schema, names)
-    check_claims(request, parts, read, by_episode)
-    source = Source("Parquet", ignored=[name for name in ignored if not name.startswith("__")])
+    sizes = check_claims(request, parts, read, by_episode)
     if by_episode:
-        rows = (episodes_by_row(request, batch) for _, batch in _batches(parts, read, 1))
-        return read_groups(request, source, chain.from_iterable(rows))
+        single = (batch for _, batch in batches(parts, read, 1))
+        rows = (row for batch in single for row in episodes_by_row(request, batch))
+        return read_groups(request, Source("Parquet", ignored=source.ignored), rows)
     source.columns = spool(request, blocks(request, parts, names))
-    source.value_names = listed_names(request, names)
-    source.names = {role: each[0] for role, each in names.items()}
-    _name_episodes_by_file(source, parts)
+    # Files that mark no end within them, and are not named as shards, hold an episode each.
+    if len(parts) > 1 and "episode" not in source.columns and not SHARD.search(parts[0].name):
+        marked = np.flatnonzero(episode_ends(source.columns, sum(sizes)))
+        if np.isin(marked + 1, np.cumsum(sizes)).all():
+            source.columns["episode"] = np.repeat(np.arange(len(parts)), sizes)
+            source.episode_names = [readable(part.stem) for part in parts]
     return source
 
 
@@ -99,7 +97,7 @@ def _has_episodes_in_rows(
         return False
     check_claims(request, [part], [names[role][0] for role in ("observation", "action")], True)
     roles = [role for role in ("observation", "action", "episode") if role in names]
-    for _, batch in _batches([part], [names[role][0] for role in roles], 2):
+    for _, batch in batches([part], [names[role][0] for role in roles], 2):
         seen, action, *episode = batch.to_pydict().values()
         if request.task and np.size(action[0] or ()) == request.task.action_size:
             return bool(np.size(seen[0]) != request.task.observation_size)
@@ -108,23 +106,10 @@ def _has_episodes_in_rows(
     return False
 
 
-def _name_episodes_by_file(source: Source, parts: list[Path]) -> None:
-    """Files that mark no end within them, and are not named as shards, hold an episode each."""
-    if len(parts) < 2 or "episode" in source.columns or SHARD.search(parts[0].name):
-        return
-    sizes = [pq.read_metadata(for_arrow(part)).num_rows for part in parts]
-    marked = np.flatnonzero(episode_ends(source.columns, sum(sizes)))
-    if np.isin(marked + 1, np.cumsum(sizes)).all():
-        source.columns["episode"] = np.repeat(np.arange(len(parts)), sizes)
-        source.episode_names = [readable(part.stem) for part in parts]
-
-
 @contextmanager
 def _opened(part: Path, **options: Any) -> Iterator[pq.ParquetFile]:
-    with (
-        reading(part, "Parquet"),
-        pq.ParquetFile(for_arrow(part), pre_buffer=False, **options) as file,
-    ):
+    options["pre_buffer"] = False
+    with reading(part, "Parquet"), pq.ParquetFile(for_arrow(part), **options) as file:
         yield file
 
 
@@ -135,8 +120,8 @@ def _whole(part: Path, columns: list[str]) -> pa.Table:
 
 def check_claims(
     request: Request, parts: list[Path], read: list[str], by_episode: bool = False
-) -> None:
-    """Refuse a file by what its footers say of the columns to `read`."""
+) -> list[int]:
+    """Refuse a file by what its footers say of the columns to `read`. Return each part's rows."""
     footers = []
     for part in parts:
         with _opened(part) as file:
@@ -155,9 +140,10 @@ def check_claims(
     most = FREE_VALUES + VALUES_PER_BYTE * sum(part.stat().st_size for part in parts)
     require_within(request.path, values, most, "values")
     require_within(request.path, unpacked, 8 * most, "unpacked bytes")
+    return [each.num_rows for each in footers]
 
 
-def _batches(
+def batches(
     parts: list[Path], columns: list[str], size: int
 ) -> Iterator[tuple[Path, pa.RecordBatch]]:
     for part in parts:
@@ -197,10 +183,10 @@ def blocks(request: Request, parts: list[Path], names: dict[str, list[str]]) -> 
     widths: dict[str, int] = {}
     for role in names.keys() & WIDE_ROLES:
         for name in names[role]:
-            known = (e for e in _batches(parts, [name], 1024) if e[1][name].null_count < len(e[1]))
+            known = (e for e in batches(parts, [name], 1024) if e[1][name].null_count < len(e[1]))
             widths[name] = next((values(*each, role, name)[0].size for each in known), 0)
     names = {role: each for role, each in names.items() if widths.get(each[0]) != 0}
-    for part, batch in _batches(parts, [n for each in names.values() for n in each], BLOCK_ROWS):
+    for part, batch in batches(parts, [n for each in names.values() for n in each], BLOCK_ROWS):
         yield {
             role: np.column_stack([values(part, batch, role, name) for name in each])
             for role, each in names.items()

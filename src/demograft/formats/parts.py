@@ -3,12 +3,12 @@
 They are joined by name in the order of the task's space, whatever the file's own order. Where the
 task has no such space, all the parts that are not images are joined in the order of their names. A
 key such as `--key observation=a,b,c` joins the arrays or groups that it lists, in its own order.
+Images are told by their names and shapes, so that none is ever read.
 """
 
-import math
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,6 @@ from gymnasium import Space
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.paths import natural_order
-from demograft.formats.images import is_image, only_images
 from demograft.formats.names import match_keys, role_of, shown, tidy
 from demograft.formats.source import (
     SCENE,
@@ -28,11 +27,17 @@ from demograft.formats.source import (
     Source,
     Stored,
     is_optional,
+    length,
+    width,
 )
 
 MAX_SCENE_WIDTH = 16
-NOT_SCENE = re.compile(r"^metadata/")  # where D4RL keeps the weights of its policies
+METADATA = "metadata/"  # where D4RL keeps the weights of its policies
 SEPARATORS = "/."  # between a group's name and its part's: HDF5's, and LeRobot's
+IMAGE_WORDS = re.compile(  # the last are the matrices of ManiSkill's cameras
+    r"image|img|rgb|depth|pixel|segmentation|video|point_?cloud|(sensor|camera)_param", re.I
+)
+LARGEST_MATRIX = 256  # values in a row that is a matrix of numbers, such as a list of poses
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,24 @@ class Joined:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         blocks = [np.asarray(part[rows]) for part in self.parts]
-        return np.hstack([each.reshape(len(each), math.prod(each.shape[1:])) for each in blocks])
+        return np.hstack([each.reshape(len(each), width(each)) for each in blocks])
+
+
+def is_image(name: str, array: Column, by_size: bool = True) -> bool:
+    """Whether an array with a row for each step holds pictures, depth maps or point clouds."""
+    axes, is_bytes = len(array.shape), array.dtype == np.uint8
+    if axes == 3:
+        is_large = by_size and width(array) > LARGEST_MATRIX
+        return is_bytes or is_large or bool(IMAGE_WORDS.search(name))
+    is_encoded = array.dtype.kind in "OSV" or (is_bytes and axes == 2)  # such as JPEG
+    return axes > 3 or (is_encoded and bool(IMAGE_WORDS.search(name)))
+
+
+def only_images(request: Request, role: str, names: list[str]) -> DemograftError:
+    return request.refuse(
+        f"has only images or videos for the {role} ({shown(names)}), and those are not read. "
+        f"Name a vector of numbers with --key {role}=NAME."
+    )
 
 
 def nested_space(request: Request, name: str) -> Space | None:
@@ -69,7 +91,7 @@ def named_columns(request: Request, arrays: Group) -> Source:
                 "choose other arrays with --key."
             ) from error
 
-    for stem in dict.fromkeys(name.partition("/")[0] for name in listed if "/" in name):
+    for stem in _groups(listed):
         is_picked = "observation" in request.keys and role_of(stem, {}) == "next_observation"
         space = None if is_picked else nested_space(request, stem)
         if stem not in listed and space is not None:
@@ -84,26 +106,25 @@ def named_columns(request: Request, arrays: Group) -> Source:
         joined[keys[role]] = join_parts(request, {part: get(part) for part in parts})
     used = {part for parts in chosen.values() for part in parts}
     others = [name for name in listed if name not in used]
-    found, ignored = match_keys(replace(request, keys={**request.keys, **keys}), [*others, *joined])
-    columns = {k: joined.get(name) or get(name) for k, name in found.items() if not is_optional(k)}
-    for role in filter(is_optional, found):
-        with suppress(DemograftError):  # it is not numbers
-            columns[role] = get(found[role])
-    skipped, ignored = [n for n in ignored if n in images], [n for n in ignored if n not in images]
-    for name in ignored if request.scenes else ():
-        if _is_scene(arrays[name]) and not NOT_SCENE.search(name):
+    found = match_keys(replace(request, keys={**request.keys, **keys}), [*others, *joined])
+    source = Source(names=found)
+    for role, name in found.items():
+        with suppress(DemograftError) if is_optional(role) else nullcontext():  # it is not numbers
+            source.columns[role] = joined.get(name) or get(name)
+    for name in (name for name in others if name not in found.values()):
+        (source.images if name in images else source.ignored).append(name)
+        if request.scenes and _is_scene(name, arrays[name]):
             with suppress(DemograftError):  # the file does not hold what it claims
-                columns[SCENE + name] = get(name)
-    widths = {part: math.prod(arrays[part].shape[1:]) for part in chosen.get("observation", ())}
-    source = Source(columns=columns, ignored=ignored, names=found, images=skipped)
+                source.columns[SCENE + name] = get(name)
+    widths = {part: width(arrays[part]) for part in chosen.get("observation", ())}
     source.observation_parts = without_group(widths)
     return source
 
 
-def _is_scene(array: Stored) -> bool:
+def _is_scene(name: str, array: Stored) -> bool:
     """Whether an array could hold a few numbers of the scene for each row."""
-    shape = array.shape
-    return array.dtype.kind == "f" and len(shape) == 2 and 0 < shape[1] <= MAX_SCENE_WIDTH
+    is_small = len(array.shape) == 2 and 0 < width(array) <= MAX_SCENE_WIDTH
+    return is_small and array.dtype.kind == "f" and not name.startswith(METADATA)
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -112,9 +133,10 @@ def _split(name: str) -> tuple[str, str]:
     return "".join(group), rest
 
 
-def _groups_of(role: str, names: Sequence[str]) -> list[str]:
+def _groups(names: Sequence[str], role: str | None = None) -> list[str]:
+    """The outermost groups, or those of them that are named for `role`."""
     groups = dict.fromkeys(name.partition("/")[0] for name in names if "/" in name)
-    return [group for group in groups if role_of(group, {}) == role]
+    return [group for group in groups if role in (None, role_of(group, {}))]
 
 
 def without_group(widths: dict[str, int]) -> dict[str, int]:
@@ -130,17 +152,13 @@ def _chosen_parts(
     chosen, taken = {}, {role_of(name, request.keys) for name in whole}
     for role in (role for role in WIDE_ROLES if role not in taken):
         if (key := request.keys.get(role)) is None and role in ("observation", "action"):
-            key = "".join(_groups_of(role, names)[:1])
+            key = "".join(_groups(names, role)[:1])
         if key and ("," in key or _fitting(tidy(key), role, names)):
             chosen[role] = listed_parts(request, role, key, names, images)
-    picked = [
-        name for name in names if "/" in name and role_of(name, request.keys) == "observation"
-    ]
-    if (seen := chosen.get("observation", picked)) and "next_observation" not in {
-        *taken,
-        *request.keys,
-    }:
-        for group in _groups_of("next_observation", names):  # it has the same parts, if it has all
+    picked = [n for n in names if "/" in n and role_of(n, request.keys) == "observation"]
+    seen = chosen.get("observation", picked)
+    if seen and "next_observation" not in {*taken, *request.keys}:
+        for group in _groups(names, "next_observation"):  # it has the same parts, if it has all
             parts = [f"{group}/{_split(part)[1]}" for part in seen]
             if set(parts) <= set(names):
                 chosen["next_observation"] = parts
@@ -180,15 +198,14 @@ def listed_parts(
 
 
 def join_parts(request: Request, parts: dict[str, Column], space: Space | None = None) -> Joined:
-    rows = next(iter(parts.values())).shape[:1] or (0,)
+    rows = length(next(iter(parts.values())))
     leaves = spaces.leaves(space) if space else [None] * len(parts)
-    widths = [math.prod(part.shape[1:]) for part in parts.values()]
-    for (name, part), leaf, width in zip(parts.items(), leaves, widths):
-        if part.shape[:1] != rows or (leaf is not None and width != spaces.width(leaf)):
+    for (name, part), leaf in zip(parts.items(), leaves):
+        if part.shape[:1] != (rows,) or (leaf is not None and width(part) != spaces.width(leaf)):
             raise request.refuse(
-                f"{name} has shape {part.shape}. Give it {rows[0]:,} rows of {leaf or 'numbers'}."
+                f"{name} has shape {part.shape}. Give it {rows:,} rows of {leaf or 'numbers'}."
             )
         if part.dtype.kind not in "biuf":
             raise request.refuse(f"{name} is of type {part.dtype}. Choose other parts with --key.")
     dtype = np.result_type(np.float32, *(part.dtype for part in parts.values()))
-    return Joined(list(parts.values()), (rows[0], sum(widths)), dtype)
+    return Joined(list(parts.values()), (rows, sum(map(width, parts.values()))), dtype)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium.spaces import Space, Tuple
 
 from demograft.base import spaces
 from demograft.base.limits import MAX_IN_MEMORY, require_within
@@ -58,9 +58,13 @@ def from_content(request: Request, content: Any, arrays: Arrays, format: str) ->
     return read_groups(request, Source(format), groups)
 
 
+def _are_dicts(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
+
+
 def _by_key(value: Any, arrays: Arrays) -> Any:
     """A list with a dict for each step as one dict of lists. Anything else stays as it is."""
-    if not (isinstance(value, list) and value and all(isinstance(each, dict) for each in value)):
+    if not _are_dicts(value):
         return value
     keys = list(value[0])[:MAX_INFOS]
     arrays.spend(len(keys) * len(value))
@@ -73,14 +77,12 @@ def _is_list_of_steps(request: Request, content: Any, arrays: Arrays) -> bool:
     A vector could also be an episode of single numbers, which a task's width tells, and without a
     task their being whole numbers, as a grid's cells are.
     """
-    if not (isinstance(content, list) and len(content) > 1):
+    if not (_are_dicts(content) and len(content) > 1):
         return False
     widths = set()
     for item in (content[0], content[-1]):
         parts = defaultdict[str | None, list[Stored]](list)
-        for name, value in (
-            _by_name(request, item, arrays).items() if isinstance(item, dict) else ()
-        ):
+        for name, value in _by_name(request, item, arrays).items():
             if (role := role_of(name.partition("/")[0], request.keys)) in STEP_ROLES:
                 parts[role].append(Stored.made(partial(arrays, value)))
         seen, action, reward = (parts[role] for role in STEP_ROLES)
@@ -134,9 +136,8 @@ def _split_columns(
         places: dict[str, Any] = {number: number for number in sorted(actions, key=int)}
     elif isinstance(actions, list | tuple):
         lengths = {_length(arrays.plain(each)) for each in actions}
-        places = {
-            str(n): n for n in range(len(actions)) if len(lengths) > 1 and None not in lengths
-        }
+        are_episodes = len(lengths) > 1 and None not in lengths
+        places = {str(number): number for number in range(len(actions)) if are_episodes}
     else:
         return []
     kept = {}
@@ -170,49 +171,36 @@ def _by_name(request: Request, episode: dict[Any, Any], arrays: Arrays) -> dict[
     texts = {key: value for key, value in episode.items() if isinstance(key, str)}
     action = next((v for k, v in texts.items() if role_of(k, request.keys) == "action"), None)
     for key, value in texts.items():
-        if (space := nested_space(request, key)) is not None:
-            named |= _in_parts(key, value, space, arrays)
-        elif INITIAL_STATE.fullmatch(key) and isinstance(value, dict):
+        if INITIAL_STATE.fullmatch(key) and isinstance(value, dict):
             steps = _length(arrays.plain(action)) or 0
             for name, part in value.items():
                 with suppress(ValueError):  # it is not numbers
                     named[f"{key}/{name}"] = at_first_row(arrays(part), steps)
         else:
-            named |= _taken_apart(key, value, arrays)
+            named |= _taken_apart(key, value, arrays, nested_space(request, key))
     return named
 
 
-def _taken_apart(name: str, value: Any, arrays: Arrays) -> dict[str, Any]:
-    """The arrays in dicts within dicts, or in a list with a dict for each step."""
-    value = _by_key(_plain(arrays, value), arrays)
-    if not isinstance(value, dict) or not value or name.count("/") >= MAX_DEPTH:
+def _taken_apart(name: str, value: Any, arrays: Arrays, space: Space | None) -> dict[str, Any]:
+    """The arrays in dicts within dicts, or in a list with a dict for each step. Only a task's
+    `space` tells that a tuple holds parts too, and not numbers."""
+    inner = {} if space is None or isinstance(space, spaces.Leaf) else dict(spaces.parts(space))
+    value = _plain(arrays, value)
+    if isinstance(space, Tuple):
+        is_listed = isinstance(value, list)
+        value = [_by_place(each, space) for each in value] if is_listed else _by_place(value, space)
+    value = _by_key(value, arrays)
+    if not isinstance(value, dict) or not value or (name.count("/") >= MAX_DEPTH and not inner):
         return {name: value}
     arrays.spend(64 * len(value))
-    # A user's own labels are not looked for here, as a task's infos may use the same words.
-    parts = [
-        _taken_apart(f"{name}/{k}", v, arrays) for k, v in value.items() if k not in LABEL_ROLES
-    ]
-    return {name: each for part in parts for name, each in part.items()}
-
-
-def _in_parts(name: str, value: Any, space: Space | None, arrays: Arrays) -> dict[str, Any]:
-    """Take apart a dict or tuple of arrays, or a list with a dict or tuple for each step."""
-    if space is None or isinstance(space, spaces.Leaf):
-        return {name: value}
-    inner, value = spaces.parts(space), arrays.plain(value)
-
-    def keyed(each: Any) -> dict[Any, Any] | None:
-        if isinstance(each, list | tuple) and isinstance(inner[0][0], int):
-            return dict(enumerate(each)) if len(each) == len(inner) else None
-        return each if isinstance(each, dict) else None
-
-    whole = None if isinstance(value, list) else keyed(value)
-    if isinstance(value, list) and value and keyed(value[0]):
-        steps = [keyed(step) or {} for step in value]
-        whole = {key: [each.get(key) for each in steps] for key, _ in inner if key in steps[0]}
-    if whole is None:  # flat rows
-        return {name: value}
     found: dict[str, Any] = {}
-    for key, part in inner:
-        found |= _in_parts(f"{name}/{key}", whole[key], part, arrays) if key in whole else {}
+    for key, part in value.items():
+        # A user's own labels are not looked for here, as a task's infos may use the same words.
+        if key in inner or not (inner or key in LABEL_ROLES):
+            found |= _taken_apart(f"{name}/{key}", part, arrays, inner.get(key))
     return found
+
+
+def _by_place(value: Any, space: Tuple) -> Any:
+    fits = isinstance(value, list | tuple) and len(value) == len(space)
+    return dict(enumerate(value)) if fits else value

@@ -18,7 +18,7 @@ EPISODE_NAMES = (
     "episode_id", "episode", "episode_index", "id", "source_episode", "demo", "trajectory", "name",
 )  # fmt: skip
 RATING_NAMES = ("rating", "label", "confidence", "conf", "score", "quality")
-ROW_NAMES = ("step", "timestep")  # a file with one of these labels rows
+ROW_NAMES = {"step", "timestep"}  # a file with one of these labels rows
 WORDS = {"good": "1", "yes": "1", "true": "1", "bad": "0", "no": "0", "false": "0"}
 MOST_LINES = 200_000
 ADVICE = "Give a number from 0 to 1, or good or bad."
@@ -50,16 +50,16 @@ def read_ratings(request: Request, rows: int | None = None) -> Ratings | None:
         with request.path.open("rb") as file:
             if file.read(6).startswith((b"\x93NUMPY", b"PAR1")):
                 return None
-        header, body = text.read_cells(request, _role, MOST_LINES, _rates_episodes)
-        names = [tidy(each) for each in header]
-        if not names:
+        if (dialect := text.find_header(request, _role)) is None:
             return None
-        episode, rating = (
-            min(set(names) & set(k), key=k.index) for k in (EPISODE_NAMES, RATING_NAMES)
-        )
-        episodes, cells = (
-            [row[names.index(n)].strip() for _, row in body] for n in (episode, rating)
-        )
+        names = [tidy(each) for each in dialect.header]
+        episode = next((name for name in EPISODE_NAMES if name in names), None)
+        rating = next((name for name in RATING_NAMES if name in names), None)
+        if episode is None or rating is None or ROW_NAMES.intersection(names):
+            return None
+        body = text.read_cells(request, dialect, MOST_LINES)
+        episodes = [row[names.index(episode)].strip() for _, row in body]
+        cells = [row[names.index(rating)].strip() for _, row in body]
         # A file of row labels may name each row's episode too.
         repeats = len(body) in (rows, MOST_LINES + 1) or 2 * len(set(episodes)) <= len(body)
         if rows is not None and {"confidence", "conf"} & set(names) and repeats:
@@ -72,11 +72,6 @@ def read_ratings(request: Request, rows: int | None = None) -> Ratings | None:
         if "" in episodes:
             raise request.refuse(f"line {lines[episodes.index('')]} names no episode. Remove it.")
         return Ratings(request, episodes, _values(request, cells, lines, rating), lines)
-
-
-def _rates_episodes(header: list[str]) -> bool:
-    has = [not {*map(tidy, header)}.isdisjoint(k) for k in (EPISODE_NAMES, RATING_NAMES, ROW_NAMES)]
-    return has == [True, True, False]
 
 
 def _role(name: str) -> str | None:

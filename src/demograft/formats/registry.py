@@ -1,6 +1,5 @@
 """Choosing the reader from the file itself. A new format is a module and a line here."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,12 +10,12 @@ import pyarrow as pa
 
 from demograft.base.errors import reading
 from demograft.formats import (
-    d3rlpy,
+    arrow,
+    episodes,
     folders,
     hdf5,
-    imitation,
+    hdf5_layouts,
     lerobot,
-    maniskill,
     minari,
     npy,
     parquet,
@@ -25,7 +24,7 @@ from demograft.formats import (
     text,
     zarr_store,
 )
-from demograft.formats.source import MARKS, Request, Source
+from demograft.formats.source import MARKS, Request, Source, width
 from demograft.formats.timestamps import read_timestamps
 from demograft.trajectories.reader import list_parts
 
@@ -38,11 +37,7 @@ def _read_hdf5(request: Request) -> Source:
         return minari.read(request)
     if robomimic.is_dataset(file):
         return robomimic.read(request, file)
-    if d3rlpy.is_dump(file):
-        return d3rlpy.read(request, file)
-    numbered = hdf5.episode_groups(request, file)
-    is_maniskill = numbered and all(name.startswith("traj_") for name in numbered)
-    return (maniskill if is_maniskill else hdf5).read(request, file, numbered)
+    return hdf5_layouts.read(request, file)
 
 
 def _read_archive(request: Request) -> Source:
@@ -54,7 +49,7 @@ SIGNATURES: dict[bytes, tuple[str, Reader]] = {
     b"PK": ("an archive of arrays", _read_archive),
     b"\x89HDF": ("HDF5", _read_hdf5),
     b"PAR1": ("Parquet", parquet.read),
-    imitation.STREAM_START: ("an Arrow stream", imitation.read),
+    arrow.STREAM_START: ("an Arrow stream", arrow.read),
     b"\x80": ("a pickle", pickled.read),
 }
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".p")  # protocols 0 and 1 have no signature
@@ -72,8 +67,8 @@ def _choose(request: Request) -> tuple[str, Reader]:
         return "a Minari dataset", minari.read
     if lerobot.is_folder(request.path):
         return "a LeRobot dataset", lerobot.read
-    if imitation.is_folder(request.path):
-        return "an imitation dataset", imitation.read
+    if arrow.is_folder(request.path):
+        return "an imitation dataset", arrow.read
     if request.path.is_dir():
         if zarr_store.is_store(request.path):
             return "zarr", zarr_store.read
@@ -95,10 +90,10 @@ def read_source(request: Request) -> Source:
     with reading(request.path, what):
         source = read(request)
         read_timestamps(source)
-        imitation.separate_timeouts(request, source)
+        episodes.separate_timeouts(request, source)
         if not request.one_episode:  # a folder's are carried once its files are joined
             _carry_marks(source)
-    widths = {role: math.prod(each.shape[1:]) for role, each in source.columns.items()}
+    widths = {role: width(each) for role, each in source.columns.items()}
     source.value_names = {k: v for k, v in source.value_names.items() if len(v) == widths.get(k)}
     return source
 
@@ -121,7 +116,7 @@ def files_beside(path: Path) -> list[Path]:
     if minari.data_folder(path):
         both = map(path.with_name, (minari.MAIN_DATA, minari.METADATA))
         return [each for each in both if each != path and each.exists()]
-    is_listed = h5py.is_hdf5(path) and maniskill.listed_episodes(path)
+    is_listed = h5py.is_hdf5(path) and hdf5_layouts.maniskill_episodes(path)
     return [path.with_suffix(".json")] if is_listed else []
 
 
@@ -129,7 +124,8 @@ def read_labels(request: Request, count: int) -> np.ndarray:
     """A confidence file with `count` values: `.npy`, or text with a value on each line."""
     with reading(request.path, "confidence labels"):
         if _start(request).startswith(b"\x93NUMPY"):
-            labels = npy.read_vector(request.path).astype(np.float64)
+            # A file that is mapped cannot claim more than it holds.
+            labels = np.array(np.load(request.path, "r"), np.float64)
         else:
             labels = text.read_labels(request, count)
     if labels.size != count or max(labels.shape, default=1) != count:

@@ -14,7 +14,6 @@ import h5py
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, require_within
-from demograft.base.paths import natural_order
 from demograft.formats import hdf5
 from demograft.formats.episodes import end_on_last_rows, read_groups
 from demograft.formats.names import shown
@@ -31,15 +30,8 @@ LIBERO_NOTE = (
 
 
 def is_dataset(file: h5py.File) -> bool:
-    if not (hdf5.has_member(file, "data") and isinstance(file["data"], h5py.Group)):
-        return False
-    return any(name.startswith("demo") for name in demo_names(file))
-
-
-def demo_names(file: h5py.File) -> list[str]:
-    data = file["data"]
-    groups = (name for name in hdf5.members(data) if isinstance(data[name], h5py.Group))
-    return sorted(groups, key=natural_order)
+    data = hdf5.member(file, "data", h5py.Group)
+    return bool(data) and any(name.startswith("demo") for name in hdf5.subgroups(data))
 
 
 def read(request: Request, file: h5py.File) -> Source:
@@ -49,12 +41,12 @@ def read(request: Request, file: h5py.File) -> Source:
     if "bddl_file_name" in data.attrs:
         source.notes.append(LIBERO_NOTE)
     keys = {role: key for role, key in request.keys.items() if role != "mask"}
-    if "observation" not in keys and not any(hdf5.has_member(data[n], "obs") for n in names):
+    if "observation" not in keys and not any(hdf5.member(data[n], "obs") for n in names):
         keys["observation"] = STATES
         source.notes.append(f"The file has no obs/, so its {STATES} are the observations.")
     elif "observation" not in keys and PART_ORDER in data.attrs:
         keys["observation"] = ",".join(f"obs/{part}" for part in json.loads(data.attrs[PART_ORDER]))
-    if "action_scale" in data.attrs and hdf5.has_member(data[names[0]], UNSCALED):
+    if "action_scale" in data.attrs and hdf5.member(data[names[0]], UNSCALED):
         keys.setdefault("action", UNSCALED)
     is_asked_for = any(STATES in map(str.strip, key.split(",")) for key in keys.values())
     keys.setdefault("observation", "obs")
@@ -72,7 +64,7 @@ def read(request: Request, file: h5py.File) -> Source:
 
 def _chosen_demos(request: Request, file: h5py.File, source: Source) -> list[str]:
     """Every demo, or those of the filter key that `--key mask=NAME` names."""
-    names, masks = demo_names(file), filter_keys(request, file)
+    names, masks = hdf5.subgroups(file["data"]), filter_keys(request, file)
     if wanted := request.keys.get("mask", "").removeprefix("mask/"):
         if wanted not in masks:
             raise request.refuse(
@@ -89,10 +81,8 @@ def _chosen_demos(request: Request, file: h5py.File, source: Source) -> list[str
 
 
 def filter_keys(request: Request, file: h5py.File) -> dict[str, set[str]]:
-    if not (hdf5.has_member(file, "mask") and isinstance(file["mask"], h5py.Group)):
-        return {}
-    masks = {}
-    for name, dataset in hdf5.datasets(file["mask"]).items():
+    masks, group = {}, hdf5.member(file, "mask", h5py.Group)
+    for name, dataset in (hdf5.datasets(group) if group else {}).items():
         require_within(request.path, dataset.nbytes, MAX_IN_MEMORY // 64, f"bytes in mask/{name}")
         listed = np.ravel(hdf5.checked(request, dataset)[()])
         masks[name] = {each.decode() for each in listed if isinstance(each, bytes)}
@@ -114,16 +104,11 @@ def _have_states(data: h5py.Group, names: list[str]) -> bool:
     """Whether every demo has a state for each action, and all of one width."""
     widths = set()
     for demo in (data[name] for name in names):
-        states, actions = (
-            [*getattr(demo[name], "shape", ())] if hdf5.has_member(demo, name) else [0]
-            for name in (STATES, "actions")
-        )
-        if actions[:1] == [0]:  # an empty demo, which is left out
-            continue
-        if len(states) != 2 or states[:1] != actions[:1] or not states[1]:
-            return False
-        widths.add(states[1])
-    return len(widths) == 1
+        states, actions = (hdf5.member(demo, name) for name in (STATES, "actions"))
+        if actions and len(actions):  # an empty demo is left out
+            fits = isinstance(states, h5py.Dataset) and states.shape[:-1] == (len(actions),)
+            widths.add(states.shape[1] if fits else 0)
+    return len(widths) == 1 and 0 not in widths
 
 
 def _pays_for_success(columns: dict[str, Column], is_robosuite: bool) -> bool:

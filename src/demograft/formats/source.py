@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from demograft.base.errors import DemograftError
-from demograft.base.limits import MAX_ROWS, MAX_WIDTH, require_within
+from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MAX_WIDTH, require_within
 from demograft.base.spec import TaskSpec
 from demograft.base.temporary import temporary_folder
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 # An array, an HDF5 dataset or anything else with `shape` and `dtype`. Only slices are ever taken.
 Column = Any
+Shape = tuple[int, ...]
 
 WIDE_ROLES = ("observation", "action", "next_observation", *STATE_COLUMNS, "state_action")
 TEXT_ROLES = ("variant_set", "variant", "task")
@@ -36,6 +37,15 @@ def is_wide(role: str) -> bool:
 def is_optional(role: str) -> bool:
     """Whether a table is whole without the role, so that a misshapen one is left out."""
     return role in ("seed", "success", "timestamp", *TEXT_ROLES, *MARKS) or role.startswith(SCENE)
+
+
+def length(array: Column) -> int:
+    """The size of the first axis. A single value has no rows."""
+    return int(array.shape[0]) if array.shape else 0
+
+
+def width(array: Column) -> int:
+    return math.prod(array.shape[1:])
 
 
 class Stored(NamedTuple):
@@ -80,6 +90,12 @@ class Request:
     def refuse(self, cause: str) -> DemograftError:
         return DemograftError(f"{self.name}: {cause}")
 
+    def misshapen(self, steps: str, role: str, column: Column) -> DemograftError:
+        return self.refuse(
+            f"has {steps}, but the {role} has shape {column.shape}. Give one for each step, or "
+            f"leave it out with --key {role}=."
+        )
+
     def temporary_folder(self) -> Path:
         """An empty folder that lasts as long as the source is open."""
         return self.resources.enter_context(temporary_folder())
@@ -117,9 +133,10 @@ class Source:
     hashed: tuple[str, ...] = ()  # patterns of the files that are read, where a folder has others
 
 
-def check_shape(request: Request, name: str, shape: tuple[int, ...]) -> None:
+def check_shape(request: Request, name: str, shape: Shape, chunk: Shape = ()) -> None:
     """Refuse an array by the shape that it claims, before any of it is read."""
     require_within(f"{request.path}: {name}", max(shape, default=0), MAX_ROWS, "rows")
+    require_within(f"{request.path}: {name}", 8 * math.prod(chunk), MAX_IN_MEMORY, "bytes a chunk")
     if 0 in shape[1:] and shape[0]:
         raise request.refuse(f"{name} has shape {shape}, so it holds no values. Save it again.")
 
@@ -130,35 +147,30 @@ def spool(request: Request, blocks: Iterable[Rows]) -> dict[str, Column]:
     A narrow column is NaN in the blocks that lack it.
     """
     folder = request.temporary_folder()
-    widths: dict[str, int] = {}
-    narrow, sizes, rows = [], [], 0
+    widths, narrow, sizes, rows = dict[str, int](), [], [], 0
     for block in blocks:
-        size = len(next(iter(block.values())))
-        sizes.append(size)
-        rows += size
-        require_within(request.path, rows, MAX_ROWS, "rows")
+        sizes.append(len(next(iter(block.values()))))
+        require_within(request.path, rows + sizes[-1], MAX_ROWS, "rows")
         narrow.append({role: values for role, values in block.items() if not is_wide(role)})
         for role in filter(is_wide, block):
-            width = math.prod(block[role].shape[1:])
-            require_within(request.path, width, MAX_WIDTH, f"values in each {role}")
-            if widths.setdefault(role, width) != width:
+            require_within(request.path, width(block[role]), MAX_WIDTH, f"values in each {role}")
+            if widths.setdefault(role, width(block[role])) != width(block[role]):
                 raise request.refuse(
-                    f"the {role} has {widths[role]} values at first and {width} from row "
-                    f"{rows - size}. Keep one task to a file."
+                    f"the {role} has {widths[role]} values at first and {width(block[role])} from "
+                    f"row {rows}. Keep one task to a file."
                 )
             with (folder / str(list(widths).index(role))).open("ab") as file:
                 file.write(np.ascontiguousarray(block[role], np.float64).tobytes())
+        rows += sizes[-1]
     if not rows:
         raise NoRows.of(request)
-    wide = {
-        role: FlatFile(folder / str(number), 0, (rows, width), np.dtype(np.float64))
-        for number, (role, width) in enumerate(widths.items())
-    }
-    joined = {
+    columns: dict[str, Column] = {
         role: np.concatenate([each.get(role, np.full(n, np.nan)) for each, n in zip(narrow, sizes)])
         for role in dict.fromkeys(role for each in narrow for role in each)
     }
-    return {**joined, **wide}
+    for number, (role, size) in enumerate(widths.items()):
+        columns[role] = FlatFile(folder / str(number), 0, (rows, size), np.dtype(np.float64))
+    return columns
 
 
 @dataclass(frozen=True)
@@ -172,7 +184,6 @@ class FlatFile:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(self.shape[0])
-        width = math.prod(self.shape[1:])
-        offset = self.offset + start * width * self.dtype.itemsize
-        values = np.fromfile(self.path, self.dtype, (stop - start) * width, offset=offset)
+        offset = self.offset + start * width(self) * self.dtype.itemsize
+        values = np.fromfile(self.path, self.dtype, (stop - start) * width(self), offset=offset)
         return values.reshape(stop - start, *self.shape[1:])

@@ -5,61 +5,53 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice, product
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from demograft.base.limits import require_within
 from demograft.formats.cells import NUMBER, Cells, looks_cut_off
-from demograft.formats.names import (
-    FLAG_ROLES,
-    NAME_ROLES,
-    column_role,
-    listed_names,
-    match_columns,
-    tidy,
-)
+from demograft.formats.names import FLAG_ROLES, NAME_ROLES, column_role, match_columns, tidy
 from demograft.formats.source import BLOCK_ROWS, MARKS, WIDE_ROLES, NoRows, Request, Source, spool
 from demograft.trajectories.schema import Rows
 
 DELIMITERS = "\t;|, "  # a comma or a space may also stand inside a cell, so they come last
 COMMENT = re.compile(r"^\s*#+ *")  # `numpy.savetxt` puts it before the header
 TOTALS = re.compile(r"((grand |sub ?)?totals?|sum|mean|average):?", re.I)
+OTHER_TEXT = {"JSON": r'\s*(\{\s*["}]|\[\s*[\[{])', "HTML or XML": r"\s*<[!?a-zA-Z]"}
 HEADER_LINES = 200  # how far down the header is looked for
 MAX_LINE = 2**22
 COMPARED_ROWS = 200  # above the last number, to tell whether it is whole
 MAY_BE_EMPTY = ("confidence", "success", "timestamp", *MARKS)
 
 
+Line = tuple[int, list[str]]  # its number, and its cells
+RoleOf = Callable[[str], str | None]
+
+
 class Dialect(NamedTuple):
     delimiter: str
-    header: list[str] | None
+    header: list[str]  # empty if the columns have no names
     skipped: int  # lines before the first row
 
 
 def read(request: Request) -> Source:
-    lines = _lines(request)
-    top = list(islice(lines, HEADER_LINES))
-    dialect = _find_dialect(request, top, "observation")
-    rows = _rows(request, dialect, chain(top, lines))
-    if dialect.header is None:
-        width = len(_trimmed(_split(top[dialect.skipped], dialect.delimiter)))
-        header = [str(place + 1) for place in range(width)]
-        places, ignored = {"state_action": list(range(width))}, list[str]()
+    dialect = _find_dialect(request, "observation")
+    if header := dialect.header:
+        places, source = match_columns(request, header)
     else:
-        header = _trimmed(dialect.header)
-        places, ignored = match_columns(request, header)
-    columns = spool(request, _blocks(request, rows, header, places))
-    names = {role: header[each[0]] for role, each in places.items()}
-    chosen = {role: [header[place] for place in each] for role, each in places.items()}
-    return Source("CSV", columns, ignored, names=names, value_names=listed_names(request, chosen))
+        first = _split(_top(request)[dialect.skipped], dialect.delimiter)
+        header = [str(place + 1) for place in range(len(_trimmed(first)))]
+        places, source = {"state_action": list(range(len(header)))}, Source()
+    blocks = _blocks(request, _rows(request, dialect), header, places)
+    source.format, source.columns = "CSV", spool(request, blocks)
+    return source
 
 
 def read_labels(request: Request, count: int) -> np.ndarray:
     """A `confidence` column, or a bare column. Empty lines are labels only if `count` says so."""
-    lines = list(_lines(request))
-    dialect = _find_dialect(request, lines[:HEADER_LINES], "confidence")
+    lines, dialect = list(_lines(request)), _find_dialect(request, "confidence")
     header = dialect.header or ["confidence"]
     roles = [(column_role(name, {}) or [None])[0] for name in header]
     if "confidence" not in roles:
@@ -80,29 +72,16 @@ def read_labels(request: Request, count: int) -> np.ndarray:
     return values
 
 
-def read_cells(
-    request: Request,
-    role_of: Callable[[str], str | None],
-    most_rows: int,
-    is_wanted: Callable[[list[str]], bool] = bool,
-) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """A small table's header, and the line numbers and cells of up to `most_rows` + 1 rows.
-
-    Both are empty if no line has a name with a role, or unless that header `is_wanted`.
-    """
-    lines = _lines(request)
-    top = list(islice(lines, HEADER_LINES))
-    dialect = _find_header(top, role_of, None)
-    if dialect is None or not is_wanted(header := _trimmed(dialect.header or [])):
-        return [], []
-    rows = list(islice(_rows(request, dialect, chain(top, lines)), most_rows + 1))
-    _pad(request, rows, len(header), 0)
-    return header, rows
+def read_cells(request: Request, dialect: Dialect, most_rows: int) -> list[Line]:
+    """Up to `most_rows` + 1 rows of a small table, each with a cell for every column."""
+    return _padded(request, islice(_rows(request, dialect), most_rows + 1), len(dialect.header), 0)
 
 
-def read_columns(request: Request, role_of: Callable[[str], str | None], most_rows: int) -> Rows:
+def read_columns(request: Request, role_of: RoleOf, most_rows: int) -> Rows:
     """A small table of numbers without gaps: the columns whose names have a role, by that role."""
-    header, rows = read_cells(request, role_of, most_rows)
+    if (dialect := find_header(request, role_of)) is None:
+        return {}
+    header, rows = dialect.header, read_cells(request, dialect, most_rows)
     require_within(request.path, len(rows), most_rows, "rows")
     cells, columns, numbers = Cells(request), dict[str, np.ndarray](), [line for line, _ in rows]
     for place, name in enumerate(header):
@@ -132,6 +111,10 @@ def _lines(request: Request) -> Iterator[str]:
         ) from None
 
 
+def _top(request: Request) -> list[str]:
+    return list(islice(_lines(request), HEADER_LINES))
+
+
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> Any:
     if delimiter == " ":
         lines = (line.strip() for line in lines)
@@ -153,22 +136,23 @@ def _is_number(cell: str) -> bool:
     return bool(re.match(NUMBER, cell.strip().lower().replace(",", ".").replace("−", "-")))
 
 
-def _find_header(
-    top: list[str], role_of: Callable[[str], str | None], needed: str | None
-) -> Dialect | None:
+def find_header(request: Request, role_of: RoleOf, needed: str | None = None) -> Dialect | None:
     """The line that names most columns, `needed` among them; of two, the one with fewer others."""
     most, best = (0, 0), None
-    for number, delimiter in product(range(len(top)), DELIMITERS):
-        row = _split(COMMENT.sub("", top[number]), delimiter)
+    for (number, line), delimiter in product(enumerate(_top(request), 1), DELIMITERS):
+        row = _trimmed(_split(COMMENT.sub("", line), delimiter))
         roles = [role for cell in row if (role := role_of(cell))]
-        if roles and needed in (None, *roles) and (len(roles), -len(_trimmed(row))) > most:
-            most, best = (len(roles), -len(_trimmed(row))), Dialect(delimiter, row, number + 1)
+        if roles and needed in (None, *roles) and (len(roles), -len(row)) > most:
+            most, best = (len(roles), -len(row)), Dialect(delimiter, row, number)
     return best
 
 
-def _find_dialect(request: Request, top: list[str], role: str) -> Dialect:
-    if best := _find_header(top, lambda cell: (column_role(cell, request.keys) or [None])[0], role):
+def _find_dialect(request: Request, role: str) -> Dialect:
+    if best := find_header(request, lambda n: (column_role(n, request.keys) or [None])[0], role):
         return best
+    top = _top(request)
+    if kinds := [kind for kind, start in OTHER_TEXT.items() if re.match(start, "".join(top))]:
+        raise request.refuse(f"is {kinds[0]}, which is not read. Save its values as CSV or NumPy.")
     for number, delimiter in product(range(len(top)), DELIMITERS):
         row = _trimmed(_split(top[number], delimiter))
         # Most cells and not all, or a first row with a gap would pass for a title.
@@ -177,7 +161,7 @@ def _find_dialect(request: Request, top: list[str], role: str) -> Dialect:
     for number, line in enumerate(top):
         if line.strip():  # whose names will be shown as unknown
             delimiter = max(DELIMITERS, key=line.count)
-            return Dialect(delimiter, _split(line, delimiter), number + 1)
+            return Dialect(delimiter, _trimmed(_split(line, delimiter)), number + 1)
     raise NoRows.of(request)
 
 
@@ -190,14 +174,13 @@ def _dialect_without_names(top: list[str], first: int, delimiter: str, width: in
     row = _trimmed(_split(top[first], delimiter))
     # pandas heads unnamed columns 0, 1, 2, ...
     counts = width > 2 and row == [str(place) for place in range(width)]
-    return Dialect(delimiter, None, first + counts)
+    return Dialect(delimiter, [], first + counts)
 
 
-def _records(
-    request: Request, dialect: Dialect, lines: Iterable[str]
-) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and cells. A quote that would swallow other rows refuses the file."""
-    reader, last = _reader(islice(lines, dialect.skipped, None), dialect.delimiter), dialect.skipped
+def _records(request: Request, dialect: Dialect) -> Iterator[Line]:
+    """A quote that would swallow other rows refuses the file."""
+    reader = _reader(islice(_lines(request), dialect.skipped, None), dialect.delimiter)
+    last = dialect.skipped
     advice = 'Remove the stray ", or double it inside a quoted cell.'
     try:
         for row in reader:
@@ -213,43 +196,39 @@ def _records(
         ) from None
 
 
-def _rows(
-    request: Request, dialect: Dialect, lines: Iterable[str]
-) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and cells, without empty rows, comments and repeats of the header."""
-    header = [tidy(cell) for cell in dialect.header or ()]
-    for line, row in _records(request, dialect, lines):
+def _rows(request: Request, dialect: Dialect) -> Iterator[Line]:
+    """The records, without empty rows, comments and repeats of the header."""
+    header = [tidy(cell) for cell in dialect.header]
+    for line, row in _records(request, dialect):
         if not any(map(str.strip, row)):
             continue
         # A line with numbers in its cells is no comment: "#3" may be an episode, "#N/A" a label.
         if COMMENT.match(row[0]) and sum(map(_is_number, row)) < 2:
             continue
-        if header and tidy(row[-1]) == header[-1] and [*map(tidy, row)] == header:
+        if header and tidy(row[0]) == header[0] and [*map(tidy, _trimmed(row))] == header:
             continue
         yield line, row
 
 
-def _pad(request: Request, rows: list[tuple[int, list[str]]], width: int, fewest: int) -> None:
+def _padded(request: Request, rows: Iterable[Line], width: int, fewest: int) -> list[Line]:
+    rows = list(rows)
     for line, row in rows:
         if len(row) < fewest or any(map(str.strip, row[width:])):
             raise request.refuse(
                 f"line {line} has {len(row)} cells where {width} are due. Mend or remove it."
             )
         row += [""] * (width - len(row))
+    return rows
 
 
 def _blocks(
-    request: Request,
-    rows: Iterator[tuple[int, list[str]]],
-    header: list[str],
-    places: dict[str, list[int]],
+    request: Request, rows: Iterator[Line], header: list[str], places: dict[str, list[int]]
 ) -> Iterator[Rows]:
     cells, width = Cells(request), len(header)
     # Some programs leave out empty cells at the end of a row; of ours, only labels may be empty.
     fewest = 1 + max(max(each) for role, each in places.items() if role not in MAY_BE_EMPTY)
-    latest: deque[tuple[int, list[str]]] = deque(maxlen=COMPARED_ROWS)
-    while block := list(islice(rows, max(1, 20 * BLOCK_ROWS // width))):
-        _pad(request, block, width, fewest)
+    latest: deque[Line] = deque(maxlen=COMPARED_ROWS)
+    while block := _padded(request, islice(rows, max(1, 20 * BLOCK_ROWS // width)), width, fewest):
         latest.extend(block[-COMPARED_ROWS:])
         lines = [line for line, _ in block]
         columns = list(zip(*(row for _, row in block)))

@@ -15,7 +15,7 @@ import numpy as np
 
 from demograft.base.paths import natural_order
 from demograft.formats import episodes
-from demograft.formats.layouts import episode_ends, flatten_axes, is_stacked
+from demograft.formats.layouts import by_step, episode_ends, flatten_axes, is_stacked
 from demograft.formats.names import action_group, role_of, tidy
 from demograft.formats.parts import named_columns
 from demograft.formats.source import (
@@ -27,6 +27,8 @@ from demograft.formats.source import (
     Stored,
     is_optional,
     is_wide,
+    length,
+    spool,
 )
 
 EPISODE_WORDS = re.compile(r"traj|demo|ep", re.I)  # a group of another name may hold several
@@ -93,20 +95,15 @@ def read_flat(request: Request, format: str, arrays: Group) -> Source:
     actions = [each for name, each in arrays.items() if action_group(name, request.keys) == ""]
     if actions and episodes.is_empty(request, arrays):
         raise NoRows.of(request)
-    edges, arrays = _edges(request, arrays, (*actions[0].shape, 0)[0] if actions else 0)
+    edges, arrays = _edges(request, arrays, length(actions[0]) if actions else 0)
     source = replace(named_columns(request, arrays), format=format)
-    columns = source.columns
-    rows, seen = ((*columns[role].shape, 0)[0] for role in ("action", "observation"))
+    columns, rows = source.columns, length(source.columns["action"])
     if edges:
         return episodes.join_episodes(request, source, _cut(request, columns, edges))
     if is_stacked(request, columns):
-        axes = columns["action"].shape[:2]
-        source.columns, source.inner_axis = flatten_axes(request, columns, axes), axes[1]
-    elif seen == rows + 1:  # the last observation is the final one
-        whole = episodes.in_memory(request, columns)
-        source.columns = episodes.join_episodes(request, Source(), [(request, "", whole)]).columns
-        del source.columns["episode"]
-        source.columns |= {"episode": whole["episode"]} if "episode" in whole else {}
+        return flatten_axes(request, source)
+    if length(columns["observation"]) == rows + 1:  # the last observation is the final one
+        source.columns = spool(request, [by_step(request, episodes.in_memory(request, columns))])
     elif "success" in columns and np.prod(columns["success"].shape) < rows:
         by_episode = np.ravel(episodes.in_memory(request, {"": columns.pop("success")})[""])
         is_one = request.one_episode and len(by_episode) == 1
@@ -162,11 +159,8 @@ def _cut(
         }
         arrays = {}
         for role, column in (columns | narrow).items():
-            if (place := places.get((*column.shape, 0)[0])) is not None:
+            if (place := places.get(length(column))) is not None:
                 arrays[role] = np.asarray(column[place])
             elif not is_optional(role):
-                raise request.refuse(
-                    f"has {rows:,} actions in {count:,} episodes, but the {role} has shape "
-                    f"{column.shape}. Give one for each row, or leave it out with --key {role}=."
-                )
+                raise request.misshapen(f"{rows:,} actions in {count:,} episodes", role, column)
         yield replace(request, episode=str(number)), str(number), arrays

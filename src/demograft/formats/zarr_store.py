@@ -5,7 +5,6 @@ be in a codec that is not installed.
 """
 
 import json
-import math
 import zipfile
 from collections.abc import Iterator
 from functools import partial
@@ -15,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MOST_COMPRESSION, require_within
 from demograft.formats import trees
-from demograft.formats.hdf5 import MOST_COMPRESSION
 from demograft.formats.names import role_of
 from demograft.formats.source import Column, Request, Source, Stored, check_shape
 
@@ -69,10 +67,10 @@ def _descriptions(request: Request) -> Iterator[tuple[str, Any]]:
         return
     with zipfile.ZipFile(request.path) as archive:
         for info in archive.infolist():
-            limit = MAX_DESCRIPTION_BYTES if basename(info.filename) in DESCRIPTIONS else None
-            name = f"{request.path}: {info.filename}"
-            require_within(name, info.file_size, limit or MAX_IN_MEMORY, "bytes")
-            if limit:
+            is_description = basename(info.filename) in DESCRIPTIONS
+            limit = MAX_DESCRIPTION_BYTES if is_description else MAX_IN_MEMORY
+            require_within(f"{request.path}: {info.filename}", info.file_size, limit, "bytes")
+            if is_description:
                 yield info.filename, json.loads(archive.read(info))
 
 
@@ -107,9 +105,8 @@ def _open(request: Request, group: Any, name: str, warnings: list[str]) -> Colum
             f"{name!r} uses the codec {unsafe[0]!r}, which is outside the allow-list, so it was "
             "not opened. Save it again as plain numbers."
         )
-    check_shape(request, name, array.shape)
     block = array.shards or array.chunks
-    require_within(f"{request.path}: {name}", 8 * math.prod(block), MAX_IN_MEMORY, "bytes a chunk")
+    check_shape(request, name, array.shape, block)
     if array.nbytes > 8 * MAX_ROWS and array.nbytes > MOST_COMPRESSION * array.nbytes_stored():
         raise request.refuse(f"{name} claims shape {array.shape}, but was never filled.")
     # zarr reads a chunk that is missing as its fill value, and need not write one that holds only
@@ -117,9 +114,17 @@ def _open(request: Request, group: Any, name: str, warnings: list[str]) -> Colum
     role = role_of(basename(name), request.keys)
     if role in ("observation", "action") and (lost := array.nchunks - array.nchunks_initialized):
         text = f"{name!r} lacks {lost:,} of its {array.nchunks:,} chunks"
-        if role == "observation" and array.ndim > 1 and block[1:] == array.shape[1:]:
-            raise request.refuse(f"{text}. Copy it again.")
-        warnings.append(
-            f"{text}, which read as {array.fill_value}. Check that it was copied whole."
-        )
+        has_whole_rows = array.ndim > 1 and block[1:] == array.shape[1:]
+        if has_whole_rows and (role == "observation" or not _may_rest(array, block[0])):
+            raise request.refuse(
+                f"{text}. Copy it again or, if it is whole, save it with write_empty_chunks=True."
+            )
+        warnings.append(f"{text}, which read as {array.fill_value}. Check that it is whole.")
     return array
+
+
+def _may_rest(actions: Any, rows: int) -> bool:
+    """A true rest does not begin and end with its chunks of `rows`, so others have a part of it."""
+    chunks = (actions[start : start + rows] for start in range(0, actions.shape[0], rows))
+    blank = ((each == actions.fill_value).reshape(len(each), -1).all(axis=1) for each in chunks)
+    return rows == 1 or any(each.any() and not each.all() for each in blank)

@@ -48,10 +48,8 @@ def write_d4rl(rows: Exported, out: Path) -> None:
     with output_file(out) as path, hdf5.new_file(path, rows.about) as file:
         start = 0
         for batch in rows.transitions("next_observations"):
-            batch["end"], stop = (
-                batch["terminated"] | batch["truncated"],
-                start + len(batch["step"]),
-            )
+            batch["end"] = batch["terminated"] | batch["truncated"]
+            stop = start + len(batch["step"])
             for role in (role for role in D4RL_NAMES if role in batch):
                 values = hdf5.storable(batch[role])
                 shape = (rows.table.rows, *values.shape[1:])

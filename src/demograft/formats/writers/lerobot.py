@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from demograft.base import spaces
 from demograft.base.outputs import output_folder
 from demograft.base.paths import for_arrow
-from demograft.formats import lerobot
+from demograft.formats import lerobot, parquet
 from demograft.formats.lerobot import FEATURES, INFO, OBSERVATIONS, TASKS
+from demograft.formats.source import BLOCK_ROWS, width
 from demograft.formats.writers.rows import FURTHER, Exported
 from demograft.trajectories.schema import Rows, to_numpy
 
@@ -55,7 +56,7 @@ def write(rows: Exported, out: Path, fps: int) -> None:
         listed = pd.DataFrame({"task_index": list(tasks.values())}, pd.Index(list(tasks), object))
         (draft.folder / TASKS).write_bytes(listed.to_parquet())
         statistics = {
-            name: _whole_statistics(paths, name, rows.table.rows, values[0].size)
+            name: _whole_statistics(paths, name, rows.table.rows, width(values))
             for name, values in features.items()
             if values.dtype != object
         }
@@ -89,8 +90,8 @@ def _observation_columns(rows: Exported) -> dict[str, slice]:
     space = rows.task.observations
     if tuple(f"observation.{part}" for part in spaces.leaf_names(space)) != OBSERVATIONS:
         return dict.fromkeys(OBSERVATIONS, slice(None))
-    width = spaces.width(spaces.leaves(space)[0])
-    return dict(zip(OBSERVATIONS, (slice(width), slice(width, None))))
+    first = spaces.width(spaces.leaves(space)[0])
+    return dict(zip(OBSERVATIONS, (slice(first), slice(first, None))))
 
 
 def _features(rows: Exported, fps: int) -> Iterator[tuple[Rows, list[str]]]:
@@ -122,11 +123,10 @@ def _described(rows: Exported, features: Rows) -> dict[str, Any]:
     listed = {k: known.get("observation", [])[v] for k, v in _observation_columns(rows).items()}
     listed["action"], described = known.get("action", []), {}
     for name, values in features.items():
-        shape = [values.size // len(values)]
+        shape = [width(values)]
         # Tables of version 0.1.0 have each feature's names as its dataset gave them.
-        names = lerobot.flat_names(
-            listed.get(name) or rows.origin.get("names", {}).get(name), shape
-        )
+        given = listed.get(name) or rows.origin.get("names", {}).get(name)
+        names = lerobot.flat_names(given, shape)
         described[name] = {
             "dtype": "string" if values.dtype == object else str(values.dtype),
             "shape": shape,
@@ -139,17 +139,17 @@ def _episode_records(features: Rows, texts: list[str], chunk: int, file: int) ->
     """A row for each episode: where it is stored, and the statistics of each of its features."""
     firsts = np.flatnonzero(features["frame_index"] == 0)
     lengths, starts = np.diff(firsts, append=len(texts)), features["index"][firsts]
-    places = {"data": (chunk, file), "meta/episodes": (0, 0)}
     record = {
         "episode_index": features["episode_index"][firsts],
         "tasks": [[*dict.fromkeys(texts[a : a + n])] for a, n in zip(firsts, lengths)],
         "length": lengths,
         "dataset_from_index": starts,
         "dataset_to_index": starts + lengths,
+        "data/chunk_index": np.full(len(firsts), chunk),
+        "data/file_index": np.full(len(firsts), file),
+        "meta/episodes/chunk_index": np.zeros(len(firsts), int),
+        "meta/episodes/file_index": np.zeros(len(firsts), int),
     }
-    for name, (own_chunk, own_file) in places.items():
-        record[f"{name}/chunk_index"] = np.full(len(firsts), own_chunk)
-        record[f"{name}/file_index"] = np.full(len(firsts), own_file)
     # Episodes of one length are described at once, since rollouts come in hundreds of thousands.
     alike = [firsts[lengths == n][:, None] + np.arange(n) for n in np.unique(lengths)]
     order = np.argsort(np.argsort(lengths, kind="stable"))
@@ -162,16 +162,14 @@ def _episode_records(features: Rows, texts: list[str], chunk: int, file: int) ->
     return pa.table(record)
 
 
-def _whole_statistics(paths: list[Path], name: str, rows: int, width: int) -> dict[str, Any]:
+def _whole_statistics(paths: list[Path], name: str, rows: int, size: int) -> dict[str, Any]:
     """Of a feature over all the rows of the files, which are read a few columns at a time."""
     found, stride = [], max(1, SORTED_VALUES // rows)
-    for start in range(0, width, stride):
+    for start in range(0, size, stride):
         blocks = []
-        for path in paths:
-            with pq.ParquetFile(for_arrow(path), pre_buffer=False) as file:
-                for batch in file.iter_batches(columns=[name]):
-                    values = to_numpy(batch[name]).reshape(len(batch), -1)
-                    blocks.append(values[:, start : start + stride].copy())
+        for _, batch in parquet.batches(paths, [name], BLOCK_ROWS):
+            values = to_numpy(batch[name]).reshape(len(batch), -1)
+            blocks.append(values[:, start : start + stride].copy())
         found.append(_statistics(np.concatenate(blocks)[None]))
     whole = {key: np.hstack([each[key][0] for each in found]).tolist() for key in found[0]}
     return whole | {"count": whole["count"][:1]}
@@ -187,8 +185,7 @@ def _statistics(values: np.ndarray) -> Rows:
     found = {"mean": mean, "std": np.sqrt(variance), "count": count}
     for key, share in QUANTILES.items():
         place = share * (some - 1)
-        low, high = (
-            np.take_along_axis(ordered, f(place).astype(int), 1) for f in (np.floor, np.ceil)
-        )
+        low = np.take_along_axis(ordered, np.floor(place).astype(int), 1)
+        high = np.take_along_axis(ordered, np.ceil(place).astype(int), 1)
         found[key] = np.nan_to_num(low + (high - low) * (place % 1))
     return {key: each[:, 0] for key, each in found.items()}

@@ -21,11 +21,9 @@ NAMESPACE_METADATA = "namespace_metadata.json"
 
 
 def write(rows: Exported, out: Path, env_spec: str | None) -> None:
-    task = rows.task
+    task, path = rows.task, rows.table.path
     if "reward" not in rows.columns:
-        raise DemograftError(
-            f"{rows.table.path}: has no rewards, which Minari needs. Export it as csv."
-        )
+        raise DemograftError(f"{path}: has no rewards, which Minari needs. Export it as csv.")
     if not rows.survey.is_complete:
         log.warning(
             "Minari needs each episode's final observation. Where that is unknown, the last one is "
@@ -84,9 +82,8 @@ def _put(group: h5py.Group, name: str, value: Any) -> None:
 def dataset_id(folder: Path) -> str:
     """The id of a dataset in `folder`. Folders between it and Minari's root are its namespace."""
     folder = folder.resolve()
-    root = (
-        Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser().resolve()
-    )
+    setting = os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets"
+    root = Path(setting).expanduser().resolve()
     if root not in folder.parents:  # another root shows by its name, or by its namespaces' files
         usual = (each for each in folder.parents if each.parts[-2:] == (".minari", "datasets"))
         plain = (each for each in folder.parents if not (each / NAMESPACE_METADATA).exists())

@@ -12,7 +12,7 @@ from demograft.base.outputs import output_file
 from demograft.base.paths import natural_order
 from demograft.base.progress import log
 from demograft.formats import hdf5
-from demograft.formats.robomimic import PART_ORDER, STATES, UNSCALED, demo_names
+from demograft.formats.robomimic import PART_ORDER, STATES, UNSCALED
 from demograft.formats.writers.rows import FURTHER, Exported, by_episode
 
 GYM = 2  # robomimic's number for that kind of environment
@@ -39,9 +39,8 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
         for number, episode in enumerate(by_episode(rows.transitions("next_obs", *ATTRIBUTES))):
             demo, size = data.create_group(f"demo_{number}"), len(episode["action"])
             said = {name: episode[name][0] for name in ATTRIBUTES if name in episode}
-            demo.attrs.update(
-                {k: v for k, v in said.items() if v not in (None, "")}, num_samples=size
-            )
+            demo.attrs.update({k: v for k, v in said.items() if v not in (None, "")})
+            demo.attrs["num_samples"] = size
             for role, group in (("observation", "obs"), ("next_observation", "next_obs")):
                 values = np.split(episode[role], ends[:-1], axis=1) if role in episode else []
                 demo.update({f"{group}/{part}": each for part, each in zip(parts, values)})
@@ -54,7 +53,7 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
         env_args = json.dumps(rows.origin.get("env_args", as_gym))
         data.attrs.update(scaling, total=rows.table.rows, env_args=env_args)
         data.attrs[PART_ORDER] = json.dumps(parts)
-        add_filter_keys(file, mask, demo_names(file))
+        add_filter_keys(file, mask, data)
 
 
 def _action_scaling(rows: Exported) -> dict[str, np.ndarray]:

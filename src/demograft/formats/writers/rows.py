@@ -65,9 +65,7 @@ class Exported:
             survey.is_complete &= not np.isnan(batch["final_observation"][ends]).any()
             survey.lowest_action = np.fmin(survey.lowest_action, batch["action"].min(axis=0))
             survey.highest_action = np.fmax(survey.highest_action, batch["action"].max(axis=0))
-            survey.latest = np.fmax.reduce(
-                np.abs(batch.get("timestamp", [0])), initial=survey.latest
-            )
+            survey.latest = np.nanmax(np.abs(batch.get("timestamp", 0)), initial=survey.latest)
         self._announce(survey.known)
         return survey
 
@@ -80,9 +78,9 @@ class Exported:
                 "that it replaced. To export those, load the original files again.",
                 self.table.path, f"{known['observation_simulated']:,}",
             )  # fmt: skip
-        for mark, name in ((mark, name) for mark, name in MARKS.items() if known[mark]):
-            why = ", since the table has no recorded one" if self.values == "recorded" else ""
-            text = f"The {name.replace('_', ' ')} of {known[mark]:,} rows is simulated{why}."
+        why = ", since the table has no recorded one" if self.values == "recorded" else ""
+        for mark in (mark for mark in MARKS if known[mark]):
+            text = f"The {MARKS[mark].replace('_', ' ')} of {known[mark]:,} rows is simulated{why}."
             log.warning("%s They are marked as %s.", text, mark)
 
     @cached_property
