@@ -26,7 +26,8 @@ class Gate(gymnasium.Env):
     """Walk to a gate, knock three times in a row, and go on to the goal. Random play never does.
 
     Its `memory` is one of the `KINDS`, "closure", "by copy" or "global". A `hidden` goal is not
-    observed. Its `scenes` come from the "seed", or from a generator of its "own".
+    observed. Its `scenes` come from the "seed", or from a generator of its "own", or the goal
+    from a "count" of its resets.
     """
 
     observation_space, action_space = Box(-np.inf, np.inf, (3,)), Box(-1.0, 1.0, (2,))
@@ -34,11 +35,14 @@ class Gate(gymnasium.Env):
     def __init__(self, memory="flag", noise=0.0, hidden=False, dense=False, scenes="seed"):
         self.memory, self.noise, self.hidden, self.dense = memory, noise, hidden, dense
         self.own = np.random.default_rng(5) if scenes == "own" else None
-        self.enclosed = closure()
+        self.enclosed, self.scenes, self.resets = closure(), scenes, 0
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
         self.gate, self.goal = (self.own or self.np_random).uniform((2, 5), (2.5, 7))
+        self.resets += 1
+        if self.scenes == "count":
+            self.goal = 5 + self.resets * 0.7 % 2
         self.place, self.knocks = 0.0, 0
         self.remember(False)
         return self.observe(), {}
@@ -72,6 +76,13 @@ class Gate(gymnasium.Env):
         if self.memory in KINDS:
             return repr(self.lock) != repr(KINDS[self.memory][0]())
         return self.outside()["open"]
+
+
+class Offset(gymnasium.ObservationWrapper):
+    """Shows the goal from the gate, and no method of the environment itself gives that."""
+
+    def observation(self, observation):
+        return observation - np.float32([0, 0, observation[1]])
 
 
 class Doorman(gymnasium.ActionWrapper):
@@ -120,6 +131,7 @@ class Barrier(gymnasium.Env):
 
 gymnasium.register("Gate-v0", Gate, max_episode_steps=45)
 gymnasium.register("Guarded-v0", lambda: Doorman(Gate()), max_episode_steps=45)
+gymnasium.register("Offset-v0", lambda: Offset(Gate()), max_episode_steps=45)
 gymnasium.register("Barrier-v0", Barrier, max_episode_steps=45)
 
 

@@ -83,6 +83,8 @@ def augment(folder, out="rollouts", **options):
         (GATE, {"memory": "text"}, "replay"),
         (GATE, {"memory": "closure"}, "replay"),
         (GATE, {"memory": "by copy"}, "replay"),
+        (GATE, {"memory": "global"}, "replay"),
+        ("gates:Offset-v0", {}, "env.lock"),
         (GATE, {"memory": "text", "scenes": "own"}, "replay"),
         ("gates:Guarded-v0", {}, "env.lock"),
         ("gates:Barrier-v0", {}, "model.jnt_range[rail]"),
@@ -106,14 +108,6 @@ def test_files_that_show_different_parts_of_the_state_are_merged(tmp_path):
     assert_branches_continue(tmp_path)
 
 
-def test_copies_that_share_their_state_branch_from_nothing(tmp_path):
-    table, report, _ = load(tmp_path, memory="global")
-    assert not table["state_exact"].any()
-    assert "observation 0 differs by up to" in warnings_of(report)
-    with pytest.raises(DemograftError, match="has no simulator_state to restore"):
-        augment(tmp_path)
-
-
 @pytest.mark.parametrize("memory", ["flag", "text"])
 def test_a_random_episode_is_restored_and_its_branches_differ(memory, tmp_path):
     table, *_ = load(tmp_path, memory=memory, noise=0.01)
@@ -128,12 +122,15 @@ def test_a_random_episode_is_restored_and_its_branches_differ(memory, tmp_path):
 def test_a_random_episode_that_no_seed_and_no_snapshot_gives_is_left_out(tmp_path):
     table, report, _ = load(tmp_path, without=("seed",), memory="text", noise=0.01)
     assert table.query("episode_id == 2")["simulator_state"].isna().all()
+    assert "observation 0 differs by up to" in warnings_of(report)
     assert "no snapshot holds env.lock" in warnings_of(report)
 
 
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize(
-    ("scenes", "without"), [("seed", ("seed",)), ("own", ()), ("own", ("rewards",))], ids=str
+    ("scenes", "without"),
+    [("seed", ("seed",)), ("own", ()), ("own", ("rewards",)), ("count", ())],
+    ids=str,
 )
 def test_a_goal_that_a_file_does_not_give_is_not_made_up(dense, scenes, without, tmp_path):
     table, report, log = load(tmp_path, without=without, hidden=True, dense=dense, scenes=scenes)

@@ -176,7 +176,7 @@ class Task:
         """The names and sizes of the parts of `simulator_state`, for a table's metadata."""
         if self.takes_snapshots:
             return stored.describe(self.layout)
-        return [stored.BY_REPLAY] if self.layout.needs_replay else None
+        return stored.marks(self.layout) or None
 
     def with_layout(self, layout: Layout) -> "Task":
         widths = layout.widths if self.takes_snapshots else self.state_widths

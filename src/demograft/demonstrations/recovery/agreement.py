@@ -32,14 +32,15 @@ def compare(episode: Recorded, outcomes: np.ndarray) -> Agreement:
     known = np.isfinite(simulated) & np.isfinite(episode.reward)
     if not known.any():
         return Agreement(False, False, rows, True, in_success)
-    lag = min(LAGS, key=lambda lag: _errors(episode.reward, simulated, lag).sum())
+    sparse = [len(np.unique(each[known])) <= FEW_VALUES for each in (simulated, episode.reward)]
+    lags = [0] if any(sparse) else LAGS  # a lag could move a sparse reward out of the episode
+    lag = min(lags, key=lambda lag: _errors(episode.reward, simulated, lag).sum())
     error, places = _errors(episode.reward, simulated, lag), np.arange(len(rows)) + lag
     error[(places < 0) | (places >= len(rows))] = 0  # their rewards are in another episode
     apart = np.abs(outcomes[:, OBSERVATION] - episode.next_observation).sum(axis=1)
     nearest = np.argsort(apart[known], kind="stable")[: max(8, known.sum() // 4)]
     rounding = spacing(episode.reward) + 1e-3
     allowed = SAME_FUNCTION * np.abs(simulated[known][nearest]).mean() + rounding
-    sparse = [len(np.unique(each[known])) <= FEW_VALUES for each in (simulated, episode.reward)]
     if np.median(error[known][nearest]) > allowed or sparse[0] != sparse[1]:
         return Agreement(False, False, rows, True, in_success)
     rows &= ~(error > SAME_REWARD * np.abs(simulated) + rounding)

@@ -72,8 +72,14 @@ class Environment:
         self._instance.reseed(seed)
 
     @cached_property
-    def heeds_seeds(self) -> bool:
-        return self._instance.heeds_seeds()
+    def unseeded(self) -> np.ndarray:
+        """The entries that a reset draws, and that its seed does not decide."""
+        states = []
+        for other in range(RESETS // 8):
+            self.reset(other)
+            self._instance.reset_plainly(0)
+            states.append(self.save())
+        return np.asarray(np.ptp(states, axis=0) > 1e-6)
 
     def save(self) -> np.ndarray:
         saved = self._instance.save()

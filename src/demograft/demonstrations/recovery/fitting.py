@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from demograft.demonstrations.recovery.environment import Environment
+from demograft.simulation.snapshots.mujoco_fields import NO_SCENE
 
 ITERATIONS, GUESSES = 20, 3
 DAMPING = 1e-4
@@ -38,11 +39,15 @@ class Fitter:
         self._copies = _copies(states, seen, varies)
         # Some entries show only at a reset, such as a note of where an object began.
         self._first_copies = _copies(*env.resets, np.ptp(env.resets[0], axis=0) > 0)
+        self._first_sums = _sums(*env.resets)
         free = (varies | env.moved | self.motion) & np.isfinite(states).all(axis=0)
         self.free = free & self._observed(free) if env.observes else free & False
-        # The entries that resets move, and that no first observation shows.
-        self.hidden = env.moved & ~self.free & (np.ptp(env.resets[0], axis=0) > LEAST_MOVE)
-        self.hidden[self._copies[0]] = self.hidden[self._first_copies[0]] = False
+        # The entries that differ between resets, and that no first observation shows.
+        self.hidden = ~self.free & (np.ptp(env.resets[0], axis=0) > LEAST_MOVE)
+        for name in env.parts.keys() & {f"data.{each}" for each in NO_SCENE}:
+            self.hidden[env.parts[name]] = False
+        for shown, *_ in (self._copies, self._first_copies, self._first_sums):
+            self.hidden[shown] = False
 
     def _observed(self, free: np.ndarray) -> np.ndarray:
         """Which entries change the observation, at a reset or later in an episode."""
@@ -71,6 +76,7 @@ class Fitter:
             self._first_copies,
         )
         if resets_only:
+            guesses[:, self._first_sums[0]] = np.append(observation, 1) @ self._first_sums[1]
             guesses[:, entries] = slopes * observation[columns] + offsets
             guesses[:, self._whole] = guesses[:, self._whole].round()
         return guesses
@@ -149,6 +155,17 @@ class Fitter:
         with suppress(Exception):
             return self._env.observe(state)
         return np.full(len(self._scale), np.nan)
+
+
+def _sums(states: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The state entries that are a weighted sum of observation columns and of 1, such as a goal
+    that is observed as an offset, and their weights."""
+    entries = np.flatnonzero(np.ptp(states, axis=0) > LEAST_MOVE)
+    own, columns = states[:, entries], np.column_stack([seen, np.ones(len(seen))])
+    weights, _, rank, _ = np.linalg.lstsq(columns, own, rcond=1e-6)
+    fits = (np.abs(columns @ weights - own) <= 1e-4 * own.std(axis=0)).all(axis=0)
+    fits &= 2 * rank <= len(np.unique(seen, axis=0))  # or else anything would fit
+    return entries[fits], weights[:, fits]
 
 
 def _copies(states: np.ndarray, seen: np.ndarray, varies: np.ndarray) -> tuple[np.ndarray, ...]:

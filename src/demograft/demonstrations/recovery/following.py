@@ -16,7 +16,7 @@ from demograft.demonstrations.inspection import Inspection
 from demograft.demonstrations.recovery.agreement import Agreement, compare
 from demograft.demonstrations.recovery.environment import Environment
 from demograft.demonstrations.recovery.fitting import Fitter
-from demograft.demonstrations.recovery.hidden import Hidden, is_sure
+from demograft.demonstrations.recovery.hidden import Hidden, guessed_at
 from demograft.demonstrations.recovery.replaying import MISSED_SHARE, Recorded, Replay, replay
 from demograft.demonstrations.recovery.starts import FITTED, NEAR, NONE, Start
 from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS
@@ -48,9 +48,7 @@ class Follower:
             return Followed(Replay.unknown(episode), None, False)
         found = self._choose(episode, start)
         agreement = compare(episode, found.replay.outcomes)
-        if not is_sure(self.env, episode, start) and (
-            doubt := self._doubt(episode, found, agreement)
-        ):
+        if doubt := self._doubt(episode, start, found, agreement):
             return Followed(Replay.unknown(episode), found.drift, False, doubt)
         return (
             found
@@ -58,9 +56,14 @@ class Follower:
             else found._replace(paid_alike=agreement.rows)
         )
 
-    def _doubt(self, episode: Recorded, found: Followed, agreement: Agreement) -> str | None:
+    def _doubt(
+        self, episode: Recorded, start: Start, found: Followed, agreement: Agreement
+    ) -> str | None:
         """What a guess at the start decides, and the recording does not confirm."""
-        exists, to_observations, to_rewards = self.hidden
+        is_sure = guessed_at(self.env, self.fitter, episode, start) is None
+        exists, to_observations, to_rewards = Hidden() if is_sure else self.hidden
+        # The same observations with another outcome show that something is hidden, known or not.
+        exists |= found.replay.exact.all() and not self.env.is_random
         is_paid_alike = agreement.rows.all() and agreement.in_success
         if to_observations and (found.replaces or not found.replay.exact.all()):
             return f"with another guess at it, {to_observations}"

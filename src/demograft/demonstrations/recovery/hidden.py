@@ -26,19 +26,25 @@ class Hidden(NamedTuple):
     to_rewards: str | None = None  # or to success or termination
 
 
-def is_sure(env: Environment, episode: Recorded, start: Start) -> bool:
-    """Whether a seed vouches for the whole start. Where every reset looks alike, any seed gives
-    the first observation, so recorded rewards have to confirm it."""
-    if start.seed is None or start.origin != SEED:
-        return start.seed is not None
+def guessed_at(
+    env: Environment, fitter: Fitter, episode: Recorded, start: Start
+) -> np.ndarray | None:
+    """The entries of a start that are guesses, or None if a seed vouches for all of it. Where every
+    reset looks alike, any seed gives the first observation, so recorded rewards must confirm it."""
+    guessed = fitter.hidden & np.isnan(episode.stored[0])
     is_told = np.ptp(env.resets[1], axis=0).any() or np.isnan(episode.reward).all()
-    return bool(is_told and env.heeds_seeds)
+    if start.seed is None or (start.origin == SEED and not is_told):
+        return np.asarray(guessed)
+    guessed &= env.unseeded
+    return guessed if guessed.any() else None
 
 
 def find_hidden(env: Environment, fitter: Fitter, tried: list[tuple[Recorded, Start]]) -> Hidden:
     found = Hidden()
     for episode, start in tried:
-        guessed = fitter.hidden & np.isnan(episode.stored[0])
+        guessed = guessed_at(env, fitter, episode, start)
+        if guessed is None:  # other episodes may lack such a seed
+            guessed = fitter.hidden & np.isnan(episode.stored[0])
         if start.origin == NONE or not (guessed.any() or in_random_play(env.task).miss):
             continue
         runs = []

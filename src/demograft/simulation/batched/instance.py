@@ -43,8 +43,7 @@ class BatchedInstance:
         reward = float(after.reward[0])
         return Transition(after.observation[0], reward, terminated, False, diverged, success)
 
-    def heeds_seeds(self) -> bool:
-        return True
+    reset_plainly = reset
 
     def reseed(self, seed: int) -> None:
         """Only its resets draw random numbers."""

@@ -7,7 +7,7 @@ import numpy as np
 from demograft.base import spaces
 from demograft.simulation.gym.checkpoint import load_checkpoint, save_checkpoint
 from demograft.simulation.gym.factory import Factory
-from demograft.simulation.gym.instance import short_seed
+from demograft.simulation.gym.instance import Instance, short_seed
 from demograft.simulation.gym.observing import Observer, find_observer
 from demograft.simulation.steps import Transition, row_of
 from demograft.trajectories.schema import Rows
@@ -47,13 +47,11 @@ class Copies:
         less time than converting for each copy."""
         instances, spec = [self._instances[i] for i in ids.tolist()], self._factory.spec
         rows = np.minimum(np.maximum(given["action"], self._low), self._high)
-        for each, row in zip(instances, rows):
-            each.taken.append(row)
         if isinstance(spec.actions, spaces.Leaf):
             actions = spaces.unflatten(spec.actions, rows)
         else:
             actions = [spaces.unflatten(spec.actions, row) for row in rows]
-        seen, *results = zip(*(each.take_action(one) for each, one in zip(instances, actions)))
+        seen, *results = zip(*map(Instance.take_action, instances, actions, rows))
         space = spec.observations
         if isinstance(space, spaces.Leaf) and all(np.shape(each) == space.shape for each in seen):
             observation = spaces.flatten(space, seen)

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import mujoco
@@ -58,6 +58,8 @@ def _seeded_globals() -> Iterator[None]:
 
 class Instance:
     """Errors in the environment's code pass through, so use it inside `blaming`."""
+
+    _latest: ClassVar[int] = 0  # the id of the copy that this process last reset or stepped
 
     def __init__(self, env: gymnasium.Env, layout: Layout | None = None) -> None:
         """Without a `layout`, this plays a few short episodes to discover one."""
@@ -117,6 +119,7 @@ class Instance:
 
     def reset(self, seed: int) -> np.ndarray:
         """Start the episode of Gymnasium's `reset(seed=seed)`, and return its first observation."""
+        Instance._latest = id(self)
         self.reseed(seed)  # Some ignore the seed, and some wrappers draw before they pass it on.
         self.route, self.branch_seed, self.taken, self.is_overdue = Route(seed), None, [], False
         observation = self.flat(self.env.reset(seed=seed)[0])
@@ -162,6 +165,13 @@ class Instance:
             self.reseed(seed)
         self.route, self.branch_seed, self.taken = route, seed, []
 
+    def resume(self, route: Route, branch_seed: int | None, taken: Iterable[np.ndarray]) -> None:
+        """Play an episode again, from how it began and the actions that it has `taken`."""
+        self.follow(route, branch_seed)
+        for action in taken:
+            if self.step(action).terminated:
+                break
+
     def vary(self, fields: Rows) -> None:
         """Give these fields of its MuJoCo model new values."""
         assert self.data is not None
@@ -179,12 +189,16 @@ class Instance:
         """An episode may be stepped on after it was truncated, and past its time limit."""
         # Rounding to float32 can take an action just outside the bounds of a float64 space.
         inside = np.minimum(np.maximum(action, self._bounds[0]), self._bounds[1])
-        self.taken.append(inside)
-        results = self.take_action(spaces.unflatten(self._actions, inside))
+        results = self.take_action(spaces.unflatten(self._actions, inside), inside)
         return Transition(self.flat(results[0]), *results[1:])
 
-    def take_action(self, action: Any) -> tuple[Any, float, bool, bool, bool, float]:
+    def take_action(
+        self, action: Any, row: np.ndarray
+    ) -> tuple[Any, float, bool, bool, bool, float]:
         """`step`, with the action and the observation in the environment's own forms."""
+        if self.layout.shares_state and Instance._latest != id(self) and self.route:
+            self.resume(self.route, self.branch_seed, self.taken)
+        self.taken.append(row)
         seen, reward, terminated, truncated, info = self.env.step(action)
         if truncated:
             self._clear_timers()
@@ -268,15 +282,9 @@ class Instance:
             elif generator is not None:
                 generator.seed((seed + number) % 2**32)
 
-    def heeds_seeds(self) -> bool:
-        """Whether Gymnasium's `reset(seed=...)` alone decides the scene, as in users' loggers."""
-        scenes = []
-        for other in range(3):
-            self.reset(other)
-            scenes.append([self.flat(self.env.reset(seed=0)[0])])
-            state = self.layout.save(self.roots)
-            scenes[-1] += [state[k.column][k.place][k.moved] for k in self.layout.parts]
-        return bool(np.allclose(np.ptp([np.hstack(each) for each in scenes], axis=0), 0, atol=1e-6))
+    def reset_plainly(self, seed: int) -> None:
+        """Reset it as a user's logger does, with its other generators left as they are."""
+        self.env.reset(seed=seed)
 
     def close(self) -> None:
         self.env.close()

@@ -57,8 +57,11 @@ def verify(task: Task, episodes: Sequence[Episode]) -> Verified:
     with blaming(task.spec.env):
         probes, is_sound = _random_play(task)
         with task.instances(2) as copies:
-            if is_sound and not any(misses(copies, each, quickly=True).any() for each in episodes):
+            failing = next((each for each in episodes if misses(copies, each, True).any()), None)
+            if is_sound and failing is None:
                 return Verified(task, [each.states for each in episodes], None, None)
+            if failing and is_sound and find_route(copies, failing)[0] is None:
+                task = _taking_turns(task, failing)
         task, checked = _check_and_learn(task, [*episodes, *probes])
     miss = next((each.miss for each in checked if each.miss), None)
     if miss is None:
@@ -104,6 +107,13 @@ def _rows_of(episode: Episode, rows: np.ndarray) -> Episode:
     return Episode(
         seed, actions[rows], take(states, rows), outcomes[rows], [random[k] for k in rows]
     )
+
+
+def _taking_turns(task: Task, episode: Episode) -> Task:
+    """The task with copies that keep out of each other's way, if the episode replays only so."""
+    careful = task.with_layout(replace(task.layout, shares_state=True))
+    with careful.instances(2) as copies:
+        return careful if find_route(copies, episode)[0] else task
 
 
 def _check_and_learn(task: Task, episodes: list[Episode]) -> tuple[Task, list[_Checked]]:

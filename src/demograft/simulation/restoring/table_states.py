@@ -91,7 +91,7 @@ def restoring(task: Task, table: Table) -> Restoring:
 
 def _restoring(task: Task, table: Table, copies: list[Instance]) -> Restoring:
     own, named = (
-        [each for each in layout or () if each != BY_REPLAY]
+        [each for each in layout or () if each["size"]]
         for layout in (task.state_layout, table.metadata.state_layout)
     )
     changed = [each["name"] for each in own + named if (each in own) != (each in named)]

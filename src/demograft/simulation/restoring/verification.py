@@ -40,7 +40,7 @@ def missing_states(task: Task, demos: Table | None = None) -> str | None:
     if demos and not any(is_known(task, each).any() for each in stored_starts(task, demos)):
         return (
             f"{demos.path}: has no {' and '.join(task.needed_columns)} to restore {task.spec.env} "
-            "from. `demograft audit` says why. Save the state or the seed, as `record` does."
+            "from. `demograft audit` on the file that it was loaded from says what differed."
         )
     return None
 

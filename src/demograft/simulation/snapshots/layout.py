@@ -120,6 +120,9 @@ class Layout:
     held: tuple[Held, ...] = (NOTHING,)  # what random play changes
     learned: tuple[Held, ...] = ()  # what demonstrations have shown to change too; it comes last
     needs_replay: bool = False  # whether they have shown that no snapshot suffices
+    # Whether its copies share some state, such as a global, so that a copy has to play its episode
+    # again whenever another has been at work.
+    shares_state: bool = False
     constants: tuple[Held, ...] = ()  # what random play leaves as it is
     holders: frozenset[Path] = frozenset()  # the objects and containers that it always has
     moved: dict[str, np.ndarray] = field(default_factory=dict)  # as in StatePart, by its name

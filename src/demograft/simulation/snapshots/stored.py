@@ -19,6 +19,7 @@ from demograft.simulation.snapshots.watching import MOST_NUMBERS
 
 Described = Sequence[Mapping[str, Any]]
 BY_REPLAY = {"name": "replay", "size": 0}  # ends the layout of snapshots that do not suffice
+SHARED = {"name": "shared", "size": 0}  # and that of copies which share some state
 
 
 def describe(layout: Layout) -> list[dict[str, Any]]:
@@ -34,7 +35,11 @@ def describe(layout: Layout) -> list[dict[str, Any]]:
             entry["is_new"] = part.name not in {k.name for k in (*layout.constants, *layout.held)}
             depths = range(len(part.path) + 1)
             entry["shared"] = [each for each in depths if part.path[:each] in layout.shared]
-    return described + [BY_REPLAY] * layout.needs_replay
+    return described + marks(layout)
+
+
+def marks(layout: Layout) -> list[dict[str, Any]]:
+    return [SHARED] * layout.shares_state + [BY_REPLAY] * layout.needs_replay
 
 
 def with_described(layout: Layout, described: Described) -> Layout:
@@ -46,7 +51,7 @@ def with_described(layout: Layout, described: Described) -> Layout:
                 path = part.path if isinstance(part, Attribute) else ()
                 shared = layout.shared | {path[:depth] for depth in entry.get("shared", ())}
                 layout = replace(layout, learned=(*layout.learned, part), shared=shared)
-    return replace(layout, needs_replay=layout.needs_replay or BY_REPLAY in described)
+    return replace(layout, needs_replay=BY_REPLAY in described, shares_state=SHARED in described)
 
 
 def _part(layout: Layout, entry: Mapping[str, Any]) -> Held | None:
