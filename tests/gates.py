@@ -129,6 +129,20 @@ class Barrier(gymnasium.Env):
         return seen, float(arrived), arrived, False, {"is_success": arrived}
 
 
+class Stale(Barrier):
+    """Its reset moves the cart after MuJoCo's last pass, which the first observation misses."""
+
+    def reset(self, seed=None, options=None):
+        seen, _ = super().reset(seed=seed)
+        mujoco.mj_forward(self.model, self.data)
+        self.data.qpos[0] += 1
+        return seen, {}
+
+    def _get_obs(self):
+        return np.append(self.data.xpos[1, 1], self.data.qvel)
+
+
+gymnasium.register("Stale-v0", Stale, max_episode_steps=45)
 gymnasium.register("Gate-v0", Gate, max_episode_steps=45)
 gymnasium.register("Guarded-v0", lambda: Doorman(Gate()), max_episode_steps=45)
 gymnasium.register("Offset-v0", lambda: Offset(Gate()), max_episode_steps=45)

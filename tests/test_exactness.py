@@ -84,6 +84,7 @@ def augment(folder, out="rollouts", **options):
         (GATE, {"memory": "closure"}, "replay"),
         (GATE, {"memory": "by copy"}, "replay"),
         (GATE, {"memory": "global"}, "replay"),
+        ("gates:Stale-v0", {}, "model.jnt_range[rail]"),
         ("gates:Offset-v0", {}, "env.lock"),
         (GATE, {"memory": "text", "scenes": "own"}, "replay"),
         ("gates:Guarded-v0", {}, "env.lock"),
@@ -124,6 +125,13 @@ def test_a_random_episode_that_no_seed_and_no_snapshot_gives_is_left_out(tmp_pat
     assert table.query("episode_id == 2")["simulator_state"].isna().all()
     assert "observation 0 differs by up to" in warnings_of(report)
     assert "no snapshot holds env.lock" in warnings_of(report)
+
+
+def test_a_fitted_state_that_misses_its_next_observation_earns_nothing(tmp_path):
+    table, *_ = load(tmp_path, without=("seed", "rewards"), noise=0.01, dense=True)
+    assert 0 < table["state_exact"].sum() < len(table)
+    assert (table["reward"].notna() == table["state_exact"]).all()
+    assert (table["success"].notna() == table["state_exact"]).all()
 
 
 @pytest.mark.parametrize("dense", [False, True])

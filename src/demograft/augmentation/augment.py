@@ -22,6 +22,7 @@ from demograft.simulation.restoring.verification import require_restoring
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import require_same_rewards, task_for
 from demograft.simulation.user_code import code_hash
+from demograft.simulation.user_files import packages_of
 from demograft.simulation.user_reward import UserReward, load_reward
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
@@ -101,7 +102,9 @@ def augment(
 
     functions = list(options.modules().values())
     code = [code_hash(name, Path()) for name in (task.spec.env, *functions)]
-    key = hash_json([metadata.model_dump(), software(), *code])
+    key = hash_json(
+        [metadata.model_dump(), software(*packages_of([task.spec.env, *functions], Path())), *code]
+    )
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
     largest = total * ((horizon + 3) * row_bytes)
     with (

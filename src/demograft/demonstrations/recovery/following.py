@@ -63,7 +63,7 @@ class Follower:
         is_sure = guessed_at(self.env, self.fitter, episode, start) is None
         exists, to_observations, to_rewards = Hidden() if is_sure else self.hidden
         # The same observations with another outcome show that something is hidden, known or not.
-        exists |= found.replay.exact.all() and not self.env.is_random
+        exists |= bool(found.replay.exact.all()) and not self.env.is_random
         is_paid_alike = agreement.rows.all() and agreement.in_success
         if to_observations and (found.replaces or not found.replay.exact.all()):
             return f"with another guess at it, {to_observations}"

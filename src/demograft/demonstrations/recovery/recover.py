@@ -21,13 +21,14 @@ from demograft.demonstrations.recovery.starts import (
     NONE,
     Start,
     as_seed,
+    confirmed,
     find_start,
 )
 from demograft.demonstrations.recovery.stored import StoredStates
 from demograft.demonstrations.settings import LAGS
 from demograft.demonstrations.trials import error_of, gap_of
 from demograft.simulation.restoring.exactness import verify
-from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD
+from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS
 from demograft.simulation.restoring.replays import Episode
 from demograft.simulation.restoring.verification import restore_fault
 
@@ -94,6 +95,8 @@ class Recovery:
         observation, stored = recording.fetch("observation", rows)[0], self._stored.read(rows)[0]
         is_reset = episode is not None and self._consecutive
         start = find_start(self._env, self._fitter, observation, stored, seed, is_reset)
+        if is_reset and not recording.ends[row]:
+            start = confirmed(self._env, self._fitter, start, self._recorded(row + np.arange(2)))
         if len(self._starts) < 4 * TRIED_ROWS:
             self._starts[key] = start
         return start
@@ -195,6 +198,10 @@ class Recovery:
             seen[rows] = recording.fetch("observation", rows)
             if replaced[rows[0]]:
                 seen[rows[1:]] = outcomes[rows[:-1], OBSERVATION]
+        if not self._stores_rows:  # What a fitted state earns counts only where it proved right.
+            ends_there = np.roll(exact, 1) & follower.judges_rows  # as an unmarked last row does
+            unproven = ~(exact | ends_there)
+            outcomes[unproven, REWARD] = outcomes[unproven, SUCCESS] = np.nan
         seen += spaces.first_choices(file.task.spec.observations)
         what = "episodes" if self._consecutive else "rows"
         return Recovered(

@@ -6,7 +6,7 @@ import numpy as np
 
 from demograft.demonstrations.recovery.environment import Environment
 from demograft.demonstrations.recovery.fitting import Fitter
-from demograft.demonstrations.recovery.replaying import CLOSE
+from demograft.demonstrations.recovery.replaying import CLOSE, Recorded
 
 STORED, SEED, FITTED, NONE = "stored", "seed", "fitted", "none"
 SCENE_FITTED, POSE_FITTED = "stored pose, fitted scene", "stored scene, fitted pose"
@@ -71,6 +71,21 @@ def find_start(
             return Start(state, POSE_FITTED)
     state, left = fitter.from_nothing(observation, resets_only=is_reset)
     return Start(state, FITTED if left <= NEAR else NONE)
+
+
+def confirmed(env: Environment, fitter: Fitter, start: Start, first: Recorded) -> Start:
+    """A reset's observation may be stale, as where it moves an object after MuJoCo's last pass. A
+    fit to it then fails the `first` step, which the unfitted guess takes as recorded."""
+
+    def steps_right(state: np.ndarray) -> bool:
+        env.begin(state)
+        seen = env.step(first.action[0]).observation
+        return fitter.misfit(seen, first.next_observation[0]) <= CLOSE
+
+    if start.origin not in (FITTED, NONE) or (start.origin == FITTED and steps_right(start.state)):
+        return start
+    guess = fitter.guesses(first.observation[0], resets_only=True)[0]
+    return Start(guess, FITTED) if steps_right(guess) else start
 
 
 def as_seed(value: object) -> int | None:
