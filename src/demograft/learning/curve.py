@@ -37,7 +37,14 @@ class LearningCurve:
     folder: Path  # where the best policy and any others are kept
     board: Board
     starts: list[Rows]  # those of the demonstrations, which each saved policy remembers
+    has_success: bool  # whether the task is known to report success, which it may do only when true
     points: list[dict[str, float]] = field(default_factory=list)
+
+    def save(self, policy: Policy, name: str) -> None:
+        save_policy(policy, self.folder / name, self.starts, self._knows_success())
+
+    def _knows_success(self) -> bool:
+        return self.has_success or any(AT_ANY_STEP in point for point in self.points)
 
     def measure(self, policy: Policy, steps: int, simulator_steps: int, **metrics: float) -> None:
         """Add a point with the deterministic policy's results and the learner's own `metrics`."""
@@ -46,15 +53,14 @@ class LearningCurve:
             variants = self.settings.dynamics
             episodes = run_episodes(self.task, policy, options, self.workers, variants=variants)
             totals = concatenate([episode_results(rows) for rows in episodes])
-            metrics = {"return": float(totals["return"].mean()), **success_rates(totals), **metrics}
-            if all(_rank(metrics) >= _rank(each) for each in self.points):
-                save_policy(policy, self.folder / BEST_FILE, self.starts)
+            rates = success_rates(totals, self._knows_success())
+            metrics = {"return": float(totals["return"].mean()), **rates, **metrics}
         self.points.append({"steps": steps, "simulator_steps": simulator_steps, **metrics})
         self.board.add("curve", steps, metrics)
+        if self.task.installed and all(_rank(metrics) >= _rank(each) for each in self.points):
+            self.save(policy, BEST_FILE)
         if self.settings.checkpoints:
-            save_policy(
-                policy, self.folder / "checkpoints" / f"step-{steps}.safetensors", self.starts
-            )
+            self.save(policy, f"checkpoints/step-{steps}.safetensors")
 
 
 def _rank(point: Mapping[str, float]) -> tuple[float, float]:

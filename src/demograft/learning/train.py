@@ -18,9 +18,10 @@ from demograft.learning.inputs import GIVEN, open_inputs, unread_input
 from demograft.learning.networks.network import one_thread
 from demograft.learning.registry import find_learner
 from demograft.learning.run import Run
-from demograft.policies.file import POLICY_FILE, load_policy, policy_path, save_policy
+from demograft.policies.file import POLICY_FILE, load_policy, policy_path
 from demograft.policies.policy import Policy
 from demograft.policies.start_fingerprints import starts_learned_from
+from demograft.rollouts.success import task_has_success
 from demograft.simulation.user_code import code_hash
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import scores_origin
@@ -99,7 +100,8 @@ def train(
         "inputs": {name: hash_path(path) for name, path in files.items()},
     }
     code = [code_hash(name, Path()) for name in (task.spec.env, *options.modules().values())]
-    key = hash_json([about, software("torch"), *code])
+    # A key of graft that is given at one objective's default may differ from the other's.
+    key = hash_json([about, sorted(settings), software("torch"), *code])
     with (
         output_folder(out, "policy", key, OUTPUT_BYTES) as draft,
         closing(Board(tensorboard, out, key)) as board,
@@ -107,7 +109,8 @@ def train(
     ):
         task.announce()
         starts = starts_learned_from(inputs.demos, start)
-        curve = LearningCurve(task, options, workers, draft.folder, board, starts)
+        has_success = task_has_success(inputs.demos) or bool(start and start.task_has_success)
+        curve = LearningCurve(task, options, workers, draft.folder, board, starts, has_success)
         run = Run(task, inputs, seed, np.random.default_rng(seed), workers, draft, curve, board)
         try:
             learned = learner.learn(run, options)
@@ -123,7 +126,7 @@ def train(
 
 
 def _write(run: Run, policy: Policy, about: dict[str, Any]) -> dict[str, Any]:
-    save_policy(policy, run.draft.folder / POLICY_FILE, run.curve.starts)
+    run.curve.save(policy, POLICY_FILE)
     inputs, points, scores = run.inputs, run.curve.points, run.inputs.paths.get("scores")
     scored_with, scored_steps = scores_origin(scores) if scores else ([], 0)
     read = inputs.augmentations.rows if inputs.augmentations and "teacher" in inputs.given else 0

@@ -4,17 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demograft.simulation.restoring.starts import stored_starts
-from demograft.simulation.restoring.table_states import is_known
+from demograft.rollouts.success import task_has_success
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Rows, take
+from demograft.trajectories.schema import Rows
 
 # A reward is sparse if its deviations before an episode's first success add up to less than this
 # share of what that success pays.
 MOST_SHAPING = 0.25
 MOST_PAID_AT_ONCE = 0.1  # of the episodes, which may begin at their goal
-PROBED_SUCCESSES = 4
 
 
 class SuccessSignal(NamedTuple):
@@ -44,7 +42,8 @@ def find_signal(task: Task, demos: Table) -> SuccessSignal:
     names = "step", "reward", "terminated", "success"
     rows = demos.read([name for name in names if name in demos.columns])
     said = rows.get("success", np.full(demos.rows, np.nan)).astype(np.float64)
-    is_reported = task.reports_success or _reports_on_demos(task, demos, said > 0)
+    # Random play cannot find a success that is only reported when it is true.
+    is_reported = task_has_success(demos) or task.reports_success
     return signal_of(rows | {"success": said}, is_reported)
 
 
@@ -111,18 +110,3 @@ def _shaping(reward: np.ndarray, step: np.ndarray, succeeds: np.ndarray) -> floa
     strayed = abs(before - (usual := np.median(before))).sum() / (step == 0).sum()
     prize = np.nan_to_num(reward[succeeds] - usual).mean()
     return float(strayed / prize if prize > 0 else np.inf if strayed else 0)
-
-
-def _reports_on_demos(task: Task, demos: Table, succeeds: np.ndarray) -> bool:
-    """Take some of the steps that succeeded again, and say whether the task reports any. Random
-    play cannot find that out, where a task speaks only of successes."""
-    if not (succeeds.any() and task.restores):
-        return False
-    simulator, one, rng = task.simulator(1), np.arange(1), np.random.default_rng(0)
-    for rows in stored_starts(task, demos, ["action"]):
-        for row in np.flatnonzero(succeeds[rows["row"]] & is_known(task, rows))[:PROBED_SUCCESSES]:
-            simulator.restore(one, take(rows, one + row), 1, rng)
-            success = simulator.step(one, rows["action"][one + row]).success
-            if success is not None and success[0] > 0:
-                return True
-    return False

@@ -156,11 +156,8 @@ class SingleStepSettings(RelabelSettings, OffPolicySettings):
     def requirements(self) -> Requirements:
         yield from super().requirements()
         yield "goal_first", self.priority != "td_error", "a priority other than td_error"
-        yield (
-            "seq_len",
-            self.encoder == "mlp" or self.seq_len != 1,
-            f"to be at least 2, since {self.encoder} reads a sequence",
-        )
+        is_sequence = self.encoder == "mlp" or self.seq_len != 1
+        yield "seq_len", is_sequence, f"to be at least 2, since {self.encoder} reads a sequence"
 
     @classmethod
     def parse_continuing(cls, values: dict[str, Any], policy: Policy, where: str) -> Self:
