@@ -1,6 +1,7 @@
 """Any starts, reward and sampler with any learner, and users' own rewards and learners."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import contents, loaded, matrix
-from learning_parts import DASH, Player, make_run, stop_after_each_checkpoint
+from learning_parts import DASH, Player, demonstrate, make_run, stop_after_each_checkpoint
 
 import demograft
 from demograft import DemograftError, SACSettings
@@ -21,7 +22,7 @@ from demograft.learning.checkpoints import save_checkpoint
 from demograft.learning.off_policy.experience import Experience
 from demograft.learning.registry import LEARNERS
 from demograft.learning.rewards.compose import make_reward
-from demograft.learning.starts import DemoStates, is_usable
+from demograft.learning.starts import Branches, DemoStates, is_usable
 from demograft.simulation.simulator import Simulator
 from demograft.trajectories.reader import Table
 
@@ -68,6 +69,7 @@ def dial_actions(algorithm, out, **settings):
     return demograft.load_policy(out).predict([[-0.6], [0.6]])[0][:, 0], training
 
 
+@pytest.mark.slow
 def test_sac_learns_from_gails_reward_alone(dial, tmp_path):
     settings = REPLAYED | FAST | {"steps": 1600, "update_ratio": 0.5, "n_step": 1, "hidden": [32]}
     settings |= {"critic_hidden": [32, 32], "reward_scale": 1, "discriminator_hidden": [32]}
@@ -78,6 +80,7 @@ def test_sac_learns_from_gails_reward_alone(dial, tmp_path):
     assert training["given"] == ["demonstrations"]
 
 
+@pytest.mark.slow
 def test_ppo_learns_from_a_gait_term_alone(tmp_path):
     """The term pays for distance as an episode ends, so opposite weights fall opposite ways."""
     env, found = {"env": "Walker2d-v5", "env_args": {"max_episode_steps": 16}}, []
@@ -164,6 +167,7 @@ def test_sac_takes_priorities_a_share_of_demonstrations_and_hindsight_together(m
 
 
 @pytest.mark.parametrize(("algorithm", "settings"), [("atd3", REPLAYED), ("context_sac", CONTEXT)])
+@pytest.mark.slow
 def test_every_sampler_at_once_trains_and_resumes(algorithm, settings, maze, tmp_path, monkeypatch):
     settings = settings | {"env": "PointMaze_UMaze-v3", "env_args": {"max_episode_steps": 20}}
     settings |= {"demos": maze / "demos", "demo_batch_size": 8, "clone_weight": 1}
@@ -222,6 +226,29 @@ def test_only_the_built_in_robots_start_from_approximate_states_by_default(exact
     rows = simulator.states(ids) | {"state_exact": ids == 0}
     settings = demograft.GraftSettings(exact_starts=exact_starts)
     assert np.flatnonzero(is_usable(task, rows, settings)).tolist() == usable
+
+
+def test_no_branch_starts_from_an_own_state_that_a_snapshot_does_not_hold(hopper, monkeypatch):
+    monkeypatch.setattr(
+        "demograft.learning.starts.snapshot_fault", lambda *_: "It misses the goal."
+    )
+    run, policy = (
+        make_run("Hopper-v5", None, Table(hopper / "demos")),
+        demograft.load_policy(hopper / "policy"),
+    )
+    assert Branches(run, demograft.GraftSettings(), policy).own is None
+    with pytest.raises(DemograftError, match="own_share: needs whole snapshots"):
+        Branches(run, demograft.GraftSettings(own_share=0.7), policy)
+
+
+def test_the_progress_line_counts_steps_and_successes(tmp_path, monkeypatch, caplog):
+    demos = demonstrate(tmp_path, 0.95)
+    monkeypatch.setattr("demograft.base.progress.SECONDS_BETWEEN_LINES", -1)
+    with caplog.at_level("INFO", "demograft"):
+        settings = TINY | {"steps": 1024, "clone_steps": 200, "validation_share": 0}
+        demograft.train("graft", env=DASH, demos=demos, out=tmp_path / "out", **settings)
+    assert "Training (cloning): 100 of 200 steps\n" in caplog.text
+    assert re.search(r"off-policy\): 768 of 1,024 steps; \d+% succeed from resets", caplog.text)
 
 
 @pytest.mark.parametrize("algorithm", LEARNERS)
@@ -339,6 +366,7 @@ def test_a_users_learner_may_return_a_policy_file(hopper, tmp_path):
     assert theirs == ours
 
 
+@pytest.mark.slow
 def test_training_does_not_import_matplotlib(tmp_path):
     script = (
         "import sys, demograft\n"

@@ -205,6 +205,7 @@ def test_the_contrastive_loss_has_its_known_value():
     assert loss.item() == pytest.approx(0.5 * (np.log1p(np.exp(-10)) + np.log1p(np.exp(6))))
 
 
+@pytest.mark.slow
 def test_the_context_learns_what_no_single_observation_tells(tmp_path):
     quick = {"steps": 6000, "simulations": 16, "update_ratio": 0.15, "gamma": 0.5, "n_step": 1}
     quick |= SMALL | {"context_updates": 2, "reward_scale": 1, "curve_points": 0}

@@ -125,6 +125,7 @@ def lure(tmp_path_factory):
     ("steps", "reward"),
     [(70, "task"), (400, "task"), (2400, "task"), (400, {"task": 1, "gail": 0.01})],
 )
+@pytest.mark.slow
 def test_a_short_sighted_run_never_ends_below_its_clone(steps, reward, lure, tmp_path):
     myopic = {
         "simulations": 8,

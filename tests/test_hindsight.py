@@ -434,10 +434,12 @@ def success(algorithm, out, **settings):
 
 
 @pytest.mark.parametrize("base", ["ddpg", "sac"])
+@pytest.mark.slow
 def test_her_learns_a_goal_task_on_the_gymnasium_path(base, tmp_path):
     assert success("her", tmp_path / "out", **LEARNS, base=base, relative_goals=True) > 0.8
 
 
+@pytest.mark.slow
 def test_td3_needs_the_relabelling_and_its_demonstrations_teach_the_others(tmp_path):
     settings = LEARNS | {"relative_goals": True}
     assert success("her", tmp_path / "none", **settings, strategy="none") < 0.4

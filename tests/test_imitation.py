@@ -92,6 +92,7 @@ def test_labelled_rows_stand_for_all_even_when_repeated_ones_are_labelled_more_o
 
 
 @pytest.mark.parametrize("good_share", [0.25, 0.75])
+@pytest.mark.slow
 def test_the_classifier_keeps_the_labels_and_finds_the_rest(good_share, tmp_path):
     good = mixture(tmp_path, good_share)
     demograft.score(tmp_path / "demos", out=tmp_path / "scores", method="classifier")
@@ -132,6 +133,7 @@ def test_the_discriminator_losses():
     assert mixed.item() == pytest.approx(-np.log(0.7) - 0.75 * np.log(0.8) - 0.25 * np.log(0.6))
 
 
+@pytest.mark.slow
 def test_real_demonstrations_beat_random_ones_and_a_constant_reward(tmp_path, monkeypatch):
     mixture(tmp_path, 1.0)
     real, given = imitated("gail", tmp_path)
@@ -145,6 +147,7 @@ def test_real_demonstrations_beat_random_ones_and_a_constant_reward(tmp_path, mo
     assert real > max(8.5, constant + 0.5, imitated("gail", tmp_path)[0] + 0.5)
 
 
+@pytest.mark.slow
 def test_labels_lead_past_a_poor_majority_and_gail_follows_it(tmp_path):
     mixture(tmp_path, 0.3)
     assert imitated("gail", tmp_path)[0] < 5

@@ -151,6 +151,7 @@ def test_other_workers_and_a_stop_after_every_checkpoint_change_no_byte(
     assert contents(tmp_path / "broken") == contents(whole)
 
 
+@pytest.mark.slow
 def test_the_seed_and_each_input_that_is_read_change_the_policy(algorithm, given, whole, tmp_path):
     optional = inputs_of(algorithm, given).keys() - {"demos"}
     changes = [{"seed": 1}]
@@ -165,6 +166,7 @@ def test_the_seed_and_each_input_that_is_read_change_the_policy(algorithm, given
         assert not np.array_equal(weights(tmp_path / "out"), weights(whole)), change
 
 
+@pytest.mark.slow
 def test_the_saved_policy_is_the_one_last_measured(algorithm, given, whole):
     training = json.loads((whole / "training.json").read_text())
     least, most = (0, 0) if "bc" in algorithm else (1200, QUICK[algorithm]["steps"])
@@ -283,6 +285,7 @@ def test_an_update_ends_once_the_policy_has_moved_too_far(hopper, tmp_path):
     assert ppo.approximate_kl(torch.tensor([2.0, 0.5]).log()) == pytest.approx(0.25)
 
 
+@pytest.mark.slow
 def test_cloning_weights_rows_by_count_and_confidence(hopper_episodes, tmp_path):
     """One state, constant in every column, with the action +1 three times and -1 once."""
     state = hopper_episodes[0]["observation"][0]

@@ -84,6 +84,7 @@ def constant_critics(critic, first, second):
         ("atd3", "cnn", 1, "float32"),
     ],
 )
+@pytest.mark.slow
 def test_each_learner_and_encoder_learns_a_toy_task(algorithm, encoder, lag, precision, tmp_path):
     """Knowing nothing earns 5.5 at best, and with a lag, so does a policy with no window."""
     env = {"env": "Echo-v0", "env_args": {"lag": lag}}
@@ -293,6 +294,7 @@ def test_sacs_true_return_counts_its_entropy():
     assert found[1] - found[0] == pytest.approx(0.61, abs=0.05)
 
 
+@pytest.mark.slow
 def test_every_part_at_once_resumes_exactly_and_the_diagnostics_change_nothing(
     tmp_path, monkeypatch
 ):
@@ -368,7 +370,7 @@ def test_tensorboard_gets_the_losses_and_the_curve(
         ("Walker2d-v5", {"gait_reference": "a.csv"}, "needs the term human_likeness"),
         ("Walker2d-v5", {"gait_reference": "a.csv", "rewards": "human_likeness"}, "no such file"),
         ("Pendulum-v1", {"impedance": True}, "impedance: needs a built-in robot"),
-        ("own_envs:Bandit", {"value_bias_states": 5}, "value_bias_states: .* cannot restore"),
+        ("own_envs:Gusty", {"value_bias_states": 5}, "value_bias_states: needs whole snapshots"),
         ("Hopper-v5", {"value_bias_states": 5, "curve_points": 0}, "needs curve_points above 0"),
         ("Hopper-v5", {"encoder": "cnn", "seq_len": 1}, "seq_len: .* cnn"),
         ("Hopper-v5", {"encoder": "gru", "seq_len": 1}, "seq_len: .* gru"),
@@ -379,5 +381,5 @@ def test_tensorboard_gets_the_losses_and_the_curve(
 )
 def test_what_cannot_work_is_refused_by_name(env, settings, message, tmp_path):
     with pytest.raises(DemograftError, match=message):
-        demograft.train("atd3", env=env, out=tmp_path / "out", **settings)
+        demograft.train("atd3", env=env, out=tmp_path / "out", **{"steps": 64} | settings)
     assert not list(tmp_path.iterdir())

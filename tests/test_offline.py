@@ -70,6 +70,7 @@ def test_the_td3_bc_losses():
     assert torch.autograd.grad(loss, value)[0].tolist() == [-2.5 / 4 / 2] * 2
 
 
+@pytest.mark.slow
 def test_td3_bc_pays_now_for_a_later_reward_and_cloning_does_not(tmp_path):
     first, second = np.random.default_rng(0).uniform(0, 4, (2, 300))
     start, middle = np.zeros((300, 2)), np.stack([np.ones(300), first / 4], axis=1)

@@ -99,6 +99,7 @@ def test_the_best_policy_of_the_curve_is_kept_beside_the_last(tmp_path):
         assert again["mean_return"] == point["return"]
 
 
+@pytest.mark.slow
 def test_training_continues_from_a_saved_policy(tmp_path, caplog):
     first, out = tmp_path / "first", tmp_path / "out"
     before = demograft.train("ppo", **DRIFT, out=first, hidden=[8])

@@ -35,7 +35,9 @@ def slow(tmp_path_factory):
 
 
 def graft(demos, out, env=ENV, **settings):
-    return demograft.train("graft", env=env, demos=demos, out=out, **SMALL | settings)
+    return demograft.train(
+        "graft", env=env, demos=demos, out=out, **SMALL | {"steps": 1} | settings
+    )
 
 
 def success(policy, **arguments):

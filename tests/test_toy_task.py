@@ -83,6 +83,7 @@ def test_it_gets_most_of_the_way_from_standing_still_to_a_good_script(algorithm,
     assert (found - still) / (script - still) > 0.7
 
 
+@pytest.mark.slow
 def test_graft_starts_level_with_a_slow_demonstrator_and_ends_well_above_it(tmp_path):
     settings = ROUNDS | {"hidden": [32], "clone_steps": 200, "critic_rounds": 1, "noise": 0.3}
     settings |= {"steps": 4000, "curve_points": 1, "checkpoints": True}

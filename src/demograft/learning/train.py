@@ -23,6 +23,7 @@ from demograft.policies.policy import Policy
 from demograft.policies.start_fingerprints import starts_learned_from
 from demograft.rollouts.success import task_has_success
 from demograft.simulation.user_code import code_hash
+from demograft.simulation.user_files import packages_of
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import scores_origin
 
@@ -99,9 +100,12 @@ def train(
         "settings": options.model_dump(),
         "inputs": {name: hash_path(path) for name, path in files.items()},
     }
-    code = [code_hash(name, Path()) for name in (task.spec.env, *options.modules().values())]
+    modules = [task.spec.env, *options.modules().values()]
+    code = [code_hash(name, Path()) for name in modules]
     # A key of graft that is given at one objective's default may differ from the other's.
-    key = hash_json([about, sorted(settings), software("torch"), *code])
+    key = hash_json(
+        [about, sorted(settings), software("torch", *packages_of(modules, Path())), *code]
+    )
     with (
         output_folder(out, "policy", key, OUTPUT_BYTES) as draft,
         closing(Board(tensorboard, out, key)) as board,
