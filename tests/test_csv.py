@@ -16,9 +16,9 @@ ROWS = [
 CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
 
 
-def from_text(text, folder, **options):
+def from_text(text, folder, env="Pendulum-v1", **options):
     (folder / "rows.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return loaded(folder / "rows.csv", folder / "out", "Pendulum-v1", **options)
+    return loaded(folder / "rows.csv", folder / "out", env, **options)
 
 
 def test_the_clean_file(tmp_path):
@@ -69,7 +69,7 @@ SAME = {
 
 @pytest.mark.parametrize("name", SAME)
 def test_forms_that_mean_the_same(name, tmp_path):
-    table, clean = from_text(SAME[name], tmp_path), from_text(CLEAN, tmp_path)
+    table, clean = from_text(SAME[name], tmp_path, None), from_text(CLEAN, tmp_path, None)
     spelt = {"capitals": [*"AAB"], "episodes named with #": ["#a", "#a", "# b"]}
     assert list(table.pop("source_episode")) == spelt.get(name, list(clean["source_episode"]))
     pd.testing.assert_frame_equal(table, clean.drop(columns="source_episode"))
@@ -146,7 +146,7 @@ def test_a_bare_matrix_is_observations_and_then_actions(save, hopper_episodes, t
 )
 def test_partial_labels_from_a_text_file(text, tmp_path):
     (tmp_path / "labels").write_text(text)
-    table = from_text(CLEAN, tmp_path, confidence=tmp_path / "labels")
+    table = from_text(CLEAN, tmp_path, None, confidence=tmp_path / "labels")
     np.testing.assert_array_equal(table["confidence"], [0.5, np.nan, 1])
 
 

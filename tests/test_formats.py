@@ -86,9 +86,9 @@ def test_nan_stops_load_and_not_audit(write, role, hopper_episodes, tmp_path):
     episodes = [{name: values.copy() for name, values in each.items()} for each in hopper_episodes]
     episodes[0][role][4, 1] = np.nan
     path = write(episodes, tmp_path / "file")
-    assert demograft.audit(path, env="Hopper-v5")["unusable_rows"] == 1
+    assert demograft.audit(path)["unusable_rows"] == 1
     with pytest.raises(DemograftError, match=rf"(row 4|line \d)\b.* has an {role} that is NaN"):
-        loaded(path, tmp_path / "out")
+        loaded(path, tmp_path / "out", None)
 
 
 def test_files_of_different_formats_merge(hopper_episodes, tmp_path):

@@ -272,7 +272,7 @@ def test_the_files_that_are_read_beside_a_named_one_are_known(hopper_episodes, t
     assert files_beside(data / "metadata.json") == [data / "main_data.hdf5"]
 
 
-@pytest.mark.parametrize("named", ["folder"])
+@pytest.mark.parametrize("named", ["folder", "folder/file.h5"])
 def test_maniskills_json_is_among_the_inputs_of_its_table(named, tmp_path):
     (tmp_path / "folder").mkdir()
     about, inputs = maniskill(walks(), tmp_path / "folder/file.h5").with_suffix(".json"), []

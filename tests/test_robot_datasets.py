@@ -290,7 +290,9 @@ def test_every_export_keeps_the_dynamics_variant(hopper, tmp_path):
     due = pd.read_parquet(varied)[["variant_set", "variant"]]
     for format in ("minari", "d4rl", "csv", "robomimic", "lerobot"):
         demograft.export(varied, format=format, out=tmp_path / format)
-        pd.testing.assert_frame_equal(loaded(tmp_path / format, tmp_path / "again")[[*due]], due)
+        env = "Hopper-v5" if format == "d4rl" else None  # one audit with the simulator is enough
+        again = loaded(tmp_path / format, tmp_path / "again", env)
+        pd.testing.assert_frame_equal(again[[*due]], due)
     assert (
         minari.MinariDataset(tmp_path / "minari/data")[0].infos["variant"][0] == "mass ×3".encode()
     )

@@ -42,6 +42,7 @@ def by_step(request: Request, columns: dict[str, Column], stacked: slice | None 
 
     An extra last observation is an episode's final one.
     """
+    # Indexing by None gives a single episode that first axis too.
     arrays = {role: np.asarray(each[stacked]) for role, each in columns.items()}
     lead = _lead(arrays)
     if arrays[lead].ndim < 2:
@@ -54,7 +55,7 @@ def by_step(request: Request, columns: dict[str, Column], stacked: slice | None 
     for role, values in arrays.items():
         if is_wide(role) and values.dtype.kind not in "biuf":
             raise request.refuse(f"the {role} is of type {values.dtype}. Save it as numbers.")
-        steps = length(np.asarray(values[0]))
+        steps = values.shape[1] if values.ndim > 1 else 0
         if size <= steps <= _most_entries(role, size) and (is_wide(role) or width(values) == steps):
             # A success for each observation starts with the reset's, which follows no step.
             kept = values[:, -size:] if role == "success" else values[:, :size]
