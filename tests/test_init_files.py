@@ -81,6 +81,7 @@ def test_only_what_is_imported_or_opened_is_taken(copied, tmp_path):
         "models/arm.xml": '<mujoco><!-- "../notes.txt" --><include file="parts.xml"/></mujoco>',
         "models/parts.xml": '<mujoco><compiler meshdir="../meshes"/>'
         '<asset><mesh file="tip.obj"/></asset></mujoco>',
+        "models/prop.xml": "<mujoco><worldbody/></mujoco>",
         "meshes/tip.obj": TETRAHEDRON,
     }
     found = copied(
@@ -88,6 +89,8 @@ def test_only_what_is_imported_or_opened_is_taken(copied, tmp_path):
         imports="import helper, mujoco",
         opens='json.loads((HERE / "data" / "gains.json").read_text()); '
         "mujoco.MjModel.from_xml_path(f\"{HERE}/models/{'arm'}.xml\"); "
+        "mujoco.MjModel.from_xml_string("
+        "f'<mujoco><include file=\"{HERE}/models/prop.xml\"/></mujoco>'); "
         '(HERE / "log.txt").write_text("made")',
         resets='(HERE / f"levels/{self.np_random.integers(2)}.txt").read_text()',
     )

@@ -6,6 +6,7 @@ import runpy
 import shutil
 from contextlib import nullcontext
 
+import h5py
 import numpy as np
 import pytest
 import writers
@@ -46,15 +47,23 @@ def test_own_files_are_copied_in_and_a_long_one_is_strided(hopper_episodes, tmp_
         writers.d4rl(hopper_episodes[:3], tmp_path / "my: $(file).h5"),
         writers.minari(hopper_episodes[3:], tmp_path / "set") / "data",
     ]
-    (tmp_path / "my: $(file).json").write_text('{"env_info": {}, "episodes": []}')
     demograft.init(tmp_path / "p", demos=files, env="Hopper-v5")
-    assert (tmp_path / "p/data/raw/my: $(file).json").exists()
     params = read_params(tmp_path / "p")
     assert params["load"]["files"] == ["data/raw/my: $(file).h5", "data/raw/set"]
     assert params["augment"]["stride"] == 2
     assert "data/raw.dvc" in run("git", "ls-files", cwd=tmp_path / "p").stdout.split()
     demograft.run(tmp_path / "p", stages="load")
     assert (tmp_path / "p/data/prepared/demos/_audit.json").exists()
+
+
+def test_a_file_brings_the_one_that_describes_its_episodes(tmp_path):
+    with h5py.File(tmp_path / "runs.h5", "w") as file:
+        file["traj_0/obs"], file["traj_0/actions"] = np.arange(8.0).reshape(4, 2), np.eye(3)
+    about = {"env_info": {}, "episodes": [{"episode_id": 0, "success": True}]}
+    for name in ("runs.json", "other.json"):
+        (tmp_path / name).write_text(json.dumps(about))
+    demograft.init(tmp_path / "p", demos=tmp_path / "runs.h5")
+    assert contents(tmp_path / "p/data/raw").keys() == {"runs.h5", "runs.json"}
 
 
 @given(st.integers(2, 2000), st.integers(20, 1000), st.integers(30, 300))

@@ -1,7 +1,7 @@
 """`init`: a new project, with the pipeline's files and a first commit."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from demograft.base.progress import log
 from demograft.base.temporary import temporary_folder
 from demograft.demonstrations.load import load
 from demograft.formats.minari import data_folder
+from demograft.formats.registry import files_beside
 from demograft.learning.curriculum.signal import find_signal
 from demograft.project.git import commit_all, git, ignored
 from demograft.project.graph import open_repo
@@ -97,7 +98,8 @@ def init(
         params["load"]["files"][:] = list(raw)[: len(files)]
         params["load"]["confidence"] = list(raw)[-1] if confidence else None
         params["load"]["keys"].update(keys or {})
-        raw |= dict(_companions(raw))
+        for place, path in list(raw.items()):
+            raw |= {Path(place).with_suffix(k.suffix).as_posix(): k for k in files_beside(path)}
         if confidence and params.get("score", {}).get("method") == "agreement":
             params["score"]["method"] = "labels"
     elif params["stages"]["load"]:
@@ -129,14 +131,6 @@ def _try_loading(files: list[Path], task: Task | None, keys: Mapping[str, str] |
         audit = load(files, env=task.spec.env, env_args=task.spec.env_args, out=scratch, **settings)
         demos = Table(scratch)
         return Trial(audit, find_signal(task, demos).is_sparse, not missing_states(task, demos))
-
-
-def _companions(raw: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
-    """ManiSkill keeps the seeds and successes of NAME.h5 in NAME.json."""
-    for name, path in raw.items():
-        about = path.parent / f"{path.stem}.json"
-        if about.is_file() and b"env_info" in about.read_bytes():
-            yield Path(name).with_suffix(".json").as_posix(), about
 
 
 def _recipe_folder(name: str) -> Path:

@@ -115,19 +115,27 @@ def _watch(env: str, env_args: dict[str, Any], home: Path, hidden: Path | None) 
             writes = arguments[2] & os.O_ACCMODE == os.O_WRONLY or arguments[2] & os.O_TRUNC
             (written if writes else read).add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
 
-    def watched(load: Callable[..., Any]) -> Any:
-        def load_model(filename: str, *more: Any, **named: Any) -> Any:
-            loaded = load(filename, *more, **named)
-            with suppress(Exception):  # It may be another format than MJCF.
-                read.update(map(os.path.abspath, mujoco.mju_getXMLDependencies(filename)))
-            read.add(os.path.abspath(filename))  # noqa: PTH100
-            return loaded
+    def watched(load: Callable[..., Any], files_of: Callable[[str], list[str]]) -> Any:
+        def load_model(*given: Any, **named: Any) -> Any:
+            source = given[0] if given else named.get("filename") or named["xml"]
+            with suppress(Exception):  # MuJoCo reports what is wrong with it.
+                read.update(map(os.path.abspath, files_of(source)))
+            return load(*given, **named)
 
         return staticmethod(load_model)
 
+    def files_of_text(xml: str) -> list[str]:
+        with temporary_folder() as scratch:
+            (scratch / "model.xml").write_text(xml)
+            return list(mujoco.mju_getXMLDependencies(str(scratch / "model.xml")))
+
     sys.addaudithook(on_event)
-    mujoco.MjModel.from_xml_path = watched(mujoco.MjModel.from_xml_path)
-    mujoco.MjSpec.from_file = watched(mujoco.MjSpec.from_file)
+    for owner, from_file, from_text in (
+        (mujoco.MjModel, "from_xml_path", "from_xml_string"),
+        (mujoco.MjSpec, "from_file", "from_string"),
+    ):
+        setattr(owner, from_file, watched(getattr(owner, from_file), mujoco.mju_getXMLDependencies))
+        setattr(owner, from_text, watched(getattr(owner, from_text), files_of_text))
     task = make_task(env, env_args)
     simulator, ids, actions = task.simulator(1), np.arange(1), random_actions(task.spec)
     for seed in range(TRIED_RESETS):
