@@ -19,7 +19,7 @@ import demograft
 from demograft.cli import app
 from demograft.policies.file import save_policy
 from demograft.policies.start_fingerprints import TOLERANCE, fingerprint, starts_learned_from
-from demograft.rollouts.success import demonstrated_rates, success_interval
+from demograft.rollouts.success import demonstrated_rates, success_interval, task_has_success
 from demograft.trajectories.reader import Table
 
 ENV, SCENES = "Scenes-v0", 7
@@ -179,3 +179,26 @@ def test_no_success_is_a_rate_of_0_if_the_policys_task_is_known_to_have_one(tmp_
     assert (metrics["success_rate_any_step"], metrics["success_rate"]) == (0, 0)
     gymnasium.register("OtherScenes-v0", Scenes, max_episode_steps=4)
     assert "success_rate" not in demograft.evaluate(policy, env="OtherScenes-v0", **failing)
+
+
+def test_only_the_tasks_own_word_shows_that_it_has_success(tmp_path):
+    task = {"env": ENV, "env_args": {"says": "true"}}
+    policy = random_policy(ENV, tmp_path / "policy")
+    for seed, known in ((0, True), (3, False)):
+        demograft.record(policy, **task, episodes=2, seed=seed, out=tmp_path / "demos")
+        assert task_has_success(Table(tmp_path / "demos")) is known
+    # A user's file may mark successes on a task that has no notion of them.
+    for env, known in (("PointMaze_UMaze-v3", True), ("Hopper-v5", False)):
+        policy, short = random_policy(env, tmp_path / env), {"max_episode_steps": 5}
+        demograft.record(policy, env=env, env_args=short, episodes=2, out=tmp_path / "demos")
+        pd.read_parquet(tmp_path / "demos").assign(success=True).to_parquet(tmp_path / "f.parquet")
+        demograft.load(tmp_path / "f.parquet", env=env, out=tmp_path / "out", accept_mismatch=True)
+        assert task_has_success(Table(tmp_path / "out")) is known
+
+
+@pytest.mark.slow
+def test_a_clone_of_successes_that_never_succeeds_has_a_rate_of_0(tmp_path):
+    task = {"env": ENV, "env_args": {"says": "true"}}
+    learned(tmp_path, says="true")
+    demograft.train("bc", demos=tmp_path / "demos", out=tmp_path / "bc", steps=5, curve_points=0)
+    assert demograft.evaluate(tmp_path / "bc", **task, episodes=3, seed=3)["success_rate"] == 0

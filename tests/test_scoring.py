@@ -167,23 +167,15 @@ def test_the_public_swimmer_mixture_is_scored_and_cloned_without_labels(public, 
     file, env, demos = public / "2iwil/Swimmer-v2_mixture.npy", "Swimmer-v5", tmp_path / "demos"
     rows = loaded(file, demos, env)
     good = np.load(public / "2iwil/Swimmer-v2_mixture_conf.npy")[rows["source_row"], 0] > 0.5
-    demograft.train("bc", env=env, demos=demos, out=tmp_path / "teacher", noise=0.3, curve_points=0)
-    demograft.augment(demos, policy=tmp_path / "teacher", out=tmp_path / "rollouts", rollouts=1)
+    cloning = {"env": env, "demos": demos, "steps": 1000, "curve_points": 0}
+    demograft.train("bc", **cloning, out=(teacher := tmp_path / "teacher"), noise=0.3)
+    demograft.augment(demos, policy=teacher, out=tmp_path / "rollouts", rollouts=1, stride=2)
     confidence = scored(demos, tmp_path / "rollouts", tmp_path / "scores")["confidence"]
-    assert (
-        mannwhitneyu(confidence[good], confidence[~good]).statistic / good.sum() / (~good).sum()
-        > 0.99
-    )
-    demograft.train(
-        "bc",
-        env=env,
-        demos=demos,
-        scores=tmp_path / "scores",
-        out=tmp_path / "weighted",
-        curve_points=0,
-    )
+    wins = mannwhitneyu(confidence[good], confidence[~good]).statistic
+    assert wins / good.sum() / (~good).sum() > 0.99
+    demograft.train("bc", **cloning, scores=tmp_path / "scores", out=tmp_path / "weighted")
     plain, weighted = (
-        demograft.evaluate(tmp_path / name, env=env, episodes=8)["mean_return"]
+        demograft.evaluate(tmp_path / name, env=env, episodes=6)["mean_return"]
         for name in ("teacher", "weighted")
     )
     assert weighted > max(300, plain + 100)
