@@ -48,7 +48,7 @@ class Scenes(gymnasium.Env):
     def step(self, action):
         self.x, self.age = self.x + 0.01 * float(action[0]), self.age + 1
         success = self.goal < 1 and (self.age >= 2 if self.lasts else self.age == 2)
-        speaks = {"always": True, "last": self.age == 4, "true": success}[self.says]
+        speaks = {"always": True, "last": self.age == 4, "true": success}.get(self.says)
         return self.observe(), self.goal, False, False, {"is_success": success} if speaks else {}
 
 
@@ -188,12 +188,14 @@ def test_only_the_tasks_own_word_shows_that_it_has_success(tmp_path):
         demograft.record(policy, **task, episodes=2, seed=seed, out=tmp_path / "demos")
         assert task_has_success(Table(tmp_path / "demos")) is known
     # A user's file may mark successes on a task that has no notion of them.
-    for env, known in (("PointMaze_UMaze-v3", True), ("Hopper-v5", False)):
-        policy, short = random_policy(env, tmp_path / env), {"max_episode_steps": 5}
-        demograft.record(policy, env=env, env_args=short, episodes=2, out=tmp_path / "demos")
-        pd.read_parquet(tmp_path / "demos").assign(success=True).to_parquet(tmp_path / "f.parquet")
-        demograft.load(tmp_path / "f.parquet", env=env, out=tmp_path / "out", accept_mismatch=True)
-        assert task_has_success(Table(tmp_path / "out")) is known
+    demograft.record(policy, **task, episodes=2, seed=0, out=tmp_path / "demos")
+    rows = pd.read_parquet(tmp_path / "demos")
+    columns = "episode_id", "observation", "action", "reward", "terminated", "truncated", "seed"
+    stored = {name: np.stack(rows[name]) for name in columns} | {"success": rows["step"] > 0}
+    np.savez(tmp_path / "file.npz", **stored | {"seed": rows["seed"].astype(int)})
+    for says in ("true", "never"):
+        demograft.load(tmp_path / "file.npz", env=ENV, env_args={"says": says}, out=tmp_path / says)
+        assert task_has_success(Table(tmp_path / says)) is (says == "true")
 
 
 @pytest.mark.slow

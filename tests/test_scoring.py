@@ -167,7 +167,7 @@ def test_the_public_swimmer_mixture_is_scored_and_cloned_without_labels(public, 
     file, env, demos = public / "2iwil/Swimmer-v2_mixture.npy", "Swimmer-v5", tmp_path / "demos"
     rows = loaded(file, demos, env)
     good = np.load(public / "2iwil/Swimmer-v2_mixture_conf.npy")[rows["source_row"], 0] > 0.5
-    cloning = {"env": env, "demos": demos, "steps": 1000, "curve_points": 0}
+    cloning = {"env": env, "demos": demos, "curve_points": 0}
     demograft.train("bc", **cloning, out=(teacher := tmp_path / "teacher"), noise=0.3)
     demograft.augment(demos, policy=teacher, out=tmp_path / "rollouts", rollouts=1, stride=2)
     confidence = scored(demos, tmp_path / "rollouts", tmp_path / "scores")["confidence"]
