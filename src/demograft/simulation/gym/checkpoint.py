@@ -23,9 +23,9 @@ def load_checkpoint(instance: Instance, checkpoint: bytes) -> None:
         {name.removeprefix(part): x for name, x in saved.items() if name.startswith(part)}
         for part in ("start.", "now.")
     )
-    seeds = [*saved["seeds"].tolist(), None]
+    seeds = saved["seeds"].tolist()
     route = Route(seeds[0], start, saved["replayed"], len(saved["replayed"]))
-    instance.resume(route, seeds[1], saved["taken"])
+    instance.resume(route, seeds[1] if len(seeds) > 1 else None, saved["taken"])
     # The snapshot brings back what earlier episodes left behind, which no replay of this one does.
     if any(not np.array_equal(instance.save()[name], x, equal_nan=True) for name, x in now.items()):
         instance.put(now)
