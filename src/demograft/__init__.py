@@ -53,7 +53,7 @@ _MODULES = {
     "load": "demonstrations.load",
     "load_policy": "policies.file",
     "make_env": "interop.environment",
-    "record": "evaluation.record",
+    "record": "demonstrations.record",
     "register_task": "simulation.batched.task",
     "report": "reporting.report",
     "reproduce": "project.reproduce",
