@@ -62,11 +62,11 @@ def _are_dicts(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
 
 
-def _by_key(value: Any, arrays: Arrays) -> Any:
+def _by_key(value: Any, arrays: Arrays, most: int = MAX_INFOS) -> Any:
     """A list with a dict for each step as one dict of lists. Anything else stays as it is."""
     if not _are_dicts(value):
         return value
-    keys = list(value[0])[:MAX_INFOS]
+    keys = list(value[0])[:most]
     arrays.spend(len(keys) * len(value))
     return {key: [each.get(key) for each in value] for key in keys}
 
@@ -189,7 +189,7 @@ def _taken_apart(name: str, value: Any, arrays: Arrays, space: Space | None) -> 
     if isinstance(space, Tuple):
         is_listed = isinstance(value, list)
         value = [_by_place(each, space) for each in value] if is_listed else _by_place(value, space)
-    value = _by_key(value, arrays)
+    value = _by_key(value, arrays, MAX_INFOS + len(inner))
     if not isinstance(value, dict) or not value or (name.count("/") >= MAX_DEPTH and not inner):
         return {name: value}
     arrays.spend(64 * len(value))
