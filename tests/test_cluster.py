@@ -68,7 +68,9 @@ def study(tmp_path_factory):
     def shrink(params):
         quick = {"curve_points": 0}
         graft = {"steps": 3000, "clone_steps": 50, "simulations": 4, "reward": "pay:still", **quick}
-        params["experiments"] = {"graft": {"algorithm": "graft", "given": "scores", **graft}}
+        params["experiments"] = {
+            "graft": graft | {"algorithm": "graft", "given": "scores", "objective": "return"}
+        }
         params["teacher"]["bc"].update(steps=50, **quick)
         params["augment"].update(rollouts=1, horizon=5, stride=30, reward="pay:still")
         params["seeds"], params["evaluate"]["episodes"] = [0], 2
