@@ -151,7 +151,7 @@ def test_the_manuals_formula_and_onnx_agree_with_predict(
     folder = tmp_path_factory.mktemp("formula")
     architecture = {"activation": activation, "bounding": bounding, "observation_clip": clip}
     policy = saved(folder / "policy", SEEN, actions, architecture, seed)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/policies.md").read_text(), re.S)
     exec(next(each for each in blocks if "def act(" in each), manual := {})
     rows, raw = observations_for(policy, np.random.default_rng(seed))
     np.testing.assert_allclose(

@@ -28,7 +28,7 @@ experiments:
     n_step: 5
     saturation_weight: 0.1
     value_bias_states: 64
-    # The paper's choice. docs/off-policy.md in demograft lists all eleven.
+    # The paper's choice. docs/methods.md in demograft lists all eleven.
     rewards: [default, standing_still, gait_count, left_heel_strike, crossed_gait]
     encoder: mlp          # or gru, for ATD3-RNN, or cnn
     impedance: false

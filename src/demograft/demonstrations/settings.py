@@ -14,10 +14,11 @@ Shift = Annotated[int, Field(ge=-MAX_SHIFT, le=MAX_SHIFT, strict=True)]
 
 class LoadSettings(Settings):
     # n: row i + n holds the action of row i. One number, or one for each file by its name.
-    # None stops at a file whose actions look shifted; 0 takes it as it is.
+    # Null stops at a file whose actions look shifted; 0 takes it as it is.
     shift_actions: dict[str, Shift] | Shift | None = None
     keys: dict[str, str] = {}  # role → the file's name for it; "" leaves that role out
-    # Load a file whose transitions the simulator does not reproduce, with its rows marked inexact.
+    # Take files as they are, with their own rewards, even if the simulator does not reproduce them,
+    # their episodes' ends are in doubt, or their units differ.
     accept_mismatch: bool = False
 
     @field_validator("shift_actions", mode="wrap")

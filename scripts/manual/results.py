@@ -1,0 +1,105 @@
+"""The tables of docs/benchmarks.md, from the files that the benchmarks and the pipeline wrote."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import pandas as pd
+from tables import table
+
+from demograft.reporting.statistics import interval, iqm
+
+ROOT = Path(__file__).parents[2]
+Cell = Callable[[pd.DataFrame], str]
+
+
+def _runs(name: str) -> pd.DataFrame:
+    return pd.read_csv(ROOT / f"benchmarks/{name}.csv").sort_values("seed")
+
+
+def _each_seed(column: str, spec: str, scale: float = 1) -> Cell:
+    return lambda runs: "/".join(format(value * scale, spec) for value in runs[column].dropna())
+
+
+def _mean(column: str, spec: str) -> Cell:
+    return lambda runs: format(runs[column].mean(), spec)
+
+
+def _range(column: str) -> Cell:
+    return lambda runs: f"{runs[column].min():,.0f}–{runs[column].max():,.0f}"
+
+
+def _by(key: str, runs: pd.DataFrame, cells: Mapping[str, Cell]) -> str:
+    """A row for each value of `key`."""
+    rows = ([name, *(cell(own) for cell in cells.values())] for name, own in runs.groupby(key))
+    return table([key.capitalize(), *cells], rows)
+
+
+def _of(key: str, name: str, cell: Cell) -> Cell:
+    """The `cell` of only those runs whose `key` is `name`."""
+    return lambda runs: cell(own) if len(own := runs[runs[key] == name]) else ""
+
+
+def manipulation() -> str:
+    success = _each_seed("success", ".0f", 100)
+    methods = ("graft", "graft from resets", "clone and PPO", "RLPD")
+    cells = {f"{name}, %": _of("method", name, success) for name in methods}
+    cells["Steps, thousands"] = _of("method", "graft", _each_seed("steps", ".0f", 1e-3))
+    cells["Seconds"] = _of("method", "graft", _each_seed("seconds", ".0f"))
+    return _by("task", _runs("manipulation"), cells)
+
+
+def ablations() -> str:
+    runs = _runs("manipulation").query("method.str.startswith('short')")
+    success = _each_seed("success", ".0%")
+    return _by("method", runs, {name: _of("task", name, success) for name in sorted({*runs.task})})
+
+
+def returns() -> str:
+    def cell(runs: pd.DataFrame) -> str:
+        values = runs["return"].to_numpy()
+        return "{:,.0f} [{:,.0f}–{:,.0f}]".format(iqm(values), *interval(values))
+
+    runs = _runs("results")
+    cells = {"Seeds": lambda own: str(own["seed"].nunique())}
+    return _by("method", runs, cells | {k: _of("task", k, cell) for k in sorted({*runs.task})})
+
+
+def guard() -> str:
+    cells = {
+        "Seeds": lambda runs: str(len(runs)),
+        "Clones": _range("clone"),
+        "Saved policies": _range("return"),
+        "Worst change": lambda runs: f"{(runs['return'] / runs['clone']).min() - 1:+.1%}",
+    }
+    return _by("task", _runs("guard"), cells)
+
+
+def walker() -> str:
+    cells = {
+        "Returns": _each_seed("return", ",.0f"),
+        "Falls": lambda runs: str(runs["falls"].sum()),
+        "Value error": _mean("value_error", ".0%"),
+        "Symmetry": _mean("symmetry", ".2f"),
+        "Human likeness": _mean("human_likeness", ".2f"),
+    }
+    return _by("method", _runs("walker"), cells)
+
+
+def goals() -> str:
+    runs, success = _runs("goals"), _each_seed("success", ".0f", 100)
+    return _by("method", runs, {name: _of("task", name, success) for name in sorted({*runs.task})})
+
+
+def robustness() -> str:
+    cells = {name: _each_seed(name, ",.0f") for name in ("training", "moderate", "extreme")}
+    return _by("method", _runs("robustness"), cells | {"probe, %": _each_seed("probe", ".0f", 100)})
+
+
+def default_study() -> str:
+    metrics = json.loads((ROOT / "data/report/metrics.json").read_text())
+    rows = (
+        [f"`{name}`", *(f"{own[key]:.0%}" for key in ("success_rate_any_step", "success_rate"))]
+        for name, own in metrics.items()
+    )
+    return table(["Experiment", "Success at any step", "At the end"], rows)
