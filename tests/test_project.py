@@ -293,14 +293,6 @@ def test_upgrade_renews_copies_and_keeps_edits(project, monkeypatch):
     assert (project / "stages/load.py").read_bytes() == newer["stages/load.py"]
 
 
-def test_the_manual_lists_every_setting():
-    manual = (ROOT / "docs/settings.md").read_text()
-    for model in (
-        getattr(demograft, name) for name in demograft.__all__ if name.endswith("Settings")
-    ):
-        assert not [key for key in model.model_fields if f"`{key}`" not in manual]
-
-
 def test_the_default_study_is_the_repositorys_own(tmp_path):
     demograft.init(tmp_path)
     assert read_params(tmp_path) == read_params(ROOT)

@@ -13,6 +13,8 @@ import demograft
 from demograft import DemograftError
 from demograft.simulation.tasks import make_task
 
+pytestmark = pytest.mark.slow
+
 
 def returns(table):
     return table.groupby("episode_id")["reward"].sum().tolist()

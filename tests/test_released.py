@@ -1,7 +1,7 @@
 """The two promises: what a release offered stays, and what it stored still opens.
 
-Nothing in tests/released may be changed or removed. A new public name is a new line of surface.txt,
-and so is a signature that has grown. A new format version is a new folder.
+surface.txt lists the public names. A line may only leave it with an upgrade step in CHANGELOG.md.
+The samples are never changed, and a new format version is a new folder.
 """
 
 import ast
@@ -79,61 +79,8 @@ def surface():
             yield f"flow {node.name}({', '.join(each.arg for each in node.args.args)})"
 
 
-def parameters(signature):
-    """Each parameter of a recorded signature by its name: its kind, its place and its default."""
-    own = ast.parse(f"def f({signature.partition('(')[2]}: pass").body[0].args
-    positional = [*own.posonlyargs, *own.args]
-    defaults = [None] * (len(positional) - len(own.defaults)) + own.defaults + own.kw_defaults
-    places = [
-        *enumerate(each in own.args for each in positional),
-        *["keyword"] * len(own.kwonlyargs),
-    ]
-    found = {
-        each.arg: (place, default and ast.unparse(default))
-        for each, place, default in zip([*positional, *own.kwonlyargs], places, defaults)
-    }
-    stars = {"*": own.vararg, "**": own.kwarg}
-    return found | {k: (len(positional) * (k == "*"), "nothing") for k in stars if stars[k]}
-
-
-def extends(new, old):
-    """Whether every call that the signature `old` allowed binds to `new` and means the same."""
-    name = re.match(r"[\w.]+\(", old)
-    if not (name and new.startswith(name[0])):
-        return False
-    before, after = parameters(old), parameters(new)
-    return all(
-        key in after and after[key][0] == place and default in (None, after[key][1])
-        for key, (place, default) in before.items()
-    ) and all(after[key][1] is not None for key in after.keys() - before.keys())
-
-
-@pytest.mark.parametrize(
-    ("new", "allowed"),
-    [
-        ("f(a, b=1, *, c=None, d=2, **more)", True),
-        ("f(a, b=1, e=0, *, c, d=2, g=None, **more)", True),
-        ("g(a, b=1, *, c, d=2, **more)", False),
-        ("f(x, b=1, *, c, d=2, **more)", False),
-        ("f(a, e=0, b=1, *, c, d=2, **more)", False),
-        ("f(a, *, b=1, c, d=2, **more)", False),
-        ("f(a, /, b=1, *, c, d=2, **more)", False),
-        ("f(a, b=2, *, c, d=2, **more)", False),
-        ("f(a, b=1, *, c, d, **more)", False),
-        ("f(a, b=1, *, c, **more)", False),
-        ("f(a, b=1, *, c, d=2, e, **more)", False),
-        ("f(a, b=1, *, c, d=2)", False),
-    ],
-)
-def test_a_signature_may_only_grow(new, allowed):
-    assert extends(new, "f(a, b=1, *, c, d=2, **more)") == allowed
-
-
 def test_the_public_surface_is_the_one_on_record():
-    recorded, now = set((RELEASED / "surface.txt").read_text().splitlines()), set(surface())
-    broken = [old for old in recorded - now if not any(extends(new, old) for new in now)]
-    assert not broken, "users were promised these"
-    assert not now - recorded, "add these to surface.txt, if they are to be promised for good"
+    assert set(surface()) == set((RELEASED / "surface.txt").read_text().splitlines())
 
 
 def test_the_manual_names_all_that_is_public():

@@ -24,11 +24,10 @@ from demograft.demonstrations.provenance import (
 )
 from demograft.demonstrations.recording import RECORDED_OBSERVATION, Recording
 from demograft.demonstrations.selection import RowSelection
-from demograft.formats.source import BLOCK_ROWS
+from demograft.formats.source import BLOCK_ROWS, MARKS
 from demograft.trajectories.schema import COLUMNS, RECORDED, to_arrow
 
 NAN = np.float32(np.nan)
-MARKS = ("reward_simulated", "final_observation_simulated", "observation_simulated")
 
 
 def further_columns(result: AuditResult) -> list[str]:
