@@ -137,8 +137,8 @@ class Experience(Stateful):
         for batch, own, weight in zip(batches, slots.reshape(count, size), scored):
             weight *= priority.importance_weights(own, self.run.simulator_steps / settings.steps)
             if priority.follows_errors or len(self._weights) > 1:
-                weight = agent.actor.tensor(np.r_[weight, [weight.mean()] * shown])
-                batch = batch._replace(weight=weight)
+                with_shown = np.r_[weight, [weight.mean()] * shown]
+                batch = batch._replace(weight=agent.actor.tensor(with_shown))
             yield batch
             if priority.follows_errors:
                 errors.append(agent.td_errors()[:size])

@@ -61,6 +61,8 @@ class Loop:
         self._ticks = self._budget // self._size
         self._warmup = -(-max(0, settings.warmup - experience.filled) // self._size)
         self._explorer = explorer
+        # Its thread starts at the first use, and ends with the loop.
+        self._updater = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
         self._warming = explorer if self.run.inputs.policy else Exploring(self.agent.policy, 1)
         self.collector = Collector(starts, experience.reward, self.agent.policy, self._ticks)
         self.collector.every_state = bool(experience.states)
@@ -92,6 +94,7 @@ class Loop:
                 break
             if number + 1 < total and is_curve_point(number, total, points, bool(is_solved)):
                 self._measure(agent.policy)
+        self._updater.shutdown()
         if not agent.critic.optimiser_steps:
             log.warning(
                 "The run ended before its first update, so nothing is learned. Raise steps."
@@ -112,16 +115,15 @@ class Loop:
         if self.agent.learns_meanwhile:
             updates = range(self._updates_before(ticks.start), self._updates_before(ticks.stop))
             batches = list(experience.batches(len(updates)))
-            with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-                learning = pool.submit(self._learn, batches, updates.start)
-                if self.run.workers == 1:
-                    learning.result()
-                for tick in ticks:
-                    self.play(tick)
+            learning = self._updater.submit(self._learn, batches, updates.start)
+            if self.run.workers == 1:
+                learning.result()
+            for tick in ticks:
+                self._play(tick)
             self._publish(learning.result())
             return
         for tick in ticks:
-            self.play(tick)
+            self._play(tick)
             updates = range(self._updates_before(tick), self._updates_before(tick + 1))
             if updates and len(experience.buffer):
                 for update in updates:
@@ -129,7 +131,7 @@ class Loop:
                         experience.reward.update(experience.sampler, experience.demos)
                 self._publish(self._learn(experience.batches(len(updates)), updates.start))
 
-    def play(self, tick: int) -> None:
+    def _play(self, tick: int) -> None:
         policy = self._warming if tick < self._warmup else self._explorer
         step, rows = self.collector.step(policy, self.run.rng)
         self._experience.add(step, rows)

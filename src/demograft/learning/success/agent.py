@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import layer_norm
+from torch.nn.functional import layer_norm, mse_loss
 
 from demograft.base.settings import BatchSize, Count, Share, Steps
 from demograft.learning.buffers.replay import Transitions
@@ -75,7 +75,7 @@ class NormalisedCritic(Critic):
         for layer in range(last):
             x = linear(weights, layer, x, torch)
             x = layer_norm(x, x.shape[1:]).relu()
-        return linear(weights, last, x, torch).T
+        return linear(weights, last, x, torch).squeeze(1)
 
 
 class SuccessAgent(Agent[ResolvedSettings]):
@@ -129,7 +129,7 @@ class SuccessAgent(Agent[ResolvedSettings]):
         self, rows: Transitions, discount: np.ndarray, count: int, **extras: Any
     ) -> Iterator[Batch]:
         """The averaged actor hardly moves in a round, so all its actions are computed at once."""
-        columns = dict(rows._asdict(), discount=discount, **extras)
+        columns = dict(rows._asdict(), discount=discount * (1 - rows.terminated), **extras)
         tensors = {name: self.actor.tensor(each) for name, each in columns.items()}
         chosen = mlp(self.target_actor.weights, tensors["next_observation"], "tanh", torch)
         chosen += TARGET_NOISE * self.standard_normal(chosen)
@@ -137,10 +137,13 @@ class SuccessAgent(Agent[ResolvedSettings]):
         for parts in zip(*(each.tensor_split(count) for each in tensors.values())):
             yield Batch(**dict(zip(tensors, parts)))
 
-    def next_values(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch) -> Tensor:
+        """With one critic and no row weights, this takes fewer calls than the general form."""
         assert batch.next_action is not None
         weights = self.target_critic.weights
-        return self.critic.values(batch.next_observation, batch.next_action, weights).clamp(0, 1)
+        later = self.critic.values(batch.next_observation, batch.next_action, weights).clamp_(0, 1)
+        value = self.critic.values(batch.observation, batch.action)
+        return mse_loss(value, batch.reward + batch.discount * later)
 
     def update(self, batch: Batch, number: int, decay: float) -> Tensor:
         """The learning rates do not decay, since a run that solves its task ends early."""
@@ -164,6 +167,6 @@ class SuccessAgent(Agent[ResolvedSettings]):
         size, rate = gradient.square().mean().sqrt().item(), SCALE_RATE if self.gradient_size else 1
         self.gradient_size += rate * (size - self.gradient_size)
         pull = float(self.step_size / (self.gradient_size + 1e-12))
-        cloning = (output[: len(batch.cloned_action)] - batch.cloned_action).square().mean() / 2
-        beyond = (output - bounded.detach()).square().mean()
+        cloning = mse_loss(output[: len(batch.cloned_action)], batch.cloned_action) / 2
+        beyond = mse_loss(output, bounded.detach())
         return self.settings.clone_weight * cloning + beyond - pull * (gradient * output).mean()
