@@ -12,12 +12,12 @@ class AugmentSettings(Varied):
     """Rollouts of a policy from the demonstrations' states."""
 
     rollouts: Annotated[int, Field(ge=1, le=100_000)] = 10  # rollouts from each start state
-    horizon: int | Literal["episode"] = 50  # steps; "episode" is the task's time limit
+    horizon: int | Literal["episode"] = 50  # a rollout's steps; `episode` is the time limit
     stride: Count = 1  # start from every nth row
     # "demo" begins with the row's own action, so that a rollout's return values that action.
     first_action: Literal["demo", "policy"] = "demo"
     exact_starts: bool = True  # leave out the rows whose state is approximate
-    seed: Seed = 0  # of the policy's noise and of the environment's random draws
+    seed: Seed = 0  # the seed of the policy's noise and of the environment's random draws
     reward: str | None = None  # a `module:function` that gives the rewards; null: the task's own
 
     @field_validator("horizon", mode="before")

@@ -58,8 +58,8 @@ class Teacher(Settings):
 
     source: Literal["bc", "ppo", "file"] = "bc"  # cloned from all rows, trained afresh, or read
     policy: Path | None = None  # with `source: file`: ours, Stable-Baselines3's or Spinning Up's
-    statistics: Path | None = None  # its VecNormalize file, or `none`; null: paired by its name
-    seed: StrictSeed = 0  # of its training
+    statistics: Path | None = None  # the policy's VecNormalize file, or `none`; null: find it
+    seed: StrictSeed = 0  # the seed of the teacher's training
     bc: dict[str, Any] = {}  # the settings of `bc`, with `source: bc`
     ppo: dict[str, Any] = {}  # the settings of `ppo`, with `source: ppo`
 
@@ -83,7 +83,7 @@ def _check_selections(values: Mapping[str, Any]) -> None:
 class Params(Varied):
     """The top level of params.yaml. A section is required while its stage is switched on."""
 
-    format_version: Literal[1]  # of this file
+    format_version: Literal[1]  # the version of this file's format
     env: Annotated[str, Field(min_length=1)] | None  # an id, or `module:Id`; null: no simulator
     env_args: dict[str, Any]  # the environment's constructor arguments
     device: str  # `cpu` or `cuda`, for the gradients of the teacher and of every experiment

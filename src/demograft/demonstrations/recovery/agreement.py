@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from demograft.demonstrations.recovery.replaying import Recorded
+from demograft.demonstrations.repairs.rewards import is_sparse
 from demograft.demonstrations.settings import LAGS
 from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS, spacing
 
 SAME_FUNCTION = 0.1  # the share by which rewards may differ where the two are at their nearest
 SAME_REWARD, SAME_RETURN = 0.01, 0.05  # likewise, for one reward and for an episode's sum
-FEW_VALUES = 3  # that a sparse reward takes
 
 
 class Agreement(NamedTuple):
@@ -32,7 +32,7 @@ def compare(episode: Recorded, outcomes: np.ndarray) -> Agreement:
     known = np.isfinite(simulated) & np.isfinite(episode.reward)
     if not known.any():
         return Agreement(False, False, rows, True, in_success)
-    sparse = [len(np.unique(each[known])) <= FEW_VALUES for each in (simulated, episode.reward)]
+    sparse = [is_sparse(each[known]) for each in (simulated, episode.reward)]
     lags = [0] if any(sparse) else LAGS  # a lag could move a sparse reward out of the episode
     lag = min(lags, key=lambda lag: _errors(episode.reward, simulated, lag).sum())
     error, places = _errors(episode.reward, simulated, lag), np.arange(len(rows)) + lag

@@ -19,7 +19,7 @@ from demograft.policies.policy import Policy
 class GoalBCSettings(RelabelSettings, OfflineSettings):
     """Cloning on relabelled demonstrations."""
 
-    steps: Count = 500  # with more, it learns the noise of a few demonstrations by heart
+    steps: Count = 500  # gradient steps; with more, it learns a few demonstrations' noise by heart
     hidden: Widths = [128, 128]
     curve_points: CurvePoints = 1
 

@@ -22,7 +22,7 @@ class GoalGAILSettings(her.HERSettings):
     """`her`, with a discriminator's reward."""
 
     goal_reward: GoalRewardForm = "weighted"
-    gail_weight: Schedule = [[0, 0.1]]  # that reward's weight, or [step, weight] pairs
+    gail_weight: Schedule = [[0, 0.1]]  # the imitation reward's weight, or [step, weight] pairs
     gail_bound: Positive = 5.0  # the imitation reward is never below minus this
     two_rewards: bool = False  # each reward has critics, and the actor gives gail_weight to GAIL's
     # What the discriminator sees beside the observation and the goal.

@@ -54,17 +54,18 @@ class GraftSuccessSettings(CurriculumKeys, GuardSettings):
     steps: Count = 1_500_000
     simulations: BatchSize = 16
     hidden: Widths = [128, 128]
-    critic_hidden: Widths = [128, 128]  # the widths of the critic's layers
+    critic_hidden: Widths = [128, 128]  # the widths of each critic's layers
     clone_steps: Steps = 1500  # gradient steps of cloning, before it simulates
     clone_weight: Weight = 2.0  # holds the actor near the actions that led to success
     learning_rate: Positive = 5e-4  # the actor's learning rate, which does not decay
-    critic_learning_rate: Positive = 1e-3  # the critic's, which does not either
+    critic_learning_rate: Positive = 1e-3  # the critic's learning rate, which does not decay
     noise: Positive | None = NOISE  # σ, as a share of the demonstrated actions' spread
     # The discount; null: 1 − 3 / a demonstration's length, from 0.98 to 0.999.
     gamma: Share | None = None
     # The share of episodes from resets; null: it grows from 0.1 to 0.9.
     reset_share: Share | None = None
-    reset_steps: Count | None = None  # their length; null: twice the longest demonstration and 20
+    # The length of an episode from a reset; null: twice the longest demonstration and 20.
+    reset_steps: Count | None = None
     branch_steps: Count | None = None  # a branch's length; null: by what the demonstrator needed
 
     def inputs_read(self) -> set[str]:

@@ -60,13 +60,13 @@ class HERSettings(GoalSettings, SingleStepSettings, TD3Keys, SACKeys):
     priority: Literal["uniform", "energy", "td_error", "mutual_information"] = "uniform"  # type: ignore[assignment]
     intrinsic: list[Literal["mutual_information", "entropy"]] = []  # further rewards
     mi_weight: Schedule = [[0, 1.0]]  # the weight of mutual_information, or [step, weight] pairs
-    entropy_weight: Schedule = [[0, 0.2]]  # the same for entropy
+    entropy_weight: Schedule = [[0, 0.2]]  # the weight of entropy, or such pairs
     mi_estimator: NamedFile = None  # an earlier run or its estimator to start from; null: a new one
     nearby_action_penalty: Weight = 0.0  # the cost of ‖π(s, g) − a‖ for a goal that is far away
     cells_apart: Annotated[int, Field(ge=0)] = 1  # far away is more than so many cells of the maze
     # The gripper's position within the observation's key "observation". Null is Fetch's.
     gripper_columns: Columns | None = None
-    angle_columns: Columns | None = None  # the same for the object's angles
+    angle_columns: Columns | None = None  # the object's angles there; null is Fetch's
 
     @property
     def hindsight(self) -> bool:

@@ -46,8 +46,8 @@ class PPOSettings(StartSettings, OnlineRewardSettings, CloningSettings):
     max_kl: Positive = 0.1  # an update ends once the policy has moved by this KL divergence
     entropy_weight: Weight = 0.0  # the weight of the entropy bonus
     learning_rate: Positive = 2e-3  # the actor's learning rate, which falls linearly to 0
-    critic_learning_rate: Positive = 3e-3  # the critic's, which does so too
-    critic_hidden: Widths = [64, 64]  # the widths of the critic's layers
+    critic_learning_rate: Positive = 3e-3  # each critic's learning rate, which falls to 0
+    critic_hidden: Widths = [64, 64]  # the widths of each critic's layers
     critic_rounds: Steps = 0  # the first rounds, in which only the critic learns
     max_grad_norm: Positive = 1.0  # each gradient is clipped to this norm
     # The initial σ, where the bounds are ±1. With null, `graft` measures what its clone tolerates,

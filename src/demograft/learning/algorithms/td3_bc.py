@@ -28,9 +28,9 @@ class TD3BCSettings(OfflineSettings, RewardSettings):
     """TD3 on stored transitions, held near the demonstrations."""
 
     steps: Count = 5000
-    critic_hidden: Widths = [128, 128]  # the widths of the critics' layers
+    critic_hidden: Widths = [128, 128]  # the widths of each critic's layers
     learning_rate: Positive = 2e-3
-    critic_learning_rate: Positive = 2e-3  # it too falls linearly to 0
+    critic_learning_rate: Positive = 2e-3  # each critic's learning rate, which falls to 0
     gamma: Share = 0.998  # the discount
     target_rate: Share = 0.15  # τ of the targets, high so that a short run still looks far ahead
     value_weight: Positive = 1.0  # α: higher trusts the critic more, and lower the stored actions

@@ -45,9 +45,9 @@ class OffPolicySettings(
     buffer_size: Count = 1_000_000  # the replay buffer's capacity
     fill_steps: Steps = 100_000  # the most rows taken from demonstrations and augmentations
     batch_size: BatchSize = 128  # rows in each update
-    critic_hidden: Widths = [128, 128]  # the widths of the critics' layers
+    critic_hidden: Widths = [128, 128]  # the widths of each critic's layers
     learning_rate: Positive = 2e-3  # the actor's learning rate, which falls linearly to 0
-    critic_learning_rate: Positive = 2e-3  # the critics', which does so too
+    critic_learning_rate: Positive = 2e-3  # each critic's learning rate, which falls to 0
     # The type of the hidden layers in updates. `auto` is bfloat16 from a width of 128, on a CPU
     # that multiplies that natively.
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
@@ -183,8 +183,8 @@ class RobotSettings(SingleStepSettings):
     """Impedance actions and the value-bias diagnostic."""
 
     impedance: bool = False  # the policy gives each joint a stiffness, a damping and a target
-    max_stiffness: Positive = 2.0  # the highest, for a radian, where the torque's bounds are ±1
-    max_damping: Positive = 0.1  # the highest, for a radian a second
+    max_stiffness: Positive = 2.0  # the highest stiffness, for a radian and torques of ±1
+    max_damping: Positive = 0.1  # the highest damping, for a radian a second
     # Replayed states whose value is compared with their true return at each curve point.
     value_bias_states: Annotated[int, Field(ge=0, le=10_000)] = 0
 

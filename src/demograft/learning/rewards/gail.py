@@ -28,11 +28,11 @@ DiscriminatorSteps = Annotated[int, Field(ge=1, le=1000)]
 class DiscriminatorSettings(WeightSettings, LearnerSettings):
     """The discriminator of the reward term `gail`."""
 
-    discriminator_hidden: Widths = [100, 100]  # the widths of its layers
-    # Its gradient steps for each round of PPO, or for eight off-policy updates.
+    discriminator_hidden: Widths = [100, 100]  # the widths of the discriminator's layers
+    # The discriminator's gradient steps for each round of PPO, or for eight off-policy updates.
     discriminator_steps: DiscriminatorSteps = 4
-    discriminator_batch_size: BatchSize = 512  # its rows of each kind in a batch
-    discriminator_learning_rate: Positive = 1e-3  # its learning rate
+    discriminator_batch_size: BatchSize = 512  # the discriminator's rows of each kind in a batch
+    discriminator_learning_rate: Positive = 1e-3  # the discriminator's learning rate
     gradient_penalty: Weight = 0.0  # holds the logit's slope near 1 (Gulrajani et al., 2017)
 
 
