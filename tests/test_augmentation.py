@@ -99,11 +99,11 @@ def test_a_repeated_state_is_augmented_once(hopper, hopper_episodes, tmp_path):
     ] == len(demos)
 
 
-def test_a_task_that_cannot_be_restored_is_refused_with_the_reason(tmp_path):
+def test_a_task_with_no_state_is_augmented_from_its_resets(tmp_path):
     policy = random_policy(env := "own_envs:Bandit", tmp_path / "policy")
     demograft.record(policy, env=env, episodes=1, out=tmp_path / "demos")
-    with pytest.raises(DemograftError, match="Bandit: its state cannot be restored"):
-        augmented(tmp_path, tmp_path / "out")
+    rollouts = augmented(tmp_path, tmp_path / "out", rollouts=2)
+    assert list(rollouts["reward"]) == 2 * list(pd.read_parquet(tmp_path / "demos")["reward"])
 
 
 def test_a_users_reward_takes_the_place_of_the_tasks(hopper, tmp_path):

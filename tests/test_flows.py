@@ -290,8 +290,8 @@ def test_a_restart_keeps_edits_queues_nothing_twice_and_fits_the_form_to_the_stu
     limit = {"concurrency_limit": 3, "concurrency_options": {"collision_strategy": "CANCEL_NEW"}}
     path = f"/deployments/{served.deployment('run')['id']}"
     served.api(path, edits | limit | {"parameters": saved}, "PATCH")
-    soon = (datetime.now(UTC) + timedelta(seconds=10)).isoformat()
-    hourly = {"schedule": {"interval": 3600, "anchor_date": soon}, "active": True}
+    later = (datetime.now(UTC) + timedelta(minutes=50)).isoformat()
+    hourly = {"schedule": {"interval": 3600, "anchor_date": later}, "active": True}
     (schedule,) = served.api(f"{path}/schedules", [hourly | {"parameters": {"overrides": {}}}])
     wait_for(queued)
     served.stop()
@@ -304,10 +304,12 @@ def test_a_restart_keeps_edits_queues_nothing_twice_and_fits_the_form_to_the_stu
     assert [each["id"] for each in kept["schedules"]] == [schedule["id"]]
     assert kept["global_concurrency_limit"]["limit"] == 3
     assert kept["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
-    (fired,) = wait_for(lambda: [each for each in queued() if each["state_type"] in FINAL])
-    assert fired["state"]["message"].startswith("nothing.here: params.yaml has no section")
-    times = wait_for(lambda: len(runs := queued()) > 1 and [r["expected_start_time"] for r in runs])
-    assert len(set(times)) == len(times)
+    runs = wait_for(lambda: len(found := queued()) > 1 and found)
+    assert len({each["expected_start_time"] for each in runs}) == len(runs)
+    due = {"type": "SCHEDULED", "state_details": {"scheduled_time": datetime.now(UTC).isoformat()}}
+    served.api(f"/flow_runs/{runs[0]['id']}/set_state", {"state": due, "force": True})
+    message = served.finished(runs[0]["id"])["message"]
+    assert message.startswith("nothing.here: params.yaml has no section")
     assert "Traceback" not in served.log.read_text()
 
 

@@ -16,7 +16,8 @@ def test_the_generated_tables_are_those_of_the_code_and_the_results():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_link_leads_to_a_file_and_a_heading(page):
-    for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

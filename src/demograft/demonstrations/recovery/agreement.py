@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demograft.demonstrations.recovery.replaying import Recorded
-from demograft.demonstrations.repairs.rewards import is_sparse
+from demograft.demonstrations.repairs.rewards import holds_a_prize, is_sparse
 from demograft.demonstrations.settings import LAGS
 from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS, spacing
 
@@ -33,10 +33,12 @@ def compare(episode: Recorded, outcomes: np.ndarray) -> Agreement:
     if not known.any():
         return Agreement(False, False, rows, True, in_success)
     sparse = [is_sparse(each[known]) for each in (simulated, episode.reward)]
-    lags = [0] if any(sparse) else LAGS  # a lag could move a sparse reward out of the episode
-    lag = min(lags, key=lambda lag: _errors(episode.reward, simulated, lag).sum())
-    error, places = _errors(episode.reward, simulated, lag), np.arange(len(rows)) + lag
-    error[(places < 0) | (places >= len(rows))] = 0  # their rewards are in another episode
+    lost = {lag: episode.reward[lag:] if lag < 0 else episode.reward[:lag] for lag in LAGS}
+    lags = [lag for lag in LAGS if not (any(sparse) and holds_a_prize(lost[lag], simulated))]
+    lag = min(lags, key=lambda lag: np.abs(_gaps(episode.reward, simulated, lag)).sum())
+    gaps, places = _gaps(episode.reward, simulated, lag), np.arange(len(rows)) + lag
+    gaps[(places < 0) | (places >= len(rows))] = 0  # their rewards are in another episode
+    error = np.abs(gaps)
     apart = np.abs(outcomes[:, OBSERVATION] - episode.next_observation).sum(axis=1)
     nearest = np.argsort(apart[known], kind="stable")[: max(8, known.sum() // 4)]
     rounding = spacing(episode.reward) + 1e-3
@@ -44,13 +46,14 @@ def compare(episode: Recorded, outcomes: np.ndarray) -> Agreement:
     if np.median(error[known][nearest]) > allowed or sparse[0] != sparse[1]:
         return Agreement(False, False, rows, True, in_success)
     rows &= ~(error > SAME_REWARD * np.abs(simulated) + rounding)
-    gap, size = (episode.reward - simulated)[known].sum(), np.abs(episode.reward[known]).sum()
+    gap, size = gaps.sum(), np.abs(episode.reward[known]).sum()
     return Agreement(True, sparse[0], rows, abs(gap) <= SAME_RETURN * size + rounding, in_success)
 
 
-def _errors(recorded: np.ndarray, simulated: np.ndarray, lag: int) -> np.ndarray:
-    """If row i + lag held the reward of row i. A row that then has none keeps its own."""
+def _gaps(recorded: np.ndarray, simulated: np.ndarray, lag: int) -> np.ndarray:
+    """Recorded less simulated rewards, if row i + lag held the reward of row i. A row that then
+    has none keeps its own."""
     rows = np.arange(len(recorded)) + lag
     inside = (rows >= 0) & (rows < len(rows))
     moved = np.where(inside, np.roll(recorded, -lag), recorded)
-    return np.asarray(np.nan_to_num(np.abs(moved - simulated)))
+    return np.asarray(np.nan_to_num(moved - simulated))

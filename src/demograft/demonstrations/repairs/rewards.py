@@ -48,10 +48,8 @@ def fit_rewards(file: Inspection) -> RewardFit | None:
         return bool(np.median(difference) <= most and not differs_on_few)
 
     lag = min(differences, key=lambda lag: differences[lag].mean())
-    # Against a constant reward, a shift would seem to help if it only pushed a prize off the end.
-    loses_prize = (
-        spread < 1e-6 and np.nan_to_num(recording.reward[recording.in_episode(-lag) < 0]).any()
-    )
+    lost = recording.reward[recording.in_episode(-lag) < 0]
+    loses_prize = spread < 1e-6 and holds_a_prize(lost, simulated)
     is_better = differences[lag].mean() < CLEARLY * differences[0].mean()
     if loses_prize or not (is_better and is_same(differences[lag])):
         lag = 0
@@ -63,6 +61,13 @@ def fit_rewards(file: Inspection) -> RewardFit | None:
 
 def is_sparse(rewards: np.ndarray) -> bool:
     return len(np.unique(rewards[np.isfinite(rewards)])) <= FEW_VALUES
+
+
+def holds_a_prize(lost: np.ndarray, simulated: np.ndarray) -> bool:
+    """Whether the rewards that a lag would push out of their episodes are more than filler. Such a
+    lag seems to fit, since it removes the one reward that the simulator does not pay."""
+    is_usual = np.isclose(lost, np.nanmedian(simulated)) | (np.nan_to_num(lost) == 0)
+    return not is_usual.all()
 
 
 def _recorded(file: Inspection, rows: np.ndarray, lag: int) -> np.ndarray:
