@@ -40,6 +40,7 @@ def assert_holds(table, episodes):
 @every_format
 @settings(max_examples=3)
 @given(seed=st.integers(0, 1000), count=st.integers(2, 12), steps=st.integers(2, 30))
+@pytest.mark.slow
 def test_episodes_survive_the_format(write, tmp_path_factory, seed, count, steps):
     folder, episodes = (
         tmp_path_factory.mktemp("format"),

@@ -32,6 +32,7 @@ PICK, U_MAZE = "FetchPickAndPlace-v4", "PointMaze_UMaze-v3"
         ("PointMaze_Medium_Diverse_GRDense-v3", {}, 400),
     ],
 )
+@pytest.mark.slow
 def test_a_task_equals_gymnasiums_while_its_script_plays(env, arguments, steps):
     task, rng = make_task(env, arguments), np.random.default_rng(0)
     script = Scripted("scripted:0.2", task)
@@ -81,6 +82,7 @@ def test_goal_demonstrations_are_audited_and_augmented(picks, tmp_path):
     np.testing.assert_allclose(matrix(second["observation"]), matrix(due["observation"]), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_file_without_our_state_is_completed_from_its_observations(picks, maze, tmp_path):
     for env, table, states in ((PICK, picks, ["qpos", "qvel"]), (U_MAZE, maze / "demos", [])):
         rows = pd.read_parquet(table)
@@ -95,6 +97,7 @@ def test_a_file_without_our_state_is_completed_from_its_observations(picks, maze
 
 
 @pytest.mark.parametrize("env", ["FetchReach-v4", "FetchPush-v4", U_MAZE])
+@pytest.mark.slow
 def test_a_script_solves_its_task_and_its_noise_costs_return(env):
     clean, noisy = (
         demograft.evaluate(name, env=env, episodes=4) for name in ("scripted", "scripted:2")
@@ -139,6 +142,7 @@ def test_the_maze_knows_its_walls_and_the_way_around_them():
     assert grid.waypoints(top_left[None], bottom_left[None]).tolist() == [[0, 1]]
 
 
+@pytest.mark.slow
 def test_a_goal_policy_runs_in_plain_gymnasium(maze, tmp_path):
     settings = {"steps": 100, "hidden": [8], "relative_goals": True, "curve_points": 0}
     demograft.train("goal_bc", env=U_MAZE, demos=maze / "demos", out=tmp_path / "p", **settings)

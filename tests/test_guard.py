@@ -150,6 +150,7 @@ def test_a_short_sighted_run_never_ends_below_its_clone(steps, reward, lure, tmp
 
 
 @pytest.mark.parametrize("steps", [64, 600, 3000])
+@pytest.mark.slow
 def test_a_success_learner_that_goes_wrong_leaves_the_clone(steps, tmp_path, monkeypatch):
     def backwards(agent, batch, number, decay):
         last = agent.target_actor.weights["bias.1"]

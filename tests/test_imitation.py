@@ -158,6 +158,7 @@ def test_labels_lead_past_a_poor_majority_and_gail_follows_it(tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ["gail", "2iwil", "ic_gail"])
+@pytest.mark.slow
 def test_the_tasks_reward_is_never_read(algorithm, tmp_path):
     mixture(tmp_path, 0.5, labelled_share=1)
     weights = []

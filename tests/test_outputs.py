@@ -192,6 +192,7 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(hopper, tmp_path, mon
         "export {0}/demos --format csv",
     ],
 )
+@pytest.mark.slow
 def test_a_write_that_finds_no_room_gives_one_message(hopper, tmp_path, command):
     """A limit on the size of files makes the system refuse writes as a full disk does."""
     limited = ["sh", "-c", 'ulimit -f 8; exec "$@"', "sh", BIN / "demograft"]

@@ -55,6 +55,7 @@ def run_stages(project, monkeypatch):
     return json.loads((project / "data/report/metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_study_trains_and_scores_with_the_users_code(project, monkeypatch, caplog):
     metrics = run_stages(project, monkeypatch)
     assert "left unused" not in caplog.text
@@ -97,6 +98,7 @@ def test_mistakes_in_the_users_code_are_found_before_any_work(key, value, messag
         demograft.check(project, params)
 
 
+@pytest.mark.slow
 def test_the_own_learner_recipe_runs_another_librarys_sac(tmp_path, monkeypatch):
     def shrink(params):
         params["experiments"]["sb3_sac"].update(steps=110)

@@ -125,6 +125,7 @@ def test_training_continues_from_a_saved_policy(tmp_path, caplog):
     ("settings", "cause"),
     [({"env_args": {"fails_after": 110}}, "its reward is NaN"), ({"learning_rate": 1e37}, "NaN")],
 )
+@pytest.mark.slow
 def test_a_nan_stops_the_run_and_keeps_the_last_good_policy(settings, cause, tmp_path):
     out = tmp_path / "out"
     demograft.train("ppo", **DRIFT, out=out, checkpoints=True)

@@ -46,6 +46,7 @@ def random_case(seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_any_mix_of_layouts_loads_as_the_clean_file_or_stops(seed, tmp_path):
     (env, logger), path = random_case(seed), tmp_path / "file"
     sizes = loggers.write(episodes := play(env, seed % 3), logger, path)
@@ -84,6 +85,7 @@ def test_each_repair_is_reported_with_its_count(logger, name, count, tmp_path):
     ("spoiled", "cause"),
     [("halved actions", "multiplied by 2,"), ("normalised observations", "look normalised")],
 )
+@pytest.mark.slow
 def test_a_mismatch_is_named_and_can_be_accepted(env, spoiled, cause, tmp_path):
     loggers.write(play(env), Logger(spoiled=spoiled), path := tmp_path / "file")
     with pytest.raises(DemograftError, match=cause):

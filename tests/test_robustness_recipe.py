@@ -3,11 +3,13 @@
 import json
 
 import pandas as pd
+import pytest
 from helpers import edit_params
 
 import demograft
 
 
+@pytest.mark.slow
 def test_variants_hooks_contexts_and_a_missing_gl_reach_the_report(tmp_path, monkeypatch):
     def shorten(params):
         params["env_args"]["max_episode_steps"] = 10
