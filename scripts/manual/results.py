@@ -70,6 +70,7 @@ def guard() -> str:
         "Seeds": lambda runs: str(len(runs)),
         "Clones": _range("clone"),
         "Saved policies": _range("return"),
+        "Seeds that improve": lambda runs: str((runs["return"] > runs["clone"]).sum()),
         "Worst change": lambda runs: f"{(runs['return'] / runs['clone']).min() - 1:+.1%}",
     }
     return _by("task", _runs("guard"), cells)
