@@ -7,7 +7,7 @@ import typer
 
 from demograft.base.errors import DemograftError, exit_on_mistake
 from demograft.base.progress import show_log
-from demograft.cli import curation, data, policies, projects
+from demograft.cli import augmenting, curation, data, policies, projects, rendering
 
 app = typer.Typer(
     help="From imperfect demonstrations of a MuJoCo task to a policy better than the demonstrator.",
@@ -18,10 +18,10 @@ app = typer.Typer(
 )
 # `--demos A B C` reaches `init` as one option value and two further arguments.
 app.command(context_settings={"allow_extra_args": True})(projects.init)
-for listing in (curation.select, data.video):  # and so do `--drop 3 7` and `--episodes 3 7`
+for listing in (curation.select, rendering.video):  # and so do `--drop 3 7` and `--episodes 3 7`
     app.command(context_settings={"allow_extra_args": True})(listing)
 for command in (
-    data.audit, data.load, data.augment, data.score, policies.train, policies.evaluate,
+    data.audit, data.load, augmenting.augment, data.score, policies.train, policies.evaluate,
     policies.record, policies.import_policy, policies.export_policy,
     policies.check_env, curation.episodes, data.export,
     projects.run, projects.experiments, projects.report, projects.compare,

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import demograft
 from demograft.base.params_file import parse_yaml
@@ -16,17 +16,12 @@ from demograft.cli.options import (
     OptionalEnv,
     OutFile,
     OutFolder,
-    Scheduler,
     Seed,
-    VariantSet,
-    VariantsFile,
     Workers,
-    episode_names,
     pairs,
     print_json,
     quietly,
     values,
-    variant_sets,
 )
 
 PRINTED_EPISODES = 50
@@ -126,54 +121,6 @@ def _shifts(items: list[str] | None) -> Any:
     return {readable(name): n for name, n in values(items, "--shift-actions").items()} or None
 
 
-def augment(
-    demos: Demos,
-    policy: Annotated[Path, Option(metavar="FILE", help="The policy to roll out.")],
-    out: OutFolder,
-    env: Annotated[
-        str | None, Option(metavar="ID", help="Default: the demonstrations' own.")
-    ] = None,
-    env_arg: EnvArgs = None,
-    rollouts: Annotated[int, Option(help="Rollouts from each state.")] = 10,
-    horizon: Annotated[str, Option(metavar="N|episode", help="Steps in each rollout.")] = "50",
-    stride: Annotated[int, Option(help="Start from every Nth row.")] = 1,
-    first_action: Annotated[
-        str, Option(metavar="demo|policy", help="Whose action comes first.")
-    ] = "demo",
-    exact_starts: Annotated[
-        bool, Option(help="Leave out the rows whose state is approximate.")
-    ] = True,
-    reward: Annotated[
-        str | None,
-        Option(metavar="MODULE:FUNCTION", help="Your own reward, in the place of the task's."),
-    ] = None,
-    variants: VariantsFile = None,
-    variant_set: VariantSet = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
-    """Roll a policy out from every demonstration state."""
-    counts = demograft.augment(
-        demos,
-        policy=policy,
-        out=out,
-        env=env,
-        env_args=values(env_arg, "--env-arg") or None,
-        rollouts=rollouts,
-        horizon=horizon,
-        stride=stride,
-        first_action=first_action,
-        exact_starts=exact_starts,
-        reward=reward,
-        variants=variant_sets(variants, variant_set),
-        seed=seed,
-        workers=workers,
-        scheduler=scheduler,
-    )
-    print("{}: {rollouts:,} rollouts from {states:,} states, {steps:,} steps".format(out, **counts))
-
-
 def score(
     demos: Demos,
     out: OutFile,
@@ -196,41 +143,6 @@ def score(
         demos, augmentations=augmentations, out=out, method=method, gamma=gamma, seed=seed
     )
     print(f"{out}: {summary['rows']:,} rows, {summary['confident_rows']:,} of them above 0.5")
-
-
-def video(
-    context: Context,
-    table: Annotated[Path, Argument(metavar="DIR", help="Episodes, demonstrations or rollouts.")],
-    out: Annotated[Path, Option(metavar="FILE", help="The MP4 file to write.")],
-    env: Annotated[str | None, Option(metavar="ID", help="Default: the table's own.")] = None,
-    env_arg: EnvArgs = None,
-    episodes: Annotated[
-        list[str] | None,
-        Option(
-            metavar="N|ID...",
-            help="How many, side by side (default 4). Or which: ids or names, as in 3,7 or 3,",
-        ),
-    ] = None,
-    state: Annotated[
-        int | None, Option(help="Of rollouts: their start state's number. Default: the middle.")
-    ] = None,
-    seconds: Annotated[float, Option(help="The most that is shown of an episode.")] = 5.0,
-    width: Annotated[int, Option(help="Of each episode, in pixels.")] = 320,
-) -> None:
-    """Draw stored episodes, or a demonstration state with its rollouts."""
-    named = episode_names(episodes, context.args, "--episodes")
-    is_count = episodes == named and len(named) == 1 and named[0].lstrip("-").isdecimal()
-    counts = demograft.video(
-        table,
-        out=out,
-        env=env,
-        env_args=values(env_arg, "--env-arg") or None,
-        episodes=int(named[0]) if is_count else named if episodes else 4,
-        state=state,
-        seconds=seconds,
-        width=width,
-    )
-    print("{}: {frames:,} frames of {episodes} episodes".format(out, **counts))
 
 
 def export(

@@ -1,0 +1,1 @@
+"""Drawing stored states and running simulations through cameras."""
