@@ -5,6 +5,7 @@ the study's one demonstration: python envs/puck.py data/raw/puck.npz
 """
 
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ XML = Path(__file__).with_name("puck.xml")
 STEPS, FRAME_SKIP = 90, 3
 POCKET, POCKET_RADIUS = np.array([0.27, -0.25]), 0.08
 GUTTER_HALF_WIDTH = 0.08  # it runs from the table's centre to its lower edge
+FINGER_RADIUS, PUCK_RADIUS = 0.04, 0.06
+VIEW = 0.54  # metres from a picture's centre to its nearer edges
+TABLE, GUTTER, GREEN = (217, 217, 204), (38, 38, 38), (51, 178, 102)
+BLUE, ORANGE = (51, 102, 178), (204, 76, 25)
 
 
 class PuckEnv(MujocoEnv):
@@ -43,6 +48,49 @@ class PuckEnv(MujocoEnv):
     def _observe(self) -> np.ndarray:
         finger, puck = self.data.qpos.reshape(2, 2)
         return np.concatenate([puck, puck - finger])
+
+    def render(self) -> Any:
+        """The table from above. NumPy draws it, so it needs no OpenGL."""
+        if self.render_mode != "rgb_array":
+            return super().render()
+        picture = empty_table(self.width, self.height).copy()
+        finger, puck = self.data.qpos.reshape(2, 2)
+        draw_disc(picture, puck, PUCK_RADIUS, ORANGE)
+        draw_disc(picture, finger, FINGER_RADIUS, BLUE)
+        return picture
+
+
+@cache
+def pixel_centres(width: int, height: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """The x of each column, the y of each row, and a pixel's side, all in metres."""
+    side = 2 * VIEW / min(width, height)
+    x, y = np.arange(width) - (width - 1) / 2, (height - 1) / 2 - np.arange(height)
+    return x * side, y * side, side
+
+
+def paint(picture: np.ndarray, depth: np.ndarray, colour: tuple[int, ...]) -> None:
+    """Fill a shape, given how many pixels deep each pixel lies in it. Its edge is blended, so even
+    a small picture tells where the shape is to a fraction of a pixel."""
+    cover = np.clip(depth + 0.5, 0, 1)[..., None]
+    picture[:] = np.rint(picture + cover * (np.array(colour) - picture))
+
+
+def draw_disc(picture: np.ndarray, at: np.ndarray, radius: float, colour: tuple[int, ...]) -> None:
+    x, y, side = pixel_centres(picture.shape[1], picture.shape[0])
+    x, y, reach = x - at[0], at[1] - y, (-radius - side, radius + side)
+    columns, rows = slice(*x.searchsorted(reach)), slice(*y.searchsorted(reach))
+    distance = np.sqrt(x[columns] ** 2 + y[rows, None] ** 2)
+    paint(picture[rows, columns], (radius - distance) / side, colour)
+
+
+@cache
+def empty_table(width: int, height: int) -> np.ndarray:
+    x, y, side = pixel_centres(width, height)
+    x, y, picture = abs(x), y[:, None], np.full((height, width, 3), 255, np.uint8)
+    paint(picture, np.minimum(0.5 - x, 0.5 - abs(y)) / side, TABLE)
+    paint(picture, np.minimum(GUTTER_HALF_WIDTH - x, 0.25 - abs(y + 0.25)) / side, GUTTER)
+    draw_disc(picture, POCKET, POCKET_RADIUS, GREEN)
+    return picture
 
 
 def demonstrate(path: str) -> None:
