@@ -20,10 +20,10 @@ from demograft import DemograftError
 from demograft.base.params_file import read_params
 from demograft.learning.buffers.replay import ReplayBuffer, Transitions
 from demograft.learning.curriculum.bridge import Bridge
-from demograft.learning.curriculum.signal import signal_of
 from demograft.learning.success import sampler
 from demograft.learning.success.normalizer import ActionNormalizer
 from demograft.policies.network import mlp, new_mlp
+from demograft.rollouts.signal import signal_of
 from demograft.simulation.tasks import make_task
 
 SMALL = {"hidden": [32], "critic_hidden": [32, 32], "clone_steps": 200, "curve_points": 0}

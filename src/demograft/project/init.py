@@ -14,11 +14,11 @@ from demograft.base.temporary import temporary_folder
 from demograft.demonstrations.load import load
 from demograft.formats.minari import data_folder
 from demograft.formats.registry import files_beside
-from demograft.learning.curriculum.signal import find_signal
 from demograft.project.git import commit_all, git, ignored
 from demograft.project.graph import open_repo
 from demograft.project.sizing import fit_sizes, fit_variants
 from demograft.project.template import TEMPLATE, write_managed
+from demograft.rollouts.signal import find_signal
 from demograft.simulation.restoring.verification import missing_states
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task

@@ -7,11 +7,11 @@ from typing import Any, Literal
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.learning.algorithms import graft_return, graft_success
-from demograft.learning.curriculum.signal import find_signal
 from demograft.learning.inputs import unread_input
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
+from demograft.rollouts.signal import find_signal
 
 OBJECTIVES: dict[str, Any] = {
     "return": graft_return.GraftReturnSettings,

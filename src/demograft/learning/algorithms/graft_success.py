@@ -12,7 +12,6 @@ import numpy as np
 from demograft.base.progress import log
 from demograft.base.settings import BatchSize, Count, Positive, Share, Steps, Weight, Widths
 from demograft.learning.curriculum.demos import SuccessfulDemos
-from demograft.learning.curriculum.signal import SuccessSignal
 from demograft.learning.curriculum.starts import Curriculum
 from demograft.learning.guard import EPISODES_AT_ONCE, Guard, GuardSettings, Validation
 from demograft.learning.off_policy.loop import Loop
@@ -27,6 +26,7 @@ from demograft.learning.success.sampler import SuccessExperience
 from demograft.policies.network import new_mlp
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step
+from demograft.rollouts.signal import SuccessSignal
 
 LOOK_AHEADS = (0.0, 0.04, 0.08, 0.16)  # as shares of the task's duration
 NOISE, GUARD_EPISODES = 0.3, 32

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from demograft.base.errors import DemograftError
-from demograft.learning.curriculum.signal import SuccessSignal, successes_so_far
 from demograft.learning.run import Run
+from demograft.rollouts.signal import SuccessSignal, successes_so_far
 from demograft.simulation.restoring.starts import stored_starts
 from demograft.trajectories.schema import Rows, concatenate, take
 

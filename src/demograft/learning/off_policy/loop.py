@@ -9,7 +9,6 @@ import torch
 from demograft.base.progress import log
 from demograft.learning.collector import Collector
 from demograft.learning.curriculum.demos import SuccessfulDemos
-from demograft.learning.curriculum.signal import find_signal
 from demograft.learning.curriculum.starts import Curriculum
 from demograft.learning.curve import is_curve_point
 from demograft.learning.guard import Guard
@@ -23,6 +22,7 @@ from demograft.learning.starts import Starts, make_starts
 from demograft.policies.controller import Controller
 from demograft.policies.exploring import Exploring
 from demograft.policies.policy import Policy
+from demograft.rollouts.signal import find_signal
 
 STEPS_PER_ROUND = 256  # simulator steps, after which the observation statistics are renewed
 UPDATES_PER_REWARD_UPDATE = 8  # a reward that learns is updated this much less often than the agent
