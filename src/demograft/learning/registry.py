@@ -51,9 +51,11 @@ class Learner:
         model = self.settings.model_for(values, where)
         return model.parse_continuing(values, start, where) if start else model.parse(values, where)
 
-    def inputs_read(self, settings: LearnerSettings) -> set[str]:
-        """Return which of demos, scores and augmentations it reads with these settings."""
+    def inputs_read(self, settings: LearnerSettings, scenes: bool = False) -> set[str]:
+        """Return which of demos, scores and augmentations it reads with these settings. `scenes`
+        says whether the augmentations have any."""
         always = set() if self.alone else {"demos"}
+        always |= {"augmentations"} if scenes and settings.reads_scenes() else set()
         return (always | settings.inputs_read()).intersection(self.inputs)
 
 

@@ -20,6 +20,7 @@ from demograft.simulation.variants import Variant, Varied
 
 FUNCTION = re.compile(r"[\w.]+:[^\W\d]\w*")  # a user's module:function
 CurveSize = Annotated[int, Field(ge=1, le=10_000)]
+Precision = Literal["auto", "bfloat16", "float32"]
 CurvePoints = Annotated[int, Field(ge=0, le=10_000)]
 # Each item holds some keys, whether they can have an effect, and what they need in order to.
 Requirements = Iterator[tuple[str, bool, str]]
@@ -49,6 +50,10 @@ class Part(Settings):
     def inputs_read(self) -> set[str]:
         """Return which of demos, scores and augmentations are read, if they are given."""
         return {"demos", "scores"} if self.demo_keys() else set()
+
+    def reads_scenes(self) -> bool:
+        """Say whether augmentations that have scenes are read, even where others are not."""
+        return False
 
     def reads_stored_rewards(self) -> bool:
         """Say whether the learner trains on the reward column of the tables that it reads."""

@@ -10,27 +10,13 @@ import torch
 from torch import Tensor
 
 from demograft.base.errors import DemograftError
-from demograft.base.settings import Count, Positive, Share
+from demograft.learning.cloning_settings import BCSettings
 from demograft.learning.inputs import WeightedRows, mix
 from demograft.learning.networks.actor import Actor
-from demograft.learning.offline import OfflineSettings, clone
+from demograft.learning.offline import clone
 from demograft.learning.run import Run
-from demograft.learning.settings import CurvePoints
 from demograft.policies.policy import Policy
 from demograft.trajectories.schema import concatenate
-
-
-class BCSettings(OfflineSettings):
-    """Behaviour cloning."""
-
-    steps: Count = 3000
-    augmentation_share: Share = 0.0  # the share of each batch that is drawn from the rollouts
-    noise: Positive | None = None  # σ of sampled actions, where the bounds are ±1; null: as fitted
-    choice_noise: Share = 0.0  # the share of a discrete choice that is spread over all choices
-    curve_points: CurvePoints = 1
-
-    def inputs_read(self) -> set[str]:
-        return super().inputs_read() | ({"augmentations"} if self.augmentation_share else set())
 
 
 def rollout_shares(returns: np.ndarray, filtered: bool) -> np.ndarray:

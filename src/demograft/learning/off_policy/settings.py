@@ -17,7 +17,7 @@ from demograft.learning.inputs import INPUTS
 from demograft.learning.networks.actor import CloningSettings
 from demograft.learning.rewards.compose import GAIL, TASK, OnlineRewardSettings
 from demograft.learning.rewards.gail import DiscriminatorSteps
-from demograft.learning.settings import Objections, Requirements
+from demograft.learning.settings import Objections, Precision, Requirements
 from demograft.policies.encoders import Encoder, EncoderKind, EncoderSize, SeqLen
 from demograft.policies.impedance import Impedance
 from demograft.policies.policy import Policy
@@ -50,7 +50,7 @@ class OffPolicySettings(
     critic_learning_rate: Positive = 2e-3  # each critic's learning rate, which falls to 0
     # The type of the hidden layers in updates. `auto` is bfloat16 from a width of 128, on a CPU
     # that multiplies that natively.
-    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    precision: Precision = "auto"
     # Torch's threads. More help only wide networks, and may round differently.
     update_threads: Annotated[int, Field(ge=1, le=256)] = 1
     gamma: Share = 0.99  # the discount
