@@ -1,1 +1,1 @@
-"""Rollouts that branch from demonstration states, in seeded shards."""
+"""Rollouts from demonstration states and from new scenes, in seeded shards."""

@@ -1,4 +1,4 @@
-"""`augment`: roll a policy out from every demonstration state."""
+"""`augment`: roll a teacher out from the demonstrations' states, and from new scenes."""
 
 import math
 from collections.abc import Mapping
@@ -7,26 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from demograft.augmentation.branches import distinct_starts, summarise_branches
+from demograft.augmentation.diagnosis import judge_teacher
+from demograft.augmentation.scenes import scene_seeds, summarise_scenes
 from demograft.augmentation.settings import AugmentSettings
-from demograft.augmentation.shards import Shard, shard_size
+from demograft.augmentation.shards import Shard, Teacher, shard_size
 from demograft.augmentation.workers import open_runner
 from demograft.base.cluster import scheduler_address
 from demograft.base.errors import DemograftError
-from demograft.base.hashing import hash_json, hash_path, hash_rows, software
+from demograft.base.hashing import hash_json, hash_path, software
 from demograft.base.machine import worker_count
 from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
-from demograft.simulation.restoring.starts import stored_starts, usable_starts
-from demograft.simulation.restoring.verification import require_restoring
+from demograft.policies.policy import Policy
+from demograft.rollouts.signal import SuccessSignal, find_signal
+from demograft.rollouts.success import task_has_success
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import require_same_rewards, task_for
 from demograft.simulation.user_code import code_hash
 from demograft.simulation.user_files import packages_of
 from demograft.simulation.user_reward import UserReward, load_reward
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Metadata, Rows, concatenate, take
-from demograft.trajectories.sidecars import STARTS, write_sidecar
+from demograft.trajectories.schema import Metadata, take
+from demograft.trajectories.sidecars import SCENES, STARTS, write_sidecar
 from demograft.trajectories.writer import part_name
 
 MAX_SHARDS = 999_999
@@ -44,61 +48,59 @@ def augment(
     scheduler: str | None = None,
     **settings: Any,
 ) -> dict[str, int]:
-    """Write rollouts of `policy` from the states of `demos` to the folder `out`.
+    """Write rollouts of `policy`, from the states of `demos` and from new scenes, to `out`.
 
     `settings` are those of `AugmentSettings`. `workers` and `scheduler` (a Dask address) change
     where the work runs and never its bytes. An interrupted job continues from its finished shards.
     `env` and `env_args` default to those of the demonstrations.
-    Returns the counts of `states`, of the `approximate_states` among them, of `rollouts`, of
-    `steps`, and of `diverged` rollouts.
+    Returns the counts of `states`, of the `approximate_states` among them, of the `rollouts` from
+    those, of `scenes` and the `failed_scenes` among them, of `steps`, and of `diverged` episodes.
     """
     options, out = AugmentSettings.parse(settings), Path(out)
     table = Table(demos, "demonstrations")
     task = task_for(table, env, env_args)
     task.require_variants(options.dynamics)
     reward = None if options.reward is None else load_reward(options.reward)
-    teacher = load_policy_for(policy, task.spec)
+    actor = load_policy_for(policy, task.spec)
     check_folder(out, "rollouts")
     require_same_rewards(table, task)
     threads = worker_count(workers)
     horizon = task.spec.step_limit if options.horizon == "episode" else options.horizon
-    size = shard_size(task, horizon)
     processes = _processes(
         task, table, options, horizon, 1 if scheduler_address(scheduler) else threads
     )
     if task.pool and processes > 1:
         task.pool.start(processes)  # They get ready while the states are verified.
-    require_restoring(task, table)
+    starts = distinct_starts(task, table, options)
     task.announce()
-
     if options.rollouts % max(1, len(options.dynamics)):
         log.warning("rollouts is no multiple of the variants, so states get different ones.")
-
-    starts = _distinct_starts(task, table, options)
-    approximate = int((~starts["state_exact"]).sum())
-    if approximate:
-        log.warning(
-            "%s of the %s start states are approximate (state_exact is false), so their rollouts "
-            "begin only near the demonstration.", f"{approximate:,}", f"{len(starts['row']):,}",
-        )  # fmt: skip
     if reward:  # a faulty function is refused before any work
         _try_reward(reward, table)
-    total = len(starts["row"]) * options.rollouts
-    names = _part_names(out, math.ceil(total / size))
-    inputs = {"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))}
-    stored = options.model_dump(exclude=None if reward else {"reward"})
+
+    teacher = Teacher(actor, _signal(task, table, actor) if options.scenes else None)
+    branches = len(starts["row"]) * options.rollouts
+    seeds = scene_seeds(options.seed, options.scenes)
+    size, scenes_size = shard_size(task, horizon), shard_size(task, task.spec.step_limit)
+    branch_shards = math.ceil(branches / size)
+    names = _part_names(out, branch_shards + math.ceil(options.scenes / scenes_size))
     metadata = Metadata(
         kind="rollouts",
         task=task.spec,
-        inputs=inputs,
-        settings=stored,
+        inputs={"demos": hash_path(table.path), "policy": hash_path(policy_path(policy))},
+        settings=options.model_dump(exclude={"min_success"} | (set() if reward else {"reward"})),
         state_layout=task.state_layout,
+        origin=_origin(table, teacher),
     )
 
     def shard(index: int) -> Shard:
-        rollouts = np.arange(index * size, min((index + 1) * size, total))
-        rows = take(starts, rollouts // options.rollouts)
-        return Shard(index, index * size, rows, teacher, horizon, options, metadata)
+        if index < branch_shards:
+            first, steps = index * size, horizon
+            rows = take(starts, np.arange(first, min(first + size, branches)) // options.rollouts)
+        else:
+            scene, steps = (index - branch_shards) * scenes_size, task.spec.step_limit
+            first, rows = branches + scene, {"seed": seeds[scene : scene + scenes_size]}
+        return Shard(index, first, rows, teacher, steps, options, metadata)
 
     functions = list(options.modules().values())
     code = [code_hash(name, Path()) for name in (task.spec.env, *functions)]
@@ -106,36 +108,63 @@ def augment(
         [metadata.model_dump(), software(*packages_of([task.spec.env, *functions], Path())), *code]
     )
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
-    largest = total * ((horizon + 3) * row_bytes)
-    with (
-        open_runner(task, threads, scheduler, processes, functions) as run,
-        output_folder(out, "rollouts", key, largest) as draft,
-    ):
+    largest = (branches * (horizon + 3) + options.scenes * task.spec.step_limit) * row_bytes
+    with output_folder(out, "rollouts", key, largest) as draft:
         missing = [index for index, name in enumerate(names) if not (draft.folder / name).exists()]
         if done := len(names) - len(missing):
             log.info("Resuming: %d of %d shards are finished.", done, len(names))
-        with progress("Augmenting (shards)", len(names), done) as advance:
+        with (
+            open_runner(task, threads, scheduler, processes, functions) as run,
+            progress("Augmenting (shards)", len(names), done) as advance,
+        ):
             for index, part in run(map(shard, missing)):
                 write_bytes(draft.folder / names[index], part)
                 advance(1)
-        summary = _summarise(Table(draft.folder), starts, options.rollouts)
+        made, failed = Table(draft.folder), 0
+        summary = summarise_branches(made, starts, options.rollouts)
         write_sidecar(draft.folder / STARTS, "starts", summary)
+        if options.scenes:
+            scenes = summarise_scenes(made, options.scenes)
+            write_sidecar(draft.folder / SCENES, "scenes", scenes)
+            failed = int((~scenes["success"]).sum())
+            judge_teacher(policy, task, table, teacher, options, options.scenes - failed)
+        diverged = sum(int(each["diverged"].sum()) for each in made.batches(["diverged"]))
 
-    counts = {"states": len(starts["row"]), "approximate_states": approximate, "rollouts": total}
-    counts |= {name: int(summary[name].sum()) for name in ("steps", "diverged")}
-    if counts["diverged"]:
-        log.warning("%d rollouts diverged, and end where they did.", counts["diverged"])
-    return counts
+    if diverged:
+        log.warning("%d rollouts diverged, and end where they did.", diverged)
+    return {
+        "states": len(starts["row"]),
+        "approximate_states": int((~starts["state_exact"]).sum()),
+        "rollouts": branches,
+        "scenes": options.scenes,
+        "failed_scenes": failed,
+        "steps": made.rows,
+        "diverged": diverged,
+    }
+
+
+def _signal(task: Task, demos: Table, policy: Policy) -> SuccessSignal | None:
+    """How to tell that a step succeeds, as `graft` does, if the task has a way."""
+    signal = find_signal(task, demos)
+    signal = signal._replace(is_reported=signal.is_reported or policy.task_has_success)
+    return signal if signal.exists else None
+
+
+def _origin(demos: Table, teacher: Teacher) -> dict[str, Any]:
+    """What an export needs to know, and cannot tell from the rows."""
+    has_success = teacher.signal or teacher.policy.task_has_success or task_has_success(demos)
+    return {"task_has_success": True} if has_success else {}
 
 
 def _processes(task: Task, table: Table, options: AugmentSettings, horizon: int, most: int) -> int:
     """How many processes to give whole shards to. With 1, the shards are run by this process."""
-    rollouts = math.ceil(table.rows / options.stride) * options.rollouts
-    if task.pool is None or not task.pool.is_worth_a_job(rollouts * horizon):
+    branches = math.ceil(table.rows / options.stride) * options.rollouts
+    work = (branches, horizon), (options.scenes, task.spec.step_limit)
+    if task.pool is None or not task.pool.is_worth_a_job(sum(n * steps for n, steps in work)):
         return 1
     if (options.reward or "").startswith("__main__:"):  # A worker does not import the script.
         return 1
-    return min(most, math.ceil(rollouts / shard_size(task, horizon)))
+    return min(most, sum(math.ceil(n / shard_size(task, steps)) for n, steps in work))
 
 
 def _try_reward(reward: UserReward, table: Table) -> None:
@@ -147,54 +176,6 @@ def _part_names(out: Path, shards: int) -> list[str]:
     if shards > MAX_SHARDS:
         raise DemograftError(
             f"{out}: this job cannot fit: it has {shards:,} shards, and the limit is "
-            f"{MAX_SHARDS:,}. Lower rollouts or horizon, or raise stride."
+            f"{MAX_SHARDS:,}. Lower rollouts, scenes or horizon, or raise stride."
         )
     return [part_name(index, shards) for index in range(shards)]
-
-
-def _distinct_starts(task: Task, table: Table, options: AugmentSettings) -> Rows:
-    """Every `stride`th row with a state, less those that would repeat an earlier one's rollouts."""
-    chosen, before = [], 0
-    columns = ["episode_id", "step", "source_row", "observation", "action", "state_exact"]
-    for batch in stored_starts(task, table, columns):
-        known = np.flatnonzero(usable_starts(task, batch, options.exact_starts))
-        rows = take(batch, known[-before % options.stride :: options.stride])
-        rows["row_hash"] = hash_rows(rows["observation"], rows["action"])
-        if "observation" not in task.start_columns:
-            del rows["observation"]
-        chosen.append(rows)
-        before += len(known)
-    starts = concatenate(chosen)
-    if not before:
-        raise DemograftError(
-            f"{table.path}: has no exact state to start from. `demograft audit` says why. To start "
-            "from its approximate states, pass --no-exact-starts (in params.yaml: exact_starts)."
-        )
-    start = [*task.state_widths] + ["action"] * (options.first_action == "demo")
-    if any(starts.get("route", ())):  # rows with one snapshot may have different states
-        start.append("row")
-    _, first = np.unique(
-        hash_rows(*(starts[name].reshape(len(starts["row"]), -1) for name in start)),
-        return_index=True,
-    )
-    return take(starts, np.sort(first))
-
-
-def _summarise(rollouts: Table, starts: Rows, per_state: int) -> Rows:
-    """The return and length of each start state's rollouts."""
-    states = len(starts["row"])
-    returns, lengths, diverged = np.zeros((3, states * per_state))
-    for batch in rollouts.batches(["episode_id", "reward", "diverged"]):
-        np.add.at(returns, batch["episode_id"], batch["reward"].astype(np.float64))
-        np.add.at(lengths, batch["episode_id"], 1.0)
-        diverged[batch["episode_id"][batch["diverged"]]] = 1
-    returns, lengths, diverged = (each.reshape(states, -1) for each in (returns, lengths, diverged))
-    return {
-        **{name: starts[name] for name in ("episode_id", "step", "row", "source_row", "row_hash")},
-        "state_exact": starts["state_exact"],
-        "mean_return": returns.mean(axis=1),
-        "std_return": returns.std(axis=1),
-        "mean_length": lengths.mean(axis=1),
-        "steps": lengths.sum(axis=1).astype(np.int64),
-        "diverged": diverged.sum(axis=1).astype(np.int64),
-    }

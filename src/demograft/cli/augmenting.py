@@ -29,8 +29,8 @@ def augment(
         str | None, Option(metavar="ID", help="Default: the demonstrations' own.")
     ] = None,
     env_arg: EnvArgs = None,
-    rollouts: Annotated[int, Option(help="Rollouts from each state.")] = 10,
-    horizon: Annotated[str, Option(metavar="N|episode", help="Steps in each rollout.")] = "50",
+    rollouts: Annotated[int, Option(help="Branches from each state.")] = 10,
+    horizon: Annotated[str, Option(metavar="N|episode", help="Steps in each branch.")] = "50",
     stride: Annotated[int, Option(help="Start from every Nth row.")] = 1,
     first_action: Annotated[
         str, Option(metavar="demo|policy", help="Whose action comes first.")
@@ -38,6 +38,17 @@ def augment(
     exact_starts: Annotated[
         bool, Option(help="Leave out the rows whose state is approximate.")
     ] = True,
+    scenes: Annotated[int, Option(help="Whole episodes from new scenes, beside the branches.")] = 0,
+    noise: Annotated[
+        float | None,
+        Option(help="Execute the actions with this much noise, and keep those that were meant."),
+    ] = None,
+    hold: Annotated[
+        str, Option(metavar="N|null", help="End a scene after this many successful steps.")
+    ] = "10",
+    min_success: Annotated[
+        float, Option(help="Stop with a diagnosis if a smaller share of the scenes succeeds.")
+    ] = 0.0,
     reward: Annotated[
         str | None,
         Option(metavar="MODULE:FUNCTION", help="Your own reward, in the place of the task's."),
@@ -48,7 +59,7 @@ def augment(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Roll a policy out from every demonstration state."""
+    """Roll a policy out from the demonstrations' states, and from new scenes."""
     counts = demograft.augment(
         demos,
         policy=policy,
@@ -60,10 +71,18 @@ def augment(
         stride=stride,
         first_action=first_action,
         exact_starts=exact_starts,
+        scenes=scenes,
+        noise=noise,
+        hold=None if hold.lower() == "null" else hold,
+        min_success=min_success,
         reward=reward,
         variants=variant_sets(variants, variant_set),
         seed=seed,
         workers=workers,
         scheduler=scheduler,
     )
-    print("{}: {rollouts:,} rollouts from {states:,} states, {steps:,} steps".format(out, **counts))
+    made = ["{rollouts:,} rollouts from {states:,} states"] if rollouts else []
+    if scenes:
+        failed = " of which {failed_scenes:,} failed" if counts["failed_scenes"] else ""
+        made.append("{scenes:,} scenes" + failed)
+    print(f"{out}:", ", ".join([*made, "{steps:,} steps"]).format_map(counts))

@@ -24,6 +24,11 @@ class SuccessSignal(NamedTuple):
     threshold: float = np.inf
     is_reported: bool = True  # if not, any `success` of a table is its file's own opinion
 
+    @property
+    def exists(self) -> bool:
+        """Whether the task tells success from failure, in either way."""
+        return self.is_reported or (self.is_sparse and self.threshold < np.inf)
+
     def of_step(self, reward: np.ndarray, success: np.ndarray | None) -> np.ndarray:
         paid = reward > self.threshold
         if success is None or not self.is_reported:

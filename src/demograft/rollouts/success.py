@@ -59,6 +59,14 @@ def stored_success(table: Table) -> Rows:
     return {name: np.where(failed, 0, each) for name, each in found.items()}
 
 
+def succeeded(rollouts: Table) -> np.ndarray:
+    """Which episodes may serve as demonstrations: those that end in success, or all of them where
+    the task has no success signal."""
+    ends = stored_success(rollouts)["success"]
+    is_defined = task_has_success(rollouts) or not np.isnan(ends).all()
+    return ends > 0 if is_defined else np.ones(len(ends), bool)
+
+
 def task_has_success(demos: Table | None) -> bool:
     """Whether the task itself reported success in these demonstrations. A file's own marks do not
     show that, since its task may have no notion of them."""

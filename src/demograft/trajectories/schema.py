@@ -35,6 +35,7 @@ COLUMNS: dict[str, pa.DataType] = {
     "step": pa.int32(),
     "observation": pa.list_(pa.float32()),
     "action": pa.list_(pa.float32()),
+    "teacher_action": pa.list_(pa.float32()),
     "reward": pa.float32(),
     "terminated": pa.bool_(),
     "truncated": pa.bool_(),

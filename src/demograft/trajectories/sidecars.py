@@ -17,7 +17,7 @@ from demograft.trajectories.schema import COLUMNS, Rows, decode_metadata, encode
 from demograft.trajectories.writer import encode
 
 STARTS, EPISODES, VARIANTS = "_starts.parquet", "_episodes.parquet", "_variants.parquet"
-AUDIT = "_audit.json"
+SCENES, AUDIT = "_scenes.parquet", "_audit.json"
 SCORES, SELECTION, HELD_OUT = "_scores.parquet", "_selection.json", "_held_out"  # of `select`
 # A selection has the hash of the table that it first came from and, if trimmed, its steps there.
 SELECTED_FROM, ORIGINAL_STEP = "selected_from", "original_step"
