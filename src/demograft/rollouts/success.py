@@ -62,9 +62,14 @@ def stored_success(table: Table) -> Rows:
 def succeeded(rollouts: Table) -> np.ndarray:
     """Which episodes may serve as demonstrations: those that end in success, or all of them where
     the task has no success signal."""
-    ends = stored_success(rollouts)["success"]
-    is_defined = task_has_success(rollouts) or not np.isnan(ends).all()
-    return ends > 0 if is_defined else np.ones(len(ends), bool)
+    is_defined, ends = task_has_success(rollouts), []
+    columns = [name for name in ("terminated", "truncated", "success") if name in rollouts.columns]
+    for batch in rollouts.batches(columns):
+        is_last = batch["terminated"] | batch["truncated"]
+        said = batch.get("success", np.full(len(is_last), np.nan)).astype(np.float64)
+        is_defined |= not np.isnan(said).all()
+        ends.append(said[is_last] > 0)
+    return np.concatenate(ends) | (not is_defined)
 
 
 def task_has_success(demos: Table | None) -> bool:
