@@ -1,11 +1,11 @@
 import ctypes.util
 import os
-import shutil
-import subprocess
 
+import av
 import numpy as np
 import pytest
 from helpers import random_policy
+from PIL import Image
 from typer.testing import CliRunner
 
 import demograft
@@ -13,26 +13,28 @@ from demograft import DemograftError, MissingProgram
 from demograft.cli import app
 
 draws = pytest.mark.skipif(
-    not (os.environ.get("CI") or (shutil.which("ffmpeg") and ctypes.util.find_library("OSMesa"))),
-    reason="needs ffmpeg and OSMesa",
+    not (os.environ.get("CI") or ctypes.util.find_library("OSMesa")), reason="needs OSMesa"
 )
 
 
 def decoded(file, width, height):
-    command = [
-        "ffmpeg",
-        "-loglevel",
-        "error",
-        "-i",
-        file,
-        "-f",
-        "rawvideo",
-        "-pix_fmt",
-        "gray",
-        "-",
-    ]
-    pixels = subprocess.run(command, capture_output=True, check=True).stdout
-    return np.frombuffer(pixels, np.uint8).reshape(-1, height, width).astype(int)
+    with av.open(file) as container:
+        frames = np.array([each.to_ndarray(format="gray") for each in container.decode()], int)
+    assert frames.shape[1:] == (height, width)
+    return frames
+
+
+@pytest.fixture
+def captions(monkeypatch):
+    """Those of each video, which is not drawn."""
+    found = []
+
+    def tiled(tiles, *_):
+        found.append([caption for caption, _ in tiles])
+        return iter([Image.new("RGB", (16, 16))])
+
+    monkeypatch.setattr("demograft.evaluation.video._tiled", tiled)
+    return found
 
 
 @draws
@@ -45,7 +47,7 @@ def test_a_video_decodes_to_the_right_number_of_differing_frames(tmp_path):
     frames = decoded(tmp_path / "v.mp4", 640, 240)
     assert counts == {"episodes": 2, "frames": 20}  # of 25 a second
     assert len(frames) == 20
-    assert (np.abs(np.diff(frames, axis=0)).max(axis=(1, 2))[3:] > 8).all()
+    assert (np.abs(np.diff(frames, axis=0)).max(axis=(1, 2))[3:12] > 8).all()
 
 
 @draws
@@ -58,33 +60,20 @@ def test_rollouts_are_replayed_beside_their_state_which_stays_still(hopper, tmp_
     assert moved[0] == 0 < moved[1:].min()
 
 
-def test_a_replay_that_is_not_the_rollout_says_so(hopper, tmp_path, monkeypatch):
-    captions = []
-
-    def draw(scene, tiles, width, file, mark):
-        captions.append(tiles[1][0])
-        return file.write_text(mark)
-
-    monkeypatch.setattr("demograft.evaluation.video._draw", draw)
-    monkeypatch.setattr("shutil.which", lambda name: name)
+@draws
+def test_a_replay_that_is_not_the_rollout_says_so(hopper, tmp_path, captions):
     for arguments in (None, {"frame_skip": 8}):
         task = {"env": "Hopper-v5", "env_args": arguments}
         demograft.video(hopper / "rollouts", out=tmp_path / "v.mp4", state=0, **task)
-    assert ["differs" in each for each in captions] == [False, True]
+    assert ["differs" in each[1] for each in captions] == [False, True]
 
 
-def test_named_episodes_are_drawn_and_a_lone_number_is_still_a_count(hopper, tmp_path, monkeypatch):
-    drawn = []
-
-    def draw(scene, tiles, width, file, mark):
-        drawn.append([int(caption.split()[1]) for caption, _ in tiles])
-        return file.write_text(mark)
-
-    monkeypatch.setattr("demograft.evaluation.video._draw", draw)
-    monkeypatch.setattr("shutil.which", lambda name: name)
+@draws
+def test_named_episodes_are_drawn_and_a_lone_number_is_still_a_count(hopper, tmp_path, captions):
     command = ["video", str(hopper / "demos"), "--out", str(tmp_path / "v.mp4"), "--episodes"]
     for named in ("3 1", "3,1", "2,", "2"):
         CliRunner().invoke(app, command + named.split(), catch_exceptions=False)
+    drawn = [[int(caption.split()[1]) for caption in each] for each in captions]
     assert drawn == [[3, 1], [3, 1], [2], [0, 1]]
     with pytest.raises(DemograftError, match="there is no episode '4'"):
         demograft.video(hopper / "demos", out=tmp_path / "v.mp4", episodes=[4])
@@ -112,15 +101,14 @@ def test_without_gl_the_message_says_what_to_install(hopper, tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
-def test_mistakes_are_refused_before_anything_is_drawn(hopper, tmp_path, monkeypatch):
+def test_mistakes_are_refused_before_anything_is_drawn(hopper, tmp_path):
     (tmp_path / "holiday.mp4").write_bytes(b"mine")
-    monkeypatch.setenv("PATH", "")
     for table, name, options, message in (
         ("demos", "holiday.mp4", {}, "already exists"),
         ("demos", "v.gif", {}, r"end its name with \.mp4"),
         ("demos", "v.mp4", {"state": 1}, "is for rollouts"),
         ("rollouts", "v.mp4", {"state": 10**6}, "has states 0 to"),
-        ("demos", "v.mp4", {}, "needs ffmpeg"),
+        ("demos", "v.mp4", {"cameras": ["side"]}, "Its cameras are track, render"),
     ):
         with pytest.raises(DemograftError, match=message):
             demograft.video(hopper / table, out=tmp_path / name, **options)

@@ -31,6 +31,10 @@ def video(
     ] = None,
     seconds: Annotated[float, Option(help="The most that is shown of an episode.")] = 5.0,
     width: Annotated[int, Option(help="Of each episode, in pixels.")] = 320,
+    camera: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="As for `render`. Default: the table's, or one that sees all."),
+    ] = None,
 ) -> None:
     """Draw stored episodes, or a demonstration state with its rollouts."""
     named = episode_names(episodes, context.args, "--episodes")
@@ -44,5 +48,6 @@ def video(
         state=state,
         seconds=seconds,
         width=width,
+        cameras=camera or [],
     )
     print("{}: {frames:,} frames of {episodes} episodes".format(out, **counts))

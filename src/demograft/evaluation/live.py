@@ -7,12 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import mujoco
-
 from demograft.base.errors import DemograftError
-from demograft.evaluation.scene import aim, framed, pose, poses_of, scene_of
+from demograft.rendering.framing import overview
+from demograft.rendering.habits import habits
+from demograft.rendering.lenses import Lens
+from demograft.rendering.puppet import Puppet
+from demograft.rendering.view import Camera
+from demograft.simulation.steps import row_of
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows
+
+FIX = "Leave it out, and make a video of the episodes with `demograft video`."
 
 Window = Callable[[Rows], None]
 
@@ -20,30 +25,34 @@ Window = Callable[[Rows], None]
 @contextmanager
 def open_window(task: Task) -> Iterator[Window]:
     """Yield a function that plays an episode. If the window is closed, the evaluation goes on."""
-    scene = scene_of(task, "--render")
+    if task.model is None or "qpos" not in task.state_widths:
+        raise DemograftError(
+            f"--render: shows a MuJoCo model in its qpos, and {task.spec.env} gives none. {FIX}"
+        )
     _require_window()
     from mujoco.viewer import launch_passive
 
-    data, before = mujoco.MjData(scene.model), set(threading.enumerate())
-    viewer = launch_passive(scene.model, data, show_left_ui=False, show_right_ui=False)
+    puppet, before = Puppet(task), set(threading.enumerate())
+    viewer = launch_passive(puppet.model, puppet.data, show_left_ui=False, show_right_ui=False)
     own = set(threading.enumerate()) - before
-    aim(viewer.cam, scene)
-    unframed = scene.unframed
+    seconds, is_aimed = task.simulator(1).substeps * task.model.opt.timestep, False
 
     def play(episode: Rows) -> None:
-        nonlocal unframed
-        poses = poses_of(task, scene, episode)
-        if unframed:  # only once, since the user may then move the camera
+        nonlocal is_aimed
+        if not is_aimed:  # only once, since the user may then move the camera
+            camera = Camera.parse(overview(task, [episode]))
+            aimed = Lens(puppet.model, camera, task.spec.env, habits(task).camera).abstract
             with viewer.lock():
-                aim(viewer.cam, framed(scene, [poses]))
-            unframed = False
+                for field in ("type", "fixedcamid", "lookat", "distance", "azimuth", "elevation"):
+                    setattr(viewer.cam, field, getattr(aimed, field))
+            is_aimed = True
         start, step = time.monotonic(), 0
         while step < len(episode["step"]) and viewer.is_running():
             with viewer.lock():
-                pose(scene, data, poses, step)
+                puppet.pose(row_of(episode, step))
             viewer.sync()
-            time.sleep(scene.step_seconds)
-            step = int((time.monotonic() - start) / scene.step_seconds)
+            time.sleep(seconds)
+            step = int((time.monotonic() - start) / seconds)
 
     try:
         yield play
@@ -55,9 +64,8 @@ def open_window(task: Task) -> Iterator[Window]:
 
 def _require_window() -> None:
     """Try to open a window first, since MuJoCo's viewer ends the process if it cannot."""
-    fix = "Leave it out, and make a video of the episodes with `demograft video`."
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
-        raise DemograftError(f"--render: there is no display. {fix}")
+        raise DemograftError(f"--render: there is no display. {FIX}")
     import glfw
 
     reporting, glfw.ERROR_REPORTING = glfw.ERROR_REPORTING, "raise"
@@ -67,6 +75,6 @@ def _require_window() -> None:
         glfw.destroy_window(glfw.create_window(1, 1, "", None, None))
         glfw.default_window_hints()
     except glfw.GLFWError:
-        raise DemograftError(f"--render: no OpenGL window opens on this display. {fix}") from None
+        raise DemograftError(f"--render: no OpenGL window opens on this display. {FIX}") from None
     finally:
         glfw.ERROR_REPORTING = reporting

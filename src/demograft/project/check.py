@@ -15,7 +15,6 @@ from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.demonstrations.opening import open_recordings
 from demograft.evaluation.check_env import require_steps
-from demograft.evaluation.scene import scene_of
 from demograft.gait.reference import load_reference
 from demograft.interop.importers.importing import read_any_policy
 from demograft.interop.importers.statistics import means_none
@@ -131,8 +130,6 @@ def _check_task(project: Path, checked: Params, env: str) -> Learners:
     task.require_variants(checked.dynamics, "params.yaml: ")
     for key, each in checked.varied().items():
         task.require_variants(each.dynamics, f"params.yaml: {key}.")
-    if checked.stages.video:
-        scene_of(task, "params.yaml: stages.video")
 
     trained = {f"experiments.{name}": each for name, each in learners.items()}
     functions: dict[str, str] = {}  # the user's, by the key that names each

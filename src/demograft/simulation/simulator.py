@@ -100,6 +100,10 @@ class Simulator:
         """The state columns of these simulations; none if the task cannot be restored."""
         raise NotImplementedError
 
+    def routes(self, ids: np.ndarray) -> np.ndarray:
+        """The `Route` by which each has come to its state, where `states` may not say it all."""
+        raise NotImplementedError
+
     def state_dict(self) -> dict[str, np.ndarray]:
         """Arrays from which `load_state_dict` continues every episode exactly.
 

@@ -20,7 +20,7 @@ from demograft.simulation.batched.instance import BatchedInstance
 from demograft.simulation.batched.simulator import BatchedSimulator
 from demograft.simulation.batched.task import BatchedTask
 from demograft.simulation.gym.factory import Factory
-from demograft.simulation.gym.instance import Instance, short_seed
+from demograft.simulation.gym.instance import Instance, make_env, short_seed
 from demograft.simulation.gym.observing import Observer, find_observer
 from demograft.simulation.gym.pool import Pool
 from demograft.simulation.gym.simulator import GymnasiumSimulator, SharedCopies
@@ -82,11 +82,14 @@ class Task:
         return bool(self.batched and self.source)
 
     @property
-    def camera(self) -> dict[str, Any] | None:
-        """The fields of MjvCamera with which its environment would draw itself. None if it has no
-        environment at work, so that only its model says how to look at it."""
-        with self.instances(1) as (own,):
-            return None if self.batched else own.camera
+    def description(self) -> str:
+        """The docstring of the environment's own class."""
+        if self.source is None:
+            return (self.batched and type(self.batched).__doc__) or ""
+        with user_code.blaming(self.spec.env):
+            env = make_env(self.source, self.spec.env_args)
+            env.close()
+        return type(env.unwrapped).__doc__ or ""
 
     def gymnasium_seed(self, seed: int) -> int:
         """The seed with which Gymnasium's `reset` begins the episode of `Simulator.reset`'s."""

@@ -62,6 +62,9 @@ class Copies:
     def states(self, ids: np.ndarray, given: Rows) -> Rows:
         return stacked([self._instances[i].save() for i in ids])
 
+    def routes(self, ids: np.ndarray, given: Rows) -> Rows:
+        return {"route": np.array([self._instances[i].way_here for i in ids], object)}
+
     def vary(self, ids: np.ndarray, given: Rows) -> Rows:
         """`given` holds new values for fields of each copy's model."""
         for place, i in enumerate(ids):

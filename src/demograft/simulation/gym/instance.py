@@ -92,10 +92,26 @@ class Instance:
         return data if isinstance(data, mujoco.MjData) else None
 
     @property
+    def owner(self) -> Any:
+        """The object that holds its MjData, or else the environment."""
+        return places.read(self.roots, self.layout.data[:-1]) if self.layout.data else self.roots[0]
+
+    @property
+    def renderer(self) -> Any:
+        """Gymnasium's MujocoRenderer, if it has one."""
+        return getattr(self.owner, "mujoco_renderer", None)
+
+    @property
     def substeps(self) -> int:
         """The number of MuJoCo's steps in one of the environment's."""
-        own = places.read(self.roots, (self.layout.data or ())[:-1])
-        return getattr(own, "frame_skip", getattr(own, "n_substeps", 1))
+        return getattr(self.owner, "frame_skip", getattr(self.owner, "n_substeps", 1))
+
+    @property
+    def way_here(self) -> Route:
+        """The route to its present state, but for the random draws of a branch."""
+        assert self.route is not None
+        actions = np.array([*self.route.actions[: self.route.steps], *self.taken])
+        return dataclasses.replace(self.route, actions=actions, steps=len(actions))
 
     def time_steps(self) -> float:
         """About how many seconds a step takes, measured on a few."""
@@ -110,12 +126,6 @@ class Instance:
                 if terminated or truncated:
                     self.reset(0)
         return float(np.median(durations))
-
-    @property
-    def camera(self) -> dict[str, Any]:
-        """The fields of MjvCamera with which the environment would draw itself, if it has any."""
-        own = places.read(self.roots, (self.layout.data or ())[:-1])
-        return getattr(getattr(own, "mujoco_renderer", None), "default_cam_config", None) or {}
 
     def reset(self, seed: int) -> np.ndarray:
         """Start the episode of Gymnasium's `reset(seed=seed)`, and return its first observation."""

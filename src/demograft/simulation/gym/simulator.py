@@ -94,6 +94,9 @@ class GymnasiumSimulator(Simulator):
         with blaming(self.spec.env):
             return self._call("states", ids, {})
 
+    def routes(self, ids: np.ndarray) -> np.ndarray:
+        return self._call("routes", ids, {})["route"]
+
     def state_dict(self) -> dict[str, np.ndarray]:
         saved = enumerate(self._call_all("state_dict", {})["saved"])
         return self._episodes() | {f"copy.{i}": np.array(bytearray(each)) for i, each in saved}

@@ -1,0 +1,120 @@
+"""Pictures of a few episodes of any table, for people to look at."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from demograft.base.errors import DemograftError
+from demograft.rendering.cameras import Cameras, open_cameras
+from demograft.rendering.episodes import Replayer, stored_episodes
+from demograft.rendering.framing import overview
+from demograft.rendering.habits import habits
+from demograft.rendering.view import OWN, Shape, View
+from demograft.simulation.task import Task
+from demograft.trajectories.frames import open_frames
+from demograft.trajectories.reader import Table
+from demograft.trajectories.schema import Rows, take
+
+CAPTIONED = ("reward", "variant_set", "source_episode_id", "source_step")
+USUAL_RATE = 30  # steps a second, where nothing says
+
+
+class Film:
+    """The episodes `ids`, through `cameras`. Those that the table holds frames of are read, and the
+    others drawn at `shape`. By default there is one, which gives a good view of the task."""
+
+    def __init__(
+        self,
+        task: Task,
+        table: Table,
+        ids: Sequence[int] | np.ndarray,
+        shape: Shape,
+        cameras: Sequence[str] = (),
+    ) -> None:
+        self._task, self._table, self._shape = task, table, shape
+        self._frames, self._cameras = open_frames(table.path), dict[str, Cameras]()
+        wanted, found = set(map(int, ids)), {}
+        for episode in stored_episodes(task, table, CAPTIONED):
+            if (number := int(episode["episode_id"][0])) in wanted:
+                found[number] = episode
+            if len(found) == len(wanted):
+                break
+        self.episodes: list[Rows] = [found[int(each)] for each in ids]
+        self.misses: list[str | None] = [None] * len(ids)  # how each replay differs, if it does
+        held = list(self._frames.cameras) if self._frames else []
+        if cameras:
+            self.cameras = list(cameras)
+            self._open([each for each in cameras if each not in held])
+            return
+        try:
+            task.require_installed()
+            stock = habits(task).is_stock
+            self.cameras = [overview(task, self._completed(False)) if stock else OWN]
+            self._open(self.cameras)
+        except DemograftError:
+            if not held:
+                raise
+            self.cameras, self.misses = held[:1], [None] * len(ids)
+
+    @property
+    def step_seconds(self) -> float:
+        task, rate = self._task, self._table.metadata.origin.get("fps")
+        if task.installed and task.model is not None:
+            return float(task.simulator(1).substeps * task.model.opt.timestep)
+        if task.installed and not rate:
+            with task.instances(1) as (own,), suppress(KeyError):
+                rate = own.env.metadata["render_fps"]
+        return 1 / (rate or USUAL_RATE)
+
+    def frames(self, place: int, camera: str, steps: Sequence[int]) -> Iterator[np.ndarray]:
+        """Of the episode at `place`, at these ascending steps."""
+        episode = self.episodes[place]
+        if drawing := self._cameras.get(camera):
+            for step in steps:
+                row = take(episode, np.array([step])) | {"simulation": np.array([place])}
+                yield drawing.draw(row)[drawing.names[0]][0]
+            return
+        assert self._frames is not None
+        own, first, wanted = self._frames.cameras[camera], int(episode["row"][0]), set(steps)
+        scale = min(np.divide(self._shape, own))
+        height, width = (max(1, round(each * scale)) for each in own)
+        stream = self._frames.stream(camera, first, first + steps[-1] + 1, (height, width))
+        yield from (frame for step, frame in enumerate(stream) if step in wanted)
+
+    def _open(self, cameras: list[str]) -> None:
+        for each in cameras:
+            view = View.parse({"cameras": [each], "quality": "fast"})
+            self._cameras[each] = open_cameras(self._task, view, self._shape)
+        if cameras:
+            self._completed(any(each.by_route for each in self._cameras.values()))
+
+    def _completed(self, by_route: bool) -> list[Rows]:
+        replayer = Replayer(self._task, self._table.metadata, str(self._table.path), by_route)
+        for place, episode in enumerate(self.episodes):
+            self.episodes[place], miss = replayer.attempt(episode)
+            self.misses[place] = self.misses[place] or miss
+        return self.episodes
+
+
+def draw_episodes(
+    task: Task,
+    table: Table,
+    ids: Sequence[int] | np.ndarray,
+    cameras: Sequence[str] = (),
+    size: int = 192,
+    most_frames: int = 60,
+) -> list[np.ndarray]:
+    """Each episode as (frames, height, width, 3) uint8, thinned evenly and with its last row.
+    Several cameras stand side by side."""
+    film, drawn = Film(task, table, ids, (size, size), cameras), []
+    for place, episode in enumerate(film.episodes):
+        if film.misses[place]:
+            raise DemograftError(film.misses[place])
+        last = len(episode["step"]) - 1
+        steps = np.unique(np.linspace(last, 0, most_frames).round().astype(int)).tolist()
+        views = [np.array([*film.frames(place, each, steps)]) for each in film.cameras]
+        height = max(each.shape[1] for each in views)
+        padded = [np.pad(k, ((0, 0), (0, height - k.shape[1]), (0, 0), (0, 0))) for k in views]
+        drawn.append(np.concatenate(padded, axis=2))
+    return drawn

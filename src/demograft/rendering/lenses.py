@@ -1,0 +1,95 @@
+"""A camera as MuJoCo's renderer takes it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from demograft.base.errors import DemograftError
+from demograft.rendering.view import EXAMPLE, OWN, Camera
+
+
+def camera_names(model: mujoco.MjModel | None) -> list[str]:
+    """One that has no name is called by its number."""
+    return [model.camera(each).name or str(each) for each in range(model.ncam)] if model else []
+
+
+def unknown_camera(name: str, model: mujoco.MjModel | None, env: str) -> DemograftError:
+    if model is None:
+        return DemograftError(
+            f"cameras: {env} has no MuJoCo model, and so no camera {name!r:.80}. Use {OWN}, which "
+            "is the environment's own render()."
+        )
+    return DemograftError(
+        f"cameras: {env} has no camera {name!r:.80}. Its cameras are "
+        f"{', '.join([*camera_names(model), OWN])}. Give any other by its pose, as in "
+        f"{EXAMPLE.partition(' or ')[2]}."
+    )
+
+
+class Lens:
+    """`own` holds the fields of MjvCamera with which the environment draws itself."""
+
+    def __init__(
+        self, model: mujoco.MjModel, camera: Camera, env: str, own: Mapping[str, Any] | None = None
+    ) -> None:
+        self._model, self._camera, self.abstract = model, camera, mujoco.MjvCamera()
+        self._body: int | None = None
+        if camera.name == OWN:
+            for field, value in (own or {}).items():
+                setattr(self.abstract, field, value)
+        elif camera.pos is None:
+            if camera.name not in (names := camera_names(model)):
+                raise unknown_camera(camera.name, model, env)
+            self.abstract.type = mujoco.mjtCamera.mjCAMERA_FIXED
+            self.abstract.fixedcamid = names.index(camera.name)
+        else:
+            bodies = [model.body(each).name for each in range(model.nbody)]
+            if camera.body and camera.body not in bodies:
+                raise DemograftError(
+                    f"cameras: {env} has no body {camera.body!r:.80}. Its bodies are "
+                    f"{', '.join(filter(None, bodies))}."
+                )
+            self._body = bodies.index(camera.body) if camera.body else None
+            self._points = np.array([camera.pos, camera.lookat])
+            # The camera is upright in the frame of what it rides on.
+            self._up = axes(*aim(copy.copy(self.abstract), *self._points))[2]
+            aim(self.abstract, *self._points)
+
+    def update(
+        self, data: mujoco.MjData, option: mujoco.MjvOption, scene: mujoco.MjvScene, mask: int
+    ) -> None:
+        """Fill `scene` with the things of the categories in `mask`, as this camera sees them."""
+        model, fovy, named = self._model, self._camera.fovy, self.abstract.fixedcamid
+        if self._body is not None:
+            rotation = data.xmat[self._body].reshape(3, 3)
+            aim(self.abstract, *(data.xpos[self._body] + self._points @ rotation.T))
+        if fovy and named >= 0:
+            model.cam_fovy[named], model.cam_sensorsize[named] = fovy, 0
+        usual = model.vis.global_.fovy
+        model.vis.global_.fovy = fovy or usual
+        mujoco.mjv_updateScene(model, data, option, None, self.abstract, mask, scene)
+        model.vis.global_.fovy = usual
+        if self._body is not None:
+            for eye in scene.camera:
+                eye.up = rotation @ self._up
+
+
+def aim(camera: mujoco.MjvCamera, pos: np.ndarray, lookat: np.ndarray) -> tuple[float, float]:
+    """Put a free camera at `pos`, and return its azimuth and elevation. Looking straight down, it
+    has y at the top."""
+    x, y, z = lookat - pos
+    camera.lookat, camera.distance = lookat, np.linalg.norm(lookat - pos)
+    camera.azimuth = np.degrees(np.arctan2(y, x)) if x or y else 90.0
+    camera.elevation = np.degrees(np.arctan2(z, np.hypot(x, y)))
+    return camera.azimuth, camera.elevation
+
+
+def axes(azimuth: float, elevation: float) -> np.ndarray:
+    """The forward, right and up vectors of a free camera with these angles, in degrees."""
+    turn, tilt = np.radians([azimuth, elevation])
+    forward = np.array([np.cos(tilt) * np.cos(turn), np.cos(tilt) * np.sin(turn), np.sin(tilt)])
+    right = np.array([np.sin(turn), -np.cos(turn), 0.0])
+    return np.array([forward, right, np.cross(right, forward)])

@@ -1,0 +1,75 @@
+"""A copy of a task's MuJoCo model that takes the pose of any row, and is never stepped."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from demograft.base.goals import goal_columns
+from demograft.simulation.gym.instance import Instance, make_env
+from demograft.simulation.snapshots.layout import COLUMN
+from demograft.simulation.task import Task
+from demograft.simulation.user_code import blaming
+from demograft.trajectories.schema import Rows
+
+
+class Puppet:
+    """`pose` computes only where things are, which takes a fraction of a restore's time."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._instance, self._goal = task, None, None
+        with blaming(task.spec.env), task.instances(1) as (own,):
+            own.reset(0)
+            self._first = own.save()
+            is_env = isinstance(own, Instance)
+            self.model = copy.copy(own.data.model if is_env else task.model)
+            # The environment's own code may be what places things.
+            if is_env and (own.has_state_methods or hasattr(own.owner, "_render_callback")):
+                assert task.source is not None
+                self._instance = Instance(make_env(task.source, task.spec.env_args), task.layout)
+                self._instance.reset(0)
+        self.data = mujoco.MjData(self.model)
+        if self._instance and self._instance.data:
+            self.model, self.data = self._instance.data.model, self._instance.data
+        # The parts of `simulator_state` that may show, with their columns.
+        self.fields = [
+            (each, place)
+            for each, place in task.mujoco_fields
+            if each.size and (each.owner == "model" or each.field.startswith("mocap"))
+        ]
+        self.marker = self.model.site(task.goals.viewing()[1]).id if task.goals else None
+        if task.goals:
+            self._goal = goal_columns(task.spec).desired
+            self._marker_pos = self.model.site_pos[self.marker].copy()
+        self._owners: dict[str, Any] = {"data": self.data, "model": self.model}
+        self.pose(self._first, goal=False)
+
+    def pose(self, row: Rows, goal: bool = True) -> None:
+        """What the row lacks is as after a reset, so that no pose depends on the one before."""
+        model, data, state = self.model, self.data, completed(row, self._first)
+        if self._instance:
+            with blaming(self._task.spec.env):
+                self._instance.put(state)
+                getattr(self._instance.owner, "_render_callback", lambda: None)()
+        else:
+            data.qpos[:] = state["qpos"]
+            for field, place in self.fields:
+                field.set(self._owners, state[COLUMN][place])
+        if self._goal is not None and goal:
+            model.site_pos[self.marker] = self._marker_pos
+            mujoco.mj_kinematics(model, data)
+            wanted = row["observation"][self._goal]
+            moved = wanted - data.site_xpos[self.marker, : len(wanted)]
+            model.site_pos[self.marker, : len(wanted)] += moved
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_camlight(model, data)
+        mujoco.mj_flex(model, data)
+        mujoco.mj_tendon(model, data)
+
+
+def completed(row: Mapping[str, Any], first: Rows) -> Rows:
+    """The state columns of `row`, with the values of `first` where it has none."""
+    return {name: np.where(np.isnan(row[name]), own, row[name]) for name, own in first.items()}
