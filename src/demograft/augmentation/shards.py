@@ -27,7 +27,6 @@ from demograft.trajectories.writer import encode
 SHARD_STEPS = 25_600
 UNBATCHED_SLOWDOWN = 8  # MuJoCo on the Gymnasium path gets shards this much smaller.
 FEWEST_ROLLOUTS, MOST_ROLLOUTS = 16, 2048
-SHARDS_PER_THREAD = 3  # in flight: enough that no thread waits for the next
 
 
 def shard_size(task: Task, horizon: int) -> int:

@@ -1,23 +1,20 @@
-"""Running shards on threads, in processes or on a Dask cluster, a bounded number at a time."""
+"""Where the shards of `augment` run: on threads, in processes or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, closing, contextmanager
-from itertools import islice
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
 from queue import SimpleQueue
 
-from demograft.augmentation.cluster import shard_sender
-from demograft.augmentation.shards import SHARDS_PER_THREAD, Shard, run_in_worker, run_shard
-from demograft.base.cluster import Cluster, scheduler_address
+from demograft.augmentation.shards import Shard, run_in_worker, run_shard
+from demograft.base.cluster import scheduler_address
 from demograft.rollouts.loop import one_blas_thread
+from demograft.simulation.gym.factory import install
 from demograft.simulation.gym.pool import Pool
 from demograft.simulation.processes import Worker
+from demograft.simulation.sharding import Place, open_cluster, open_threads, run_shards
 from demograft.simulation.task import Task
 
-FEWEST_SENT, MOST_SENT = 64, 4096  # An adaptive cluster grows only while shards wait for it.
-
-Submit = Callable[[Shard], Future[bytes]]
-Place = tuple[Submit, Callable[[], int]]  # which says how many shards to keep in flight for now
 # Takes shards, and yields each one's index and bytes as it finishes.
 Runner = Callable[[Iterator[Shard]], Iterator[tuple[int, bytes]]]
 
@@ -30,38 +27,16 @@ def open_runner(
     `functions` are those of the user's that the shards call, as module:function."""
     place: AbstractContextManager[Place]
     if address := scheduler_address(scheduler):
-        place = _open_cluster(address, task, functions)
-    elif task.pool is None:
-        place = _open_threads(workers, run_shard)
+        there = partial(_run_sent, task.pool.factory.packed if task.pool else None)
+        place = open_cluster(address, task, functions, there, partial(run_shard, task=task))
+    elif task.pool is None:  # Physics and Parquet release the GIL, so threads scale.
+        place = open_threads(workers, run_shard)
     elif processes > 1 and (own := task.pool.workers(processes)):
         place = _open_processes(task.pool, own)
     else:
         place = _open_here(task, workers)
-    with place as (submit, window):
-        yield lambda shards: _run(submit, shards, window)
-
-
-@contextmanager
-def _open_threads(threads: int, run: Callable[[Shard], bytes]) -> Iterator[Place]:
-    """Physics and Parquet release the GIL, so threads scale."""
-    with one_blas_thread(), ThreadPoolExecutor(threads) as executor:
-        try:
-            yield lambda shard: executor.submit(run, shard), lambda: SHARDS_PER_THREAD * threads
-        finally:
-            executor.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def _open_cluster(address: str, task: Task, functions: Sequence[str]) -> Iterator[Place]:
-    """Each thread here waits for one shard. Workers may join and leave at any time."""
-    cluster = Cluster(address)
-    # The cluster is closed first, which releases the threads if the job was interrupted.
-    with (
-        _open_threads(MOST_SENT, shard_sender(cluster, task, functions)) as (submit, _),
-        closing(cluster),
-    ):
-        cluster.connect()
-        yield submit, lambda: max(FEWEST_SENT, SHARDS_PER_THREAD * cluster.threads())
+    with place as opened:
+        yield partial(run_shards, opened)
 
 
 @contextmanager
@@ -78,7 +53,7 @@ def _open_processes(pool: Pool, workers: list[Worker]) -> Iterator[Place]:
         finally:
             idle.put(worker)
 
-    with _open_threads(len(workers), run) as place:
+    with open_threads(len(workers), run) as place:
         try:
             yield place
         finally:
@@ -98,14 +73,13 @@ def _open_here(task: Task, workers: int) -> Iterator[Place]:
         yield submit, lambda: 1
 
 
-def _run(
-    submit: Submit, shards: Iterator[Shard], window: Callable[[], int]
-) -> Iterator[tuple[int, bytes]]:
-    running: dict[Future[bytes], int] = {}
-    while True:
-        for shard in islice(shards, max(0, window() - len(running))):
-            running[submit(shard)] = shard.index
-        if not running:
-            return
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            yield running.pop(future), future.result()
+def _run_sent(factory: bytes | None, shard: Shard) -> bytes:
+    _set_up(shard.metadata.task.env, factory)
+    return run_in_worker(shard) if factory else run_shard(shard)
+
+
+@cache
+def _set_up(env: str, factory: bytes | None) -> None:
+    one_blas_thread()  # for the rest of this process, which runs only this job's shards
+    if factory:
+        install(env, factory)

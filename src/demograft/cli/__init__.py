@@ -21,7 +21,8 @@ app.command(context_settings={"allow_extra_args": True})(projects.init)
 for listing in (curation.select, rendering.video):  # and so do `--drop 3 7` and `--episodes 3 7`
     app.command(context_settings={"allow_extra_args": True})(listing)
 for command in (
-    data.audit, data.load, augmenting.augment, data.score, policies.train, policies.evaluate,
+    data.audit, data.load, augmenting.augment, rendering.render,
+    data.score, policies.train, policies.evaluate,
     policies.record, policies.import_policy, policies.export_policy,
     policies.check_env, curation.episodes, data.export,
     projects.run, projects.experiments, projects.report, projects.compare,

@@ -6,11 +6,50 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 import demograft
-from demograft.cli.options import (
-    EnvArgs,
-    episode_names,
-    values,
-)
+from demograft.cli.options import EnvArgs, OutFolder, Scheduler, Workers, episode_names, values
+
+
+def render(
+    table: Annotated[Path, Argument(metavar="DIR", help="Episodes, demonstrations or rollouts.")],
+    camera: Annotated[
+        list[str],
+        Option(
+            metavar="NAME",
+            help="`render` for the environment's own, or a MuJoCo camera, as in corner:fovy=30, or "
+            "a free one, as in front:pos=1/0/1:lookat=0/0/0.2. Repeat it for more.",
+        ),
+    ],
+    out: OutFolder,
+    size: Annotated[int, Option(help="A frame's height and width, in pixels.")] = 84,
+    quality: Annotated[
+        str, Option(metavar="full|fast", help="As the environment draws itself, or cheaply.")
+    ] = "full",
+    random_lights: Annotated[float, Option(help="How much, 0 to 1, in each episode.")] = 0.0,
+    random_colors: Annotated[float, Option(help="How much, 0 to 1, in each episode.")] = 0.0,
+    random_cameras: Annotated[float, Option(help="How much, 0 to 1, in each episode.")] = 0.0,
+    seed: Annotated[int, Option(help="Of that randomisation.")] = 0,
+    env: Annotated[str | None, Option(metavar="ID", help="Default: the table's own.")] = None,
+    env_arg: EnvArgs = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Copy a table, with camera frames of its stored states."""
+    counts = demograft.render(
+        table,
+        out=out,
+        env=env,
+        env_args=values(env_arg, "--env-arg") or None,
+        workers=workers,
+        scheduler=scheduler,
+        cameras=camera,
+        size=size,
+        quality=quality,
+        random_lights=random_lights,
+        random_colors=random_colors,
+        random_cameras=random_cameras,
+        seed=seed,
+    )
+    print("{}: {frames:,} frames of {rows:,} rows".format(out, **counts))
 
 
 def video(

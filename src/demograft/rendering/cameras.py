@@ -7,12 +7,15 @@ from typing import Self
 
 import numpy as np
 
+from demograft.base.errors import DemograftError
 from demograft.rendering.canvas import Canvas
 from demograft.rendering.habits import habits
 from demograft.rendering.lenses import Lens, unknown_camera
+from demograft.rendering.looks import Looks
 from demograft.rendering.opengl import GraphicsThread
 from demograft.rendering.own_render import OwnRender
 from demograft.rendering.puppet import Puppet
+from demograft.rendering.settings import RenderSettings
 from demograft.rendering.view import OWN, Camera, Shape, View
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.steps import row_of
@@ -37,7 +40,13 @@ class Cameras:
     def __init__(self, task: Task, view: View, shape: Shape) -> None:
         self.names, self._shape = view.names, shape
         cameras = [Camera.parse(each) for each in view.cameras]
-        by_us = habits(task).is_stock and (view.quality == "fast" or not task.pool)
+        self._random = view if isinstance(view, RenderSettings) and view.randomizes else None
+        if self._random and OWN in self.names and not habits(task).is_stock:
+            raise DemograftError(
+                f"cameras: {task.spec.env} draws the camera {OWN} itself, so that cannot be "
+                "randomised. Use a MuJoCo camera, or leave the random settings out."
+            )
+        by_us = habits(task).is_stock and (view.quality == "fast" or self._random or not task.pool)
         drawn = [each for each in cameras if each.name != OWN or by_us]
         self._parts: list[tuple[GraphicsThread, Canvas | OwnRender]] = []
         self.close = weakref.finalize(self, _close, self._parts)
@@ -49,7 +58,7 @@ class Cameras:
                 each.name: Lens(self._puppet.model, each, task.spec.env, own.camera)
                 for each in drawn
             }
-            thread = GraphicsThread()
+            self._looks, thread = Looks(self._puppet, self._lenses), GraphicsThread()
             canvas = thread.call(Canvas, self._puppet, shape, view.quality, own.flags)
             self._parts.append((thread, canvas))
         if len(drawn) < len(cameras):
@@ -83,9 +92,11 @@ class Cameras:
             if isinstance(part, OwnRender):
                 pixels[OWN][place] = part.draw(row)
                 continue
-            self._puppet.pose(row)
-            for name, lens in self._lenses.items():
-                pixels[name][place] = part.draw(lens)
+            if self._random:
+                self._looks.choose(self._random, int(row["episode_id"]))
+            with self._looks.posed(row):
+                for name, lens in self._lenses.items():
+                    pixels[name][place] = part.draw(lens)
 
 
 def _close(parts: list[tuple[GraphicsThread, Canvas | OwnRender]]) -> None:

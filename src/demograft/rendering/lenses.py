@@ -37,6 +37,8 @@ class Lens:
     ) -> None:
         self._model, self._camera, self.abstract = model, camera, mujoco.MjvCamera()
         self._body: int | None = None
+        # A shift, and a turn as a matrix, both in the camera's own forward, right and up.
+        self.nudge: tuple[np.ndarray, np.ndarray] | None = None
         if camera.name == OWN:
             for field, value in (own or {}).items():
                 setattr(self.abstract, field, value)
@@ -75,6 +77,17 @@ class Lens:
         if self._body is not None:
             for eye in scene.camera:
                 eye.up = rotation @ self._up
+        for eye in scene.camera if self.nudge else ():
+            own = np.array([eye.forward, np.cross(eye.forward, eye.up), eye.up])
+            eye.pos += self.nudge[0] @ own
+            eye.forward, _, eye.up = self.nudge[1] @ own
+
+    @property
+    def rides(self) -> bool:
+        """Whether it is fixed to something that moves."""
+        named = self.abstract.fixedcamid
+        body = self._model.cam_bodyid[named] if named >= 0 else self._body or 0
+        return bool(self._model.body_weldid[body])
 
 
 def aim(camera: mujoco.MjvCamera, pos: np.ndarray, lookat: np.ndarray) -> tuple[float, float]:

@@ -49,13 +49,17 @@ def new_context(threads: bool = True) -> Any:
     name, without = back_end(), {} if threads else {"LP_NUM_THREADS": "0"}
     try:
         with warnings.catch_warnings(action="error", category=UserWarning), variables(**without):
-            context = import_module(f"mujoco.{name}").GLContext(1, 1)
-            context.make_current()
+            return _current(import_module(f"mujoco.{name}").GLContext(1, 1))
     except Exception as error:  # A missing library shows as any of several types.
         fix = INSTALL if name == "osmesa" else f"Unset MUJOCO_GL. {INSTALL}"
         raise MissingProgram(
             f"MuJoCo's cameras need OpenGL ({name}), which does not start. {fix}"
         ) from error
+
+
+def _current(context: Any) -> Any:
+    """The frame that imports PyOpenGL lives for ever, so none of its names may hold the context."""
+    context.make_current()
     return context
 
 

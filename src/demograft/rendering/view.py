@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
@@ -85,6 +86,11 @@ class View(Settings):
         if len(set(names)) < len(names):
             raise ValueError("two cameras have the same name")
         return cameras
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "View":
+        """From the `view` of a table's frames, which also says how they were randomised."""
+        return View.parse({name: stored[name] for name in View.model_fields if name in stored})
 
     @property
     def names(self) -> list[str]:
