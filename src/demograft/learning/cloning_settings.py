@@ -14,22 +14,23 @@ from demograft.learning.settings import (
     Precision,
     Requirements,
 )
+from demograft.policies.senses import MOST_CAMERAS, Chunk, Column, ImageSize
 from demograft.simulation.task import Task
 
 STUDENT_KEYS = ("cameras", "state", "chunk")
-Column = Annotated[int, Field(ge=0, strict=True)]
 
 
 class BCSettings(OfflineSettings):
     """Behaviour cloning. With `cameras`, `state` or `chunk` it trains a student."""
 
     steps: Count = 3000
-    cameras: Annotated[list[str], Field(max_length=8)] = []  # the cameras that a student sees
+    # The cameras that a student sees.
+    cameras: Annotated[list[str], Field(max_length=MOST_CAMERAS)] = []
     # The columns of the observation that a student sees. Null is none of them with cameras, and
     # all of them without.
     state: list[Column] | None = None
     # How many actions a student predicts at a time, and plays before it looks again.
-    chunk: Annotated[int, Field(ge=1, le=256)] = 1
+    chunk: Chunk = 1
     # The share of each batch that is drawn from the augmentations. Null weighs their rows as those
     # of the demonstrations, for a student or where they have scenes, and is otherwise 0.
     augmentation_share: Share | None = None
@@ -71,7 +72,7 @@ class StudentSettings(BCSettings):
     learning_rate: Positive = 2e-3
     curve_points: CurvePoints = 0
     # Frames with a longer side than this, in pixels, are shrunk to it.
-    image_size: Annotated[int, Field(ge=16, le=256)] = 96
+    image_size: ImageSize = 96
     # The type of the hidden layers in updates. `auto` is bfloat16 from a width of 128, on a CPU
     # that multiplies that natively.
     precision: Precision = "auto"
@@ -79,9 +80,7 @@ class StudentSettings(BCSettings):
     @model_validator(mode="after")
     def _sees_something(self) -> Self:
         if self.state == [] and not self.cameras:
-            raise ValueError(
-                "state: is empty, so the student sees nothing. Name columns or cameras"
-            )
+            raise ValueError("state: is empty, so nothing is seen. Name columns or cameras")
         return self
 
     def requirements(self) -> Requirements:

@@ -9,6 +9,7 @@ from demograft.learning.board import Board
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
+from demograft.rendering.sight import camera_senses, sensor_for
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.settings import EpisodeSettings
 from demograft.rollouts.success import AT_ANY_STEP, episode_results, success_rates
@@ -46,18 +47,26 @@ class LearningCurve:
     def _knows_success(self) -> bool:
         return self.has_success or any(AT_ANY_STEP in point for point in self.points)
 
+    def simulates(self, policy: Policy) -> bool:
+        """Without the environment, or on frames that a file brought, a point has only the loss."""
+        senses = camera_senses(policy)
+        return self.task.installed and not (senses and senses.view is None)
+
     def measure(self, policy: Policy, steps: int, simulator_steps: int, **metrics: float) -> None:
         """Add a point with the deterministic policy's results and the learner's own `metrics`."""
-        if self.task.installed:
+        if simulates := self.simulates(policy):
             options = EpisodeSettings(episodes=self.settings.curve_episodes, seed=CURVE_SEED)
             variants = self.settings.dynamics
-            episodes = run_episodes(self.task, policy, options, self.workers, variants=variants)
-            totals = concatenate([episode_results(rows) for rows in episodes])
+            with sensor_for(self.task, policy) as sensor:
+                episodes = run_episodes(
+                    self.task, policy, options, self.workers, variants=variants, sensor=sensor
+                )
+                totals = concatenate([episode_results(rows) for rows in episodes])
             rates = success_rates(totals, self._knows_success())
             metrics = {"return": float(totals["return"].mean()), **rates, **metrics}
         self.points.append({"steps": steps, "simulator_steps": simulator_steps, **metrics})
         self.board.add("curve", steps, metrics)
-        if self.task.installed and all(_rank(metrics) >= _rank(each) for each in self.points):
+        if simulates and all(_rank(metrics) >= _rank(each) for each in self.points):
             self.save(policy, BEST_FILE)
         if self.settings.checkpoints:
             self.save(policy, f"checkpoints/step-{steps}.safetensors")

@@ -22,7 +22,7 @@ from demograft.trajectories.sidecars import read_scores, read_starts
 INPUTS = ("demos", "augmentations", "scores")
 READ_BY = {
     "demos": "a clone_weight, a reset_share below 1, the gail reward, or fill_steps",
-    "augmentations": "an augmentation_share in bc or td3_bc, or fill_steps off-policy",
+    "augmentations": "scenes or a student in bc, an augmentation_share, or fill_steps off-policy",
     "scores": "cloning, branching or fill_steps, in any algorithm but gail",
 }
 GIVEN = ("demonstrations", "labels", "task reward", "own reward", "teacher", "starting policy")
@@ -52,6 +52,8 @@ class Inputs:
         return self.demos
 
     def continue_from(self, policy: Policy, task: Task, path: Path | str) -> None:
+        if policy.architecture.student:
+            raise DemograftError(f"{path}: is a student, which no run continues. Give its teacher.")
         require_policy_fit(policy, task.spec, path)
         self.policy = Policy(task.spec, policy.architecture, policy.weights)
         self.given.add("starting policy")
@@ -63,21 +65,48 @@ class Inputs:
 
     def row_weights(self, settings: WeightSettings) -> np.ndarray:
         """Return count × (confidence + floor) for each demonstration row."""
-        if (confidence := self.confidence) is None:
-            return self.row_counts(settings)
+        return self.weigh(settings, self.row_counts(settings), slice(None))
+
+    def weigh(
+        self, settings: WeightSettings, count: np.ndarray, rows: np.ndarray | slice
+    ) -> np.ndarray:
+        """Return the weights of these demonstration `rows`, which have this `count`."""
+        count = np.ones(len(count)) if settings.distinct else count.astype(np.float64)
+        if self.confidence is None:
+            return count
+        confidence = self.confidence[rows]
         if settings.filtered:
-            confidence = (confidence > 0.5) | (confidence == confidence.max())
-        return self.row_counts(settings) * (confidence + settings.weight_floor)
+            confidence = (confidence > 0.5) | (confidence == self.confidence.max())
+        return count * (confidence + settings.weight_floor)
+
+    def episode_weights(self, settings: WeightSettings) -> np.ndarray:
+        """Return a weight for each episode of the augmentations. A branch has that of the row it
+        branches from, and a scene that of an average step of the demonstrations."""
+        table, average = self.augmentations, 1.0
+        assert table is not None
+        self.given.add("teacher")
+        if self.confidence is not None:
+            average = self.row_weights(settings).sum() / self.row_counts(settings).sum()
+        branches = np.ones(branch_count(table))
+        if self.demos and len(branches):
+            starts = self.row_weights(settings)[read_starts(table, self.demos)["row"]]
+            branches = starts.repeat(table.metadata.settings["rollouts"])
+        return np.append(branches, np.full(table.metadata.settings.get("scenes", 0), average))
 
     def rollout_weights(self, settings: WeightSettings) -> np.ndarray:
-        """Return, for each row of the augmentations, the weight of the row it branches from."""
+        """Return, for each row of the augmentations, the weight of its episode."""
         assert self.augmentations is not None
-        self.given.add("teacher")
-        if self.demos is None:
-            return np.ones(self.augmentations.rows)
-        episode = self.augmentations.read(["episode_id"])["episode_id"]
-        start = episode // self.augmentations.metadata.settings["rollouts"]
-        return self.row_weights(settings)[read_starts(self.augmentations, self.demos)["row"][start]]
+        return self.episode_weights(settings)[self.augmentations.read(["episode_id"])["episode_id"]]
+
+
+def has_scenes(rollouts: Table) -> bool:
+    return bool(rollouts.metadata.settings.get("scenes"))
+
+
+def branch_count(rollouts: Table) -> int:
+    """Return how many episodes branch from the demonstrations. They come before any scenes."""
+    last = max(each["episode_id"].max(initial=-1) for each in rollouts.batches(["episode_id"]))
+    return int(last) + 1 - rollouts.metadata.settings.get("scenes", 0)
 
 
 def unread_input(name: str, algorithm: str) -> DemograftError:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -12,6 +12,7 @@ from demograft.learning.inputs import WeightSettings
 from demograft.learning.networks.actor import Actor
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
+from demograft.policies.policy import Policy
 
 STEPS_PER_ROUND = 100
 
@@ -26,10 +27,17 @@ class OfflineSettings(WeightSettings, LearnerSettings):
         return {"scores"}
 
 
+class InTraining(Protocol):
+    policy: Policy
+
+    def sync(self) -> None:
+        """Bring `policy` up to date."""
+
+
 def take_gradient_steps(
     run: Run,
     settings: OfflineSettings,
-    actor: Actor,
+    actor: InTraining,
     update: Callable[[int], Tensor],
     state: Any,
     phase: str,

@@ -14,7 +14,7 @@ from demograft.base.outputs import keep_unfinished, output_folder, write_bytes, 
 from demograft.base.settings import Seed, Settings
 from demograft.learning.board import Board
 from demograft.learning.curve import LearningCurve
-from demograft.learning.inputs import GIVEN, open_inputs, unread_input
+from demograft.learning.inputs import GIVEN, has_scenes, open_inputs, unread_input
 from demograft.learning.networks.network import one_thread
 from demograft.learning.registry import find_learner
 from demograft.learning.run import Run
@@ -65,7 +65,8 @@ def train(
     seed, out = _Seeded.parse({"seed": seed}).seed, Path(out)
     named = {"demos": demos, "augmentations": augmentations, "scores": scores}
     paths = {name: Path(path) for name, path in named.items() if path is not None}
-    read = learner.inputs_read(options)
+    scenes = augmentations is not None and has_scenes(Table(augmentations, "rollouts"))
+    read = learner.inputs_read(options, scenes)
     for name in [name for name in paths if name not in read]:
         # Scores bring in the rollouts that they were computed from.
         scored = name == "augmentations" and "scores" in read & paths.keys()

@@ -22,7 +22,8 @@ from demograft.policies.policy import Architecture, Policy
 from demograft.policies.start_fingerprints import from_json, to_json
 from demograft.trajectories.schema import Rows
 
-FORMAT_VERSION = 1
+# A perceptron keeps the first version, so that every release opens it.
+FORMAT_VERSION, STUDENT_VERSION = 1, 2
 POLICY_FILE = "policy.safetensors"
 
 
@@ -30,10 +31,11 @@ def save_policy(
     policy: Policy, path: Path, starts: Sequence[Rows] = (), task_has_success: bool = False
 ) -> None:
     """`starts` are from `starts_learned_from`, and take the place of any that the policy has."""
+    is_student = policy.architecture.student is not None
     about: dict[str, object] = {
-        "format_version": FORMAT_VERSION,
+        "format_version": STUDENT_VERSION if is_student else FORMAT_VERSION,
         "task": policy.task.model_dump(),
-        "architecture": policy.architecture.model_dump(),
+        "architecture": policy.architecture.model_dump(exclude=None if is_student else {"student"}),
     }
     if starts := starts or policy.demonstrated_starts:
         about["demonstrated_starts"] = [to_json(each) for each in starts]
@@ -64,13 +66,23 @@ def load_policy(path: Path | str) -> Policy:
         if "demograft" not in (file.metadata() or {}):
             raise DemograftError(f"{path}: holds tensors, but is not a demograft policy.")
         about = json.loads(file.metadata()["demograft"])
-        require_version(about["format_version"], FORMAT_VERSION, path)
+        if about["format_version"] != FORMAT_VERSION:
+            require_version(about["format_version"], STUDENT_VERSION, path)
         weights = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
-        policy = Policy(TaskSpec(**about["task"]), Architecture(**about["architecture"]), weights)
+        architecture = Architecture(**about["architecture"])
+        policy = _class_for(architecture)(TaskSpec(**about["task"]), architecture, weights)
         policy.demonstrated_starts = [*map(from_json, about.get("demonstrated_starts", ()))]
         policy.task_has_success = about.get("task_has_success") is True
         check_weights(policy)
     return policy
+
+
+def _class_for(architecture: Architecture) -> type[Policy]:
+    if architecture.student is None:
+        return Policy
+    from demograft.policies.student import Student  # only a student needs torch
+
+    return Student
 
 
 def load_policy_for(path: Path | str, task: TaskSpec) -> Policy:
@@ -122,6 +134,8 @@ def check_weights(policy: Policy) -> None:
     own = policy.architecture
     if own.context and (own.impedance or own.encoder.seq_len > 1):
         raise ValueError("a context goes with neither a window nor impedance")
+    if own.student and (own.context or own.impedance or own.relative_goal):
+        raise ValueError("a student has no context, impedance or relative goal")
     if policy.architecture.relative_goal:
         goal_columns(policy.task)
     if policy.architecture.impedance:
@@ -155,14 +169,13 @@ def _fit_unnamed(policy: Policy, task: TaskSpec, name: object) -> Policy:
     own.require_order(task, name)
     shared = Box(np.maximum(low, task_low), np.minimum(high, task_high))
     spec = TaskSpec.model_validate(own.model_dump() | {"action_space": spaces.to_json(shared)})
-    fitted = Policy(spec, policy.architecture, policy.weights)
+    fitted = type(policy)(spec, policy.architecture, policy.weights)
     fitted.demonstrated_starts = policy.demonstrated_starts
     # The network's outputs are in units where the bounds are ±1, and those have changed.
     centre, half = GaussianHead(low, high, "clip").scale
     new_centre, new_half = GaussianHead(shared.low, shared.high, "clip").scale
-    weight, bias = (fitted.weights[fitted.last(kind)] for kind in ("weight", "bias"))
-    means = ~fitted.log_std_outputs()
-    weight[:, means] *= half / new_half
-    bias[means] = (half * bias[means] + centre - new_centre) / new_half
-    bias[~means] += np.log(half / new_half)
+    (weight, bias), means = fitted.output_layer(), ~fitted.log_std_outputs()
+    weight[..., means] *= half / new_half
+    bias[..., means] = (half * bias[..., means] + centre - new_centre) / new_half
+    bias[..., ~means] += np.log(half / new_half)
     return fitted

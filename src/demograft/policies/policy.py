@@ -19,6 +19,7 @@ from demograft.policies.encoders import Encoder, slide
 from demograft.policies.heads import Bounding, GaussianHead, lay_out
 from demograft.policies.impedance import Impedance
 from demograft.policies.network import ACTIVATIONS, mlp, mlp_shapes, new_mlp
+from demograft.policies.senses import Senses
 
 STATISTICS = ("observation_mean", "observation_std")
 MOST_ONE_HOT = 2048  # inputs; with more choices than this, a discrete observation is a number
@@ -37,6 +38,7 @@ class Architecture(BaseModel):
     impedance: Impedance | None = None
     context: Context | None = None  # it enters before the observation
     relative_goal: bool = False  # the goal enters as its offset from what is achieved
+    student: Senses | None = None  # with this, the policy is a `Student`
 
     @field_validator("activation")
     @classmethod
@@ -75,7 +77,7 @@ class Policy:
         rng: np.random.Generator,
         **architecture: Any,
     ) -> Self:
-        one_hot = 0 < _choices(task).sum() <= MOST_ONE_HOT
+        one_hot = takes_one_hot(task)
         policy = cls(task, Architecture(hidden=list(hidden), one_hot=one_hot, **architecture), {})
         policy.weights = new_mlp(policy._sizes(), rng, output_gain=0.01)
         policy.weights |= policy.architecture.encoder.new(policy.input_size, rng)
@@ -86,8 +88,9 @@ class Policy:
         policy.set_statistics(np.zeros(task.observation_size), np.ones(task.observation_size))
         return policy
 
-    def copy(self) -> "Policy":
-        return Policy(self.task, self.architecture, {k: v.copy() for k, v in self.weights.items()})
+    def copy(self) -> Self:
+        weights = {name: array.copy() for name, array in self.weights.items()}
+        return type(self)(self.task, self.architecture, weights)
 
     @property
     def input_size(self) -> int:
@@ -117,14 +120,21 @@ class Policy:
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The name and shape of every array that this architecture needs."""
+        return self.layer_shapes() | dict.fromkeys(STATISTICS, (self.task.observation_size,))
+
+    def layer_shapes(self) -> dict[str, tuple[int, ...]]:
         layers = mlp_shapes(self._sizes()) | self.architecture.encoder.shapes(self.input_size)
         if context := self.architecture.context:
             layers |= context.shapes(self._context_inputs)
-        return layers | dict.fromkeys(STATISTICS, (self.task.observation_size,))
+        return layers
 
     def last(self, kind: str) -> str:
         """The name of the last layer's "weight" or "bias"."""
         return f"{kind}.{len(self.architecture.hidden)}"
+
+    def output_layer(self) -> tuple[np.ndarray, np.ndarray]:
+        """Views of the last layer's weight and bias, whose last axis is that of the outputs."""
+        return self.weights[self.last("weight")], self.weights[self.last("bias")]
 
     def log_std_outputs(self) -> np.ndarray:
         """Which of the network's outputs are a log σ."""
@@ -135,7 +145,7 @@ class Policy:
         return mask
 
     def set_log_std(self, log_std: float | np.ndarray) -> None:
-        self.weights[self.last("bias")][self.log_std_outputs()] = log_std
+        self.output_layer()[1][..., self.log_std_outputs()] = log_std
 
     def statistics(self) -> dict[str, np.ndarray]:
         return {name: self.weights[name] for name in STATISTICS}
@@ -212,7 +222,7 @@ class Policy:
     @cached_property
     def _one_hot_inputs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The other columns; and for each one-hot input, its column and the value that sets it."""
-        discrete, choices = spaces.discrete_columns(self.observation_space), _choices(self.task)
+        discrete, choices = spaces.discrete_columns(self.task.observations), _choices(self.task)
         values = np.concatenate([np.arange(each) for each in choices])
         return ~discrete, np.repeat(np.flatnonzero(discrete), choices), values
 
@@ -222,7 +232,11 @@ class Policy:
 
     def act(self, window: np.ndarray, rng: np.random.Generator | None) -> Choice:
         """`window` is (n, window_size). No `rng`, no noise."""
-        outputs = self.outputs(self.normalise(window), self.weights)
+        return self.choose(self.outputs(self.normalise(window), self.weights), window, rng)
+
+    def choose(
+        self, outputs: np.ndarray, window: np.ndarray, rng: np.random.Generator | None
+    ) -> Choice:
         samples = [slot.head.sample(outputs[:, slot.outputs], rng) for slot in self.slots]
         bounded = [slot.head.to_action(sample) for slot, sample in zip(self.slots, samples)]
         output = np.concatenate(bounded, axis=1, dtype=np.float32)
@@ -251,12 +265,7 @@ class Policy:
         forgets it where `episode_start` is true. Sampled actions come from a stream that starts at
         seed 0 when the policy is loaded.
         """
-        space = self.observation_space
-        if isinstance(space, Dict) and not isinstance(observation, Mapping):  # a table's flat rows
-            space = Box(-np.inf, np.inf, (self.task.observation_size,))
-        flat = spaces.flatten(space, observation)
-        if not np.isfinite(flat).all():
-            raise DemograftError("The observation holds NaN or infinity.")
+        flat = self._flatten(observation, slice(None))
         window = flat.reshape(-1, flat.shape[-1])
         if remembers := self.window_size > window.shape[1]:
             window = self._recall(window, state, episode_start)
@@ -264,9 +273,18 @@ class Policy:
         state = (np.hstack([window, action]),) if remembers else state
         return spaces.to_action(self.action_space, action.reshape(*flat.shape[:-1], -1)), state
 
-    def _recall(self, observation: np.ndarray, state: Any, episode_start: Any) -> np.ndarray:
+    def _flatten(self, observation: Any, seen: slice | list[int]) -> np.ndarray:
+        space = self.task.observations
+        if isinstance(space, Dict) and not isinstance(observation, Mapping):  # a table's flat rows
+            space = Box(-np.inf, np.inf, (self.task.observation_size,))
+        flat = spaces.flatten(space, observation)
+        if not np.isfinite(flat[..., seen]).all():
+            raise DemograftError("The observation holds NaN or infinity.")
+        return flat
+
+    def _recall(self, observation: Any, state: Any, episode_start: Any) -> np.ndarray:
         """`state` holds each one's last window and action."""
-        shape = len(observation), self.window_size + self.task.action_size
+        shape = len(np.asarray(observation)), self.window_size + self.task.action_size
         if state is None:
             state, episode_start = (np.zeros(shape),), True
         first = np.asarray(False if episode_start is None else episode_start, bool).ravel()
@@ -277,6 +295,10 @@ class Policy:
             )
         window, action = np.split(np.asarray(state[0]), [self.window_size], axis=1)
         return self.remember(window, action, observation, np.broadcast_to(first, shape[0]))
+
+
+def takes_one_hot(task: TaskSpec) -> bool:
+    return bool(0 < _choices(task).sum() <= MOST_ONE_HOT)
 
 
 def _choices(task: TaskSpec) -> np.ndarray:

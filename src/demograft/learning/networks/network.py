@@ -16,6 +16,7 @@ from torch.optim.adam import adam
 from demograft.base.errors import NotFinite
 from demograft.learning.checkpoints import Stateful
 from demograft.policies.network import mlp, new_mlp
+from demograft.policies.student_network import one_torch_thread
 from demograft.rollouts.loop import one_blas_thread
 
 Weights = Mapping[str, Tensor]
@@ -25,13 +26,8 @@ WIDE = 128  # in narrower layers, bfloat16 does not repay the greater cost of ea
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Small networks gain little from more, and the result must not depend on the core count."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with one_blas_thread():
-            yield
-    finally:
-        torch.set_num_threads(before)
+    with one_torch_thread(), one_blas_thread():
+        yield
 
 
 def precision_type(precision: str, device: str, width: int) -> torch.dtype:

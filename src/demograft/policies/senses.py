@@ -1,0 +1,69 @@
+"""What a student sees, and how its frames are shrunk."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from demograft.base.settings import Settings
+from demograft.trajectories.frames import Side, Size
+
+Chunk = Annotated[int, Field(ge=1, le=256)]
+Column = Annotated[int, Field(ge=0, strict=True)]
+ImageSize = Annotated[int, Field(ge=16, le=256)]
+MOST_CAMERAS = 8
+PATCH = 4  # the side of the squares into which the network cuts a frame
+
+Pixels = Mapping[str, np.ndarray]  # a camera's name → (n, height, width, 3) uint8
+
+
+class Senses(Settings):
+    """The part of an architecture that only a student has."""
+
+    cameras: Annotated[dict[str, tuple[Side, Side]], Field(max_length=MOST_CAMERAS)]
+    view: dict[str, Any] | None  # how its frames were drawn; None if a file brought them
+    image_size: ImageSize
+    state: list[Column]
+    chunk: Chunk
+
+    def shrunk(self, camera: str) -> Size:
+        """The size at which the network takes this camera's frames. Both sides are whole patches,
+        so that no edge is cut off."""
+        size = self.cameras[camera]
+        ratio = min(1, self.image_size / max(size))
+        height, width = (PATCH * max(1, int(ratio * side + 0.5) // PATCH) for side in size)
+        return height, width
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What a sensor gives a student. Frames are costly, so they are drawn only when asked for."""
+
+    state: np.ndarray  # (n, observation_size)
+    pixels: Callable[[np.ndarray], Pixels]  # of the rows with these numbers
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        return self.state
+
+
+@cache
+def overlaps(after: int, before: int) -> np.ndarray:
+    """How much of each old pixel along one side lies in each new one, as (after, before) whole
+    numbers. Sums of their products with bytes are exact, in whatever order they are added."""
+    new, old = np.arange(after)[:, None] * before, np.arange(before) * after
+    shared = np.minimum(new + before, old + after) - np.maximum(new, old)
+    return (shared.clip(0) // math.gcd(after, before)).astype(np.float32)
+
+
+def shrink(frame: np.ndarray, size: Size) -> np.ndarray:
+    """One uint8 frame at this size, with each pixel the mean of the area that it covers."""
+    if frame.shape[:2] == size:
+        return frame
+    down, across = map(overlaps, size, frame.shape)
+    rows = down @ frame.reshape(len(frame), -1).astype(np.float32)
+    sums = across @ rows.reshape(size[0], -1, 3)
+    return np.rint(sums / (down[0].sum() * across[0].sum())).astype(np.uint8)
