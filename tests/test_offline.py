@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 import demograft
 from demograft import DemograftError
 from demograft.learning.algorithms import td3_bc
-from demograft.learning.algorithms.bc import rollout_shares
 from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
 from demograft.learning.buffers.tables import read_episodes
 from demograft.learning.inputs import mix
+from demograft.learning.labelled import rollout_shares
 from demograft.learning.off_policy.agent import Batch, td_target
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.tasks import make_task

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import demograft
 from demograft.base.errors import DemograftError
+from demograft.base.wording import return_text
 from demograft.cli.options import (
     AsJson,
     Env,
@@ -26,10 +27,6 @@ from demograft.cli.options import (
 
 Stochastic = Annotated[bool, Option("--stochastic", help="Sample the actions.")]
 EpisodeSeed = Annotated[int, Option(help="Episode i starts as Gymnasium's reset(seed=SEED + i).")]
-RETURNS = (
-    "return {mean_return:,.1f} ± {std_return:,.1f} over {episodes} episodes, of "
-    "{mean_length:,.0f} steps on average"
-)
 GAIT = {
     "cadence": "{:.0f} steps a minute",
     "symmetry": "symmetry {:.2f}",
@@ -117,6 +114,10 @@ def evaluate(
         list[str] | None,
         Option("--hook", metavar="NAME", help="gait_phase, fetch_phase, module:Class. Repeatable."),
     ] = None,
+    quality: Annotated[
+        str | None,
+        Option(metavar="full|fast", help="Of a camera policy's frames. Default: as in training."),
+    ] = None,
     render: Annotated[bool, Option("--render", help="Play the episodes in a window.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep the episodes here.")] = None,
     as_json: AsJson = False,
@@ -133,11 +134,19 @@ def evaluate(
         print(*_evaluation_lines(metrics), sep="\n")
 
 
+def _results(metrics: dict[str, Any]) -> str:
+    from demograft.rollouts.success import success_text  # slow to import
+
+    mean, std = (return_text(metrics[f"{each}_return"]) for each in ("mean", "std"))
+    episodes = "{episodes} episodes, of {mean_length:,.0f} steps on average".format_map(metrics)
+    return f"{success_text(metrics)}return {mean} ± {std} over {episodes}"
+
+
 def _evaluation_lines(metrics: dict[str, Any]) -> Iterator[str]:
     from demograft.rollouts.success import percent, starts_text, success_text  # slow to import
 
     if "mean_return" in metrics:
-        yield success_text(metrics) + RETURNS.format_map(metrics)
+        yield _results(metrics)
         yield starts_text(metrics)
     if metrics.get("seen_starts") and "unseen" in metrics:
         yield f"on the other episodes: {success_text(metrics['unseen']).removesuffix('; ')}"
@@ -149,9 +158,9 @@ def _evaluation_lines(metrics: dict[str, Any]) -> Iterator[str]:
     for name, shares in metrics.get("labels", {}).items():
         yield f"{name}: " + ", ".join(f"{label} {share:.0%}" for label, share in shares.items())
     for each in metrics.get("variants", ()):
-        yield f"{each['set']}, {each['name']}: {success_text(each)}{RETURNS.format_map(each)}"
+        yield f"{each['set']}, {each['name']}: {_results(each)}"
     for each in metrics.get("observation_noise", ()):
-        yield f"with noise {each['level']:g}: {success_text(each)}{RETURNS.format_map(each)}"
+        yield f"with noise {each['level']:g}: {_results(each)}"
     if gait := metrics.get("gait"):
         line = "gait: {cycles:,} cycles, and {short_cycles:,} too short to score".format_map(gait)
         measures = [text.format(gait[key]) for key, text in GAIT.items() if gait[key] is not None]
@@ -183,7 +192,7 @@ def record(
     if episodes is None and successes is None:
         raise DemograftError("record: say how many to keep, with --episodes or --successes.")
     for name, each in demograft.record(**_given(_arguments(locals()))).items():
-        print(f"{name}: mean return {sum(each) / len(each):,.1f}")
+        print(f"{name}: mean return {return_text(sum(each) / len(each))}")
 
 
 def import_policy(

@@ -40,6 +40,8 @@ def check_env(
     """
     steps, task = _Options.parse({"steps": steps}).steps, make_task(env, env_args)
     actor, rng = policy and load_policy_for(policy, task.spec), np.random.default_rng(0)
+    if actor and actor.architecture.student:
+        raise DemograftError(f"{policy}: is a student. Give its teacher, or leave --policy out.")
     require_steps(task)
     if fault := restore_fault(task):
         raise DemograftError(fault)

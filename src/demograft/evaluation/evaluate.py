@@ -2,30 +2,25 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_path
 from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder, write_bytes, write_json
 from demograft.evaluation.evaluation_run import FORMAT_VERSION, EvaluationRun
+from demograft.evaluation.imitation import imitation_error
 from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
-from demograft.policies.file import load_policy_for
-from demograft.policies.heads import GaussianHead
-from demograft.policies.policy import Policy
 from demograft.policies.scripted import actor_hash, open_actor
+from demograft.rendering.sight import camera_senses
 from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END
 from demograft.simulation.tasks import make_task
-from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import Metadata, Rows
+from demograft.trajectories.schema import Metadata
 from demograft.trajectories.sidecars import EPISODES, VARIANTS, write_records
 from demograft.trajectories.writer import write_table
 
@@ -50,7 +45,7 @@ def evaluate(
     the only metric is the `imitation_error` on the `held_out` demonstrations.
     """
     options, threads = EvaluateSettings.parse(settings), worker_count(workers)
-    imitation = _imitation(policy, options.held_out) if options.held_out else {}
+    imitation = imitation_error(policy, options.held_out) if options.held_out else {}
     if env is None:
         if not imitation:
             raise DemograftError("env: give --env to simulate, or --held-out demonstrations.")
@@ -62,6 +57,8 @@ def evaluate(
     task = make_task(env, env_args)
     options.require_suited(task)
     actor, hooks = open_actor(policy, task), options.open_hooks(task, Path())
+    if options.quality and not camera_senses(actor):
+        raise DemograftError(f"quality: is for cameras, and {policy} sees none. Leave it out.")
     inputs = {"policy": actor_hash(policy)}
     if options.gait_reference:
         inputs["gait_reference"] = hash_path(options.gait_reference)
@@ -105,34 +102,3 @@ def _flat(variant: dict[str, Any]) -> dict[str, Any]:
     own = {names.get(key, key): each for key, each in variant.items() if key != "labels"}
     rates = {AT_ANY_STEP: own.get(AT_ANY_STEP, math.nan), AT_THE_END: own.get(AT_THE_END)}
     return own | {"crippled": [*map(str, own["crippled"])]} | rates
-
-
-def _imitation(file: Path | str, held_out: Path) -> dict[str, Any]:
-    """The root mean square error of the most likely actions, in units where the bounds are ±1.
-
-    A wrong discrete choice counts as 1, and an unbounded action keeps its own unit.
-    """
-    demos = Table(held_out, "demonstrations")
-    policy = load_policy_for(file, demos.task)
-    _, half = GaussianHead(*spaces.bounds(demos.task.actions, np.float64), "clip").scale
-    discrete, total, episodes = spaces.discrete_columns(demos.task.actions), 0.0, 0
-    for batch, windows in _windows(policy, demos):
-        error = policy.act(windows, None).action - batch["action"]
-        total += float((np.where(discrete, error != 0, error / half) ** 2).mean(axis=1).sum())
-        episodes += int((batch["step"] == 0).sum())
-    return {"imitation_error": (total / demos.rows) ** 0.5, "held_out_episodes": episodes}
-
-
-def _windows(policy: Policy, demos: Table) -> Iterator[tuple[Rows, np.ndarray]]:
-    """Each batch with what the policy knows at its rows, had it acted as the demonstrator did."""
-    window, action = policy.new_state(1), np.zeros((1, demos.task.action_size))
-    for batch in demos.batches(["step", "observation", "action"]):
-        if policy.window_size == demos.task.observation_size:
-            yield batch, batch["observation"]
-            continue
-        windows = []
-        for step, seen, acted in zip(batch["step"], batch["observation"], batch["action"]):
-            window = policy.remember(window, action, seen[None], np.array([step == 0]))
-            windows.append(window)
-            action = acted[None]
-        yield batch, np.vstack(windows)

@@ -20,6 +20,7 @@ from demograft.gait.walker import Walker, has_gait
 from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
 from demograft.policies.start_fingerprints import fingerprint
+from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.success import episode_results, success_rates
@@ -99,8 +100,12 @@ class EvaluationRun:
         self, name: str, noise: Sensor | None = None, variants: Sequence[Variant] = ()
     ) -> Iterator[Rows]:
         total = self._options.episodes * max(1, len(variants))
-        with one_blas_thread(), progress(f"{name} (episodes)", total) as advance:
-            for rows in run_episodes(self._task, *self._run, noise, variants):
+        with (
+            sensor_for(self._task, self._run[0], noise, self._options.quality) as sensor,
+            one_blas_thread(),
+            progress(f"{name} (episodes)", total) as advance,
+        ):
+            for rows in run_episodes(self._task, *self._run, noise, variants, sensor=sensor):
                 advance(int((rows["step"] == 0).sum()))
                 yield rows
 

@@ -11,6 +11,7 @@ from demograft.base.settings import NamedFile
 from demograft.evaluation.hooks import Hook, users_hook
 from demograft.evaluation.phases import SHIPPED
 from demograft.gait.walker import has_gait
+from demograft.rendering.view import Quality
 from demograft.rollouts.settings import EpisodeSettings
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
@@ -26,6 +27,8 @@ class EvaluateSettings(Varied, EpisodeSettings):
     ] = []
     gait_reference: NamedFile = None  # A CSV of human joint angles. Null is the built-in one.
     held_out: NamedFile = None  # Demonstrations to measure the imitation error on, or null.
+    # How a camera policy's frames are drawn: `full` or `fast`. Null is as those it learned from.
+    quality: Quality | None = None
     # Callbacks that label each step: gait_phase, fetch_phase, or your own as module:Class.
     hooks: Annotated[list[str], Field(max_length=20)] = []
 

@@ -12,7 +12,8 @@ from demograft.trajectories.sidecars import locate, read_score_rows, read_scores
 def row_weights(table: Table, scores: Path | str | None) -> np.ndarray:
     """Return each row's `count`, times its confidence if there are `scores`.
 
-    Scores are given to demonstrations, so a rollout takes that of the row it branches from.
+    Scores are given to demonstrations, so a branch takes that of the row it branches from, and a
+    scene their mean.
     """
     counted = "count" in table.columns
     weights = table.read(["count"])["count"] if counted else np.ones(table.rows)
@@ -25,10 +26,14 @@ def row_weights(table: Table, scores: Path | str | None) -> np.ndarray:
 def _branch_scores(path: Path, rollouts: Table) -> np.ndarray:
     scores, scored_demos = read_score_rows(path)
     sources = rollouts.read(["source_episode_id", "source_step"])
-    rows = locate(scores, {name.removeprefix("source_"): each for name, each in sources.items()})
+    branches = ~np.isnan(sources["source_step"])
+    wanted = {k.removeprefix("source_"): v[branches].astype(np.int64) for k, v in sources.items()}
+    rows = locate(scores, wanted)
     if (rows < 0).any() or scored_demos not in (None, rollouts.metadata.inputs["demos"]):
         raise DemograftError(
             f"{path}: does not score the demonstrations that {rollouts.path} branches from. Score "
             "those."
         )
-    return scores["confidence"][rows]
+    confidence = np.full(rollouts.rows, scores["confidence"].mean())
+    confidence[branches] = scores["confidence"][rows]
+    return confidence

@@ -9,6 +9,7 @@ import numpy as np
 
 from demograft.base.outputs import Draft
 from demograft.base.progress import log, progress
+from demograft.base.wording import return_text
 from demograft.learning.board import Board
 from demograft.learning.checkpoints import load_checkpoint, save_checkpoint
 from demograft.learning.curve import LearningCurve
@@ -73,7 +74,7 @@ class Run:
         if "reset_success" in self.metrics:
             return f"{self.metrics['reset_success']:.0%} succeed from resets"
         returns = [point["return"] for point in self.curve.points if "return" in point]
-        return f"the latest return is {returns[-1]:,.1f}" if returns else ""
+        return f"the latest return is {return_text(returns[-1])}" if returns else ""
 
     def measure(self, policy: Policy, steps: int | None = None, **more: float) -> None:
         """Add a point to the learning curve, at these `steps` or else at the simulator's."""

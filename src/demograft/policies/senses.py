@@ -9,8 +9,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from demograft.base.errors import DemograftError
 from demograft.base.settings import Settings
-from demograft.trajectories.frames import Side, Size
+from demograft.trajectories.frames import Frames, Side, Size, open_frames
+from demograft.trajectories.reader import Table
 
 Chunk = Annotated[int, Field(ge=1, le=256)]
 Column = Annotated[int, Field(ge=0, strict=True)]
@@ -46,8 +48,25 @@ class Sight:
     state: np.ndarray  # (n, observation_size)
     pixels: Callable[[np.ndarray], Pixels]  # of the rows with these numbers
 
+    @classmethod
+    def of(cls, state: np.ndarray, pixels: Pixels) -> "Sight":
+        """From frames that exist already."""
+        return cls(state, lambda rows: {name: each[rows] for name, each in pixels.items()})
+
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         return self.state
+
+
+def frames_with(table: Table, cameras: list[str]) -> Frames:
+    """The frames of `table`, in which each of these cameras has to show every row."""
+    if (frames := open_frames(table.path)) is None:
+        raise DemograftError(
+            f"{table.path}: has no camera frames. Draw them with `demograft render {table.path} "
+            f"--camera {cameras[0]} --out DIR`, and give that folder."
+        )
+    for camera in cameras:
+        frames.require(camera, 0, table.rows)
+    return frames
 
 
 @cache

@@ -117,8 +117,7 @@ class Student(Policy):
         own, pixels = self._split(observation)
         flat = self._flatten(own, self.senses.state)
         frames = {name: self._frames(name, pixels, flat.shape[:-1]) for name in self.senses.cameras}
-        rows = flat.reshape(-1, flat.shape[-1])
-        sight = Sight(rows, lambda due: {name: each[due] for name, each in frames.items()})
+        sight = Sight.of(flat.reshape(-1, flat.shape[-1]), frames)
         remembers = self.senses.chunk > 1
         plan = self._recall(sight, state if remembers else None, episode_start)
         action = self.act(plan, None if deterministic else self._rng).action

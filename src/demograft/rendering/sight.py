@@ -39,9 +39,7 @@ def sensor_for(
         )
     view = View.parse(senses.view | ({"quality": quality} if quality else {}), "policy: view.")
     if senses.cameras != dict.fromkeys(view.names, (view.size, view.size)):
-        raise DemograftError(
-            "policy: is damaged, since its view does not give its cameras' frames."
-        )
+        raise DemograftError("policy: is damaged, since its view and its cameras differ.")
     with open_cameras(task, view) as cameras:
 
         def sense(simulator: Simulator, ids: np.ndarray) -> Sight:

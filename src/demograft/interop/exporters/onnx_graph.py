@@ -23,8 +23,11 @@ class Graph:
         self._graph = helper.make_graph([], "policy", [], [])
         self._constants: dict[tuple[Any, ...], str] = {}  # their names, by their contents
 
-    def input(self, name: str, width: int) -> "Value":
-        self._graph.input.append(_described(name, np.float32, (width,)))
+    def input(
+        self, name: str, width: int, dtype: type = np.float32, size: tuple[int, ...] = ()
+    ) -> "Value":
+        """An image has a `size`, and its channels are its `width`."""
+        self._graph.input.append(_described(name, dtype, (*size, width)))
         return Value(self, name, width)
 
     def output(self, name: str, value: "Value", dtype: type, shape: tuple[int, ...]) -> None:

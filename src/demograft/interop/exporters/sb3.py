@@ -80,6 +80,7 @@ def _obstacle(policy: Policy) -> str | None:
     low, high = spaces.bounds(actions)
     choices_only = isinstance(seen, Discrete | MultiDiscrete) and own.one_hot
     obstacles = {
+        "sees or acts as a student does (cameras, state, chunk)": own.student,
         "keeps a context in an LSTM": own.context,
         "reads a window of observations": own.encoder.seq_len > 1 or own.encoder.kind != "mlp",
         "acts through impedance": own.impedance,

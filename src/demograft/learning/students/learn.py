@@ -19,12 +19,11 @@ from demograft.learning.students.model import StudentModel
 from demograft.learning.students.rows import StoredRows
 from demograft.learning.students.trainer import SHARDS, StudentTrainer
 from demograft.policies.policy import Architecture, Policy, takes_one_hot
-from demograft.policies.senses import Senses
+from demograft.policies.senses import Senses, frames_with
 from demograft.policies.student import Student
 from demograft.rendering.sight import sensor_for
 from demograft.rendering.view import View
-from demograft.trajectories.frames import Frames, open_frames
-from demograft.trajectories.reader import Table
+from demograft.trajectories.frames import Frames
 from demograft.trajectories.schema import Rows
 
 STEPS_BETWEEN_READS = 25
@@ -32,11 +31,11 @@ LARGE_BLOCK = 31 * 2**20  # bytes
 
 
 def learn_student(run: Run, settings: StudentSettings) -> Policy:
-    inputs, spec = run.inputs, run.task.spec
+    inputs, spec, cameras = run.inputs, run.task.spec, settings.cameras
     tables = [(inputs.required_demos, demonstration_rows(inputs, settings))]
     if inputs.augmentations:
         tables.append((inputs.augmentations, augmentation_rows(inputs, settings)))
-    frames = [_frames_of(table, settings.cameras) for table, _ in tables]
+    frames = [frames_with(table, cameras) if cameras else None for table, _ in tables]
     senses = _senses(settings, frames, spec.observation_size)
     form = Architecture(
         hidden=settings.hidden, activation="relu", one_hot=takes_one_hot(spec), student=senses
@@ -68,19 +67,6 @@ def learn_student(run: Run, settings: StudentSettings) -> Policy:
         pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=[1])
         model = _new_model(run, settings, student, observations()[1], labels)
         return _fit(run, settings, model, stored, stack.enter_context(pool))
-
-
-def _frames_of(table: Table, cameras: list[str]) -> Frames | None:
-    if not cameras:
-        return None
-    if (frames := open_frames(table.path)) is None:
-        raise DemograftError(
-            f"{table.path}: has no camera frames. Draw them with `demograft render {table.path} "
-            f"--camera {cameras[0]} --out DIR`, and give that folder."
-        )
-    for camera in cameras:
-        frames.require(camera, 0, table.rows)
-    return frames
 
 
 def _senses(settings: StudentSettings, frames: list[Frames | None], columns: int) -> Senses:

@@ -54,11 +54,8 @@ class StudentModel(nn.Module):
         self, student: Student, mean: np.ndarray, std: np.ndarray, choice_noise: float
     ) -> None:
         super().__init__()
-        self.student, self.network, self._choice_noise = (
-            student,
-            student.new_network(),
-            choice_noise,
-        )
+        self.student, self._choice_noise = student, choice_noise
+        self.network = student.new_network()
         cameras = len(student.senses.cameras)
         self.observer = nn.Linear(cameras * FEATURES, student.input_size) if cameras else None
         heads = [(s, s.head) for s in student.slots if isinstance(s.head, GaussianHead)]
