@@ -15,12 +15,14 @@ from pydantic_core import to_jsonable_python
 from tables import table
 
 from demograft.learning.algorithms.graft import OBJECTIVES
+from demograft.learning.cloning_settings import StudentSettings
 from demograft.learning.registry import LEARNERS
 from demograft.project.params import Params
 
 HEADER = ("Key", "Default", "Meaning")
 MODELS = {f"graft ({name})": model for name, model in OBJECTIVES.items()}
 MODELS |= {name: each.settings for name, each in LEARNERS.items() if name != "graft"}
+MODELS["bc (student)"] = StudentSettings
 
 
 @cache

@@ -12,7 +12,7 @@ __version__ = "0.2.0"
 _MODULES = {
     "ATD3Settings": "learning.algorithms.td3",
     "AugmentSettings": "augmentation.settings",
-    "BCSettings": "learning.algorithms.bc",
+    "BCSettings": "learning.cloning_settings",
     "BatchedTask": "simulation.batched.task",
     "ContextSACSettings": "learning.algorithms.context_sac",
     "DemograftError": "base.errors",
@@ -35,6 +35,7 @@ _MODULES = {
     "SACSettings": "learning.algorithms.sac",
     "ScoreSettings": "curation.settings",
     "SelectSettings": "curation.settings",
+    "StudentSettings": "learning.cloning_settings",
     "TD3BCSettings": "learning.algorithms.td3_bc",
     "TD3Settings": "learning.algorithms.td3",
     "VideoSettings": "evaluation.video",

@@ -62,6 +62,11 @@ def augment(
     task.require_variants(options.dynamics)
     reward = None if options.reward is None else load_reward(options.reward)
     actor = load_policy_for(policy, task.spec)
+    if (senses := actor.architecture.student) and senses.cameras:
+        raise DemograftError(
+            f"{policy}: sees cameras, and a teacher acts on the observation alone. Give the policy "
+            "that it learned from, or make its episodes with `demograft record`."
+        )
     check_folder(out, "rollouts")
     require_same_rewards(table, task)
     threads = worker_count(workers)

@@ -13,6 +13,7 @@ from demograft.base.paths import as_paths, short_names
 from demograft.base.progress import log, progress
 from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
+from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.settings import RecordSettings
@@ -66,15 +67,16 @@ def record(
             for place, (name, actor) in enumerate(actors.items()):
                 first, row, seed = place * wanted, 0, options.seed + place * options.attempts
                 own = options.model_copy(update={"seed": seed, "episodes": options.attempts})
-                played = run_episodes(task, actor, own, threads, every_state=True)
-                batches = (
-                    each | {"seed": _seeds(task, seed + each["episode_id"])} for each in played
-                )
-                for rows in _successful(batches, name, own) if own.successes else batches:
-                    yield _as_demonstrations(rows, name, first, row)
-                    row += len(rows["step"])
-                    returns[name] += episode_results(rows)["return"].tolist()
-                    advance(int((rows["step"] == 0).sum()))
+                with sensor_for(task, actor) as sensor:
+                    played = run_episodes(task, actor, own, threads, True, sensor=sensor)
+                    batches = (
+                        each | {"seed": _seeds(task, seed + each["episode_id"])} for each in played
+                    )
+                    for rows in _successful(batches, name, own) if own.successes else batches:
+                        yield _as_demonstrations(rows, name, first, row)
+                        row += len(rows["step"])
+                        returns[name] += episode_results(rows)["return"].tolist()
+                        advance(int((rows["step"] == 0).sum()))
 
     inputs = {name: actor_hash(path) for name, path in paths.items()}
     with output_folder(Path(out), "demonstrations") as draft:

@@ -17,7 +17,7 @@ from demograft.evaluation.imitation import imitation_error
 from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.policies.scripted import actor_hash, open_actor
-from demograft.rendering.sight import camera_senses
+from demograft.rendering.sight import view_of
 from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata
@@ -57,7 +57,8 @@ def evaluate(
     task = make_task(env, env_args)
     options.require_suited(task)
     actor, hooks = open_actor(policy, task), options.open_hooks(task, Path())
-    if options.quality and not camera_senses(actor):
+    view = view_of(actor, options.quality)
+    if options.quality and not view:
         raise DemograftError(f"quality: is for cameras, and {policy} sees none. Leave it out.")
     inputs = {"policy": actor_hash(policy)}
     if options.gait_reference:
@@ -66,7 +67,7 @@ def evaluate(
         kind="episodes",
         task=task.spec,
         inputs=inputs,
-        settings=options.model_dump(),
+        settings=options.model_dump() | ({"view": view.model_dump()} if view else {}),
         state_layout=task.state_layout,
     )
     with open_window(task) if render else nullcontext() as window:

@@ -105,7 +105,7 @@ class EvaluationRun:
             one_blas_thread(),
             progress(f"{name} (episodes)", total) as advance,
         ):
-            for rows in run_episodes(self._task, *self._run, noise, variants, sensor=sensor):
+            for rows in run_episodes(self._task, *self._run, noise is not None, variants, sensor):
                 advance(int((rows["step"] == 0).sum()))
                 yield rows
 

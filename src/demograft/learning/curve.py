@@ -9,7 +9,7 @@ from demograft.learning.board import Board
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.file import save_policy
 from demograft.policies.policy import Policy
-from demograft.rendering.sight import camera_senses, sensor_for
+from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.settings import EpisodeSettings
 from demograft.rollouts.success import AT_ANY_STEP, episode_results, success_rates
@@ -49,8 +49,8 @@ class LearningCurve:
 
     def simulates(self, policy: Policy) -> bool:
         """Without the environment, or on frames that a file brought, a point has only the loss."""
-        senses = camera_senses(policy)
-        return self.task.installed and not (senses and senses.view is None)
+        senses = policy.architecture.student
+        return self.task.installed and (senses is None or senses.can_be_drawn)
 
     def measure(self, policy: Policy, steps: int, simulator_steps: int, **metrics: float) -> None:
         """Add a point with the deterministic policy's results and the learner's own `metrics`."""

@@ -32,6 +32,10 @@ class Senses(Settings):
     state: list[Column]
     chunk: Chunk
 
+    @property
+    def can_be_drawn(self) -> bool:
+        return self.view is not None or not self.cameras
+
     def shrunk(self, camera: str) -> Size:
         """The size at which the network takes this camera's frames. Both sides are whole patches,
         so that no edge is cut off."""

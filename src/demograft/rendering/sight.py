@@ -8,7 +8,7 @@ import numpy as np
 from demograft.base.errors import DemograftError
 from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
-from demograft.policies.senses import Senses, Sight
+from demograft.policies.senses import Sight
 from demograft.rendering.cameras import open_cameras
 from demograft.rendering.view import Quality, View
 from demograft.rollouts.windows import Sensor, true_observation
@@ -16,33 +16,35 @@ from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
 
 
-def camera_senses(policy: Controller) -> Senses | None:
-    """What `policy` sees, if that includes cameras."""
+def view_of(policy: Controller, quality: Quality | None = None) -> View | None:
+    """How the frames that `policy` learned from were drawn, or the same at another `quality`. None
+    if it sees no cameras."""
     senses = policy.architecture.student if isinstance(policy, Policy) else None
-    return senses if senses and senses.cameras else None
+    if senses is None or not senses.cameras:
+        return None
+    if not senses.can_be_drawn:
+        raise DemograftError(
+            "policy: learned from frames that a file brought, which demograft cannot draw. Measure "
+            "it with `evaluate --held-out` and no --env, or train it on a table from `render`."
+        )
+    view = View.parse((senses.view or {}) | ({"quality": quality} if quality else {}), "policy: ")
+    if senses.cameras != dict.fromkeys(view.names, (view.size, view.size)):
+        raise DemograftError("policy: is damaged, since its view and its cameras differ.")
+    return view
 
 
 @contextmanager
 def sensor_for(
     task: Task, policy: Controller, noise: Sensor | None = None, quality: Quality | None = None
 ) -> Iterator[Sensor]:
-    """Draw the frames as those that `policy` learned from were, or at another `quality`. Any
-    `noise` reads the observation, and leaves the frames as they are."""
+    """Any `noise` reads the observation, and leaves the frames as they are."""
     read = noise or true_observation
-    if (senses := camera_senses(policy)) is None:
+    if (view := view_of(policy, quality)) is None:
         yield read
         return
-    if senses.view is None:
-        raise DemograftError(
-            "policy: learned from frames that a file brought, which demograft cannot draw. Measure "
-            "it with `evaluate --held-out` and no --env, or train it on a table from `render`."
-        )
-    view = View.parse(senses.view | ({"quality": quality} if quality else {}), "policy: view.")
-    if senses.cameras != dict.fromkeys(view.names, (view.size, view.size)):
-        raise DemograftError("policy: is damaged, since its view and its cameras differ.")
     with open_cameras(task, view) as cameras:
 
         def sense(simulator: Simulator, ids: np.ndarray) -> Sight:
-            return Sight(read(simulator, ids), lambda due: cameras(simulator, ids[due])["pixels"])
+            return Sight(read(simulator, ids), lambda due: cameras(simulator, ids[due]))
 
         yield sense

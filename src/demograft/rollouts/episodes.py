@@ -24,10 +24,14 @@ def run_episodes(
     options: EpisodeSettings,
     threads: int,
     every_state: bool = False,
-    noise: Sensor | None = None,
+    is_noisy: bool = False,
     variants: Sequence[Variant] = (),
+    sensor: Sensor = true_observation,
 ) -> Iterator[Rows]:
-    """Batches of whole episodes, numbered from 0. Each of any `variants` has them all in turn."""
+    """Batches of whole episodes, numbered from 0. Each of any `variants` has them all in turn.
+
+    The policy sees what `sensor` reads. If that `is_noisy`, the rows keep its readings too.
+    """
     # The resets take the plain seeds, so the policy's noise needs a stream of its own.
     samples = options.stochastic or policy.always_samples
     rng = np.random.default_rng([options.seed, 1]) if samples else None
@@ -37,7 +41,7 @@ def run_episodes(
     simulator = task.simulator(min(total, at_once), threads, total * task.spec.step_limit)
 
     def further_columns(step: Step) -> Rows:
-        columns = {} if noise is None else {"noisy_observation": step.sensed}
+        columns = {"noisy_observation": np.asarray(step.sensed)} if is_noisy else {}
         if isinstance(policy, Policy) and policy.architecture.context:
             ended = step.outcome.terminated | step.outcome.truncated
             columns["context"] = np.where(ended[:, None], policy.context_of(step.window), np.nan)
@@ -47,7 +51,7 @@ def run_episodes(
         variant, episode = np.divmod(first + ids, options.episodes)
         simulator.vary(variants, variant)
         simulator.reset(ids, options.seed + episode)
-        windows = Windows(simulator, policy, noise or true_observation)
+        windows = Windows(simulator, policy, sensor)
         steps = roll_out(simulator, policy, rng, every_state=every_state, windows=windows)
         rows = to_rows(steps, further_columns)
         yield rows | {"episode_id": rows["episode_id"] + first}

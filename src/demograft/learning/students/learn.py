@@ -74,7 +74,7 @@ def _senses(settings: StudentSettings, frames: list[Frames | None], columns: int
     sizes, view, names = {}, None, settings.cameras
     if (first := frames[0]) and (last := frames[-1]):
         sizes = {name: last.cameras[name] for name in names}
-        drawn = [each.view and View.parse(each.view).only(names) for each in (first, last)]
+        drawn = [_view_of(each, names) for each in (first, last)]
         poses = {tuple(each.cameras) for each in drawn if each}
         if len(poses) > 1 or any(first.cameras[name] != size for name, size in sizes.items()):
             raise DemograftError(
@@ -87,6 +87,12 @@ def _senses(settings: StudentSettings, frames: list[Frames | None], columns: int
     return Senses(
         cameras=sizes, view=view, image_size=settings.image_size, state=state, chunk=settings.chunk
     )
+
+
+def _view_of(frames: Frames, cameras: list[str]) -> View | None:
+    """None if a file brought any of these cameras' frames."""
+    view = View.of(frames.view) if frames.view else None
+    return view.only(cameras) if view and set(cameras) <= set(view.names) else None
 
 
 def _new_model(
