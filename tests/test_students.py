@@ -1,4 +1,4 @@
-"""Students on tables that are made here, with no simulator: what they learn from, and their files."""
+"""Students on made-up tables, with no simulator: what they learn from, and their files."""
 
 import contextlib
 import json
@@ -293,7 +293,7 @@ def test_the_buffer_is_bounded_and_passes_over_every_row_with_weight(
 
 
 def test_frames_stay_with_their_rows(shown, tmp_path):
-    folder, rows, frames = shown
+    folder, rows, _ = shown
     senses = Senses(cameras={"small": (8, 8)}, view=None, image_size=16, state=[], chunk=1)
     batch = rows | {"row": np.arange(600), "step": np.arange(600), "weight": np.arange(600) % 3}
     with (tmp_path / "rows").open("wb") as file:
