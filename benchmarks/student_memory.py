@@ -37,7 +37,8 @@ def write(folder: Path, files: int, size: int, **made_with: int) -> None:
     def rows(file: int) -> Rows:
         episode = file * EPISODES_IN_A_FILE + np.arange(FILE_ROWS) // LENGTH
         values = {"observation": seen, "action": seen[:, :ACTIONS], "count": np.ones(FILE_ROWS)}
-        return values | {"episode_id": episode, "step": step, "success": step == LENGTH - 1}
+        ends = dict.fromkeys(("success", "terminated", "truncated"), step == LENGTH - 1)
+        return values | ends | {"episode_id": episode, "step": step}
 
     kind = "rollouts" if made_with else "demonstrations"
     write_table(folder, map(rows, range(files)), Metadata(kind=kind, task=TASK, settings=made_with))

@@ -44,6 +44,7 @@ def table(folder, rows, lengths, frames=None, space=ACTIONS, seen=SEEN, **made_w
     rows = {"count": np.ones(size)} | rows
     rows["episode_id"] = np.repeat(np.arange(len(lengths)), lengths)
     rows["step"] = np.concatenate([np.arange(each) for each in lengths])
+    rows["terminated"] = rows["truncated"] = np.diff(rows["episode_id"], append=-1) != 0
     kind = "rollouts" if made_with else "demonstrations"
     write_table(folder, [rows], Metadata(kind=kind, task=task, settings=made_with))
     for place, images in enumerate((frames or {}).values()):

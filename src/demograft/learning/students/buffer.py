@@ -26,7 +26,7 @@ class ShuffleBuffer:
 
     def __init__(self, rows: StoredRows, draws: float, seed: int, pool: Executor) -> None:
         self._rows, self._pool, senses = rows, pool, rows.senses
-        start, stop, _ = rows.spans[0]
+        start, stop, _ = rows.spans[0].tolist()
         like = rows.read(start, stop).arrays()
         most = MOST_BYTES // sum(each[0].nbytes for each in like)
         most = min(most, MOST_FRAMES // len(senses.cameras)) if senses.cameras else most
@@ -41,7 +41,7 @@ class ShuffleBuffer:
         """Read on to where the stream is when this share of the training is done."""
         goal, wanted = self.capacity + int(progress * self._further), []
         while self._streamed < goal:
-            start, stop, size = next(self._stream)
+            start, stop, size = next(self._stream).tolist()
             if self._streamed + size > goal - self.capacity:  # which a resumed run is far beyond
                 wanted.append((self._streamed, start, stop))
             self._streamed += size

@@ -1,5 +1,6 @@
 """A student's network in training, with its loss and the changes that its frames are given."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,8 @@ class StudentModel(nn.Module):
         observation = student.standardise(rows.observation)
         state = like.new_tensor(observation[:, student.seen])
         images = [disturbed(each, rng, like.device) for each in rows.frames]
-        with torch.autocast(like.device.type, torch.bfloat16, precision == torch.bfloat16):
+        is_rounded = precision != torch.float32
+        with torch.autocast(like.device.type, precision) if is_rounded else nullcontext():
             features = network.encode(state, images)
             hidden = network.trunk(features)
         outputs = network.output(hidden.float()).view(-1, student.step_outputs)
