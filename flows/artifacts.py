@@ -1,11 +1,14 @@
-"""A finished pipeline's metrics, audit and plots, on the page of the flow's run."""
+"""A finished pipeline's report, metrics, audit and plots, on the page of the flow's run."""
 
 import base64
 import json
 from pathlib import Path
 from typing import Any
 
-from prefect.artifacts import create_image_artifact, create_table_artifact
+from prefect import get_run_logger
+from prefect.artifacts import create_image_artifact, create_markdown_artifact, create_table_artifact
+
+from flows.reports import keep
 
 
 def show_results(root: Path) -> dict[str, Any]:
@@ -25,4 +28,12 @@ def show_results(root: Path) -> dict[str, Any]:
     for plot in sorted(root.glob("data/report/plots/*.png")):
         image = f"data:image/png;base64,{base64.b64encode(plot.read_bytes()).decode()}"
         create_image_artifact(image, key=plot.stem.replace("_", "-"), description=plot.name)
+
+    address, copy = keep(root / "data/report/index.html")
+    text = (
+        f"[Open the report]({address})\n\nThe link works on the machine of the run, while "
+        f"`python -m flows.serve` or `python -m flows.reports` runs there. The file is `{copy}`."
+    )
+    create_markdown_artifact(text, key="report", description=f"[Open the report]({address})")
+    get_run_logger().info(f"Open the report at {address}")
     return metrics

@@ -25,9 +25,9 @@ from prefect.settings import (
 )
 
 from flows import ROOT
+from flows.reports import HOST, serving
 from flows.revisions import Overrides, reproduce, run, sweep
 
-HOST = "127.0.0.1"
 START_SECONDS = 180
 # What registering sets. All else in a deployment, such as its schedules, is the user's to edit.
 OURS = {"name", "flow_name", "entrypoint", "paused", "parameters"}
@@ -42,6 +42,7 @@ def main() -> None:
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stack.enter_context(serving())
         if not get_current_settings().api.url:
             stack.enter_context(local_server(arguments.port))
         settings = get_current_settings()

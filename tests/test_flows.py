@@ -35,6 +35,7 @@ class Served:
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
             "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
             **{f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in UNUSED_SERVICES},
+            "MUJOCO_GL": "disable",  # Every run's report would draw the same animations.
             "TMPDIR": str(self.temporary),
         }
 
@@ -93,6 +94,10 @@ class Served:
         )
         return {each["name"]: each for each in self.of_run("task_runs", run_id)}
 
+    def report_link(self, run_id):
+        (text,) = (a["data"] for a in self.of_run("artifacts", run_id) if a["key"] == "report")
+        return re.search(r"\]\((http://127\.0\.0\.1:\d+/.*?)\)", text)[1]
+
     def run_in_place(self, status=0):
         done = run(
             "python",
@@ -139,13 +144,20 @@ def test_the_flow_has_a_task_for_each_stage_with_edges_logs_and_artifacts(served
     assert artifacts.keys() == {
         "metrics",
         "audit",
+        "report",
         "comparison",
+        "scenes-1",
         "rollouts",
         "profile",
         "confidence",
     }
     assert artifacts["comparison"].startswith("data:image/png;base64,")
     assert "up to date" in run("dvc", "status", cwd=served.project).stdout
+    address = served.report_link(served.first_run)
+    page = (served.project / "data/report/index.html").read_bytes()
+    assert served.http.get(address).content == page
+    for path in ("/", "/%2e%2e/%2e%2e/config", f"/{'0' * 32}.html"):
+        assert served.http.get(address.rpartition("/")[0] + path).status_code == 404
 
 
 def test_a_crash_is_retried_and_a_refusal_is_not_and_ends_the_graph(served, tmp_path):
@@ -179,6 +191,8 @@ def test_a_scheduled_run_reuses_the_cache_and_leaves_the_tree_alone(served):
         name for name, task in served.tasks(run_id, 10).items() if task["state_name"] != "Cached"
     }
     assert ran == {"check", "evaluate@bc-0", "report"}
+    assert "the mean of 3 episodes" in served.http.get(served.report_link(run_id)).text
+    assert "the mean of 2 episodes" in served.http.get(served.report_link(served.first_run)).text
 
     assert not run("git", "status", "--porcelain", cwd=served.project).stdout
     assert (
