@@ -6,7 +6,7 @@ from stages import stage
 RESULTS = {
     "success_rate_any_step": "success {:.1%} at any step",
     "success_rate": "success {:.1%} at the end",
-    "iqm_return": "return {:,.1f}",
+    "iqm_return": "return {:,.2f}",
     "imitation_error": "imitation error {:.4f}",
     "episodes": "{:,} episodes",
     "distinct_starts": "{:,} distinct starts",

@@ -107,10 +107,10 @@ def test_both_success_rates_lead_the_results(tmp_path):
     assert curves[1].startswith("ours,30,0.0000,0.0000,0.00")
     assert curves[2].startswith("ours,70,0.9000,0.4000,1.00")
     page = (door / "data/report/index.html").read_text()
-    assert (
-        page.index("Success at any step") < page.index("Success at the end") < page.index(">Return")
-    )
-    assert re.findall('alt="(\\w+)', page) == ["Success", "Success", "Final", "Return"]
+    headings = re.findall("<th>([^<]*)", page.partition("</thead>")[0])
+    assert headings[2:6] == ["Success at any step", "Success at the end", "By seed", "Return"]
+    assert all(f"<b>{each}:</b>" in page for each in headings[1:])
+    assert re.findall('alt="(\\w+)', page) == ["Success", "Return"]
 
     hopper = finished(tmp_path / "b", "Hopper-v5", ours=[200.0])
     demograft.compare([hopper, door], out=tmp_path / "out")
@@ -133,12 +133,13 @@ def test_repeated_and_demonstrated_starts_are_shown_with_the_rates(tmp_path):
             path.write_text(json.dumps(json.loads(path.read_text()) | more))
         return demograft.report(project), (project / "data/report/index.html").read_text()
 
-    assert "<p> Each seed of ours had 20 distinct starts in 20 episodes, of which 0" in counts(0)[1]
+    assert "90% of 20 new scenes" in counts(0)[1]
     metrics, page = counts(8)
     assert {"episodes": 20, "distinct_starts": 12, "seen_starts": 8}.items() <= metrics[
         "ours"
     ].items()
     assert "seen_starts" not in metrics["alone"]
+    assert "new scenes" not in page
     assert (
         "were new.</b> Each seed of ours had 12 distinct starts in 20 episodes, of which 8" in page
     )
@@ -186,7 +187,7 @@ def test_the_report_lists_what_the_audit_found_of_each_episode(maze, tmp_path):
     file["episode_reports"] = [dict(zip(names, each)) for each in episodes]
     (demos / "_audit.json").write_text(json.dumps({"format_version": 1, "files": [file]}))
     demograft.report(project)
-    table = (project / "data/report/index.html").read_text().partition("<details")[2]
+    table = (project / "data/report/index.html").read_text().partition("Its episodes")[2]
     assert re.findall("<td[^>]*>([^<]*)", table) == [
         *("0", "1,200", "seed", "0.031", "1,200", "yes, at step 0"),
         *("1", "9", "none", "", "0", ""),

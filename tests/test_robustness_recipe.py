@@ -30,7 +30,7 @@ def test_variants_hooks_contexts_and_a_missing_gl_reach_the_report(tmp_path, mon
     assert pd.read_csv(tmp_path / "all/table.csv")["variant_returns.heavy"].item() == due["heavy"]
     assert "saccm, on heavy" in (tmp_path / "all/table.md").read_text()
     plots = {each.stem for each in (tmp_path / "data/report/plots").glob("*.png")}
-    assert plots == {"comparison", "variants", "labels", "contexts"}
+    assert plots == {"comparison", "scenes_1", "variants", "labels", "contexts"}
     assert "apt install libosmesa6" in (tmp_path / "data/report/index.html").read_text()
 
     (tmp_path / "data/evaluations/_videos/saccm/video.mp4").write_bytes(b"film")

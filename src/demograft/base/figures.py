@@ -1,6 +1,8 @@
 """How every figure looks. Importing this is slow, so do it only when there is one to draw."""
 
 import io
+import math
+import textwrap
 from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec
@@ -29,7 +31,8 @@ STYLE = {
     "legend.frameon": False,
     "text.parse_math": False,  # users' names stay text
 }
-WIDTH = 6.5  # inches: the text width of most papers
+WIDTH = 4.0  # inches: across a phone's screen, the text is then 11 pixels high
+LINE = 56  # about how many characters fit across a figure
 GUIDE = "#333333"  # the colour of a line that is drawn for reference
 
 Arguments = ParamSpec("Arguments")
@@ -51,6 +54,11 @@ def colour(place: int) -> str:
     return COLOURS[place % len(COLOURS)]
 
 
+def folded(name: str, width: int = 20) -> str:
+    """A user's name on as many lines as keep it from crowding a figure out."""
+    return textwrap.fill(name, width)
+
+
 def curve(
     axes: Axes, x: np.ndarray, values: np.ndarray, place: int, label: str | None, style: str = "o-"
 ) -> None:
@@ -62,12 +70,16 @@ def curve(
 
 def steps_axis(axes: Axes) -> None:
     axes.set_xlabel("simulator steps of training")
+    axes.locator_params("x", nbins=6)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def with_legend(figure: Figure, axes: Axes, columns: int = 3) -> Figure:
-    """Name what `axes` shows below the figure, since the other panels only repeat it."""
+def with_legend(figure: Figure, axes: Axes, columns: int = 2) -> Figure:
+    """Name what `axes` shows in added room below, since the other panels only repeat it."""
     handles, labels = axes.get_legend_handles_labels()
+    labels = [folded(each, LINE - 10) for each in labels]
     if labels:
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+        columns = max(1, min(columns, LINE // (max(map(len, labels)) + 6)))
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1)
+        figure.set_figheight(figure.get_figheight() + 0.19 * math.ceil(len(labels) / columns))
     return figure

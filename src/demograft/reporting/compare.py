@@ -13,8 +13,10 @@ from demograft.base.errors import DemograftError
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, readable
 from demograft.reporting import result_plots
+from demograft.reporting.gathering import gather
 from demograft.reporting.pages import number, render
-from demograft.reporting.results import Experiment, Results, gather, improvements
+from demograft.reporting.results import Experiment, Results, improvements
+from demograft.reporting.tables import Column
 from demograft.rollouts.success import RATES, percent
 
 STARTS = {"episodes": "{:,} in all", "distinct_starts": "{:,} distinct", "seen_starts": "{:,} seen"}
@@ -37,11 +39,14 @@ def compare(
         for name, study in studies.items()
     }
     table = _table(studies)
-    images = {"comparison": result_plots.side_by_side(studies)}
+    images = {}
+    if telling := {name: study for name, study in studies.items() if study.returns_tell_more}:
+        images["comparison"] = result_plots.side_by_side(telling)
     if succeeding := {name: study for name, study in studies.items() if study.rates}:
-        images["success"] = result_plots.success(succeeding)
+        images["success"] = result_plots.side_by_side(succeeding, by_success=True)
     chances = improvements(list(studies.values()))
-    page = render("compare.html", images, studies=studies, table=table, chances=chances)
+    columns = [Column(heading, "", cells) for heading, *cells in zip(*table)]
+    page = render("compare.html", images, studies=studies, columns=columns, chances=chances)
     records = [
         {"project": name, "env": study.env, "experiment": each.name, **each.metrics()}
         for name, study in studies.items()
@@ -97,8 +102,9 @@ def _table(studies: Mapping[str, Results]) -> list[list[str]]:
     for name, study in studies.items():
         for level in study.levels[:1]:
             cells[level.name, ""][name, "return"] = number(level.value)
+        average = study.levels[-1].name if study.levels else "all demonstrations"
         for key in study.rates.keys() & study.demonstrated_success.keys():
-            cells["all demonstrations", ""][name, key] = percent(study.demonstrated_success[key])
+            cells[average, ""][name, key] = percent(study.demonstrated_success[key])
     rows = [[*key, *(found.get(column, "") for column in header)] for key, found in cells.items()]
     return [["Experiment", "Given", *header.values()], *rows]
 

@@ -20,15 +20,15 @@ def branches(starts: Rows, settings: dict[str, Any]) -> Figure:
     count, horizon = settings["rollouts"], settings["horizon"]
     s = "s" * (count > 1)
     what = f"whole episode{s}" if horizon == "episode" else f"rollout{s} of {horizon} steps"
-    title = f"The teacher's {count} {what} from each state"
+    title = f"{count} {what} from each state"
     rows, returns, spread, lengths = (
         _thinned(starts[key]) for key in ("row", "mean_return", "std_return", "mean_length")
     )
-    figure = Figure((WIDTH, 4))
+    figure = Figure((WIDTH, 3.2))
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
     if len(rows) <= FEW_POINTS:
         above.errorbar(rows, returns, spread, fmt="none", color=COLOURS[0], alpha=0.4, lw=0.8)
-        title += " (bars: standard deviation)"
+        title += "\n(bars: standard deviation)"
     _dots(above, rows, returns, COLOURS[0])
     _dots(below, rows, lengths, COLOURS[2])
     above.set(title=title, ylabel="mean return")
@@ -40,7 +40,7 @@ def branches(starts: Rows, settings: dict[str, Any]) -> Figure:
 @as_png
 def confidence(scores: np.ndarray, labels: np.ndarray) -> Figure:
     figure = Figure((WIDTH, 2.9))
-    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(5, 1))
+    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
     groups = {
         "no label": (np.isnan(labels), COLOURS[0]),
         "label above 0.5": (labels > 0.5, COLOURS[2]),
@@ -56,7 +56,7 @@ def confidence(scores: np.ndarray, labels: np.ndarray) -> Figure:
     right.set(xlabel="rows")
     right.xaxis.set_major_formatter(EngFormatter(sep=""))
     if list(shown) != ["no label"]:
-        figure.legend(loc="outside lower center", ncols=3, markerscale=2.5)
+        figure.legend(loc="outside lower center", ncols=2, markerscale=2.5)
     return figure
 
 

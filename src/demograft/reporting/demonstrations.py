@@ -25,6 +25,10 @@ class Level(NamedTuple):
     value: float
     method: str
 
+    @property
+    def called(self) -> str:
+        return f"the {self.name.removeprefix('all ')}"
+
 
 class Demonstrations:
     """Those in a project's folder `prepared`, with their scores and the named `selections`."""
@@ -43,6 +47,11 @@ class Demonstrations:
         for name in selections:
             with reading(notes := prepared / f"demos.{name}" / SELECTION, "JSON"):
                 self.selections[name] = json.loads(notes.read_bytes())
+
+    @property
+    def count(self) -> int:
+        """Of episodes. Unordered rows have none."""
+        return int((self.rows["step"] == 0).sum()) if self.rows["step"].any() else 0
 
     @property
     def overlong(self) -> int:
@@ -80,12 +89,12 @@ class Demonstrations:
             method = f"the mean return of {names[means.argmax()]}"
             best = Level("best demonstrator", means.max(), method)
         average = Level("all demonstrations", returns.mean(), "the mean return of all episodes")
-        return [best, average]
+        return [best, average] if len(returns) > 1 else [best._replace(name="demonstration")]
 
     def episodes(self) -> dict[str, Any] | None:
         """The table of episodes: its `rows`, the `total` of episodes, and how many of them have a
-        `low` quality. Unordered rows have no episodes to speak of."""
-        if not self.rows["step"].any():
+        `low` quality. It takes two episodes to compare them."""
+        if self.count < 2:
             return None
         listing, rows = Listing(self.table, self.scores), []
         shown = set(np.argsort(listing.quality, kind="stable")[:MOST_EPISODES].tolist())

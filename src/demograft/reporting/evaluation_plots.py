@@ -13,8 +13,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from demograft.base.figures import COLOURS, GUIDE, WIDTH, as_png, curve, with_legend
+from demograft.base.figures import COLOURS, GUIDE, LINE, WIDTH, as_png, curve, folded, with_legend
 from demograft.base.paths import readable
+from demograft.reporting.pages import number
 from demograft.trajectories.schema import Rows
 
 Evaluations = Mapping[str, Sequence[Mapping[str, Any]]]  # by name, each seed's metrics
@@ -32,9 +33,9 @@ def of_evaluations(evaluations: Evaluations) -> dict[str, bytes]:
 
 @as_png
 def _gait(evaluations: Evaluations) -> Figure:
-    figure = Figure((WIDTH, 4.3))
+    figure = Figure((WIDTH, 5))
     first = next(iter(evaluations.values()))[0]["gait"]
-    panels = figure.subplots(2, 3, sharex=True, sharey="col").ravel()
+    panels = figure.subplots(3, 2, sharex=True, sharey="row").T.ravel()
     for axes, (joint, human) in zip(panels, first["reference_angles"].items()):
         percent = np.arange(len(human)) * 100 / len(human)
         for place, (name, seeds) in enumerate(evaluations.items()):
@@ -45,13 +46,14 @@ def _gait(evaluations: Evaluations) -> Figure:
         axes.plot(percent, human, "--", color=GUIDE, label=label)
         axes.set(title=joint.replace("_", " "), xlim=(0, 100))
     figure.supylabel("flexion, in degrees")
-    panels[4].set_xlabel("% of the cycle, from the right foot's strike")
+    for axes in panels[2::3]:
+        axes.set_xlabel("% of the cycle")
     return with_legend(figure, panels[0], 2)
 
 
 @as_png
 def _observation_noise(evaluations: Evaluations) -> Figure:
-    figure = Figure((WIDTH, 3.2))
+    figure = Figure((WIDTH, 2.6))
     axes = figure.subplots()
     for place, (name, seeds) in enumerate(evaluations.items()):
         noisy = [
@@ -61,6 +63,7 @@ def _observation_noise(evaluations: Evaluations) -> Figure:
         values = np.array([list(each.values()) for each in returns])
         curve(axes, np.array(list(returns[0])), values, place, name)
     axes.set(title="Return under observation noise", xlabel="σ of the noise", ylabel="return")
+    axes.locator_params("x", nbins=5)
     axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
     return with_legend(figure, axes)
 
@@ -74,28 +77,28 @@ def heat_map(evaluations: Evaluations) -> Figure:
     ]
     values = np.array([np.mean(each, axis=0) for each in returns]).T
     variants = [{"set": "", "name": "nominal"}, *next(iter(evaluations.values()))[0]["variants"]]
-    figure = Figure((WIDTH, 1.2 + 0.24 * min(len(values), MOST_ROWS)))
+    figure = Figure((WIDTH, 1.2 + 0.3 * min(len(values), MOST_ROWS)))
     axes = figure.subplots()
     axes.imshow(values, "viridis", aspect="auto", interpolation="nearest")
     named = len(values) <= MOST_ROWS
     for (row, column), value in np.ndenumerate(values) if named else ():
-        text = f"{value:,.0f}" if np.abs(values).max() >= 100 else f"{value:.1f}"
+        text = f"{value:,.0f}" if np.abs(values).max() >= 100 else number(value)
         shade = "black" if value - values.min() > 0.55 * np.ptp(values) else "white"
         axes.text(column, row, text, color=shade, ha="center", va="center", fontsize=8)
-    axes.set_yticks(range(len(values) * named), [each["name"] for each in variants] * named)
+    axes.set_yticks(range(len(values) * named), [folded(e["name"]) for e in variants] * named)
     axes.set_xticks(range(len(evaluations)), list(evaluations))
-    if len(evaluations) * max(map(len, evaluations)) > 45:
+    if len(evaluations) * max(map(len, evaluations)) > 20:
         axes.tick_params("x", labelrotation=90)
     sizes = {name: len(list(own)) for name, own in groupby(each["set"] for each in variants)}
     ends = np.cumsum(list(sizes.values())) - 0.5
     axes.hlines(ends[:-1], -0.5, len(evaluations) - 0.5, "white", lw=2.5)
     sets = axes.secondary_yaxis("right")
-    sets.set_ticks(ends - np.array(list(sizes.values())) / 2, list(sizes))
+    sets.set_ticks(ends - np.array(list(sizes.values())) / 2, [folded(k, 10) for k in sizes])
     for each in (axes, sets):
         each.tick_params(length=0)
         each.spines[:].set_visible(False)
     axes.grid(visible=False)
-    axes.set_title("Mean return on each variant")
+    figure.suptitle("Mean return on each variant", x=0.01, ha="left")
     return figure
 
 
@@ -106,22 +109,25 @@ def label_shares(evaluations: Evaluations) -> Figure:
     for name, seeds in evaluations.items():
         for each in (v for e in seeds for v in (e, *e.get("variants", ()))):
             group = each.get("set", "nominal" * ("variants" in each))
-            bar = f"{name}, {group}" if group else name
+            bar = folded(f"{name}, {group}" if group else name, 16)
             bars.setdefault(bar, []).append(each.get("labels", {}))
     hooks = list({hook: 0 for own in bars.values() for each in own for hook in each})
-    figure = Figure((WIDTH, len(hooks) * (1.1 + 0.22 * len(bars))))
-    for axes, hook in zip(figure.subplots(len(hooks), squeeze=False).ravel(), hooks):
+    figure = Figure((WIDTH, len(hooks) * (1.5 + 0.3 * len(bars))))
+    for panel, hook in zip(figure.subfigures(len(hooks), squeeze=False).ravel(), hooks):
+        axes = panel.subplots()
         found = [[each.get(hook, {}) for each in own] for own in bars.values()]
         labels, left = sorted({k for own in found for e in own for k in e}), np.zeros(len(bars))
         for label, shade in zip(labels, _shades(len(labels))):
             share = np.array([np.mean([each.get(label, 0) for each in own]) for own in found])
             drawn = axes.barh(list(bars), share, 0.8, left, color=shade, alpha=0.75)
-            texts = [f"{each:.0%}" if each > 0.07 else "" for each in share]
+            texts = [f"{each:.0%}" if each > 0.12 else "" for each in share]
             axes.bar_label(drawn, texts, label_type="center", fontsize=8)
             left = left + share
         shown = axes.containers[:MOST_KINDS], labels[:MOST_KINDS]
-        axes.legend(*shown, loc="upper left", bbox_to_anchor=(1, 1))
-        axes.set(title=f"{hook}: share of the steps", xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5))
+        panel.legend(*shown, loc="outside lower center", ncols=2)
+        panel.suptitle(folded(f"{hook}: share of the steps", LINE - 10), x=0.01, ha="left")
+        figure.set_figheight(figure.get_figheight() + 0.1 * len(shown[1]))
+        axes.set(xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(visible=False)
     return figure
@@ -136,7 +142,7 @@ def context_maps(runs: Mapping[str, Rows]) -> Figure:
     kinds = list(dict.fromkeys(zip(first["variant_set"], first["variant"])))
     sets, columns = list(dict.fromkeys(first["variant_set"])), min(2, len(runs))
     rows, legend = math.ceil(len(runs) / columns), min(len(kinds), MOST_KINDS)
-    figure = Figure((WIDTH, 2.7 * rows + 0.3 + 0.2 * math.ceil(legend / 2)))
+    figure = Figure((WIDTH, 0.75 * WIDTH / columns * rows + 0.3))
     for panel, (name, episodes) in enumerate(runs.items()):
         shown = slice(None, None, math.ceil(len(episodes["context"]) / MOST_POINTS))
         contexts, sets_of, names = (
@@ -147,7 +153,9 @@ def context_maps(runs: Mapping[str, Rows]) -> Figure:
             perplexity = min(30.0, max(1.0, (len(contexts) - 1) / 6))
             embedding = TSNE(perplexity=perplexity, init="random", random_state=0, method="exact")
             places = embedding.fit_transform(contexts)
-        axes = figure.add_subplot(rows, columns, panel + 1, title=name, xticks=[], yticks=[])
+        axes = figure.add_subplot(
+            rows, columns, panel + 1, title=folded(name), xticks=[], yticks=[]
+        )
         for (group, variant), shade in zip(kinds, _shades(len(kinds))):
             marker = MARKERS[sets.index(group) % len(MARKERS)]
             x, y = places[(sets_of == group) & (names == variant)].T

@@ -2,56 +2,72 @@
 
 import csv
 import io
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from demograft.base.errors import reading
+from demograft.base.errors import DemograftError, reading
 from demograft.base.outputs import output_folder, write_bytes, write_json
 from demograft.base.params_file import read_params
+from demograft.base.progress import log
 from demograft.learning.value_bias_plot import value_bias
-from demograft.reporting import demonstration_plots, result_plots
+from demograft.reporting import animations, demonstration_plots, result_plots, setting, tables
+from demograft.reporting.episodes import Episodes
 from demograft.reporting.evaluation_plots import context_maps, of_evaluations
+from demograft.reporting.gathering import gather, read_result
 from demograft.reporting.pages import render
-from demograft.reporting.results import Experiment, Results, gather, improvements, read_result
+from demograft.reporting.results import Results, improvements
+from demograft.reporting.scenes import Scenes, scene_maps, scenes_of
+from demograft.reporting.verdict import Question, branches, question, verdict, without_branches
+from demograft.simulation.task import Task
+from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import AUDIT, EPISODES, STARTS, read_sidecar
 
 MOST_HEADS = 12  # in the figure of entropies
-# A control may differ from its experiment in these. A run measures the last for itself.
-BRANCHING_KEYS = {
-    "reset_share", "own_share", "branch_steps", "reset_steps", "exact_starts", "curriculum",
-    "curve_points", "curve_episodes", "checkpoints", "look_ahead",
-}  # fmt: skip
 
 
 def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
     """Write `data/report` from the project's finished stages. Returns each experiment's metrics."""
     results, params, data = gather(Path(project)), read_params(Path(project)), Path(project, "data")
     stages, seed, out = params["stages"], params["seeds"][0], data / "report"
-    images, chances = _draw(results), improvements([results])
+    asked, images, chances = question(results), _draw(results), improvements([results])
     metrics = {each.name: each.metrics() for each in results.experiments}
     for name, row in chances.items():
         metrics[name]["improvement_over"] = {other: round(p, 3) for other, p in row.items()}
-    shown: dict[str, Any] = {"chances": chances, "controlled": _with_controls(results)}
 
+    demos = Episodes(data / "prepared/demos") if results.demos and results.demos.count else None
+    made = Episodes(data / "prepared/augmentations") if stages["augment"] else None
+    images |= _scenes(results, asked, demos, made)
+    shown = _opening(results, asked, _task(params, Path(project)), demos, made)
+    rendered = "rendered_demos" if stages.get("render") else "demos"
+    shown["sees"], shown["stills"] = setting.sight(asked.subject, data / "prepared" / rendered)
+    shown["uncontrolled"] = [
+        each.name
+        for each in results.experiments
+        if branches(each) and not without_branches(each, results)
+    ]
     summaries = {name: data / f"evaluations/{name}-{seed}" / EPISODES for name in metrics}
     if contexts := {name: rows for name, path in summaries.items() if (rows := _contexts(path))}:
         images["contexts"] = context_maps(contexts)
     if stages["load"]:
         shown["audit"] = read_result(data / "prepared/demos" / AUDIT)
     titles = {name: f"{name}, seed {seed}" for name in metrics}
-    if stages["augment"]:
+    if made and results.teacher:
         titles["_rollouts"] = "A demonstration state, and its rollouts"
+        shown["dataset"] = setting.dataset(made, bool(results.rates))
+        shown["teachers_control"] = without_branches(results.teacher, results)
         for name, folder in {"rollouts": "augmentations", "profile": "profile"}.items():
             starts = read_sidecar(data / "prepared" / folder / STARTS, "starts")
             shown[name] = Table(data / "prepared" / folder).metadata.settings
-            images[name] = demonstration_plots.branches(starts, shown[name])
+            if len(starts["row"]):
+                images[name] = demonstration_plots.branches(starts, shown[name])
     if stages.get("video"):
         shown["videos"] = {t: _video(data / "evaluations/_videos" / k) for k, t in titles.items()}
-    page = render("report.html", images, results=results, **shown)
+    page = render("report.html", images, results=results, chances=chances, tables=tables, **shown)
 
     with output_folder(out / "plots", "plots") as draft:
         for name, image in images.items():
@@ -62,23 +78,50 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
     return metrics
 
 
-def _with_controls(results: Results) -> list[tuple[Experiment, Experiment | None]]:
-    """Each experiment that branches, with any control: the same learner from resets alone."""
+def _task(params: dict[str, Any], project: Path) -> Task | None:
+    """The results can be shown without it, as in a clone that lacks the simulator."""
+    with suppress(DemograftError):
+        return make_task(params.get("env"), params.get("env_args"), home=project)  # type: ignore[arg-type]
+    return None
 
-    def branches(experiment: Experiment) -> bool:
-        training = experiment.trainings[0]
-        states = training.get("demonstration_starts", {}).get("states")
-        return bool(states) and training["settings"]["reset_share"] != 1
 
-    def rest(experiment: Experiment) -> dict[str, object]:
-        settings = experiment.trainings[0]["settings"]
-        return {key: value for key, value in settings.items() if key not in BRANCHING_KEYS}
+def _opening(
+    results: Results,
+    asked: Question,
+    task: Task | None,
+    demos: Episodes | None,
+    made: Episodes | None,
+) -> dict[str, Any]:
+    groups = [animations.of_demonstrations(demos)] if demos else []
+    groups += [animations.of_augmentations(made)] if made else []
+    groups += [animations.of_policy(results, asked)] if asked.subject.folders else []
+    drawn, notes = animations.animate(groups, task, bool(results.rates))
+    log.info("%s: %s.", *(sentence := verdict(results, asked)))
+    return {
+        "description": setting.description(task.description if task else ""),
+        "asked": asked,
+        "verdict": sentence,
+        "animations": drawn,
+        "animation_notes": notes,
+    }
 
-    grafts = [each for each in results.experiments if each.trainings[0].get("algorithm") == "graft"]
-    return [
-        (each, next((c for c in grafts if not branches(c) and rest(c) == rest(each)), None))
-        for each in filter(branches, grafts)
-    ]
+
+def _scenes(
+    results: Results, asked: Question, demos: Episodes | None, made: Episodes | None
+) -> dict[str, bytes]:
+    """Maps of the teacher's scenes, and of the evaluations of the subject and its control."""
+    by_success, maps = bool(results.rates), dict[str, Scenes]()
+    if made and made.is_scene.any():
+        maps["The teacher's scenes in the dataset"] = scenes_of([made], by_success, made.is_scene)
+    for each in (asked.subject, asked.control if by_success else None):
+        if each and each.folders:
+            title = f"The evaluation of {each.name}"
+            maps[title] = scenes_of([*each.episodes.values()], by_success)
+    if not maps:
+        return {}
+    task = (made or next(iter(asked.subject.episodes.values()))).table.task
+    drawn = scene_maps(maps, demos.observations if demos else None, task, by_success)
+    return {f"scenes_{place}": image for place, image in enumerate(drawn, 1)}
 
 
 def _contexts(path: Path) -> dict[str, np.ndarray]:
@@ -96,17 +139,15 @@ def _video(folder: Path) -> bytes | str:
 
 
 def _draw(results: Results) -> dict[str, bytes]:
-    experiments = results.experiments
-    images = {"comparison": result_plots.comparison(results)} if results.has_returns else {}
-    if any(each.imitation_errors for each in experiments):
-        images["imitation"] = result_plots.imitation(results)
-    if results.rates:
-        images["success"] = result_plots.success({results.env: results})
-    if results.has_returns and any(len(each.curves()[0]) for each in experiments):
-        images["learning_curves"] = result_plots.return_curves(results)
+    experiments, images = results.experiments, {}
+    if results.measure == "return":
+        images["comparison"] = result_plots.side_by_side({"Final return": results})
+    if results.has_returns and any(len(each.curves()[0]) for each in results.learners):
         if results.rates:
             images["success_curves"] = result_plots.success_curves(results)
-    if any(each.frontiers for each in experiments):
+        if results.returns_tell_more:
+            images["learning_curves"] = result_plots.return_curves(results)
+    if any(each.frontiers for each in results.learners):
         images["frontier"] = result_plots.frontiers(results)
     if len(heads := max((each.heads for each in experiments), key=len)) > 1:
         images["entropy"] = result_plots.entropies(results, heads[:MOST_HEADS])

@@ -1,29 +1,26 @@
-"""A project's finished stages, gathered for the report."""
+"""The results of an experiment over its seeds, and of a whole study."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, permutations
+from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from demograft.base.errors import DemograftError, reading
-from demograft.base.params_file import read_params
-from demograft.base.spec import require_version
 from demograft.reporting import statistics
 from demograft.reporting.demonstrations import Demonstrations, Level
-from demograft.rollouts.success import RATES, starts_text
+from demograft.reporting.episodes import Episodes
+from demograft.rollouts.success import AT_ANY_STEP, RATES, starts_text
 
-RUN_FORMAT_VERSION = 1
 GAIT_MEASURES = ("cycles", "short_cycles", "cadence", "symmetry", "human_likeness")
 
 
 class TeacherResult(NamedTuple):
     name: str
     steps: int  # in the simulator, to train it
+    rows: int  # of the augmentations that it made
 
 
 @dataclass(frozen=True)
@@ -34,11 +31,44 @@ class Experiment:
     teacher: TeacherResult | None = None
     evaluations: Sequence[dict[str, Any]] = ()  # each seed's _metrics.json
     success: dict[str, np.ndarray] = field(default_factory=dict)  # each seed's, by key of RATES
+    folders: Mapping[int, Path] = field(default_factory=dict)  # each seed's table of episodes
 
     @property
     def finals(self) -> dict[str, np.ndarray]:
         """Each seed's results in the evaluation, by their keys in a learning curve."""
-        return {"return": self.returns, **self.success}
+        return {"return": self.returns, "error": np.array(self.imitation_errors), **self.success}
+
+    def final(self, key: str) -> float:
+        return self.iqm if key == "return" else float(self.finals[key].mean())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.trainings[0].get("settings", {}))
+
+    @property
+    def inputs(self) -> set[str]:
+        return set(self.trainings[0].get("inputs", ()))
+
+    @property
+    def is_scored(self) -> bool:
+        return "scores" in self.inputs
+
+    @cached_property
+    def episodes(self) -> dict[int, Episodes]:
+        return {seed: Episodes(folder) for seed, folder in self.folders.items()}
+
+    @property
+    def training_steps(self) -> int:
+        return round(np.mean([each["simulator_steps"] for each in self.trainings]))
+
+    @property
+    def augmentation_steps(self) -> int:
+        """The simulator steps behind the augmentations that it used, with their teacher's. Failed
+        episodes were paid for too, though it may never have seen them."""
+        used = self.trainings[0]["augmentation_steps"]
+        if self.teacher and (used or "augmentations" in self.inputs):
+            return self.teacher.steps + self.teacher.rows
+        return int(used)
 
     @property
     def saved_clones(self) -> int:
@@ -103,7 +133,7 @@ class Experiment:
         }
 
     def metrics(self) -> dict[str, Any]:
-        first, (low, high) = self.trainings[0], self.interval or (np.nan, np.nan)
+        low, high = self.interval or (np.nan, np.nan)
         returns = {
             "iqm_return": self.iqm,
             "iqm_low": low,
@@ -113,7 +143,6 @@ class Experiment:
             "d4rl_score": np.nan if self.d4rl is None else self.d4rl,
         }
         sets = {name: round(float(statistics.iqm(each)), 2) for name, each in self.by_set.items()}
-        taught = self.teacher.steps if self.teacher and "teacher" in first["given"] else 0
         return {
             **{key: round(float(seeds.mean()), 4) for key, seeds in self.success.items()},
             **{name: round(float(v), 2) for name, v in returns.items() if not np.isnan(v)},
@@ -121,8 +150,8 @@ class Experiment:
             **({"variant_returns": sets} if sets else {}),
             **self.starts,
             "seeds": len(self.returns),
-            "training_steps": round(np.mean([each["simulator_steps"] for each in self.trainings])),
-            "augmentation_steps": first["augmentation_steps"] + taught,
+            "training_steps": self.training_steps,
+            "augmentation_steps": self.augmentation_steps,
             "given": ", ".join(self.given),
         }
 
@@ -164,6 +193,11 @@ class Results:
     experiments: list[Experiment]
     levels: list[Level]
     demos: Demonstrations | None = None
+    teacher: Experiment | None = None  # it has one seed, and no results unless it was evaluated
+
+    @property
+    def learners(self) -> list[Experiment]:
+        return [*self.experiments, self.teacher] if self.teacher else self.experiments
 
     @property
     def has_returns(self) -> bool:
@@ -190,6 +224,26 @@ class Results:
         """The success rates that were measured, by key, with their names in words."""
         return {k: name for k, name in RATES.items() if k in self.experiments[0].success}
 
+    @property
+    def distinct_rates(self) -> dict[str, str]:
+        """The `rates`, with one entry for the two if they never differ."""
+        pairs = [list(each.success.values()) for each in self.learners if each.success]
+        if len(self.rates) == 2 and all(np.array_equal(a, b) for a, b in pairs):
+            return {AT_ANY_STEP: "at any step and at the end alike"}
+        return self.rates
+
+    @property
+    def measure(self) -> str:
+        """The key of `Experiment.finals` by which the study is judged."""
+        return next(iter(self.rates), "return" if self.has_returns else "error")
+
+    @property
+    def returns_tell_more(self) -> bool:
+        """They do not if the task pays 1 for success and nothing else."""
+        if not self.rates:
+            return self.has_returns
+        return not all(np.allclose(e.returns, e.finals[self.measure]) for e in self.experiments)
+
 
 def improvements(studies: Sequence[Results]) -> dict[str, dict[str, float]]:
     """The probability that each experiment improves on each other, in the studies with both."""
@@ -203,51 +257,3 @@ def improvements(studies: Sequence[Results]) -> dict[str, dict[str, float]]:
         if pairs := [(each[a], each[b]) for each in returns if a in each and b in each]:
             chances[a][b] = statistics.improvement(pairs)
     return chances
-
-
-def gather(project: Path) -> Results:
-    """The runs come from params.yaml, since a removed seed leaves its folder behind."""
-    params, data = read_params(project), project / "data"
-    with reading(project / "params.yaml", "a project's settings"):
-        names, seeds, stages = [*params["experiments"]], [*params["seeds"]], params["stages"]
-        has_demos, has_teacher = stages["load"] or stages["record"], stages["augment"]
-    teacher = _teacher(data, params) if has_teacher else None
-
-    def read(name: str, folder: str, file: str) -> list[dict[str, Any]]:
-        return [read_result(data / folder / f"{name}-{seed}" / file) for seed in seeds]
-
-    trainings = {name: read(name, "policies", "training.json") for name in names}
-    evaluations = {name: read(name, "evaluations", "_metrics.json") for name in names}
-    # Some tasks speak of success only once it happens. So where any seed of any experiment has a
-    # rate, a seed without it never succeeded.
-    rates = [key for key in RATES if any(key in each for each in chain(*evaluations.values()))]
-    experiments = []
-    for name, own in evaluations.items():
-        returns = np.array([each.get("mean_return", np.nan) for each in own])
-        success = {key: np.array([each.get(key, 0.0) for each in own]) for key in rates}
-        experiments.append(Experiment(name, trainings[name], returns, teacher, own, success))
-
-    demos = Demonstrations(data / "prepared", params.get("select", [])) if has_demos else None
-    levels = demos.levels() if demos else []
-    # Where the task's reward is 0 throughout, any imitation errors are shown in its place.
-    silent = all(each.imitation_errors and not each.returns.any() for each in experiments)
-    if silent and not rates and not any(each.value for each in levels):
-        experiments = [replace(each, returns=each.returns * np.nan) for each in experiments]
-    env = experiments[0].trainings[0]["env"] or "demonstrations with no environment"
-    return Results(env, experiments, levels, demos)
-
-
-def _teacher(data: Path, params: dict[str, Any]) -> TeacherResult:
-    if (params.get("teacher") or {}).get("source") == "file":
-        return TeacherResult("imported teacher", 0)
-    steps = read_result(data / "prepared/teacher/training.json")["simulator_steps"]
-    return TeacherResult("trained teacher" if steps else "cloned teacher", steps)
-
-
-def read_result(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        raise DemograftError(f"{path}: is missing. Run `dvc repro` first.")
-    with reading(path, "JSON"):
-        content = dict(json.loads(path.read_bytes()))
-        require_version(content["format_version"], RUN_FORMAT_VERSION, path)
-        return content

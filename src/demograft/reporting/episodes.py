@@ -1,0 +1,48 @@
+"""What became of each episode of a table, for the report's maps, animations and counts."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from demograft.rollouts.success import stored_success, succeeded
+from demograft.trajectories.naming import first_rows
+from demograft.trajectories.reader import Table
+
+
+class Episodes:
+    """Each array has an entry for each episode."""
+
+    def __init__(self, folder: Path) -> None:
+        self.table = Table(folder)
+        judged = ["success"] * ("success" in self.table.columns)
+        rows = self.table.read(["episode_id", "step", "reward", *judged])
+        self._succeeds = rows.get("success", np.zeros(self.table.rows)).astype(np.float32) > 0
+        self.first = np.flatnonzero(rows["step"] == 0)
+        self.ids = rows["episode_id"][self.first]
+        self.lengths = np.diff(self.first, append=self.table.rows)
+        self.ends_in_success = self._succeeds[self.first + self.lengths - 1]
+        self.returns = np.add.reduceat(rows["reward"], self.first, dtype=np.float64)
+
+    @cached_property
+    def observations(self) -> np.ndarray:
+        return first_rows(self.table, ["observation"])["observation"]
+
+    @cached_property
+    def success(self) -> np.ndarray:
+        """At any step, or for augmentations, whether they may serve as demonstrations."""
+        if self.table.metadata.kind == "rollouts":
+            return succeeded(self.table)
+        return stored_success(self.table)["success_any_step"] > 0
+
+    def settled(self, place: int) -> int:
+        """How many of an episode's steps show all that happens: any success that lasts to its end
+        is followed for only a quarter of the time that it took."""
+        length = int(self.lengths[place])
+        unsolved = np.flatnonzero(~self._succeeds[self.first[place] :][:length])
+        return min(length, int(1.25 * unsolved[-1]) + 3) if len(unsolved) else length
+
+    @property
+    def is_scene(self) -> np.ndarray:
+        """Of augmentations: the new scenes, which follow the branches."""
+        return np.arange(len(self.ids))[::-1] < self.table.metadata.settings.get("scenes", 0)
