@@ -1,14 +1,26 @@
 """A table's videos and their index."""
 
 import json
+from contextlib import closing
 
+import filmed
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from demograft import DemograftError
-from demograft.trajectories.frames import FRAMES, INDEX, Clip, Frames, open_frames, write_index
+from demograft.trajectories import filming
+from demograft.trajectories.frames import (
+    FRAMES,
+    INDEX,
+    Clip,
+    Frames,
+    camera_name,
+    open_frames,
+    write_index,
+)
+from demograft.trajectories.packets import Packets
 from demograft.trajectories.video import encode_video, open_video
 
 IMAGES = np.random.default_rng(0).integers(256, size=(110, 7, 9, 3), dtype=np.uint8)
@@ -75,3 +87,26 @@ def test_an_index_from_elsewhere_or_later_is_refused(tmp_path, old, new):
     index.write_text(json.dumps(json.loads(index.read_text())).replace(old, new))
     with pytest.raises(DemograftError, match=r"index\.json"):
         Frames(tmp_path)
+
+
+@pytest.mark.parametrize("codec", filmed.LOSSY)
+def test_lossy_video_is_cut_to_any_rows_and_then_cut_again(codec, tmp_path, monkeypatch):
+    monkeypatch.setattr(filming, "FILE_SECONDS", 1)
+    filmed.lossy_video(tmp_path / "whole.mp4", np.arange(60), codec)
+    packets, rng = Packets(tmp_path / "whole.mp4"), np.random.default_rng(0)
+    for trial in range(4):
+        rows = np.flatnonzero(np.repeat(rng.random(15) < 0.5, 4) ^ (rng.random(60) < 0.1))
+        with closing(filming.FrameWriter(tmp_path / str(trial))) as writer:
+            writer.copy("top", packets, filming.taken([Clip("top", 0, 60, "")], rows)[""])
+        writer.write_index(None)
+        kept = np.flatnonzero(rng.random(len(rows)) < 0.7)
+        filming.copy_frames(Frames(tmp_path / str(trial)), kept, tmp_path / f"{trial}-again")
+        images = Frames(tmp_path / f"{trial}-again").read("top", np.int64(0), len(kept))
+        assert np.array_equal(filmed.numbers_in(images), rows[kept])
+
+
+@pytest.mark.parametrize(
+    "name", ["observation.images.top", "obs/top_image", "top_rgb", "obs/sensor_data/top/rgb", "top"]
+)
+def test_a_camera_has_a_short_name(name):
+    assert camera_name(name) == "top"

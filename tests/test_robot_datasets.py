@@ -64,9 +64,9 @@ def test_the_public_lift_excerpt(public, tmp_path):
         (writers.lerobot_3, "environment_state,observation.state", "observation.images.wrist"),
     ],
 )
-def test_a_key_picks_the_parts_and_images_are_skipped(write, key, images, episodes, tmp_path):
+def test_a_key_picks_the_parts_and_images_are_no_part(write, key, images, episodes, tmp_path):
     path, rows = write(episodes, tmp_path / "file"), flat(episodes)
-    assert images in notes_of(path).partition("Images and videos, which are skipped")[2]
+    assert images in notes_of(path).partition("Cameras, whose frames")[2]
     table = loaded(path, tmp_path / "out", None, keys={"observation": key})
     swapped = np.roll(np.float32(rows["observation"]), -5, axis=1)
     np.testing.assert_array_equal(matrix(table["observation"]), swapped)
@@ -110,7 +110,7 @@ def test_a_pickles_dict_observations_are_joined(episodes, tmp_path):
     )
 
 
-def test_a_key_picks_the_parts_of_a_minari_dataset_and_its_images_are_skipped(tmp_path):
+def test_a_key_picks_the_parts_of_a_minari_dataset_and_its_images_are_a_camera(tmp_path):
     from gymnasium import spaces
 
     boxes = {"arm": spaces.Box(-9, 9, (2,)), "goal": spaces.Box(-9, 9, (1,))}
@@ -122,7 +122,7 @@ def test_a_key_picks_the_parts_of_a_minari_dataset_and_its_images_are_skipped(tm
     flags = {"terminations": [False] * 3, "truncations": [False, False, True]}
     steps = {"actions": np.arange(3), "rewards": [1, 2, 3], **flags}
     storage.update_episodes([writers.EpisodeBuffer(id=0, observations=values, **steps)])
-    assert "skipped: 'observations/pixels'" in notes_of(tmp_path / "set")
+    assert "'observations/pixels' as 'pixels'" in notes_of(tmp_path / "set")
     for keys, parts in (({}, ["arm", "goal"]), ({"observation": "goal,arm"}, ["goal", "arm"])):
         table = loaded(tmp_path / "set", tmp_path / "out", None, keys=keys)
         due = np.hstack([values[name] for name in parts])
@@ -150,7 +150,7 @@ def test_the_layouts_of_mimicgen_libero_and_raw_recordings(episodes, tmp_path):
     assert "LIBERO records each observation after" in notes_of(path)
     table = loaded(path, tmp_path / "out", None)
     assert list(table["success"]) == list(table["terminated"]) == list(table["step"] == 8)
-    demograft.export(tmp_path / "out", format="robomimic", out=tmp_path / "new")
+    demograft.export(tmp_path / "out", format="robomimic", out=tmp_path / "new", allow_missing=True)
     with h5py.File(tmp_path / "new") as file:
         assert json.loads(file["data"].attrs["env_args"]) == about
         assert (file["data"].attrs["total"], file["data/demo_11"].attrs["num_samples"]) == (108, 9)
@@ -220,7 +220,7 @@ def test_a_selection_goes_back_to_lerobot(write, episodes, tmp_path, monkeypatch
     monkeypatch.setattr(lerobot_writer, "FILE_MEGABYTES", 0.002)
     loaded(write(episodes, tmp_path / "file"), tmp_path / "all", None)
     kept = filtered(tmp_path / "all", tmp_path / "kept", lambda t: t["episode_id"] > 2)
-    demograft.export(kept, format="lerobot", out=(out := tmp_path / "out"))
+    demograft.export(kept, format="lerobot", out=(out := tmp_path / "out"), allow_missing=True)
     info, table = json.loads((out / "meta/info.json").read_text()), pd.read_parquet(kept)
     assert (info["fps"], info["total_episodes"], info["total_frames"]) == (10, 9, 81)
     assert info["features"]["observation.environment_state"]["shape"] == [6]

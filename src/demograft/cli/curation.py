@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 import demograft
+from demograft.base.wording import return_text
 from demograft.cli.options import AsJson, OutFolder, episode_names
 
 Scores = Annotated[
@@ -17,12 +18,13 @@ Scores = Annotated[
     ),
 ]
 MOST_SOURCE_WIDTH = 48
+RETURNS = ("return", "recorded_return")
 # The key of each column, its heading, and how a value is written.
 COLUMNS = {
     "episode_id": ("episode", "{}"),
     "length": ("length", "{}"),
-    "return": ("return", "{:,.1f}"),
-    "recorded_return": ("recorded", "{:,.1f}"),
+    "return": ("return", "{}"),
+    "recorded_return": ("recorded", "{}"),
     "success": ("success", "{}"),
     "replay_drift": ("drift", "{:.2g}"),
     "idle_share": ("idle", "{:.0%}"),
@@ -54,6 +56,7 @@ def episodes(
     for each in listing.records():
         if each["success"] is not None:
             each["success"] = f"at {each['success_step']}" if each["success"] else "no"
+        each |= {k: return_text(each[k]) for k in RETURNS if each[k] is not None}
         cells = ("" if each[k] is None else form.format(each[k]) for k, (_, form) in shown.items())
         words = f" {_source(each):<{width}}  {'; '.join(each['reasons'])}"
         print(" ".join(f"{cell:>9}" for cell in cells), words.rstrip())

@@ -174,8 +174,24 @@ def export(
     fps: Annotated[
         int | None, Option(help="lerobot: the frame rate. Default: the source's or the task's.")
     ] = None,
+    state: Annotated[
+        str | None,
+        Option(
+            metavar="0,1,2",
+            help="lerobot, robomimic: the observation's columns that a robot would know.",
+        ),
+    ] = None,
+    keep_failed: Annotated[
+        bool, Option("--keep-failed", help="Also write the simulated episodes that failed.")
+    ] = False,
+    allow_missing: Annotated[
+        bool, Option("--allow-missing", help="Go on without the cameras that lack frames.")
+    ] = False,
 ) -> None:
     """Write a table in another tool's format."""
-    options = {"scores": scores, "source": source, "mask": mask, "fps": fps}
+    options: dict[str, Any] = {"scores": scores, "source": source, "mask": mask, "fps": fps}
+    options |= {"keep_failed": keep_failed, "allow_missing": allow_missing}
+    if state is not None:
+        options["state"] = parse_yaml(f"[{state.strip('[] ')}]", "--state")
     demograft.export(table, format=format, out=out, values=values, **options)
     print(out)

@@ -1,7 +1,8 @@
-"""Copying a stretch of each of some episodes, with every column that the table has."""
+"""Copying a stretch of each of some episodes, with every column and frame that the table has."""
 
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,14 @@ import pyarrow.parquet as pq
 from demograft.base.errors import reading
 from demograft.base.paths import for_arrow
 from demograft.curation.spans import Spans
+from demograft.trajectories.filming import copy_frames
+from demograft.trajectories.frames import open_frames
+from demograft.trajectories.models import MODEL_FILE, stored_models, write_models
+from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import BATCH_ROWS, Table
-from demograft.trajectories.schema import RECORDED, Rows, concatenate, take, to_numpy
+from demograft.trajectories.schema import RECORDED, Metadata, Rows, concatenate, take, to_numpy
 from demograft.trajectories.sidecars import ORIGINAL_STEP
+from demograft.trajectories.writer import write_table
 
 # The columns about a row's observation, and those that say the same of an episode's final one.
 FINAL = {"observation": "final_observation", RECORDED["observation"]: RECORDED["final_observation"]}
@@ -35,6 +41,15 @@ class Excerpt(NamedTuple):
         """The `episode_id` and the new `step` of each row of the excerpt."""
         episode, step = (each[self.kept()] for each in (self.spans.episode, self.spans.step))
         return {"episode_id": self.spans.ids[episode], "step": step - self.start[episode]}
+
+    def write(self, folder: Path, about: Metadata) -> None:
+        table = self.spans.table
+        write_table(folder, self.batches(), about)
+        if frames := open_frames(table.path):
+            copy_frames(frames, np.flatnonzero(self.kept()), folder)
+        if MODEL_FILE in table.columns:
+            names = first_rows(table, [MODEL_FILE])[MODEL_FILE][self.start < self.stop]
+            write_models(folder, stored_models(table.path), names)
 
     def batches(self) -> Iterator[dict[str, Any]]:
         """The excerpt's rows. A thread reads the next batch while the caller writes this one."""

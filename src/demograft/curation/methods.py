@@ -80,6 +80,11 @@ def _from_agreement(demos: Table, _: Table | None, options: ScoreSettings) -> np
 
 def _mean_returns(demos: Table, rollouts: Table) -> np.ndarray:
     starts, returns = read_starts(rollouts, demos), np.full(demos.rows, np.nan)
+    if not len(starts["row"]):
+        raise DemograftError(
+            f"{rollouts.path}: has only scenes, and scores need branches from the demonstrations. "
+            "Augment with --rollouts above 0, or use another --method, such as agreement."
+        )
     returns[starts["row"]] = starts["mean_return"]
     return fill_in(demos, returns)
 

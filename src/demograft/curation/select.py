@@ -16,7 +16,6 @@ from demograft.rollouts.success import stored_success
 from demograft.trajectories import sidecars
 from demograft.trajectories.naming import find_episodes
 from demograft.trajectories.reader import Table
-from demograft.trajectories.writer import write_table
 
 FORMAT_VERSION = 1
 MOST_LISTED = 100_000  # dropped or trimmed episodes that are noted one by one
@@ -59,9 +58,9 @@ def select(
     about = source.metadata.model_copy(update={"inputs": inputs, "settings": stored})
     held = Excerpt(listing.spans, 0 * start, listing.spans.length * (reasons == IS_HELD_OUT))
     with output_folder(out, "demonstrations") as draft:
-        write_table(draft.folder, excerpt.batches(), about)
+        excerpt.write(draft.folder, about)
         if held.stop.any():
-            write_table(draft.folder / sidecars.HELD_OUT, held.batches(), about)
+            held.write(draft.folder / sidecars.HELD_OUT, about)
         sidecars.write_sidecar(
             draft.folder / sidecars.SCORES,
             "scores",

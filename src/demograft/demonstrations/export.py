@@ -1,15 +1,22 @@
 """`export`: a trajectory table in another tool's format, with what only its simulator knows."""
 
 import dataclasses
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Settings
+from demograft.demonstrations.exportable import (
+    FOR_IMITATION,
+    cameras_to_export,
+    check_descriptions,
+    episodes_to_export,
+)
 from demograft.formats.writers import filter_key, flat, lerobot, minari, per_state, robomimic
 from demograft.formats.writers.rows import Exported
 from demograft.simulation.gym.instance import make_env
@@ -20,14 +27,22 @@ from demograft.trajectories.sidecars import read_scores
 FORMATS = ("minari", "d4rl", "csv", "npz-per-state", "robomimic", "lerobot")
 DEFAULT_MASK, DEFAULT_FPS = "demograft", 30
 CLOCK_NAMES = ("control_hz", "control_freq", "dt")  # as PushT, robosuite and MuJoCo have them
-OPTION_FORMATS = {"source": "robomimic", "mask": "robomimic", "fps": "lerobot"}
+OPTION_FORMATS = {
+    "source": ["robomimic"],
+    "mask": ["robomimic"],
+    "fps": ["lerobot"],
+    "state": FOR_IMITATION,
+}
 
 
 class _Options(Settings):
     values: Literal["recorded", "simulated"]
     source: Path | None
     mask: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None
-    fps: Annotated[int, Field(ge=1)] | None
+    fps: Annotated[int, Field(ge=1, le=1_000_000)] | None
+    state: Annotated[list[NonNegativeInt], Field(min_length=1)] | None
+    keep_failed: bool
+    allow_missing: bool
 
 
 def export(
@@ -40,26 +55,42 @@ def export(
     source: Path | str | None = None,
     mask: str | None = None,
     fps: int | None = None,
+    state: Sequence[int] | None = None,
+    keep_failed: bool = False,
+    allow_missing: bool = False,
 ) -> None:
     """Write `table` as "minari", "d4rl", "csv", "npz-per-state", "robomimic" or "lerobot".
 
     `values` are those that the files "recorded", or the "simulated" ones that learners get.
     `scores` become each row's confidence. Given the robomimic file that was loaded as `source`,
     the output is a copy of it whose filter key `mask` names the table's episodes. `fps` is the
-    frame rate of a LeRobot dataset.
+    frame rate of a LeRobot dataset, and `state` lists the observation's columns that a robot would
+    know. Simulated episodes that failed are left out, unless `keep_failed`. Frames or models that
+    the table lacks stop the export, unless `allow_missing`.
     """
     if format not in FORMATS:
         raise DemograftError(f"format: {format!r} is unknown. Choose from {', '.join(FORMATS)}.")
     given = {"values": values, "source": source and Path(source), "mask": mask, "fps": fps}
-    options, out = _Options.parse(given), Path(out)
+    given |= {"keep_failed": keep_failed, "allow_missing": allow_missing}
+    options, out = _Options.parse(given | {"state": state and list(state)}), Path(out)
     for name, due in OPTION_FORMATS.items():
-        if getattr(options, name) is not None and format != due:
-            raise DemograftError(f"{name}: goes with --format {due}. Leave it out.")
+        if getattr(options, name) is not None and format not in due:
+            raise DemograftError(f"{name}: goes with --format {' or '.join(due)}. Leave it out.")
     if options.source and options.values == "simulated":
         raise DemograftError("values: a copy of --source has its recorded values. Leave one out.")
+    if options.source and options.state:
+        raise DemograftError("state: a copy of --source has all its observations. Leave one out.")
     stored = Table(table, None if scores is None else "demonstrations")
     confidence = None if scores is None else read_scores(Path(scores), stored)
-    rows = Exported(stored, options.values, confidence)
+    kept = None if options.keep_failed else episodes_to_export(stored, format)
+    rows = Exported(stored, options.values, confidence, kept, options.state)
+    if options.state and max(options.state) >= (size := rows.task.observation_size):
+        raise DemograftError(
+            f"state: there is no column {max(options.state)}. Choose from 0 to {size - 1}."
+        )
+    if not options.source:  # whose copy has all that the file has
+        rows.cameras = cameras_to_export(rows, format, options.allow_missing)
+        check_descriptions(stored, format, options.allow_missing)
     match format:
         case "minari":
             minari.write(rows, out, _env_spec(stored))

@@ -8,11 +8,14 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.spec import TaskSpec
+from demograft.base.wording import return_text
+from demograft.demonstrations.cameras import cameras_of, unreadable
 from demograft.demonstrations.examine import AuditResult
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.marks import step_seconds, timestamp_gaps
 from demograft.demonstrations.recording import Recording
 from demograft.formats.names import quoted, shown
+from demograft.formats.source import Source
 from demograft.simulation.task import Task
 
 Figures = Mapping[str, Any]
@@ -225,7 +228,7 @@ def _rewards(figures: Figures, result: AuditResult) -> Iterator[Finding]:
             )
     replaced = any(each.name == "replace_rewards" for each in result.file.repairs)
     if figures.get("mean_return") is not None:
-        yield note(f"The mean recorded return is {figures['mean_return']:,.1f}.")
+        yield note(f"The mean recorded return is {return_text(figures['mean_return'])}.")
     if fit and not replaced:
         text = (
             f"Recorded and simulated rewards differ by a median of {fit.error:.2g}, on rewards of "
@@ -262,10 +265,19 @@ def _columns(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     if len(parts := recording.source.observation_parts) > 1:
         listed = ", ".join(f"{name} ({width})" for name, width in parts.items())
         yield note(f"The observation joins {listed}. Choose with --key observation=NAME,NAME.")
-    if images := recording.source.images:
-        yield note(f"Images and videos, which are skipped: {shown(images)}.")
+    yield from _camera_findings(recording.source)
     yield from map(note, recording.source.notes)
     yield from map(warning, recording.source.warnings)
+
+
+def _camera_findings(source: Source) -> Iterator[Finding]:
+    cameras, causes = cameras_of(source), unreadable(source)
+    if kept := [f"{quoted(k)} as {quoted(v)}" for k, v in cameras.items() if k not in causes]:
+        yield note(f"Cameras, whose frames `load` keeps: {', '.join(kept)}.")
+    for name, cause in causes.items():
+        yield note(f"Frames of {quoted(name)} cannot be kept: {cause}.")
+    if others := [name for name in source.images if name not in cameras]:
+        yield note(f"Not read, as they follow a step or describe a camera: {shown(others)}.")
 
 
 def _changed_arguments(own: TaskSpec, task: Task) -> str:

@@ -16,6 +16,7 @@ from demograft.base.outputs import check_folder, output_folder, write_json
 from demograft.base.paths import as_paths
 from demograft.base.progress import log, progress
 from demograft.demonstrations.audit import summarise
+from demograft.demonstrations.cameras import write_frames
 from demograft.demonstrations.examine import AuditResult, examine
 from demograft.demonstrations.findings import Finding, warning
 from demograft.demonstrations.merging import frame_rate, require_alike, value_names
@@ -27,8 +28,10 @@ from demograft.demonstrations.selection import RowSelection, all_rows, distinct_
 from demograft.demonstrations.settings import LoadSettings
 from demograft.formats.ratings import Ratings, read_ratings
 from demograft.formats.registry import files_beside, read_labels
-from demograft.formats.source import Request
+from demograft.formats.source import EXECUTED, Request
 from demograft.simulation.snapshots import stored
+from demograft.trajectories.frames import CAMERAS, MISSING
+from demograft.trajectories.models import write_models
 from demograft.trajectories.schema import COLUMNS, RECORDED_SIZE, Metadata
 from demograft.trajectories.sidecars import AUDIT
 from demograft.trajectories.writer import write_table
@@ -86,6 +89,11 @@ def load(
         row_bytes += 8 * sum(task.state_widths.values())
         total = sum(len(selection.rows) for selection in selections)
         with output_folder(out, "demonstrations", size=total * row_bytes) as draft:
+            about.origin |= write_frames(
+                draft.folder, [e.file.recording for e in results], selections
+            )
+            for source in sources:
+                write_models(draft.folder, source.models, source.models)
             write_table(draft.folder, _batches(results, selections, total), about)
             write_json(draft.folder / AUDIT, report)
     for figures in report["files"]:
@@ -100,6 +108,7 @@ def _origin(results: list[AuditResult]) -> dict[str, Any]:
     sources = [each.file.recording.source for each in results]
     first, rates = sources[0].origin, {frame_rate(each.file) for each in results}
     origin = {k: v for k, v in first.items() if all(each.origin.get(k) == v for each in sources)}
+    origin = {k: v for k, v in origin.items() if k not in (CAMERAS, MISSING)}
     if len(rates) == 1 and None not in rates:
         origin.setdefault("fps", *rates)
     spec = results[0].file.task.spec
@@ -210,6 +219,8 @@ def _require_loadable(result: AuditResult, shift: int | None, accept_mismatch: b
         cause = result.verdict.mismatch
         if shift and shift != best:
             cause = f"does not replay with --shift-actions {shift}, and {best} fits better."
+        if any(name.endswith(EXECUTED) for name in recording.source.ignored):
+            cause += f" Its actions are a teacher's: replay it with --key action={EXECUTED}."
         raise recording.refuse(
             f"{cause} To take the file as it is, pass --accept-mismatch (in params.yaml: "
             "load.accept_mismatch)."
@@ -233,7 +244,8 @@ def _further_columns(results: list[AuditResult]) -> pa.Schema:
     """The columns that only some files may have. The rows of the others are null there."""
     carried = (each.file.recording.source.carried for each in results)
     schemas = [each.schema for each in carried if each is not None]
-    own = pa.schema({name: COLUMNS[name] for each in results for name in further_columns(each)})
+    further = {k: COLUMNS.get(k, pa.string()) for each in results for k in further_columns(each)}
+    own = pa.schema(further)
     try:
         return pa.unify_schemas([*schemas, own])
     except pa.ArrowException as error:

@@ -8,7 +8,8 @@ from demograft.base.limits import MAX_ROWS
 from demograft.demonstrations.examine import AuditResult
 from demograft.demonstrations.recording import Recording
 from demograft.demonstrations.recovery.starts import as_seed
-from demograft.formats.source import BLOCK_ROWS
+from demograft.formats.source import BLOCK_ROWS, FILTER_KEYS
+from demograft.trajectories.models import MODEL_FILE
 from demograft.trajectories.naming import number_in
 
 DRIFT_ROWS, MOST_DRIFT_ROWS = 16_384, 32  # to simulate for the drifts: in a file, in an episode
@@ -66,7 +67,8 @@ def episode_seeds(result: AuditResult, firsts: np.ndarray) -> pa.Array:
 def text_columns(recording: Recording) -> list[str]:
     """The columns of text that the file gives its rows. A variant's name comes with its set's."""
     is_varied = {"variant_set", "variant"} <= recording.labels.keys()
-    return ["variant_set", "variant"] * is_varied + ["task"] * ("task" in recording.labels)
+    others = [name for name in ("task", MODEL_FILE, FILTER_KEYS) if name in recording.labels]
+    return ["variant_set", "variant"] * is_varied + others
 
 
 def as_texts(labels: np.ndarray) -> pa.Array:

@@ -72,8 +72,8 @@ def _widths(request: Request, source: Source) -> tuple[int, ...]:
     for role, shape in shapes.items():
         if math.prod(shape) > MAX_WIDTH:
             raise request.refuse(
-                f"each {role} has shape {shape}, and the limit is {MAX_WIDTH:,} values. Images are "
-                f"not read: name a state vector with --key {role}=NAME."
+                f"each {role} has shape {shape}, and the limit is {MAX_WIDTH:,} values. Images can "
+                f"only be cameras: name a state vector with --key {role}=NAME."
             )
     return tuple(math.prod(shape) for shape in shapes.values())
 

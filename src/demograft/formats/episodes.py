@@ -64,6 +64,8 @@ def take_names(request: Request, source: Source, episode: Source) -> None:
             "all of them have with --key observation=NAME,NAME."
         )
     source.names, source.observation_parts = episode.names, episode.observation_parts
+    source.missing |= episode.missing
+    source.models |= episode.models
     for listed in ("ignored", "images", "notes", "warnings"):
         both = getattr(source, listed) + getattr(episode, listed)
         setattr(source, listed, list(dict.fromkeys(both)))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, require_within
+from demograft.formats.images import IMAGE
 from demograft.formats.names import FLAG_ROLES
 from demograft.formats.source import (
     BLOCK_ROWS,
@@ -60,6 +61,8 @@ def by_step(request: Request, columns: dict[str, Column], stacked: slice | None 
             # A success for each observation starts with the reset's, which follows no step.
             kept = values[:, -size:] if role == "success" else values[:, :size]
             rows[role] = kept.reshape(count * size, -1) if is_wide(role) else kept.ravel()
+        elif role.startswith(IMAGE):  # which is no row's if there is one for the whole episode
+            continue
         elif width(values) == 1 and not is_wide(role) and role not in ("reward", "timestamp"):
             if role not in ENDING_ROLES:
                 rows[role] = np.repeat(values, size)
@@ -105,7 +108,7 @@ def is_stacked(request: Request, columns: dict[str, Column]) -> bool:
             return True
     if len(observation) < 3 or (len(action) < 3 and action[1] == 1):
         return False
-    narrow = {role: each.shape for role, each in columns.items() if not is_wide(role)}
+    narrow = {k: v.shape for k, v in columns.items() if not (is_wide(k) or k.startswith(IMAGE))}
     if task or action[0] == 1 or action[:2] in (shape[:2] for shape in narrow.values()):
         return True
     # The first axis counts steps if each entry has a reward, if an episode spans several entries,

@@ -19,14 +19,18 @@ from demograft.base.errors import reading
 from demograft.base.paths import natural_order
 from demograft.formats import parquet
 from demograft.formats.episodes import end_on_last_rows
+from demograft.formats.images import NO_COLOUR, NOT_COLOUR
+from demograft.formats.lerobot_videos import add_videos
 from demograft.formats.names import NAMES, role_of, shown
+from demograft.formats.parquet_images import add_images
 from demograft.formats.parts import is_image, listed_parts, only_images, without_group
 from demograft.formats.source import WIDE_ROLES, Request, Source, spool
 
 INFO, TASKS, OLD_TASKS = "meta/info.json", "meta/tasks.parquet", "meta/tasks.jsonl"
-READ_FILES = ("*.parquet", "*.json", OLD_TASKS)
+READ_FILES = ("*.parquet", "*.json", OLD_TASKS, "*.mp4")
 VERSIONS = ("v2.", "v3.")
 OBSERVATIONS = ("observation.state", "observation.environment_state")
+WHOLE_OBSERVATION = "whole_observation"  # in our own datasets, if those two hold only a part
 FEATURES = {  # by role. A feature of the step's outcome starts with "next.".
     "action": "action",
     "episode": "episode_index",
@@ -61,7 +65,7 @@ def read(request: Request) -> Source:
     images = [name for name, feature in features.items() if _is_image(name, feature)]
     names = _features_by_role(request, features, images)
     read = [name for each in names.values() for name in each]
-    parquet.check_claims(request, parts, read)
+    sizes = parquet.check_claims(request, parts, read)
     if "observation" not in request.keys and _has_one_state_twice(request, parts, names):
         names["observation"] = names["observation"][:1]
     columns = spool(request, parquet.blocks(request, parts, names))
@@ -70,6 +74,13 @@ def read(request: Request) -> Source:
         columns["task"] = _task_texts(request.path, columns["task"].ravel())
 
     source = Source(f"LeRobot {version}", columns, images=images, hashed=READ_FILES)
+    for name in images:
+        if features[name]["dtype"] != "video":
+            add_images(request, source, name, parts, sizes)
+        elif NO_COLOUR.search(name) or (features[name].get("info") or {}).get("video.is_depth_map"):
+            source.missing[name] = NOT_COLOUR
+        else:
+            add_videos(request.path, info, name, source)
     source.ignored = [name for name in features if name not in (*read, *images, *BOOKKEEPING)]
     source.origin = {name: info[name] for name in ("fps", "robot_type") if info.get(name)}
     widths = {name: math.prod(features[name]["shape"]) for name in names["observation"]}
@@ -158,6 +169,8 @@ def _features_by_role(
 def _usual_observations(request: Request, features: Mapping[str, Any]) -> list[str]:
     """The parts of the task's own space, if the dataset has them, and else the two state vectors
     that LeRobot's policies read. One of those may be the task's whole observation by itself."""
+    if WHOLE_OBSERVATION in features:
+        return [WHOLE_OBSERVATION]
     own = spaces.leaf_names(request.task.observations) if request.task else [""]
     if set(named := [f"observation.{part}" for part in own]) <= set(features):
         return named

@@ -1,6 +1,7 @@
 """Minari datasets, versions 0.4 and 0.5, stored as HDF5, Arrow or Parquet."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from demograft.base.errors import reading
 from demograft.base.spec import TaskSpec
 from demograft.formats import hdf5, trees
 from demograft.formats.episodes import at_first_row, read_groups
+from demograft.formats.images import IMAGE
 from demograft.formats.names import INITIAL_STATE, LABEL_ROLES
 from demograft.formats.parts import is_image, join_parts
 from demograft.formats.source import SCENE, Group, Request, Source, Stored
@@ -69,8 +71,13 @@ def read(request: Request) -> Source:
     # A task's own infos may use the words of our labels, with another meaning.
     unnamed = {f"infos/{role}" for role in LABEL_ROLES if not (ours or role in request.keys)}
 
+    cameras = {} if "observations" in layouts else _image_shapes(about)
+
     def groups() -> Iterator[tuple[str, Group]]:
         for name, arrays in zip(names, stored):
+            for leaf in cameras.keys() & arrays.keys():
+                images = _as_images(arrays.pop(leaf), cameras[leaf])
+                arrays[leaf if is_image(leaf, images) else f"{leaf}_image"] = images
             for whole, layout in layouts.items():
                 leaves = {leaf: arrays.pop(leaf).open() for leaf in _leaves(whole, layout)}
                 arrays[whole] = Stored.of(join_parts(request, leaves))
@@ -98,7 +105,7 @@ def _aligned(episode: Rows, source: Source, ours: bool) -> Rows:
         if role == "observation" or not values.ndim:
             continue
         name = source.names.get(role, role)
-        is_state = role in (*STATE_COLUMNS, "timestamp") or role.startswith(SCENE)
+        is_state = role in (*STATE_COLUMNS, "timestamp") or role.startswith((SCENE, IMAGE))
         if len(values) == steps and is_state and "options/" not in name:
             episode[role] = np.concatenate([np.full(values[:1].shape, np.nan), values[:-1]])
         elif len(values) == steps + 1:  # Arrow also pads every column to this length
@@ -112,13 +119,27 @@ def _wrappers(about: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return {each["name"]: each["kwargs"] or {} for each in spec.get("additional_wrappers") or ()}
 
 
+def _image_shapes(about: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    """Of the parts of the observation that are images."""
+    seen = json.loads(about.get(NESTED["observations"], "{}"))
+    parts = _leaves("observations", seen) if "subspaces" in seen else {}
+    arrays = {k: np.empty((0, *v.get("shape", ())), v.get("dtype")) for k, v in parts.items()}
+    return {name: each.shape[1:] for name, each in arrays.items() if is_image("", each)}
+
+
+def _as_images(array: Stored, shape: tuple[int, ...]) -> Stored:
+    """Arrow storage flattens the images that it does not keep as JPEG files."""
+    if array.shape[1:] != (math.prod(shape),):
+        return array
+    return Stored(
+        (array.shape[0], *shape), array.dtype, lambda: array.open()[:].reshape(-1, *shape)
+    )
+
+
 def _layouts(request: Request, about: Mapping[str, Any]) -> dict[str, Any]:
     """The dataset's spaces as JSON, where they describe what is read."""
     layouts = {name: json.loads(about[key]) for name, key in NESTED.items() if key in about}
-    seen = layouts.get("observations", {})
-    parts = _leaves("", seen).values() if "subspaces" in seen and request.task is None else ()
-    arrays = (np.empty((0, *each.get("shape", ())), each.get("dtype")) for each in parts)
-    has_images = any(is_image("", each) for each in arrays)
+    has_images = request.task is None and _image_shapes(about)
     if has_images or request.keys.get("observation", "observations") != "observations":
         layouts.pop("observations", None)  # only some of its parts are read
     for name, layout in layouts.items():  # the same parts are read in the task's own order

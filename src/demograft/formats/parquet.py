@@ -1,8 +1,10 @@
 """Parquet: our own tables, and other people's with list columns or numbered ones."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,10 @@ from demograft.formats.arrow import depth, episodes_by_row, to_array
 from demograft.formats.episodes import read_groups
 from demograft.formats.layouts import episode_ends
 from demograft.formats.names import LABEL_ROLES, NAME_ROLES, match_columns
-from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, spool
+from demograft.formats.parquet_images import add_images, holds_images
+from demograft.formats.source import BLOCK_ROWS, WIDE_ROLES, Request, Source, Video, spool
+from demograft.trajectories.frames import CAMERAS, FRAMES, MISSING, Clip, open_frames
+from demograft.trajectories.models import stored_models
 from demograft.trajectories.reader import list_parts
 from demograft.trajectories.schema import (
     COLUMNS,
@@ -52,7 +57,9 @@ def read(request: Request) -> Source:
     may_be_own = {"episode_id", "step", "observation", "action"} <= set(stored)
     edited = decode_edited_metadata(schema, request.path) if may_be_own else None
     if "task" in about or has_own_columns(schema) or edited is not None:
-        return _read_own(request, parts, stored, about or edited or {})
+        source = _read_own(request, parts, stored, about or edited or {})
+        _add_own_frames(request, source, is_edited=not about)
+        return source
     places, source = match_columns(request, stored)
     source.format, source.ignored = "Parquet", [n for n in source.ignored if not n.startswith("__")]
     names = {role: [stored[place] for place in each] for role, each in places.items()}
@@ -64,6 +71,10 @@ def read(request: Request) -> Source:
         rows = (row for batch in single for row in episodes_by_row(request, batch))
         return read_groups(request, Source("Parquet", ignored=source.ignored), rows)
     source.columns = spool(request, blocks(request, parts, names))
+    source.images = [name for name in source.ignored if holds_images(schema.field(name))]
+    source.ignored = [name for name in source.ignored if name not in source.images]
+    for name in source.images:
+        add_images(request, source, name, parts, sizes)
     # Files that mark no end within them, and are not named as shards, hold an episode each.
     if len(parts) > 1 and "episode" not in source.columns and not SHARD.search(parts[0].name):
         marked = np.flatnonzero(episode_ends(source.columns, sum(sizes)))
@@ -86,6 +97,34 @@ def _read_own(request: Request, parts: list[Path], stored: list[str], about: Any
         source.task, source.state_layout = metadata.task, metadata.state_layout
         source.origin, source.value_names = metadata.origin, metadata.origin.get("value_names", {})
     return source
+
+
+def _add_own_frames(request: Request, source: Source, is_edited: bool) -> None:
+    """The index of frames counts rows, so it does not fit a table that has been saved again."""
+    frames, rows = open_frames(request.path), source.columns["observation"].shape[0]
+    source.images = list(source.origin.get(CAMERAS, {}) | (frames.cameras if frames else {}))
+    source.missing, source.models = (
+        dict(source.origin.get(MISSING, {})),
+        {**stored_models(request.path)},
+    )
+    if frames is None or is_edited or frames.rows > rows:
+        cause = (
+            f"the rows were saved apart from their table's {FRAMES}. To keep those, use `select`"
+        )
+        source.missing = dict.fromkeys(source.images, cause) | source.missing
+        return
+    source.view = frames.view
+    for camera, clips in frames.clips.items():
+        files = defaultdict[str, list[Clip]](list)
+        for clip in clips:
+            files[clip.file].append(clip)
+        source.videos[camera] = [
+            Video(frames.video(name), partial(_listed, each)) for name, each in files.items()
+        ]
+
+
+def _listed(clips: list[Clip], _: object) -> list[Clip]:
+    return clips
 
 
 def _has_episodes_in_rows(

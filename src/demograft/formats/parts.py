@@ -3,9 +3,10 @@
 They are joined by name in the order of the task's space, whatever the file's own order. Where the
 task has no such space, all the parts that are not images are joined in the order of their names. A
 key such as `--key observation=a,b,c` joins the arrays or groups that it lists, in its own order.
-Images are told by their names and shapes, so that none is ever read.
+Images are told by their names and shapes, so that none is read here.
 """
 
+import math
 import re
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
@@ -17,6 +18,7 @@ from gymnasium import Space
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.paths import natural_order
+from demograft.formats.images import IMAGE, NO_CAMERA, NOT_COLOUR, ImageArray, leading_axes
 from demograft.formats.names import match_keys, role_of, shown, tidy
 from demograft.formats.source import (
     SCENE,
@@ -63,8 +65,8 @@ def is_image(name: str, array: Column, by_size: bool = True) -> bool:
 
 def only_images(request: Request, role: str, names: list[str]) -> DemograftError:
     return request.refuse(
-        f"has only images or videos for the {role} ({shown(names)}), and those are not read. "
-        f"Name a vector of numbers with --key {role}=NAME."
+        f"has only images or videos for the {role} ({shown(names)}), which needs numbers. "
+        f"Name a vector of them with --key {role}=NAME."
     )
 
 
@@ -118,7 +120,17 @@ def named_columns(request: Request, arrays: Group) -> Source:
                 source.columns[SCENE + name] = get(name)
     widths = {part: width(arrays[part]) for part in chosen.get("observation", ())}
     source.observation_parts = without_group(widths)
+    for name in (name for name in source.images if not NO_CAMERA.search(name)):
+        _add_camera(request, source, name, arrays[name])
     return source
+
+
+def _add_camera(request: Request, source: Source, name: str, array: Stored) -> None:
+    """Number the frames of `array`, unless it claims far more than there are steps."""
+    if (axes := leading_axes(name, array.shape, array.dtype)) is None:
+        source.missing[name] = NOT_COLOUR
+    elif 0 < math.prod(axes) <= 2 * math.prod(source.columns["action"].shape[:2]):
+        source.columns[IMAGE + name] = request.frames.number(name, ImageArray(array.open, axes))
 
 
 def _is_scene(name: str, array: Stored) -> bool:

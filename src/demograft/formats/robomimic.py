@@ -17,7 +17,8 @@ from demograft.base.limits import MAX_IN_MEMORY, require_within
 from demograft.formats import hdf5
 from demograft.formats.episodes import end_on_last_rows, read_groups
 from demograft.formats.names import shown
-from demograft.formats.source import Column, Request, Source
+from demograft.formats.source import FILTER_KEYS, Column, Request, Source
+from demograft.trajectories.models import MODEL_FILE, pack
 
 ROBOSUITE = 1  # robomimic's number for that kind of environment
 STATES = "states"  # the simulator's, which is not the observation, as it is in other formats
@@ -36,7 +37,8 @@ def is_dataset(file: h5py.File) -> bool:
 
 def read(request: Request, file: h5py.File) -> Source:
     source, data = Source("robomimic"), file["data"]
-    names = _chosen_demos(request, file, source)
+    masks = filter_keys(request, file)
+    names = _chosen_demos(request, hdf5.subgroups(data), masks, source)
     source.origin, is_robosuite = _origin(data.attrs)
     if "bddl_file_name" in data.attrs:
         source.notes.append(LIBERO_NOTE)
@@ -50,7 +52,8 @@ def read(request: Request, file: h5py.File) -> Source:
         keys.setdefault("action", UNSCALED)
     is_asked_for = any(STATES in map(str.strip, key.split(",")) for key in keys.values())
     keys.setdefault("observation", "obs")
-    if request.task is None and not is_asked_for and _have_states(data, names):
+    is_derived = PART_ORDER in data.attrs and hdf5.member(data[names[0]], "qpos")  # by our export
+    if request.task is None and not (is_asked_for or is_derived) and _have_states(data, names):
         keys.setdefault("simulator_state", STATES)
 
     keyed = replace(request, keys=keys)
@@ -59,12 +62,29 @@ def read(request: Request, file: h5py.File) -> Source:
     if "success" not in {*columns, *keys} and _pays_for_success(columns, is_robosuite):
         columns["success"] = columns["reward"]
     end_on_last_rows(columns)
+    _add_descriptions(source, data, masks)
     return hdf5.with_description(request, source, file.attrs)
 
 
-def _chosen_demos(request: Request, file: h5py.File, source: Source) -> list[str]:
+def _add_descriptions(source: Source, data: h5py.Group, masks: dict[str, set[str]]) -> None:
+    """Give each row its demo's filter keys and the name of its model, if the file has any."""
+    keys, models = [], list[str | None]()
+    for name in source.episode_names:
+        keys.append(json.dumps([key for key in masks if name in masks[key]]) if masks else None)
+        xml = data[name].attrs.get(MODEL_FILE)
+        models.append(None)
+        if isinstance(xml, str | bytes) and xml:
+            packed = pack(xml if isinstance(xml, bytes) else xml.encode(errors="surrogateescape"))
+            models[-1], source.models[packed[0]] = packed
+    for role, texts in ((FILTER_KEYS, keys), (MODEL_FILE, models)):
+        if any(texts):
+            source.columns[role] = np.array(texts, object)[source.columns["episode"]]
+
+
+def _chosen_demos(
+    request: Request, names: list[str], masks: dict[str, set[str]], source: Source
+) -> list[str]:
     """Every demo, or those of the filter key that `--key mask=NAME` names."""
-    names, masks = hdf5.subgroups(file["data"]), filter_keys(request, file)
     if wanted := request.keys.get("mask", "").removeprefix("mask/"):
         if wanted not in masks:
             raise request.refuse(

@@ -14,6 +14,10 @@ from demograft.base.errors import DemograftError
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MAX_WIDTH, require_within
 from demograft.base.spec import TaskSpec
 from demograft.base.temporary import temporary_folder
+from demograft.formats.images import IMAGE, FrameCounter
+from demograft.trajectories.frames import Clip
+from demograft.trajectories.models import MODEL_FILE
+from demograft.trajectories.packets import Packets
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 # An array, an HDF5 dataset or anything else with `shape` and `dtype`. Only slices are ever taken.
@@ -21,11 +25,13 @@ Column = Any
 Shape = tuple[int, ...]
 
 WIDE_ROLES = ("observation", "action", "next_observation", *STATE_COLUMNS, "state_action")
-TEXT_ROLES = ("variant_set", "variant", "task")
+FILTER_KEYS = "filter_keys"  # those of robomimic's that name the row's episode, as a JSON list
+TEXT_ROLES = ("variant_set", "variant", "task", MODEL_FILE, FILTER_KEYS)
 # A table's marks of simulated values, which exports keep, and the column that each speaks of.
 MARKS = {f"{name}_simulated": name for name in ("observation", "reward", "final_observation")}
 # An array with no role of its own may describe the scene. Its role is its name after this prefix.
 SCENE = "scene:"
+EXECUTED = "executed_action"  # in an export whose action is the teacher's
 BLOCK_ROWS = 16_384
 
 
@@ -36,7 +42,8 @@ def is_wide(role: str) -> bool:
 
 def is_optional(role: str) -> bool:
     """Whether a table is whole without the role, so that a misshapen one is left out."""
-    return role in ("seed", "success", "timestamp", *TEXT_ROLES, *MARKS) or role.startswith(SCENE)
+    named = ("seed", "success", "timestamp", *TEXT_ROLES, *MARKS)
+    return role in named or role.startswith((SCENE, IMAGE))
 
 
 def length(array: Column) -> int:
@@ -72,6 +79,13 @@ class Stored(NamedTuple):
 Group = Mapping[str, Stored]  # by names such as "obs/position"
 
 
+class Video(NamedTuple):
+    """One of a camera's files."""
+
+    path: Path
+    clips: Callable[[Packets], list[Clip]]  # the rows of the source that it shows
+
+
 @dataclass(frozen=True)
 class Request:
     path: Path
@@ -81,6 +95,7 @@ class Request:
     scenes: bool = False  # whether to keep the arrays that may describe the scene
     one_episode: bool = False  # whether the file is one of a folder of episodes
     episode: str = ""  # the one that is being read
+    frames: FrameCounter = field(default_factory=FrameCounter)
 
     @property
     def name(self) -> str:
@@ -126,7 +141,12 @@ class Source:
     observation_parts: dict[str, int] = field(default_factory=dict)  # name → width, in order
     # "observation" or "action" → the file's name for each value of a flat row, such as a joint's
     value_names: dict[str, list[str]] = field(default_factory=dict)
-    images: list[str] = field(default_factory=list)  # the names of images and videos, left unread
+    # The names of images and videos. Each is among the `columns` or the `videos`, if it can be had.
+    images: list[str] = field(default_factory=list)
+    videos: dict[str, list[Video]] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)  # name → why it lacks frames
+    view: dict[str, Any] | None = None  # how one of our own tables was rendered
+    models: dict[str, bytes | Path] = field(default_factory=dict)  # by their `model_file`
     notes: list[str] = field(default_factory=list)  # what else the audit should tell the user
     warnings: list[str] = field(default_factory=list)
     origin: dict[str, Any] = field(default_factory=dict)  # for the table's metadata

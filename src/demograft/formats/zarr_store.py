@@ -1,7 +1,7 @@
 """zarr stores of versions 2 and 3, as folders or zipped, such as diffusion_policy's replay buffers.
 
-Arrays are listed from their own descriptions, and only those with a role are opened. So images may
-be in a codec that is not installed.
+Arrays are listed from their own descriptions, and opened only when they are needed. So the states
+can be read even if the images are in a codec that is not installed.
 """
 
 import json
@@ -17,6 +17,7 @@ import numpy as np
 from demograft.base.limits import MAX_IN_MEMORY, MAX_ROWS, MOST_COMPRESSION, require_within
 from demograft.formats import trees
 from demograft.formats.names import role_of
+from demograft.formats.parts import is_image
 from demograft.formats.source import Column, Request, Source, Stored, check_shape
 
 GROUPS = (".zgroup", "zarr.json")
@@ -120,6 +121,15 @@ def _open(request: Request, group: Any, name: str, warnings: list[str]) -> Colum
                 f"{text}. Copy it again or, if it is whole, save it with write_empty_chunks=True."
             )
         warnings.append(f"{text}, which read as {array.fill_value}. Check that it is whole.")
+    elif (
+        role is None
+        and is_image(name, array)
+        and (held := array.nchunks_initialized) < array.nchunks
+    ):
+        text = f"{name!r} has {held:,} of its {array.nchunks:,} chunks"
+        if held < array.nchunks / 2:
+            raise request.refuse(f"{text}. Copy it again.")
+        warnings.append(f"{text}, and the others read as blank frames. Check that it is whole.")
     return array
 
 

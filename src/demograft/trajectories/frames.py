@@ -4,6 +4,7 @@ The frame of a row is what the camera saw before that row's action.
 """
 
 import json
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,12 +17,15 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.hashing import hash_path
 from demograft.base.outputs import write_bytes
 from demograft.base.spec import require_version
-from demograft.trajectories.video import decode_video
+from demograft.trajectories.video import MAX_SIDE, decode_video
 
 FORMAT_VERSION = 1
 FRAMES = "_frames"
 INDEX = "index.json"
-MAX_SIDE = 8192  # pixels
+# Keys of a table's `origin`: each camera that it should have → its name in the file that brought
+# it, and each camera that lacks frames → why.
+CAMERAS, MISSING = "cameras", "missing"
+PLAIN_WORDS = re.compile(r"obs(ervations?)?|infos?|(sensor_)?data|images?|img|rgb|pixels|colou?r")
 
 Size = tuple[int, int]  # height, width
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
@@ -43,6 +47,13 @@ class Index(BaseModel):
     view: dict[str, Any] | None = None  # how the frames were drawn; None if a file brought them
     files: dict[FileName, str]  # name → SHA-256
     clips: list[Clip]
+
+
+def camera_name(name: str) -> str:
+    """What a table calls a file's images: "top" for observation.images.top or obs/top_image."""
+    words = re.split("[/.]", name)
+    own = "_".join(word for word in words if not PLAIN_WORDS.fullmatch(word)) or words[-1]
+    return re.sub("(?<=.)_(image|img|rgb)$", "", own)
 
 
 def write_index(
@@ -81,29 +92,38 @@ class Frames:
             self._unchecked = {clip.file: index.files[clip.file] for clip in index.clips}
         self.cameras: dict[str, Size] = index.cameras
         self.view = index.view
+        self.rows = max((clip.row + clip.length for clip in index.clips), default=0)  # at least
 
     def read(self, camera: str, start: int, stop: int, size: Size | None = None) -> np.ndarray:
         """The frames of rows `start` to `stop`, as (rows, height, width, 3) uint8."""
         images = self.stream(camera, start, stop, size)
-        shape = size or self.cameras[camera]
+        shape = size or self.cameras[self.find(camera)]
         return np.fromiter(images, np.dtype((np.uint8, (*shape, 3))), stop - start)
 
     def stream(
         self, camera: str, start: int, stop: int, size: Size | None = None
     ) -> Iterator[np.ndarray]:
         """The same, one frame at a time. With `size`, the decoder resizes them."""
-        self.require(camera, start, stop)
+        self.require(camera := self.find(camera), start, stop)
         return self._decode(self.between(camera, start, stop), size or self.cameras[camera])
+
+    def find(self, camera: str) -> str:
+        """The table's name for a camera, which may be spelled as in the file that brought it."""
+        for name in (camera, camera_name(camera)):
+            if name in self.cameras:
+                return name
+        raise DemograftError(
+            f"{self.table}: has no camera {camera!r}. Its cameras are "
+            f"{', '.join(map(repr, self.cameras))}."
+        )
+
+    def shown(self, camera: str, start: int, stop: int) -> int:
+        """How many of these rows have a frame."""
+        return sum(clip.length for clip in self.between(camera, start, stop))
 
     def require(self, camera: str, start: int, stop: int) -> None:
         """Refuse a camera that does not show all of these rows."""
-        if camera not in self.cameras:
-            raise DemograftError(
-                f"{self.table}: has no camera {camera!r}. Its cameras are "
-                f"{', '.join(map(repr, self.cameras))}."
-            )
-        shown = sum(clip.length for clip in self.between(camera, start, stop))
-        if shown != stop - start:
+        if (shown := self.shown(self.find(camera), start, stop)) != stop - start:
             raise DemograftError(
                 f"{self.table}: camera {camera!r} shows {shown:,} of rows {start:,} to "
                 f"{stop - 1:,}. Load only the files that have it, or render the table."

@@ -9,12 +9,14 @@ from typing import IO, Self
 
 import av
 import numpy as np
-from av.container import InputContainer
+from av.container import InputContainer, OutputContainer
 from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 RATE = 30  # of every video in a table, whatever the task's own rate
 KEY_INTERVAL = 64  # frames; a seek decodes at most this many that nobody asked for
+MOST_REORDERED = 32  # frames between the places at which one is stored and shown
+MAX_SIDE = 8192  # pixels
 # Quantiser 0 is lossless. Without CABAC the files are a tenth larger and decode twice as fast.
 LOSSLESS = {
     "qp": "0",
@@ -25,6 +27,10 @@ LOSSLESS = {
 }
 
 
+def new_video(file: IO[bytes]) -> OutputContainer:
+    return av.open(file, "w", "mp4", options={"fflags": "bitexact"})
+
+
 class VideoWriter:
     """Lossless RGB video, a few frames at a time. Equal frames give equal bytes."""
 
@@ -32,7 +38,7 @@ class VideoWriter:
         self, file: IO[bytes], rate: Fraction | int = RATE, key_interval: int = KEY_INTERVAL
     ) -> None:
         self.length = 0
-        self._container = av.open(file, "w", "mp4", options={"fflags": "bitexact"})
+        self._container = new_video(file)
         options = LOSSLESS | {"g": str(key_interval)}
         self._stream = self._container.add_stream("libx264rgb", rate, options)
         self._stream.pix_fmt = "rgb24"
@@ -74,9 +80,36 @@ def encode_video(episodes: Iterable[Iterable[np.ndarray]]) -> bytes:
 @contextmanager
 def open_video(path: Path) -> Iterator[InputContainer]:
     """The format is fixed, since FFmpeg would follow a playlist to other files or to a URL."""
-    with path.open("rb") as file, av.open(file, "r", "mp4") as container:
-        container.streams.video[0].codec_context.thread_count = 1
-        yield container
+    with path.open("rb") as file:
+        try:
+            container = av.open(file, "r", "mp4")
+        except av.FFmpegError as error:
+            raise ValueError("it is no whole MP4 file") from error
+        with container:
+            container.streams.video[0].codec_context.thread_count = 1
+            yield container
+
+
+def check_decodes(path: Path) -> None:
+    """Raise an error if the first frame cannot be decoded, as in a codec that PyAV lacks."""
+    with open_video(path) as container:
+        if max(container.streams.video[0].width, container.streams.video[0].height) > MAX_SIDE:
+            raise ValueError(f"its sides exceed {MAX_SIDE:,} pixels")
+        next(container.decode(video=0))
+
+
+def _frames_from(container: InputContainer, start: int) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Numbered frames, from one that is no later than `start`."""
+    stream = container.streams.video[0]
+    ticks = int(1 / (RATE * (stream.time_base or 1)))
+    # A seek goes by the order of storage, so it can pass frames that are shown before a key frame.
+    for target in (start, start - MOST_REORDERED):
+        container.seek(max(0, int(target)) * ticks, stream=stream)
+        frames = (((each.pts or 0) // ticks, each) for each in container.decode(stream))
+        if (first := next(frames, None)) and first[0] <= start:
+            yield first
+            yield from frames
+            return
 
 
 def decode_video(
@@ -86,11 +119,7 @@ def decode_video(
     height, width = size or (None, None)
     converter = VideoReformatter()
     with open_video(path) as container:
-        stream = container.streams.video[0]
-        ticks = int(1 / (RATE * (stream.time_base or 1)))
-        container.seek(start * ticks, stream=stream)
-        for frame in container.decode(stream):
-            number = (frame.pts or 0) // ticks
+        for number, frame in _frames_from(container, start):
             if number > start:
                 break
             if number == start:

@@ -52,6 +52,6 @@ def write_d4rl(rows: Exported, out: Path) -> None:
             stop = start + len(batch["step"])
             for role in (role for role in D4RL_NAMES if role in batch):
                 values = hdf5.storable(batch[role])
-                shape = (rows.table.rows, *values.shape[1:])
+                shape = (rows.count, *values.shape[1:])
                 file.require_dataset(D4RL_NAMES[role], shape, values.dtype)[start:stop] = values
             start = stop

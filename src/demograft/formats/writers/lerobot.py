@@ -14,16 +14,22 @@ import pyarrow.parquet as pq
 from demograft.base import spaces
 from demograft.base.outputs import output_folder
 from demograft.base.paths import for_arrow
+from demograft.base.progress import log, progress
 from demograft.formats import lerobot, parquet
-from demograft.formats.lerobot import FEATURES, INFO, OBSERVATIONS, TASKS
+from demograft.formats.lerobot import FEATURES, INFO, OBSERVATIONS, TASKS, WHOLE_OBSERVATION
 from demograft.formats.source import BLOCK_ROWS, width
+from demograft.formats.writers.lerobot_videos import (
+    CHUNK_FILES,
+    QUANTILES,
+    VIDEO_PATH,
+    write_videos,
+)
 from demograft.formats.writers.rows import FURTHER, Exported
 from demograft.trajectories.schema import Rows, to_numpy
 
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 EPISODES_PATH = "meta/episodes/chunk-000/file-000.parquet"
-FILE_MEGABYTES, CHUNK_FILES = 100, 1000  # LeRobot's own defaults
-QUANTILES = {"min": 0, "max": 1} | {f"q{p:02d}": p / 100 for p in (1, 10, 50, 90, 99)}
+FILE_MEGABYTES = 100  # LeRobot's own default
 SORTED_VALUES = 2**22  # at a time, though never less than one column
 FLOAT32_SECONDS = 1000  # up to which LeRobot's usual type holds a time within its own tolerance
 NAMES = {name: name for name in ("final_observation", *FURTHER, "seed")} | {
@@ -36,6 +42,11 @@ NAMES = {name: name for name in ("final_observation", *FURTHER, "seed")} | {
 def write(rows: Exported, out: Path, fps: int) -> None:
     tasks: dict[str, int] = {}
     records, paths, written = [], list[Path](), 0
+    if not rows.state and any(each.frames.view for each in rows.cameras):
+        log.warning(
+            "observation.state is the simulator's whole observation, so a policy need not look at "
+            "the cameras. Name the columns that a robot would know with --state."
+        )
     with output_folder(out, "lerobot") as draft:
         with ExitStack() as open_file:
             for features, texts in _features(rows, fps):
@@ -52,20 +63,27 @@ def write(rows: Exported, out: Path, fps: int) -> None:
                 records.append(_episode_records(features, texts, chunk, file))
                 written += table.nbytes
 
-        pq.write_table(episodes := pa.concat_tables(records), _new(draft.folder / EPISODES_PATH))
+        with progress("Exporting (frames)", rows.count * len(rows.cameras)) as advance:
+            videos = [
+                write_videos(e, rows.episodes, draft.folder, fps, advance) for e in rows.cameras
+            ]
+        episodes = pa.concat_tables(records)
+        for name, values in (item for each in videos for item in each.episodes.items()):
+            episodes = episodes.append_column(name, _nested(values))
+        pq.write_table(episodes, _new(draft.folder / EPISODES_PATH))
         listed = pd.DataFrame({"task_index": list(tasks.values())}, pd.Index(list(tasks), object))
         (draft.folder / TASKS).write_bytes(listed.to_parquet())
         statistics = {
-            name: _whole_statistics(paths, name, rows.table.rows, width(values))
+            name: _whole_statistics(paths, name, rows.count, width(values))
             for name, values in features.items()
             if values.dtype != object
-        }
+        } | {each.key: each.statistics for each in videos}
         (draft.folder / "meta/stats.json").write_text(json.dumps(statistics))
         info = {
             "codebase_version": "v3.0",
             "robot_type": rows.origin.get("robot_type"),
             "total_episodes": len(episodes),
-            "total_frames": rows.table.rows,
+            "total_frames": rows.count,
             "total_tasks": len(tasks),
             "chunks_size": CHUNK_FILES,
             "data_files_size_in_mb": FILE_MEGABYTES,
@@ -73,8 +91,8 @@ def write(rows: Exported, out: Path, fps: int) -> None:
             "fps": fps,
             "splits": {"train": f"0:{len(episodes)}"},
             "data_path": DATA_PATH,
-            "video_path": None,
-            "features": _described(rows, features),
+            "video_path": VIDEO_PATH if videos else None,
+            "features": _described(rows, features) | {each.key: each.described for each in videos},
         }
         (draft.folder / INFO).write_text(json.dumps(info, indent=4))
 
@@ -84,14 +102,17 @@ def _new(path: Path) -> Any:
     return for_arrow(path, "wb")
 
 
-def _observation_columns(rows: Exported) -> dict[str, slice]:
-    """Without images, ACT and Diffusion need both `OBSERVATIONS`. Each has the whole observation,
-    unless those are its two parts."""
-    space = rows.task.observations
+def _observation_columns(rows: Exported) -> dict[str, list[int]]:
+    """LeRobot's policies see both `OBSERVATIONS`, and without images ACT and Diffusion need both.
+    Each has all that a policy may see, unless those are the observation's two parts."""
+    space, whole = rows.task.observations, list(range(rows.task.observation_size))
+    inputs = OBSERVATIONS[:1] if rows.cameras else OBSERVATIONS
+    if rows.state:
+        return dict.fromkeys(inputs, rows.state) | {WHOLE_OBSERVATION: whole}
     if tuple(f"observation.{part}" for part in spaces.leaf_names(space)) != OBSERVATIONS:
-        return dict.fromkeys(OBSERVATIONS, slice(None))
+        return dict.fromkeys(inputs, whole)
     first = spaces.width(spaces.leaves(space)[0])
-    return dict(zip(OBSERVATIONS, (slice(first), slice(first, None))))
+    return dict(zip(OBSERVATIONS, (whole[:first], whole[first:])))
 
 
 def _features(rows: Exported, fps: int) -> Iterator[tuple[Rows, list[str]]]:
@@ -101,11 +122,14 @@ def _features(rows: Exported, fps: int) -> Iterator[tuple[Rows, list[str]]]:
         step = batch["step"] = batch["step"].astype(np.int64)
         batch["end"] = batch["terminated"] | batch["truncated"]
         batch["episode"] = episodes + np.cumsum(step == 0) - 1
+        recorded = {}
+        if rows.cameras and "timestamp" in batch:  # by which LeRobot finds a row's frame
+            recorded["recorded_timestamp"] = batch.pop("timestamp")
         seconds = batch.get("timestamp", step / fps)
         kind = np.float32 if rows.survey.latest < FLOAT32_SECONDS else np.float64
         batch["timestamp"] = np.where(np.isnan(seconds), step / fps, seconds).astype(kind)
         features = {k: batch["observation"][:, v] for k, v in _observation_columns(rows).items()}
-        features |= {name: batch[role] for role, name in NAMES.items() if role in batch}
+        features |= {name: batch[role] for role, name in NAMES.items() if role in batch} | recorded
         features["index"] = frames + np.arange(len(step))
         yield features, [each or rows.task.name for each in batch.get("task", [None] * len(step))]
         frames, episodes = frames + len(step), batch["episode"][-1] + 1
@@ -118,9 +142,19 @@ def _to_arrow(values: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
 
 
+def _nested(values: np.ndarray) -> pa.Array:
+    """Lists within lists, a level for each axis after the first."""
+    array = pa.array(values.ravel())
+    for size in reversed(values.shape[1:]):
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size), array)
+    return array
+
+
 def _described(rows: Exported, features: Rows) -> dict[str, Any]:
     known = rows.origin.get("value_names", {})
-    listed = {k: known.get("observation", [])[v] for k, v in _observation_columns(rows).items()}
+    own = known.get("observation", [])
+    is_named = len(own) == rows.task.observation_size
+    listed = {k: [own[at] for at in v if is_named] for k, v in _observation_columns(rows).items()}
     listed["action"], described = known.get("action", []), {}
     for name, values in features.items():
         shape = [width(values)]
@@ -157,8 +191,7 @@ def _episode_records(features: Rows, texts: list[str], chunk: int, file: int) ->
         found = [_statistics(values.reshape(len(texts), -1)[rows]) for rows in alike]
         for key in found[0]:
             each = np.concatenate([some[key] for some in found])[order]
-            offsets = np.arange(0, each.size + 1, each.shape[1])
-            record[f"stats/{name}/{key}"] = pa.ListArray.from_arrays(offsets, each.ravel())
+            record[f"stats/{name}/{key}"] = _nested(each)
     return pa.table(record)
 
 

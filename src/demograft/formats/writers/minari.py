@@ -48,6 +48,8 @@ def write(rows: Exported, out: Path, env_spec: str | None) -> None:
                 group["truncations"] = episode["truncated"]
                 infos = group.create_group("infos")
                 infos.update({k: _with_last_entry(episode[k]) for k in FURTHER if k in episode})
+                for camera in rows.cameras:
+                    camera.store(infos, f"{camera.plain}_image", rows.episodes[count], repeats=1)
                 count, steps = count + 1, steps + size
         about = {
             "dataset_id": dataset_id(out),

@@ -1,7 +1,8 @@
 """Writing a robomimic file, with the filter keys and the range of actions that it trains on."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
 import h5py
@@ -13,10 +14,13 @@ from demograft.base.paths import natural_order
 from demograft.base.progress import log
 from demograft.formats import hdf5
 from demograft.formats.robomimic import PART_ORDER, STATES, UNSCALED
+from demograft.formats.source import FILTER_KEYS
 from demograft.formats.writers.rows import FURTHER, Exported, by_episode
+from demograft.trajectories.models import MODEL_FILE, read_model, stored_models
 
 GYM = 2  # robomimic's number for that kind of environment
 FLAT = "flat"  # its name for an observation that has no parts
+PROPRIO = "proprio"  # ours for the columns that a robot would know
 VALID_SHARE = 0.1  # as in its own script that splits a dataset
 ATTRIBUTES = ("episode_id", "source_file", "source_episode", "seed")
 NAMES = {  # of a demo's datasets
@@ -34,16 +38,35 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
     names = NAMES if task.is_named else NAMES | {"simulator_state": STATES}
     ends = np.cumsum([spaces.width(leaf) for leaf in spaces.leaves(task.observations)])
     parts = [name.replace("/", ".") or FLAT for name in spaces.leaf_names(task.observations)]
+    known, models = _unused(PROPRIO, parts), stored_models(rows.table.path)
+    if rows.state:
+        log.info("The columns of --state are obs/%s. Name it among the low_dim keys.", known)
+    if rows.cameras and rows.survey.is_complete:
+        log.info("next_obs has no images, since no frame follows an episode's last action.")
     with output_file(out) as path, hdf5.new_file(path, rows.about) as file:
-        data = file.create_group("data")
-        for number, episode in enumerate(by_episode(rows.transitions("next_obs", *ATTRIBUTES))):
+        data, listed = file.create_group("data"), dict[str, str | None]()
+        batches = rows.transitions("next_obs", *ATTRIBUTES, MODEL_FILE, FILTER_KEYS)
+        for number, episode in enumerate(by_episode(batches)):
             demo, size = data.create_group(f"demo_{number}"), len(episode["action"])
             said = {name: episode[name][0] for name in ATTRIBUTES if name in episode}
             demo.attrs.update({k: v for k, v in said.items() if v not in (None, "")})
             demo.attrs["num_samples"] = size
+            if model := models.get(episode.get(MODEL_FILE, [None])[0]):
+                demo.attrs[MODEL_FILE] = read_model(model)
+            listed[f"demo_{number}"] = episode.get(FILTER_KEYS, [None])[0]
             for role, group in (("observation", "obs"), ("next_observation", "next_obs")):
                 values = np.split(episode[role], ends[:-1], axis=1) if role in episode else []
                 demo.update({f"{group}/{part}": each for part, each in zip(parts, values)})
+                if rows.state and role in episode:
+                    demo[f"{group}/{known}"] = episode[role][:, rows.state]
+            for camera in rows.cameras:
+                key = camera.key(r"obs/[\w-]+", "obs/{}_image")
+                camera.store(demo, _unused(key, demo), rows.episodes[number])
+            if task.is_named and episode.keys() >= {"qpos", "qvel"}:
+                # As MuJoCo's states are flattened there: the time, which tables lack, comes first.
+                demo[STATES] = np.hstack([np.zeros((size, 1)), episode["qpos"], episode["qvel"]])
+            elif task.is_named and "simulator_state" in episode:
+                demo[STATES] = episode["simulator_state"]
             if scaling:
                 scaled = (episode["action"] - scaling["action_offset"]) / scaling["action_scale"]
                 episode |= {UNSCALED: episode["action"], "action": scaled.astype(np.float32)}
@@ -51,9 +74,29 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
             demo["dones"] = (np.arange(size) == size - 1).astype(np.int64)
         as_gym = {"env_name": task.env, "type": GYM, "env_kwargs": task.env_args}
         env_args = json.dumps(rows.origin.get("env_args", as_gym))
-        data.attrs.update(scaling, total=rows.table.rows, env_args=env_args)
+        data.attrs.update(scaling, total=rows.count, env_args=env_args)
         data.attrs[PART_ORDER] = json.dumps(parts)
-        add_filter_keys(file, mask, data)
+        _write_filter_keys(file, mask, listed)
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def _write_filter_keys(file: h5py.File, mask: str | None, listed: dict[str, str | None]) -> None:
+    """`listed` has the filter keys that each demo came with. A file's own split is kept, and the
+    demos of files that had none are trained on."""
+    keys = defaultdict[str, list[str]](list)
+    for demo, text in listed.items():
+        for key in json.loads(text) if text else ():
+            keys[key].append(demo)
+    if mask or not keys.keys() & filter_key_names(None):
+        add_filter_keys(file, mask, listed, set(keys.get("valid", ())))
+    if keys.keys() & filter_key_names(None):
+        keys["train"] += [demo for demo, text in listed.items() if not text]
+    for key, demos in keys.items():
+        if f"mask/{key}" not in file:
+            file[f"mask/{key}"] = np.array([demo.encode() for demo in demos], bytes)
 
 
 def _action_scaling(rows: Exported) -> dict[str, np.ndarray]:

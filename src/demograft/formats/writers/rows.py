@@ -1,11 +1,12 @@
 """A table's rows as the writers take them: whole episodes, with the recorded or the simulated
-values, with a mark on whatever is simulated, and with any scores as their confidence."""
+values, with a mark on whatever is simulated, with any scores as their confidence, and with a
+teacher's action in the place of the noisy one that was executed."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +15,8 @@ from gymnasium.spaces import Box
 from demograft.base import spaces
 from demograft.base.progress import log, progress
 from demograft.base.spec import TaskSpec
-from demograft.formats.source import MARKS
+from demograft.formats.source import EXECUTED, MARKS
+from demograft.formats.writers.cameras import Camera
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import (
     RECORDED,
@@ -28,7 +30,17 @@ from demograft.trajectories.schema import (
 ALWAYS = ("episode_id", "step", "observation", "action", "terminated", "truncated")
 VARIANT = ("variant_set", "variant")
 # What other formats have no place of their own for, and keep beside their usual arrays.
-FURTHER = (*STATE_COLUMNS, "confidence", "count", "success", "timestamp", *VARIANT, *MARKS)
+FURTHER = (
+    *STATE_COLUMNS,
+    "confidence",
+    "count",
+    "success",
+    "timestamp",
+    *VARIANT,
+    *MARKS,
+    EXECUTED,
+)
+TEACHER = "teacher_action"
 WHERE_KNOWN = ("reward", "final_observation", *FURTHER, "seed")
 
 
@@ -48,12 +60,31 @@ class Exported:
     table: Table
     values: Literal["recorded", "simulated"] = "recorded"
     scores: np.ndarray | None = None
+    kept: np.ndarray | None = None  # a mask of the episodes, unless all are written
+    state: list[int] | None = None  # the observation's columns that a robot would know
+    cameras: list[Camera] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.task, self.origin = self.table.task, self.table.metadata.origin
         if self.values == "recorded" and (size := self.origin.get(RECORDED_SIZE)):
             wider = {"observation_space": spaces.to_json(Box(-np.inf, np.inf, (size,)))}
             self.task = TaskSpec.model_validate(self.task.model_dump() | wider)
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        """The first row of each of the table's episodes, and then its number of rows."""
+        return np.append(np.flatnonzero(self.table.read(["step"])["step"] == 0), self.table.rows)
+
+    @cached_property
+    def episodes(self) -> list[range]:
+        """The table's rows in each episode that is written."""
+        spans = (range(*each) for each in pairwise(self._edges.tolist()))
+        return list(spans if self.kept is None else compress(spans, self.kept))
+
+    @cached_property
+    def count(self) -> int:
+        """Of the rows that are written."""
+        return self.table.rows if self.kept is None else int(np.diff(self._edges)[self.kept].sum())
 
     @cached_property
     def survey(self) -> Survey:
@@ -70,6 +101,8 @@ class Exported:
         return survey
 
     def _announce(self, known: Counter[str]) -> None:
+        if known[EXECUTED]:
+            log.info("The action is the teacher's. The one that moved the task is %s.", EXECUTED)
         if known["count"]:
             log.info("Repeated rows are written once, with their count.")
         if self.values == "recorded" and known["observation_simulated"]:
@@ -87,8 +120,8 @@ class Exported:
     def columns(self) -> list[str]:
         """Those that say something."""
         unused = {name for name in WHERE_KNOWN if not self.survey.known[name]}
-        if self.table.metadata.kind == "rollouts":  # whose states are kept on row 0 only
-            unused |= set(STATE_COLUMNS)
+        if self.table.metadata.kind == "rollouts":  # whose states may be on row 0 only
+            unused |= {name for name in STATE_COLUMNS if self.survey.known[name] < self.count}
         return [*ALWAYS, *(name for name in WHERE_KNOWN if name not in unused)]
 
     @property
@@ -100,9 +133,13 @@ class Exported:
     def _chosen(self, columns: Sequence[str]) -> Iterator[Rows]:
         """The table's batches with the chosen values, in those of the `columns` that it has."""
         wanted = {*columns, *MARKS, *(RECORDED.values() if self.values == "recorded" else ())}
+        wanted |= {TEACHER} if "action" in columns else set()
         stored = [name for name in self.table.columns if name in wanted]
         for batch in self.table.batches(stored, numbered=True):
-            rows = batch.pop("row")
+            if self.kept is not None:
+                batch = take(batch, self.kept[self._edges.searchsorted(batch["row"], "right") - 1])
+            if not len(rows := batch.pop("row")):
+                continue
             if self.scores is not None:
                 batch["confidence"] = self.scores[rows]
             batch |= {mark: batch[mark].astype(bool) for mark in batch.keys() & MARKS}
@@ -112,6 +149,11 @@ class Exported:
                 batch[name] = np.where(batch[name].astype(bool), batch[name], "")
             if self.values == "recorded":
                 self._put_back_recorded(batch)
+            if TEACHER in batch:  # which is null in the rows of other files that were merged
+                executed, meant = batch["action"], batch[TEACHER]
+                is_taught = _says_something(TEACHER, meant)
+                meant = _where(is_taught, meant, executed) if meant.size else executed
+                batch |= {"action": meant, EXECUTED: executed}
             yield {name: batch[name] for name in columns if name in batch}
 
     def _put_back_recorded(self, batch: Rows) -> None:
@@ -140,9 +182,9 @@ class Exported:
 
     def batches(self, columns: Sequence[str]) -> Iterator[Rows]:
         """Batches that end where an episode does. `columns` has to include "step"."""
-        is_judged = "success" in columns and self.survey.known["success"] == self.table.rows
+        is_judged = "success" in columns and self.survey.known["success"] == self.count
         pending: list[Rows] = []
-        with progress("Exporting (rows)", self.table.rows) as advance:
+        with progress("Exporting (rows)", self.count) as advance:
             for batch in self._chosen(columns):
                 batch |= {"success": batch["success"] == 1} if is_judged else {}
                 starts = np.flatnonzero(batch["step"] == 0)
@@ -157,6 +199,7 @@ class Exported:
         """`batches` for formats that hold a discrete choice as its value, and not as its index."""
         observation, action = map(spaces.first_choices, (self.task.observations, self.task.actions))
         starts = {"observation": observation, "final_observation": observation, "action": action}
+        starts[EXECUTED] = action
         for batch in self.batches([*self.columns, *more]):
             yield batch | {k: batch[k] + np.float32(v) for k, v in starts.items() if k in batch}
 
@@ -186,7 +229,7 @@ def _where(rows: np.ndarray, chosen: Any, others: np.ndarray) -> np.ndarray:
     return np.where(rows[:, None] if others.ndim > 1 else rows, chosen, others)
 
 
-def by_episode(batches: Iterator[Rows]) -> Iterator[Rows]:
+def by_episode(batches: Iterator[Rows]) -> Generator[Rows]:
     for batch in batches:
         edges = [*np.flatnonzero(batch["step"] == 0), len(batch["step"])]
         yield from (take(batch, slice(start, stop)) for start, stop in pairwise(edges))
