@@ -95,7 +95,7 @@ def of_policy(results: Results, asked: Question) -> Group:
 
 
 def animate(
-    groups: Sequence[Group], task: Task | None, by_success: bool
+    groups: Sequence[Group], task: Task | None, cameras: list[str], by_success: bool
 ) -> tuple[dict[str, list[Animation]], list[str]]:
     """The groups that could be drawn, by their titles, and the notes to go below them."""
     shown, notes = {}, list[str]()
@@ -104,7 +104,7 @@ def animate(
             shown[title] = [
                 animation
                 for episodes, own in groupby(choices, lambda each: each.episodes)
-                for animation in _drawn(task, episodes, list(own), by_success)
+                for animation in _drawn(task, cameras, episodes, list(own), by_success)
             ]
             notes.append(note)
         except MissingProgram as error:
@@ -117,11 +117,15 @@ def animate(
 
 
 def _drawn(
-    task: Task | None, episodes: Episodes, choices: list[Choice], by_success: bool
+    task: Task | None,
+    cameras: list[str],
+    episodes: Episodes,
+    choices: list[Choice],
+    by_success: bool,
 ) -> Iterator[Animation]:
     table, ids = episodes.table, episodes.ids[[each.place for each in choices]]
     task = task.with_state_layout(table.metadata.state_layout) if task else Task(table.task)
-    film = Film(task, table, ids, (SIZE, SIZE))
+    film = Film(task, table, ids, (SIZE, SIZE), cameras)
     seconds = film.step_seconds
     for index, choice in enumerate(choices):
         # With no success to wait for, a gait is better seen at its own pace than to its end.

@@ -89,7 +89,8 @@ class Demonstrations:
             method = f"the mean return of {names[means.argmax()]}"
             best = Level("best demonstrator", means.max(), method)
         average = Level("all demonstrations", returns.mean(), "the mean return of all episodes")
-        return [best, average] if len(returns) > 1 else [best._replace(name="demonstration")]
+        only = Level("demonstration", returns[0], "the sum of its rewards")
+        return [best, average] if len(returns) > 1 else [only]
 
     def episodes(self) -> dict[str, Any] | None:
         """The table of episodes: its `rows`, the `total` of episodes, and how many of them have a

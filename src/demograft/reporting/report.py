@@ -24,6 +24,7 @@ from demograft.reporting.scenes import Scenes, scene_maps, scenes_of
 from demograft.reporting.verdict import Question, branches, question, verdict, without_branches
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
+from demograft.trajectories.frames import Frames, open_frames
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import AUDIT, EPISODES, STARTS, read_sidecar
 
@@ -42,9 +43,10 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
     demos = Episodes(data / "prepared/demos") if results.demos and results.demos.count else None
     made = Episodes(data / "prepared/augmentations") if stages["augment"] else None
     images |= _scenes(results, asked, demos, made)
-    shown = _opening(results, asked, _task(params, Path(project)), demos, made)
-    rendered = "rendered_demos" if stages.get("render") else "demos"
-    shown["sees"], shown["stills"] = setting.sight(asked.subject, data / "prepared" / rendered)
+    frames = open_frames(
+        data / "prepared" / ("rendered_demos" if stages.get("render") else "demos")
+    )
+    shown = _opening(results, asked, _task(params, Path(project)), demos, made, frames)
     shown["uncontrolled"] = [
         each.name
         for each in results.experiments
@@ -91,14 +93,20 @@ def _opening(
     task: Task | None,
     demos: Episodes | None,
     made: Episodes | None,
+    frames: Frames | None,
 ) -> dict[str, Any]:
     groups = [animations.of_demonstrations(demos)] if demos else []
     groups += [animations.of_augmentations(made)] if made else []
     groups += [animations.of_policy(results, asked)] if asked.subject.folders else []
-    drawn, notes = animations.animate(groups, task, bool(results.rates))
+    # The study's own first camera is the likeliest to have a clear view.
+    cameras = frames.view["cameras"][:1] if frames and frames.view else []
+    drawn, notes = animations.animate(groups, task, cameras, bool(results.rates))
+    sees, stills = setting.sight(asked.subject, frames)
     log.info("%s: %s.", *(sentence := verdict(results, asked)))
     return {
         "description": setting.description(task.description if task else ""),
+        "sees": sees,
+        "stills": stills,
         "asked": asked,
         "verdict": sentence,
         "animations": drawn,
@@ -115,7 +123,7 @@ def _scenes(
         maps["The teacher's scenes in the dataset"] = scenes_of([made], by_success, made.is_scene)
     for each in (asked.subject, asked.control if by_success else None):
         if each and each.folders:
-            title = f"The evaluation of {each.name}"
+            title = f"The evaluation of {asked.who if each is asked.subject else each.name}"
             maps[title] = scenes_of([*each.episodes.values()], by_success)
     if not maps:
         return {}

@@ -5,7 +5,6 @@ import io
 import re
 import textwrap
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -14,7 +13,7 @@ from demograft.rendering.view import OWN
 from demograft.reporting.episodes import Episodes
 from demograft.reporting.results import Experiment
 from demograft.reporting.tables import Column
-from demograft.trajectories.frames import open_frames
+from demograft.trajectories.frames import Frames
 
 A_LINE, MOST_CHARACTERS = 200, 420
 STILL_SIZE = 128  # pixels
@@ -33,12 +32,12 @@ def description(docstring: str) -> str:
     return whole + "." if stop else textwrap.shorten(first, MOST_CHARACTERS, placeholder=" …")
 
 
-def sight(experiment: Experiment, folder: Path) -> tuple[str, dict[str, bytes]]:
-    """What its policy sees, in words, and as a PNG from each camera of the table in `folder`."""
+def sight(experiment: Experiment, frames: Frames | None) -> tuple[str, dict[str, bytes]]:
+    """What its policy sees, in words, and as a PNG from each of its cameras in `frames`."""
     cameras, columns = (experiment.settings.get(key) for key in ("cameras", "state"))
     if not cameras and columns is None:
         return "the whole observation", {}
-    frames, parts, stills = open_frames(folder), [], {}
+    parts, stills = [], {}
     for name in cameras or ():
         parts.append("the environment's own picture" if name == OWN else f"the camera {name}")
         if frames and frames.clips.get(name):
