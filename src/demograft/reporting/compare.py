@@ -45,7 +45,7 @@ def compare(
     if succeeding := {name: study for name, study in studies.items() if study.rates}:
         images["success"] = result_plots.side_by_side(succeeding, by_success=True)
     chances = improvements(list(studies.values()))
-    columns = [Column(heading, "", cells) for heading, *cells in zip(*table)]
+    columns = [Column(heading, "", cells) for heading, *cells in zip(*_table(studies, brief=True))]
     page = render("compare.html", images, studies=studies, columns=columns, chances=chances)
     records = [
         {"project": name, "env": study.env, "experiment": each.name, **each.metrics()}
@@ -76,19 +76,22 @@ def _named(folders: list[Path], studies: list[Results]) -> dict[str, Results]:
     return dict(zip(map(readable, names), studies))
 
 
-def _table(studies: Mapping[str, Results]) -> list[list[str]]:
+def _table(studies: Mapping[str, Results], brief: bool = False) -> list[list[str]]:
     """A header and a row for each experiment. One that was given other things is another row.
 
     A project has a column for its returns, and before that one for each of its success rates, and
-    for the counts of its starts unless all of those were new.
+    for the counts of its starts unless all of those were new. A `brief` table leaves out the
+    columns that only repeat another.
     """
     header: dict[tuple[str, str], str] = {}
     cells: dict[tuple[str, str], dict[tuple[str, str], str]] = defaultdict(dict)
     for name, study in studies.items():
-        header |= {(name, key): f"{name}: success {words}" for key, words in study.rates.items()}
+        rates = study.distinct_rates if brief else study.rates
+        header |= {(name, key): f"{name}: success {words}" for key, words in rates.items()}
         if study.repeats_starts:
             header[name, "starts"] = f"{name}: starts"
-        header[name, "return"] = f"{name}: return" if study.rates or study.repeats_starts else name
+        if study.returns_tell_more or not brief or study.experiments[0].by_set:
+            header[name, "return"] = name + ": return" * bool(study.rates or study.repeats_starts)
         for each in study.experiments:
             given = ", ".join(each.given)
             row = cells[each.name, given]

@@ -29,7 +29,8 @@ SHARES = -0.03, 1.03  # the limits of an axis of shares
 def side_by_side(studies: Mapping[str, Results], by_success: bool = False) -> Figure:
     """A panel for each study, with a dot for each seed. The tables give the averages' numbers."""
     names = list({each.name: 0 for study in studies.values() for each in study.experiments})
-    heights = [0.85 + 0.3 * len(study.experiments) for study in studies.values()]
+    pitch = 0.3 + 0.13 * max(folded(name, 16).count("\n") for name in names)
+    heights = [0.85 + pitch * len(study.experiments) for study in studies.values()]
     figure = Figure((WIDTH, sum(heights)))
     panels = figure.subplots(len(studies), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (name, study) in zip(panels, studies.items()):
@@ -87,6 +88,7 @@ def entropies(results: Results, heads: Sequence[str]) -> Figure:
         axes = figure.add_subplot(rows, 2, panel + 1, title=folded(head, 18), ylabel=label)
         _curves(axes, results, f"entropy.{head}")
         axes.set_xlabel("simulator steps")
+        axes.locator_params("x", nbins=3)
     return with_legend(figure, axes)
 
 
