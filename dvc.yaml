@@ -35,7 +35,11 @@ stages:
           persist: true
       - data/plans/_augment.json:
           persist: true
+      - data/plans/_render.json:
+          persist: true
       - data/plans/_variants.json:
+          persist: true
+      - data/plans/_cameras.json:
           persist: true
       - data/plans/_inputs.json:
           persist: true
@@ -82,11 +86,14 @@ stages:
       outs:
         - data/prepared/demos
 
+  # `meta.cluster` lets a stage run on a Dask cluster. It is sent with its dependencies, and with the
+  # paths that its plans list under that key.
   teacher:
     foreach: ${stages.augment}
     do:
-      desc: Clone, train or import the policy that augments.
+      desc: Train, clone or import the policy that augments.
       cmd: python -m stages.teacher
+      meta: {cluster: teacher_reads}
       deps:
         - stages/__init__.py
         - stages/teacher.py
@@ -102,10 +109,29 @@ stages:
       outs:
         - data/prepared/teacher
 
+  evaluate_teacher:
+    foreach: ${stages.augment}
+    do:
+      desc: Run the teacher on the experiments' evaluation episodes.
+      cmd: python -m stages.evaluate _teacher
+      meta: {cluster: evaluate_reads}
+      deps:
+        - stages/__init__.py
+        - stages/evaluate.py
+        - envs
+        - data/prepared/task
+        - data/prepared/teacher/policy.safetensors
+        - data/plans/_evaluate.json
+        - ${versions}
+      params:
+        - evaluate
+      outs:
+        - data/evaluations/_teacher
+
   augment:
     foreach: ${stages.augment}
     do:
-      desc: Short rollouts from every demonstration state.
+      desc: The teacher's rollouts, from demonstration states and from new scenes.
       cmd: >-
         python -m stages.augment augment data/prepared/augmentations &&
         python -m stages.stamp data/plans/_stamps/augment.json data/prepared/augmentations
@@ -136,8 +162,49 @@ stages:
       outs:
         - data/prepared/profile
 
-  # Without `augment`, this scores only if its method needs no rollouts. `${score}` is in the command
-  # so that DVC tracks the section where there is one.
+  # DVC's run cache overlooks any parameter that is named `size`. So `check` also writes this section
+  # to a file.
+  render_demos:
+    foreach: ${stages.render}
+    do:
+      desc: The demonstrations, with camera frames.
+      cmd: python -m stages.render data/prepared/demos data/prepared/rendered_demos
+      deps:
+        - stages/__init__.py
+        - stages/render.py
+        - envs
+        - data/prepared/task
+        - data/prepared/demos
+        - data/plans/_render.json
+        - ${versions}
+      params:
+        - render
+      outs:
+        - data/prepared/rendered_demos
+
+  # An experiment that is given `rendered` also reads the rendered demonstrations, so they come first.
+  render:
+    matrix:
+      switch: ${stages.render}
+      demos: ${stages.augment}
+    desc: The augmentations, with camera frames.
+    cmd: python -m stages.render data/prepared/augmentations data/prepared/rendered
+    deps:
+      - stages/__init__.py
+      - stages/render.py
+      - envs
+      - data/prepared/task
+      - data/prepared/augmentations
+      - data/prepared/rendered_demos
+      - data/plans/_render.json
+      - ${versions}
+    params:
+      - render
+    outs:
+      - data/prepared/rendered
+
+  # Without branches from `augment`, this scores only if its method needs none. `${score}` is in the
+  # command so that DVC tracks the section where there is one.
   score:
     foreach: ${stages.load}
     do: &score
@@ -190,14 +257,15 @@ stages:
         - data/prepared/${item.given}
         - data/plans/_variants.json
         - data/plans/_inputs.json
+        - data/plans/_cameras.json
       params:
         - experiments.${key}
         - device
       outs:
-        - data/plans/${key}.json
+        # This keeps it out of the run cache, which would overlook your own learner's `size`.
+        - data/plans/${key}.json:
+            persist: true
 
-  # `meta.cluster` lets a stage run on a Dask cluster. It is sent with its dependencies, and with the
-  # paths that its plans list under that key.
   train:
     matrix:
       experiment: ${experiments}
@@ -240,7 +308,7 @@ stages:
     matrix:
       switch: ${stages.video}
       experiment: ${experiments}
-    desc: Draw the first seed's evaluation episodes. Without GL it leaves a note instead.
+    desc: Draw the first seed's evaluation episodes, or leave a note if that needs OpenGL.
     cmd: >-
       python -m stages.video data/evaluations/${item.experiment}-${seeds[0]}
       data/evaluations/_videos/${item.experiment}
@@ -280,11 +348,14 @@ stages:
     deps:
       - stages/__init__.py
       - stages/report.py
+      - envs
       - data/prepared
       - data/policies
       - data/evaluations
       - data/environment.json
     params:
+      - env
+      - env_args
       - stages
       - experiments
       - seeds

@@ -1,5 +1,5 @@
 # The settings of the pipeline in dvc.yaml. docs/settings.md in demograft lists every key.
-# This study learns to push a puck around a gutter, from one demonstration and a sparse reward.
+# From one demonstration of pushing a puck, a teacher makes a thousand, and a camera student learns.
 format_version: 1
 
 env: puck:Puck-v0         # in envs/puck.py
@@ -7,11 +7,12 @@ env_args: {}              # Gymnasium's constructor arguments
 device: cpu               # or cuda, for the gradients; physics stays on the CPU
 seeds: [0, 1, 2]          # each experiment is trained with each
 
-stages:                   # [demos] switches a stage on, and [] off
+stages:                   # a list with its one word switches a stage on, and [] off
   load: [demos]           # demonstrations from files
-  record: []              # or from the policies of a `record` section
-  augment: []             # stored rollouts; graft branches as it trains, and does without them
-  video: []               # [episodes] draws them, by a `video` section
+  record: []              # or [demos], from the policies of a `record` section
+  augment: [demos]        # teacher, augment and profile
+  render: [frames]        # camera frames, of the demonstrations and of the augmentations
+  video: [episodes]       # MP4 files of some evaluations and rollouts
 
 load:
   files: [data/raw/puck.npz]  # each within data/raw
@@ -20,27 +21,69 @@ load:
   keys: {}                # the files' own names, as in {action: torque}
   accept_mismatch: false  # true loads a file even if it disagrees with the simulator
 
-# `given` is task, demos, or scores (the demonstrations with their scores). An experiment depends
-# on that alone. Its other keys are its algorithm's settings.
-experiments:
-  bc:
-    algorithm: bc
-    given: demos
-    steps: 1500           # gradient steps
-    curve_points: 0
+teacher:                  # the policy that augments, which sees the whole state
+  source: graft           # or bc (a clone), ppo (trained afresh) or file
+  seed: 0
   graft:
-    algorithm: graft
-    given: demos
-    steps: 120000         # the most simulator steps; it stops once the task is solved
+    steps: 400000         # the most simulator steps; it stops once the task is solved
+    hidden: [64, 64]
+    critic_hidden: [64, 64]
+    clone_steps: 500
+    noise: 0.5
     curve_episodes: 16
-  from_resets:            # the control: the same learner, which never branches
-    algorithm: graft
-    given: demos
-    steps: 120000
-    curve_episodes: 16
-    reset_share: 1
+
+augment:
+  scenes: 1000            # whole episodes from new resets
+  noise: 0.2              # σ on the executed actions; a student clones those that were meant
+  min_success: 0.5        # the study stops if the teacher succeeds in a smaller share of the scenes
+  rollouts: 1             # branches from each demonstration state
+  horizon: episode        # or a branch's steps
+  stride: 2               # branch from every nth row
+  seed: 0
+
+profile:                  # the same settings, for the report's plot of success along the way
+  rollouts: 4
+  horizon: episode
+  stride: 8
+
+score:
+  method: rollouts        # a confidence for each demonstration row, from its branches
+  gamma: 0.99
+
+render:                   # changing these reruns neither the teacher nor augment
+  cameras: [render]       # the environment's own render(), or MuJoCo cameras
+  size: 32
+  quality: full           # or fast, which simplifies what MuJoCo's cameras draw
+
+# An experiment depends on what it is `given` alone. Its other keys are its algorithm's settings.
+# A student sees all of the rendered cameras, unless it names some as `cameras`.
+experiments:
+  student:
+    algorithm: bc
+    given: rendered       # the demonstrations and the augmentations
+    state: []             # the columns of the observation that it also sees
+    steps: 1000           # gradient steps
+  demo_only:              # the control: the same student, without the augmentations
+    algorithm: bc
+    given: rendered_demos
+    state: []
+    steps: 1000
+  # from_resets:          # the teacher's control: the same learner, which never branches
+  #   algorithm: graft
+  #   given: demos
+  #   reset_share: 1
+  #   steps: 120000
+  #   hidden: [64, 64]
+  #   critic_hidden: [64, 64]
+  #   clone_steps: 500
+  #   noise: 0.5
+  #   curve_episodes: 16
 
 evaluate:
   episodes: 100
   seed: 0                 # episode i starts as Gymnasium's reset(seed=seed + i)
   stochastic: false
+
+video:
+  episodes: 4
+  width: 160

@@ -1,58 +1,74 @@
-"""The default study from the start of `demograft run` to its report, and where its time goes.
+"""The default study: whether it succeeds with any seed, and how long it takes.
 
-The machine should be otherwise idle. Timers in the stages' own processes add up the processor time
-of the environment's `step` and `reset`, and of the gradient steps.
+`seeds` plays the chain from the demonstration to the student for each of ten seeds, which is then
+the seed of the teacher, of the augmentations and of both students. `time` runs the whole study,
+and then that of an earlier commit. For that, the machine should be otherwise idle.
 """
 
 import argparse
+import contextlib
+import io
 import json
+import subprocess
+import tarfile
 import tempfile
-from collections import Counter
+import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 from common import measure
+from runs import add_options, complete
 
 import demograft
 from demograft.base.machine import core_count
+from demograft.base.params_file import read_params
 
-# This is added to the study's stages/__init__.py, so every stage runs it first.
-TIMERS = """
-import atexit, os, time
-
-_seconds = {"physics": 0.0, "gradients": 0.0}
-
-
-def _timed(owner, name, kind):
-    function = getattr(owner, name)
-
-    def timed(*arguments, **keywords):
-        start = time.thread_time()
-        result = function(*arguments, **keywords)
-        _seconds[kind] += time.thread_time() - start
-        return result
-
-    setattr(owner, name, timed)
+ROOT = Path(__file__).resolve().parents[1]
+EARLIER = "75ceec4"  # whose default study trained `graft` and its control, and stored no rollouts
+SEEDS, GOAL = 10, 0.9
 
 
-@atexit.register
-def _write_seconds():
-    stage = os.environ["DVC_STAGE"].partition("@")[0]
-    with open(os.environ["SECONDS_FILE"], "a") as file:
-        print(json.dumps({"stage": stage, "all": time.process_time(), **_seconds}), file=file)
+def chain(work: Path, task: str, method: str, seed: int) -> dict[str, Any]:
+    """Return the success rates of the teacher and of each experiment, by params.yaml."""
+    params, folder, start = (
+        read_params(ROOT),
+        work.resolve() / f"{task}-{seed}",
+        time.process_time(),
+    )
+    own = {"env": params["env"], "env_args": params["env_args"], "workers": 1}
+    demos, teacher, rollouts = folder / "demos", folder / "teacher", folder / "augmentations"
+
+    def success(policy: Path) -> float:
+        return demograft.evaluate(policy, **own, **params["evaluate"])["success_rate_any_step"]
+
+    with contextlib.chdir(ROOT):  # where envs/ is
+        demograft.load(**own, **params["load"], out=demos)
+        graft = params["teacher"]["graft"] | {"curve_points": 0}  # A curve changes no weight.
+        trained = demograft.train("graft", **own, demos=demos, out=teacher, seed=seed, **graft)
+        row = {"teacher": success(teacher), "teacher_steps": trained["simulator_steps"]}
+        # A failing teacher counts as a failure of its student, and does not end the measurement.
+        augment = params["augment"] | {"seed": seed, "min_success": 0}
+        demograft.augment(demos, policy=teacher, out=rollouts, **own, **augment)
+        rendered = {"demos": folder / "rendered_demos", "augmentations": folder / "rendered"}
+        for table, out in zip((demos, rollouts), rendered.values()):
+            demograft.render(table, out=out, **own, **params["render"])
+        given = {"rendered": rendered, "rendered_demos": {"demos": rendered["demos"]}}
+        for name, settings in params["experiments"].items():
+            settings = {"cameras": params["render"]["cameras"], **settings, "curve_points": 0}
+            algorithm, inputs = settings.pop("algorithm"), given[settings.pop("given")]
+            demograft.train(algorithm, **own, **inputs, out=folder / name, seed=seed, **settings)
+            row[name] = success(folder / name)
+    return row | {"seconds": round(time.process_time() - start)}
 
 
-if os.environ["DVC_STAGE"].startswith(("train", "evaluate")):
-    sys.path.insert(0, os.path.abspath("envs"))
-    import puck
-    from demograft.learning import offline
-    from demograft.learning.success import agent
-
-    _timed(puck.PuckEnv, "step", "physics")
-    _timed(puck.PuckEnv, "reset", "physics")
-    _timed(agent.SuccessAgent, "update", "gradients")
-    _timed(offline, "take_gradient_steps", "gradients")
-"""
+def over_seeds(args: argparse.Namespace) -> None:
+    jobs = [("puck", "study", seed) for seed in range(args.first, args.first + SEEDS)]
+    rows = complete(args, "study", jobs, chain).sort_values("seed")
+    print(rows.to_string(index=False))
+    print(
+        f"The student reaches {GOAL:.0%} with {(rows.student >= GOAL).sum()} of {len(rows)} seeds."
+    )
 
 
 def busy_seconds() -> float:
@@ -60,30 +76,39 @@ def busy_seconds() -> float:
     return times.user + times.nice + times.system
 
 
-def main(folder: Path) -> None:
-    demograft.init(project := folder / "study", recipe="puck")
-    with (project / "stages/__init__.py").open("a") as file:
-        file.write(TIMERS)
-    log, cores, before = folder / "seconds", core_count(), busy_seconds()
-    wall = measure("demograft", "run", cwd=project, SECONDS_FILE=str(log)).seconds
-    busy, parts = busy_seconds() - before, Counter[str]()
-    for each in map(json.loads, log.read_text().splitlines()):
-        bare = {kind: each[kind] for kind in ("physics", "gradients")}
-        parts.update(bare | {f"the rest of {each['stage']}": each["all"] - sum(bare.values())})
-    parts["DVC, and the one start-up"] = busy - parts.total()
-    parts["idle"] = cores * wall - busy
-    for name, seconds in parts.most_common():
-        print(f"| {name} | {seconds:.1f} s | {seconds / cores / wall:.1%} |")
-    bare = (parts["physics"] + parts["gradients"]) / cores
-    print(f"{wall:.0f} s on {cores} cores, which were {busy / cores / wall:.0%} busy.")
-    print(f"That is {wall / bare:.2f} times the bare physics and gradient steps.")
-    print(f"A second run takes {measure('demograft', 'run', cwd=project).seconds:.1f} s.")
-    for name, each in json.loads((project / "data/report/metrics.json").read_bytes()).items():
-        print(f"{name}: {each['success_rate_any_step']:.0%}")
+def timed(name: str, source: Path, project: Path) -> float:
+    """Run the default study of the checkout at `source`, and return its wall time."""
+    library = {"PYTHONPATH": str(source / "src")}
+    measure("demograft", "init", project, **library)
+    before = busy_seconds()
+    wall = measure("demograft", "run", cwd=project, **library).seconds
+    busy, again = busy_seconds() - before, measure("demograft", "run", cwd=project, **library)
+    metrics = json.loads((project / "data/report/metrics.json").read_bytes())
+    rates = ", ".join(f"`{k}` {each['success_rate_any_step']:.0%}" for k, each in metrics.items())
+    print(f"| {name} | {wall:.0f} s | {busy:.0f} s | {again.seconds:.1f} s | {rates} |", flush=True)
+    return wall
+
+
+def against_earlier(args: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, earlier = args.keep or Path(scratch), Path(scratch, "source")
+        archive = subprocess.check_output(["git", "archive", args.against], cwd=ROOT)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(earlier, filter="data")
+        print("| Study | Wall time | Processor time | A second run | Success |")
+        now = timed("present", ROOT, folder.resolve() / "present")
+        then = timed(args.against, earlier, folder.resolve() / "earlier")
+    print(f"On {core_count()} cores, the study takes {now / then:.2f} times as long as it did.")
 
 
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--keep", type=Path, help="an empty folder in which to leave the study")
-    with tempfile.TemporaryDirectory() as scratch:
-        main(options.parse_args().keep or Path(scratch))
+    parts = options.add_subparsers(required=True)
+    seeds, timing = add_options(parts.add_parser("seeds")), parts.add_parser("time")
+    seeds.add_argument("--first", type=int, default=0, help="the first seed; tuning used 100 on")
+    seeds.set_defaults(main=over_seeds)
+    timing.add_argument("--against", default=EARLIER, help="the commit to compare with")
+    timing.add_argument("--keep", type=Path, help="an empty folder in which to leave the studies")
+    timing.set_defaults(main=against_earlier)
+    arguments = options.parse_args()
+    arguments.main(arguments)

@@ -1,4 +1,4 @@
-"""A finger pushes a puck around a gutter and into a pocket. Only the puck's arrival is paid.
+"""The default study's task.
 
 This is an ordinary Gymnasium environment, with no code for demograft. Run as a script, it writes
 the study's one demonstration: python envs/puck.py data/raw/puck.npz
@@ -25,8 +25,12 @@ BLUE, ORANGE = (51, 102, 178), (204, 76, 25)
 
 
 class PuckEnv(MujocoEnv):
-    """The action is the finger's velocity. The observation is the puck's place, and its offset
-    from the finger. An episode ends when the puck is in the pocket or in the gutter."""
+    """A blue finger must push an orange puck around the black gutter and into the green pocket.
+    Only the puck's arrival is paid.
+
+    The action is the finger's velocity. The observation is the puck's place, and its offset from
+    the finger. An episode ends when the puck is in the pocket or in the gutter.
+    """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 17}
 

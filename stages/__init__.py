@@ -19,6 +19,8 @@ VERSIONS = Path("data/plans/_versions.json")
 DEMOS = Path("data/prepared/demos")
 TEACHER = Path("data/prepared/teacher")
 AUGMENTATIONS = Path("data/prepared/augmentations")
+RENDERED_DEMOS = Path("data/prepared/rendered_demos")
+RENDERED = Path("data/prepared/rendered")
 SCORES = Path("data/prepared/scores/scores.parquet")
 
 
@@ -72,8 +74,14 @@ def given_inputs(given: str) -> dict[str, Path]:
     if selection:
         scores = DEMOS.with_name(f"scores.{selection}") / SCORES.name
         return {"demos": DEMOS.with_name(f"demos.{selection}"), "scores": scores}
-    scored = {"demos": DEMOS, "augmentations": AUGMENTATIONS, "scores": SCORES}
-    return {"task": {}, "demos": {"demos": DEMOS}, "scores": scored}[kind]
+    return {
+        "task": {},
+        "demos": {"demos": DEMOS},
+        "augmentations": {"demos": DEMOS, "augmentations": AUGMENTATIONS},
+        "scores": {"demos": DEMOS, "augmentations": AUGMENTATIONS, "scores": SCORES},
+        "rendered_demos": {"demos": RENDERED_DEMOS},
+        "rendered": {"demos": RENDERED_DEMOS, "augmentations": RENDERED},
+    }[kind]
 
 
 def task() -> dict[str, Any]:

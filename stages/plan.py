@@ -1,7 +1,7 @@
 """Write an experiment's settings with the hash of its inputs. Argument: the experiment's name.
 
 The train stages depend on this file, so they rerun when either changes and at no other time.
-Scores carry the hashes of the demonstrations and augmentations that they came from.
+A table or scores carry the hashes of what they came from, and a table's index those of its videos.
 """
 
 import hashlib
@@ -16,9 +16,12 @@ settings = with_variants(params("experiments")[name])
 if ":" not in settings["algorithm"]:  # your own learner gets only the keys that you give it
     settings.setdefault("device", params("device"))
 given = settings.pop("given")
+if cameras := json.loads(Path("data/plans/_cameras.json").read_bytes()).get(name):
+    settings["cameras"] = cameras
 named = [settings[key] for key in ("policy", "gait_reference", "mi_estimator") if settings.get(key)]
 digest = hashlib.sha256()
-inputs = list(Path("data/prepared", given).glob("*.parquet"))
+folder = Path("data/prepared", given)
+inputs = [*folder.glob("*.parquet"), folder / "_frames/index.json"]
 for path in map(Path, named):
     inputs += [path, *path.glob("*.safetensors")]  # a file, or the folder of a run
 for path in sorted(filter(Path.is_file, inputs)):

@@ -1,4 +1,4 @@
-"""Clone, train or import the policy that augments."""
+"""Train, clone or import the policy that augments."""
 
 import demograft
 from stages import DEMOS, TEACHER, params, stage, task, with_variants
@@ -13,7 +13,7 @@ with stage():
         demograft.train(
             source,
             out=TEACHER,
-            demos=DEMOS if source == "bc" else None,
+            demos=None if source == "ppo" else DEMOS,
             seed=teacher.get("seed", 0),
             **task(),
             **{"device": params("device"), **with_variants(teacher.get(source, {}))},

@@ -25,6 +25,12 @@ for variable in (
 ):
     os.environ.pop(variable, None)
 
+# Their reports would otherwise spend seconds on animations, which other files test.
+WITHOUT_OPENGL = {
+    "test_cluster", "test_no_reward", "test_pipeline", "test_project", "test_reproduce",
+    "test_study", "test_upgrade", "test_wheel",
+}  # fmt: skip
+
 
 def pytest_collection_modifyitems(items):
     """The long files go first, so that no process is left to finish one alone."""
@@ -36,6 +42,14 @@ def pytest_collection_modifyitems(items):
 def _own_cache(tmp_path_factory):
     """Keeps the notes of named environments out of the home folder."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _without_opengl(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.stem in WITHOUT_OPENGL:
+            patch.setenv("MUJOCO_GL", "disable")
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -125,14 +125,14 @@ def test_a_study_has_the_local_bytes_even_if_a_worker_dies_in_training(dask, stu
     def echo(line):
         lines.append(line)
         if line.startswith("train@") and "runs on the" in line and not orphans:
-            name = next(each for each in lines if "on the worker" in each).split()[-1].rstrip(".")
+            name = [each for each in lines if "on the worker" in each][-1].split()[-1].rstrip(".")
             orphans.extend(psutil.Process(dask.workers[name].pid).children(recursive=True))
             dask.workers[name].kill()
             dask.workers[name].wait()
 
     assert len(repro(spread, "evaluate", scheduler=dask.address, force=True, echo=echo)) == 8
     places = [each.partition(":")[0] for each in lines if "Running on the worker" in each]
-    assert places == ["train@graft-0", "train@graft-0", "evaluate@graft-0"]
+    assert places == ["teacher@demos", "train@graft-0", "train@graft-0", "evaluate@graft-0"]
     assert contents(spread / "data") == contents(local / "data")
     assert "up to date" in run("dvc", "status", "evaluate", cwd=spread).stdout
     assert orphans

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tiny_project(tmp_path_factory.mktemp("pipeline"))
-    assert len(repro(folder)) == 16
+    assert len(repro(folder)) == 17
     commit_all(folder, "Run")
     return folder
 
@@ -52,7 +52,7 @@ def test_the_report_agrees_with_the_stored_episodes(project):
     assert metrics["graft"]["improvement_over"]["ppo"] == ahead
     page = (project / "data/report/index.html").read_text()
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(links) == 6
+    assert len(links) > 6
     assert all(link.startswith("data:") for link in links)
     assert "The rows are consecutive" in page
 

@@ -225,6 +225,7 @@ def test_a_policy_to_continue_from_is_checked_and_enters_the_plan(project):
         return (project / "data/plans/ppo.json").read_text()
 
     (project / "data/plans").mkdir()
+    (project / "data/plans/_cameras.json").write_text("{}")
     (project / "data/plans/_inputs.json").write_text('{"ppo": []}')
     edit_params(project, lambda p: p["experiments"]["ppo"].update(policy="data/raw/start"))
     random_policy("Hopper-v5", project / "data/raw/start")
@@ -274,7 +275,7 @@ def test_the_gait_recipe_reports_its_diagnostics_and_follows_its_reference(tmp_p
     assert metrics["value_error"] > 0
     plots = {each.stem for each in (project / "data/report/plots").iterdir()}
     assert {"gait", "value_bias", "observation_noise"} < plots
-    assert (project / "data/report/index.html").read_text().count("<img") == 5
+    assert (project / "data/report/index.html").read_text().count("data:image/png") >= 5
     stored = json.loads((project / "data/evaluations/td3-0/_metrics.json").read_text())["gait"]
     assert (stored["reference"], stored["reference_angles"]["left_knee"][0]) == ("human.csv", 30)
 

@@ -69,6 +69,23 @@ def test_a_released_project_is_refused_until_it_is_upgraded_and_then_runs(releas
         demograft.reproduce("HEAD", project=project)
 
 
+@pytest.mark.slow
+def test_a_project_without_the_render_switch_runs_before_and_after_its_upgrade(tmp_path):
+    project = released("f6c8c78", tmp_path)
+    edit(project / "params.yaml", "bc: {steps: 1500,", "bc: {steps: 5, curve_points: 0,")
+    assert "teacher@demos" in repro(project, "teacher")
+    policy = (project / "data/prepared/teacher/policy.safetensors").read_bytes()
+    before = (project / "params.yaml").read_text()
+
+    assert not demograft.upgrade(project)["kept"]
+    assert (project / "params.yaml").read_text().replace("render: []\n  ", "") == before
+    assert "teacher@demos" in repro(project, "teacher")
+    assert (project / "data/prepared/teacher/policy.safetensors").read_bytes() == policy
+    (project / "params.yaml").write_text(before)
+    with pytest.raises(DemograftError, match=r"stages\.render: is missing\. Add `render: \[\]`"):
+        demograft.run(project)
+
+
 def test_edits_that_clash_are_kept_and_the_way_on_is_named(tmp_path):
     project = released(RELEASES[-1], tmp_path)
     edit(project / "dvc.yaml", "${library}/scoring\n", "${library}/scoring\n      - mine.txt\n")

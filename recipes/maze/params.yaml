@@ -11,7 +11,8 @@ stages:                   # [demos] switches a stage on, and [] off
   load: []
   record: [demos]
   augment: []
-  video: []               # [episodes] draws them, by a `video` section
+  render: []              # [frames] draws camera frames, by a `render` section
+  video: []               # [episodes] makes videos, by a `video` section
 
 record:
   policies: ["scripted:3"]  # a script, with Gaussian noise of that σ on its actions

@@ -11,7 +11,8 @@ stages:                   # [demos] switches a stage on, and [] off
   load: []
   record: []
   augment: []
-  video: []               # [episodes] draws them, by a `video` section
+  render: []              # [frames] draws camera frames, by a `render` section
+  video: []               # [episodes] makes videos, by a `video` section
 
 experiments:
   ppo:

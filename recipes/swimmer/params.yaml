@@ -11,7 +11,8 @@ stages:                   # [demos] switches a stage on, and [] off
   load: [demos]           # demonstrations from files
   record: []              # or from the policies of a `record` section
   augment: [demos]        # teacher, augment, profile and score
-  video: []               # [episodes] draws them, by a `video` section
+  render: []              # [frames] draws camera frames, by a `render` section
+  video: []               # [episodes] makes videos, by a `video` section
 
 load:
   files: [data/raw/swimmer_mixture.parquet]  # each within data/raw

@@ -9,6 +9,7 @@ from typer import Argument, Context, Exit, Option
 
 import demograft
 from demograft.base.errors import DemograftError
+from demograft.base.wording import return_text
 from demograft.cli.options import (
     AcceptMismatch,
     AsJson,
@@ -102,8 +103,9 @@ def _print_results(experiments: dict[str, Any]) -> None:
     from demograft.rollouts.success import starts_text, success_text  # slow to import
 
     for name, metrics in experiments.items():
-        forms = {"iqm_return": "return {:,.1f}", "imitation_error": "imitation error {:.4f}"}
-        found = [form.format(metrics[key]) for key, form in forms.items() if key in metrics]
+        found = [f"return {return_text(metrics['iqm_return'])}"] if "iqm_return" in metrics else []
+        if "imitation_error" in metrics:
+            found.append(f"imitation error {metrics['imitation_error']:.4f}")
         found += [starts_text(metrics)] if "distinct_starts" in metrics else []
         print(f"{name}: {success_text(metrics)}{'; '.join(found)}")
     print("data/report/index.html")

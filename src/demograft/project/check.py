@@ -14,6 +14,7 @@ from demograft.base.hashing import hash_path
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.demonstrations.opening import open_recordings
+from demograft.demonstrations.recording import Recording
 from demograft.evaluation.check_env import require_steps
 from demograft.gait.reference import load_reference
 from demograft.interop.importers.importing import read_any_policy
@@ -22,9 +23,10 @@ from demograft.learning.hindsight.information import read_estimator
 from demograft.learning.settings import SimulationSettings
 from demograft.policies.file import load_policy, load_policy_for
 from demograft.policies.scripted import is_scripted, open_actor
-from demograft.project.params import Learners, Params
-from demograft.project.template import require_upgraded
+from demograft.project.params import RENDERED, Learners, Params, cameras_of
+from demograft.project.template import has_render_stages, require_upgraded
 from demograft.project.versions import LEARNING, PLOTTING, result_versions
+from demograft.rendering.cameras import open_cameras
 from demograft.simulation.restoring.verification import require_restoring
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
@@ -47,12 +49,17 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     """Validate a project's params.yaml, or `params` in its place, and the files that it names.
 
     Returns the `task`, the declared `variants`, those that each section uses as `variants_in`, the
-    `inputs` that each experiment reads, the hashes of the files that `evaluate` reads, the
-    `environment` (this machine's CPU and packages), and the `versions` on which results depend.
+    `inputs` that each experiment reads, the settings of `render`, the `cameras` of the experiments
+    that leave them to it, the hashes of the files that `evaluate` reads, the `environment` (this
+    machine's CPU and packages), and the `versions` on which results depend.
     """
     project = Path(project)
     require_upgraded(project)
     checked = Params.read(read_params(project) if params is None else params)
+    if "render" not in checked.stages.model_fields_set and has_render_stages(project):
+        raise DemograftError(
+            "params.yaml: stages.render: is missing. Add `render: []`, as `demograft upgrade` does."
+        )
     if checked.stages.load:
         for path in checked.load.files:
             _tracked(project, path, "load.files")
@@ -67,6 +74,10 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
             f"params.yaml: {keys[0]}: needs labels, and the demonstrations have none. Name a file "
             "of them as load.confidence, or use scores by rollouts or by agreement instead."
         )
+    inputs = {name: checked.inputs_of(name, *each) for name, each in learners.items()}
+    for name, (_, settings) in learners.items():
+        if cameras_of(settings):
+            _require_frames(project, checked, name, inputs[name])
 
     packages = _packages(project, checked, learners)
     files = {key: getattr(checked.evaluate, key) for key in ("gait_reference", "held_out")}
@@ -76,7 +87,9 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         "variants_in": {
             k: each.model_dump().get("variants", []) for k, each in checked.varied().items()
         },
-        "inputs": {name: checked.inputs_of(name, *each) for name, each in learners.items()},
+        "inputs": inputs,
+        "cameras": checked.default_cameras(),
+        "render": checked.render.model_dump(mode="json"),
         "task": {"env": env, "env_args": checked.env_args},
         "environment": environment(*packages, *PLOTTING),
         "versions": result_versions(packages),
@@ -92,14 +105,32 @@ def _packages(project: Path, checked: Params, learners: Learners) -> list[str]:
     return [*LEARNING, *packages_of(names, project)]
 
 
+def _require_frames(project: Path, checked: Params, name: str, inputs: list[str]) -> None:
+    """A student that is not given what `render` draws can only see what the files bring."""
+    if (given := checked.experiments[name]["given"]) in RENDERED:
+        return
+    better = "rendered" if "augmentations" in inputs else "rendered_demos"
+    if better == "rendered" or not _any_file(project, checked, lambda each: each.source.images):
+        raise DemograftError(
+            f"params.yaml: experiments.{name}.cameras: `given: {given}` has no frames. Switch "
+            f"stages.render on, and use `given: {better}`."
+        )
+
+
 def _has_labels(project: Path, checked: Params) -> bool:
+    if checked.stages.load and checked.load.confidence:
+        return True
+    return _any_file(project, checked, lambda each: np.isfinite(each.confidence).any())
+
+
+def _any_file(project: Path, checked: Params, has: Callable[[Recording], object]) -> bool:
     """The files are only read. Checking them against the simulator is left to `load`."""
-    if not checked.stages.load or checked.load.confidence:
-        return bool(checked.stages.load)
+    if not checked.stages.load:
+        return False
     paths = [project / each for each in checked.load.files]
     with ExitStack() as resources:
         opened = open_recordings(paths, checked.env, checked.env_args, checked.load.keys, resources)
-        return any(np.isfinite(each.confidence).any() for each in opened)
+        return any(map(has, opened))
 
 
 def _check_no_task(project: Path, checked: Params) -> Learners:
@@ -130,6 +161,11 @@ def _check_task(project: Path, checked: Params, env: str) -> Learners:
     task.require_variants(checked.dynamics, "params.yaml: ")
     for key, each in checked.varied().items():
         task.require_variants(each.dynamics, f"params.yaml: {key}.")
+    if checked.stages.render:
+        try:
+            open_cameras(task, checked.render).close()
+        except DemograftError as error:
+            raise DemograftError(f"params.yaml: render.cameras: {error}") from error
 
     trained = {f"experiments.{name}": each for name, each in learners.items()}
     functions: dict[str, str] = {}  # the user's, by the key that names each
@@ -151,7 +187,8 @@ def _check_task(project: Path, checked: Params, env: str) -> Learners:
     # The library's own batched tasks are compared with their twins by its tests.
     if task.has_twin and locate(env, project):
         compare_with_twin(task, TWIN_STEPS)
-    if checked.stages.augment:
+    branches = checked.stages.augment and (checked.augment.rollouts or checked.profile.rollouts)
+    if branches or checked.stages.render:
         require_restoring(task)
     task.announce()
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ ABSOLUTE_TOLERANCES = {
     **dict.fromkeys(("seeds", "episodes", "distinct_starts", "seen_starts"), 0.0),
 }
 RELATIVE_TOLERANCE = 0.05
+ANIMATIONS = rb"(?s)<aside>.*</aside>"
 
 
 def first_difference(expected: Path, found: Path) -> str | None:
@@ -62,6 +64,9 @@ def _same(expected: Path, found: Path) -> bool:
         case ".png":
             first, second = map(matplotlib.image.imread, paths)
             return np.array_equal(first, second)
+        case ".html":  # The report's animations show which OpenGL the machine has, if any.
+            first, second = (re.sub(ANIMATIONS, b"", each.read_bytes()) for each in paths)
+            return bool(first == second)
         case ".json":
             return bool(_plain(expected.read_bytes()) == _plain(found.read_bytes()))
     return False

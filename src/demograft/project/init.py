@@ -17,6 +17,7 @@ from demograft.formats.registry import files_beside
 from demograft.project.git import commit_all, git, ignored
 from demograft.project.graph import open_repo
 from demograft.project.sizing import fit_sizes, fit_variants
+from demograft.project.students import fit_students
 from demograft.project.template import TEMPLATE, write_managed
 from demograft.rollouts.signal import find_signal
 from demograft.simulation.restoring.verification import missing_states
@@ -38,13 +39,16 @@ COPIED = (
     "constraints.txt",
 )
 MOST_BYTES_IN_GIT = 50 * 10**6
+PROFILE_SCENES = 8  # in the place of branches, where none can be made
 
 
 class Trial(NamedTuple):
     """What loading the user's files shows, by the rules that the stages will apply."""
 
     audit: dict[str, Any]
+    demos: Table
     is_sparse: bool = False
+    succeeds: bool = False  # whether an episode reaches what the task calls success
     can_branch: bool = False
 
 
@@ -78,19 +82,21 @@ def init(
     home = source if env in (None, params["env"]) else Path()  # of the environment's module
     env, env_args = env or params["env"], {**params["env_args"], **(env_args or {})}
     task = make_task(env, env_args, home=home) if env else None
-    trial = _try_loading(files, task, keys) if files else None
-    if trial and trial.is_sparse and not recipe:
-        log.info("The reward is sparse, so the recipe is %s.", SPARSE_RECIPE)
-        params = yaml.load(_recipe_folder(SPARSE_RECIPE) / PARAMS_FILE)
+    if files:
+        with temporary_folder() as scratch:
+            trial = _try_loading(files, task, keys, scratch)
+            if (trial.is_sparse or trial.succeeds) and not recipe:
+                log.info("The task has a success signal, so the recipe is %s.", SPARSE_RECIPE)
+                params = yaml.load(_recipe_folder(SPARSE_RECIPE) / PARAMS_FILE)
+            params["load"]["accept_mismatch"] = accept_mismatch
+            _fit_to(params, task, trial)
     params["env"] = env
     params["env_args"].update(env_args)
     if task and params.get("variants"):
         fit_variants(params, task, name)
 
     raw: dict[str, Path] = {}
-    if trial:
-        params["load"]["accept_mismatch"] = accept_mismatch
-        _fit_to(params, task, trial)
+    if files:
         given = [_whole(each) for each in files] + ([Path(confidence)] if confidence else [])
         if not given[-1].exists():
             raise DemograftError(f"{given[-1]}: no such file. Check the path.")
@@ -123,14 +129,18 @@ def init(
         target.rmdir()
 
 
-def _try_loading(files: list[Path], task: Task | None, keys: Mapping[str, str] | None) -> Trial:
+def _try_loading(
+    files: list[Path], task: Task | None, keys: Mapping[str, str] | None, out: Path
+) -> Trial:
     settings: dict[str, Any] = {"keys": keys or {}, "accept_mismatch": True, "shift_actions": 0}
-    with temporary_folder() as scratch:
-        if task is None:
-            return Trial(load(files, out=scratch, **settings))
-        audit = load(files, env=task.spec.env, env_args=task.spec.env_args, out=scratch, **settings)
-        demos = Table(scratch)
-        return Trial(audit, find_signal(task, demos).is_sparse, not missing_states(task, demos))
+    if task is None:
+        return Trial(load(files, out=out, **settings), Table(out))
+    audit = load(files, env=task.spec.env, env_args=task.spec.env_args, out=out, **settings)
+    demos = Table(out)
+    signal = find_signal(task, demos)
+    rows = demos.read([name for name in ("step", "reward", "success") if name in demos.columns])
+    succeeds = rows["step"].any() and signal.of_step(rows["reward"], rows.get("success")).any()
+    return Trial(audit, demos, signal.is_sparse, bool(succeeds), not missing_states(task, demos))
 
 
 def _recipe_folder(name: str) -> Path:
@@ -212,7 +222,17 @@ def _fit_to(params: Any, task: Task | None, trial: Trial) -> None:
     for each in params["experiments"].values():
         if trial.is_sparse and each["algorithm"] == "graft":  # which then reads no scores
             each["given"] = each["given"].replace("scores", "demos")
-    if not trial.can_branch:
+    has_scenes = bool(params["stages"]["augment"] and params["augment"].get("scenes"))
+    if params["stages"]["render"]:
+        fit_students(params, task, trial.demos, trial.can_branch)
+    if has_scenes and not trial.can_branch:
+        log.warning(
+            "%s cannot be restored from these rows, so the teacher learns and plays from resets "
+            "alone. `demograft audit` says why.", task.spec.env,
+        )  # fmt: skip
+        params["augment"]["rollouts"] = 0
+        params["profile"].update(rollouts=0, scenes=PROFILE_SCENES)
+    elif not trial.can_branch:
         log.warning(
             "%s cannot be restored from these rows, so this project neither augments nor branches. "
             "`demograft audit` says why.", task.spec.env,

@@ -16,14 +16,27 @@ from demograft.curation.settings import ScoreSettings, SelectSettings
 from demograft.demonstrations.settings import LoadSettings
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.evaluation.video import VideoSettings
+from demograft.learning.cloning_settings import BCSettings
 from demograft.learning.registry import Learner, find_learner
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
+from demograft.rendering.settings import RenderSettings
+from demograft.rendering.view import OWN
 from demograft.rollouts.settings import RecordSettings
 from demograft.simulation.variants import Varied, choose_sets
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"  # an experiment's name enters paths and commands
-GIVEN = {"task": [], "demos": ["demos"], "scores": ["demos", "augmentations", "scores"]}
+# The inputs of `train` that each `given` stands for. A learner has to be able to read the last one.
+GIVEN = {
+    "task": [],
+    "demos": ["demos"],
+    "augmentations": ["demos", "augmentations"],
+    "scores": ["demos", "augmentations", "scores"],
+    "rendered_demos": ["demos"],
+    "rendered": ["demos", "augmentations"],
+}
+RENDERED = ("rendered_demos", "rendered")
+TEACHERS = ("graft", "bc", "ppo")
 
 Switch = Annotated[list[Literal["demos"]], Field(max_length=1)]
 Learners = dict[str, tuple[Learner, LearnerSettings]]
@@ -36,6 +49,8 @@ class Stages(Settings):
     load: Switch  # `[demos]` reads the demonstrations from files
     record: Switch  # `[demos]` makes them by running policies instead
     augment: Switch  # `[demos]` runs teacher, augment and profile, and scores by their rollouts
+    # `[frames]` draws the demonstrations and any augmentations with the cameras of `render`
+    render: Annotated[list[Literal["frames"]], Field(max_length=1)] = []
     # `[episodes]` draws the first seed's evaluation, and some rollouts
     video: Annotated[list[Literal["episodes"]], Field(max_length=1)]
 
@@ -56,12 +71,19 @@ class Record(RecordSettings):
 class Teacher(Settings):
     """The policy that augments."""
 
-    source: Literal["bc", "ppo", "file"] = "bc"  # cloned from all rows, trained afresh, or read
+    # `graft` learns the task from the demonstrations, `bc` only clones them, `ppo` learns without
+    # them, and `file` reads a policy.
+    source: Literal["graft", "bc", "ppo", "file"] = "bc"
     policy: Path | None = None  # with `source: file`: ours, Stable-Baselines3's or Spinning Up's
     statistics: Path | None = None  # the policy's VecNormalize file, or `none`; null: find it
     seed: StrictSeed = 0  # the seed of the teacher's training
+    graft: dict[str, Any] = {}  # the settings of `graft`, with `source: graft`
     bc: dict[str, Any] = {}  # the settings of `bc`, with `source: bc`
     ppo: dict[str, Any] = {}  # the settings of `ppo`, with `source: ppo`
+
+
+def cameras_of(settings: LearnerSettings) -> list[str]:
+    return settings.cameras if isinstance(settings, BCSettings) else []
 
 
 def _check_selections(values: Mapping[str, Any]) -> None:
@@ -90,15 +112,17 @@ class Params(Varied):
     stages: Stages  # which of the optional stages run
     seeds: Annotated[list[StrictSeed], Field(min_length=1)]  # each experiment is trained with each
     # By name. Each has an `algorithm` or your own `module:function`, that algorithm's settings,
-    # optionally a `policy` to continue from, and what it is `given`: `task` (no data), `demos`, or
-    # `scores` (with the augmentations and scores). Add `.NAME` for those of a selection.
+    # optionally a `policy` to continue from, and what it is `given`: `task` (no data), `demos`,
+    # `augmentations` (with the demonstrations), `scores` (with both), or the camera frames of
+    # `rendered_demos` or `rendered` (with the augmentations). Add `.NAME` for a selection's.
     experiments: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
     evaluate: EvaluateSettings  # how each trained policy is judged
     load: Load = Load(files=[Path()])  # demonstrations from files
     record: Record = Record(policies=[Path()])  # demonstrations from policies
     teacher: Teacher = Teacher()  # the policy that augments
-    augment: AugmentSettings = AugmentSettings()  # the rollouts from the demonstrations' states
+    augment: AugmentSettings = AugmentSettings()  # the teacher's rollouts
     profile: AugmentSettings = AugmentSettings()  # whole episodes from a few, for the report
+    render: RenderSettings = RenderSettings(cameras=[OWN])  # the cameras that students see
     score: ScoreSettings = ScoreSettings()  # a confidence for each demonstration row
     select: dict[str, SelectSettings] = {}  # named selections of episodes, each of which is a stage
     video: VideoSettings = VideoSettings()  # how episodes are drawn
@@ -134,17 +158,15 @@ class Params(Varied):
     def _stages_fit(self) -> Self:
         if self.stages.load and self.stages.record:
             raise ValueError("stages: demonstrations come from load or record; empty one list")
-        if self.stages.augment and "demos" not in self.available():
-            raise ValueError("stages: augment needs demonstrations; switch on load or record")
+        for key in ("augment", "render"):
+            if getattr(self.stages, key) and "demos" not in self.available():
+                raise ValueError(f"stages: {key} needs demonstrations; switch on load or record")
         if self.select and "demos" not in self.available():
             raise ValueError("select: needs demonstrations; switch on stages.load or stages.record")
-        if self.env is None and (self.stages.record or self.stages.augment or self.stages.video):
-            raise ValueError("stages: record, augment and video need an env; name one")
-        needed = {
-            "load": self.stages.load,
-            "record": self.stages.record,
-            "video": self.stages.video,
-        }
+        needed = {key: getattr(self.stages, key) for key in ("record", "render", "video")}
+        if self.env is None and (self.stages.augment or any(needed.values())):
+            raise ValueError("stages: record, augment, render and video need an env; name one")
+        needed["load"] = self.stages.load
         needed |= dict.fromkeys(("teacher", "augment", "profile", "score"), self.stages.augment)
         for section in (name for name, on in needed.items() if on):
             if section not in self.model_fields_set:
@@ -154,28 +176,43 @@ class Params(Varied):
     def available(self) -> list[str]:
         """What an experiment can be given."""
         demos = bool(self.stages.load or self.stages.record)
-        scores = demos and bool(
-            self.stages.augment or "teacher" not in METHODS[self.score.method].given
-        )
+        branches = self.stages.augment and self.augment.rollouts
+        made = {
+            "task": True,
+            "demos": demos,
+            "augmentations": self.stages.augment,
+            "scores": demos and (branches or "teacher" not in METHODS[self.score.method].given),
+            "rendered_demos": self.stages.render,
+            "rendered": self.stages.render and self.stages.augment,
+        }
         selected = [f"{kind}.{name}" for name in self.select for kind in ("demos", "scores")]
-        return ["task"] + ["demos"] * demos + ["scores"] * scores + selected
+        return [kind for kind, is_made in made.items() if is_made] + selected
+
+    def default_cameras(self) -> dict[str, list[str]]:
+        """All of the rendered cameras, for each clone that is given frames and names none."""
+        return {
+            name: self.render.names
+            for name, each in self.experiments.items()
+            if each.get("given") in RENDERED and each.get("algorithm") == "bc"
+            if "cameras" not in each
+        }
 
     def needing_labels(self, learners: Learners) -> list[str]:
         """The keys whose values would fail on demonstrations that have no labels."""
         scores = "scores" in self.available()
         keys = ["score.method"] * (scores and "labels" in METHODS[self.score.method].given)
         for name, (learner, _) in learners.items():
-            if learner.needs_labels and self.experiments[name]["given"].startswith("demos"):
+            if learner.needs_labels and not self.experiments[name]["given"].startswith("scores"):
                 keys.append(f"experiments.{name}")
         return keys
 
     def varied(self) -> dict[str, Varied | LearnerSettings]:
         """The sections beside the experiments that can name variants."""
         taught = {
-            f"teacher.{source}": find_learner(source).settings.parse(
-                getattr(self.teacher, source), f"params.yaml: teacher.{source}."
+            f"teacher.{source}": find_learner(source).parse(
+                getattr(self.teacher, source), None, f"params.yaml: teacher.{source}."
             )
-            for source in ("bc", "ppo")
+            for source in TEACHERS
         }
         return taught | {key: getattr(self, key) for key in ("augment", "profile", "evaluate")}
 
@@ -186,6 +223,11 @@ class Params(Varied):
             return {}
         key, learner = f"teacher.{source}", find_learner(source)
         settings = learner.parse(getattr(self.teacher, source), None, f"params.yaml: {key}.")
+        if cameras_of(settings):
+            raise DemograftError(
+                f"params.yaml: {key}.cameras: the teacher acts on the observation, and cameras are "
+                "for its students. Leave it out."
+            )
         if source == "ppo" and (keys := settings.demo_keys()):
             raise DemograftError(
                 f"params.yaml: {key}.{keys[0]}: needs demonstrations, and this teacher is trained "
@@ -198,8 +240,10 @@ class Params(Varied):
         where, given = f"params.yaml: experiments.{name}", self.experiments[name]["given"]
         kind, _, selection = given.partition(".")
         absent = {"augmentations"} if selection or not self.stages.augment else set()
-        read = [each for each in GIVEN[kind] if each in learner.inputs_read(settings) - absent]
-        if kind not in ("task", *read):
+        wanted = learner.inputs_read(settings, self.augment.scenes > 0) - absent
+        read = [each for each in GIVEN[kind] if each in wanted]
+        is_blind = kind in RENDERED and not (cameras_of(settings) or learner.function)
+        if is_blind or read[-1:] != GIVEN[kind][-1:]:
             log.warning(
                 "%s: is given %s, which it does not read with these settings.", where, given
             )
@@ -217,8 +261,9 @@ class Params(Varied):
         `open_policy` takes the path of a policy to continue from, and the key that names it.
         """
         find_learner("bc").settings.parse({"device": self.device}, "params.yaml: ")
+        defaults = {name: {"cameras": each} for name, each in self.default_cameras().items()}
         return {
-            name: self._learner(name, dict(each), open_policy)
+            name: self._learner(name, each | defaults.get(name, {}), open_policy)
             for name, each in self.experiments.items()
         }
 
@@ -233,7 +278,8 @@ class Params(Varied):
         learner = find_learner(str(settings.pop("algorithm", None)), f"{where}.algorithm")
         given = settings.pop("given", None)
         kinds = (*learner.inputs, *["task"] * learner.alone)
-        usable = [each for each in self.available() if each.partition(".")[0] in kinds]
+        needs = {kind: (inputs or ["task"])[-1] for kind, inputs in GIVEN.items()}
+        usable = [each for each in self.available() if needs[each.partition(".")[0]] in kinds]
         if given not in usable:
             fix = (
                 f"Choose from {', '.join(usable)}."
@@ -241,7 +287,9 @@ class Params(Varied):
                 else "It needs stages.load or stages.record."
             )
             if given == "scores" and "demos" in usable and "scores" in kinds:
-                fix += " Without stages.augment, scores need a score.method such as agreement."
+                fix += " Without augment.rollouts, scores need a score.method such as agreement."
+            elif given in RENDERED and not self.stages.render:
+                fix += " Or switch stages.render on."
             raise DemograftError(
                 f"{where}.given: {given!r} does not suit this algorithm and these stages. {fix}"
             )
@@ -250,4 +298,9 @@ class Params(Varied):
         options = learner.parse(settings, start, f"{where}.")
         if given == "task" and (keys := options.demo_keys()):
             raise DemograftError(f"{where}.{keys[0]}: needs demonstrations. Change `given`.")
+        if given in RENDERED and (odd := set(cameras_of(options)) - set(self.render.names)):
+            raise DemograftError(
+                f"{where}.cameras: {min(odd)!r} is not rendered. Add it to render.cameras, or "
+                f"choose from {', '.join(self.render.names)}."
+            )
         return learner, options

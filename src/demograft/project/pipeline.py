@@ -36,8 +36,8 @@ class Pipeline:
     """The stages of the project at `root`. Use it in a `with` block, whose end ends them.
 
     `stages` maps each stage to those that it needs, upstream first. `run` may be called from
-    several threads. No more stages run here at once than there are `workers`. Training and
-    evaluation go to the Dask cluster at `scheduler`, which is `DEMOGRAFT_SCHEDULER` by default;
+    several threads. No more stages run here at once than there are `workers`. The teacher, training
+    and evaluation go to the Dask cluster at `scheduler`, which is `DEMOGRAFT_SCHEDULER` by default;
     an empty text keeps every stage here. With `force`, a stage runs even if DVC has it cached.
     """
 

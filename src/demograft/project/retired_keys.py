@@ -47,6 +47,14 @@ def rewrite(text: str) -> str:
     return text
 
 
+def add_switches(text: str) -> str:
+    """Return a params.yaml in which the stages that its release lacked are switched off."""
+    stages = _mapping(_mapping(parse_yaml(text, PARAMS_FILE)).get("stages"))
+    if not stages or "render" in stages:
+        return text
+    return _edit(text, ("stages",), "render", "render: []")
+
+
 def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}  # `check` names any other value as a mistake.
 
@@ -69,7 +77,7 @@ def _changes(settings: Mapping[str, Any]) -> Iterator[Change]:
         yield from ((k, None) for k, v in defaults.items() if k in settings and settings[k] == v)
 
 
-def _edit(text: str, path: tuple[str, str], key: str, new: str | None) -> str:
+def _edit(text: str, path: tuple[str, ...], key: str, new: str | None) -> str:
     """Replace, add or remove one key of the section at `path`. A loader that writes the file anew
     would lose the comments that follow a removed key, so the text itself is edited."""
     section = YAML().compose(text)

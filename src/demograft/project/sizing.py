@@ -13,6 +13,7 @@ from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
 
 MOST_STARTS, MOST_PROFILE_STARTS = 6000, 60  # for a longer file, the strides grow
+MOST_BESIDE_SCENES = 16, 8  # the same two, where the scenes make the dataset
 CURVE_EPISODES = 20  # a success rate over fewer episodes says little
 MOST_GAMMA = 0.999  # that `score` takes
 
@@ -28,11 +29,13 @@ MASSES = [0.75, 1, 1.25], [0.5, 1.5], [0.25, 2]  # for training, and for ever ha
 def fit_sizes(params: Any, task: Task, audit: dict[str, Any]) -> None:
     """Edit `params` for the files that the `audit` describes."""
     rows, augments = audit["distinct_rows"], bool(params["stages"]["augment"])
-    if augments and rows > MOST_STARTS:
-        params["augment"]["stride"] *= math.ceil(rows / MOST_STARTS)
-        params["profile"]["stride"] = math.ceil(rows / MOST_PROFILE_STARTS)
+    has_scenes = augments and params["augment"].get("scenes")
+    most, most_profiled = MOST_BESIDE_SCENES if has_scenes else (MOST_STARTS, MOST_PROFILE_STARTS)
+    if augments and rows > most:
+        params["augment"]["stride"] *= math.ceil(rows / most)
+        params["profile"]["stride"] = math.ceil(rows / most_profiled)
     # The recipes are sized for the batched path. An ordinary environment can be far slower.
-    if task.installed and task.path == "gymnasium":
+    if task.installed and task.path == "gymnasium" and not has_scenes:
         fit_to_speed(params, rows, task.spec.step_limit, steps_per_second(task))
     if augments:
         lengths = {round(each["rows"] / max(1, each["episodes"])) for each in audit["files"]}

@@ -17,7 +17,7 @@ from demograft.base.params_file import PARAMS_FILE, read_params
 from demograft.base.spec import require_version
 from demograft.base.temporary import temporary_folder
 from demograft.project.git import git
-from demograft.project.retired_keys import rewrite
+from demograft.project.retired_keys import add_switches, rewrite
 
 FORMAT_VERSION = 2
 # A wheel carries the template inside the package; in a checkout it is the repository itself.
@@ -61,6 +61,11 @@ def require_upgraded(project: Path) -> None:
         )
 
 
+def has_render_stages(project: Path) -> bool:
+    """Say whether its dvc.yaml needs that switch. That of version 0.2.0 runs without it."""
+    return b"${stages.render}" in (_content(project / "dvc.yaml") or b"")
+
+
 def _read_record(project: Path) -> dict[str, Any]:
     with reading(project / RECORD, "a project's record"):
         record = json.loads((project / RECORD).read_bytes())
@@ -89,10 +94,10 @@ def upgrade(project: Path | str = ".") -> dict[str, Any]:
         )
     record = _read_record(project)
     copied, updates, kept = record["files"], dict[str, bytes](), {}
-    if record["format_version"] == 1:
-        read_params(project)  # which names any mistake in it
-        text = (project / PARAMS_FILE).read_bytes().decode()
-        updates |= {PARAMS_FILE: new.encode()} if (new := rewrite(text)) != text else {}
+    read_params(project)  # which names any mistake in it
+    text = (project / PARAMS_FILE).read_bytes().decode()
+    new = add_switches(rewrite(text) if record["format_version"] == 1 else text)
+    updates |= {PARAMS_FILE: new.encode()} if new != text else {}
     for name, installed in managed_files().items():
         old = _content(project / name)
         renewed: bytes | None = installed

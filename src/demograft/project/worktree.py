@@ -23,7 +23,7 @@ from demograft.project.template import made_by_earlier
 
 UNFINISHED = ".dvc/tmp/unfinished"  # where the checkpoints of a cancelled or failed run wait
 # The switch under `stages` without which a section of params.yaml is not read.
-SWITCHES = {name: name for name in ("load", "record", "video")} | dict.fromkeys(
+SWITCHES = {name: name for name in ("load", "record", "render", "video")} | dict.fromkeys(
     ("teacher", "augment", "profile"), "augment"
 )
 

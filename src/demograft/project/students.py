@@ -1,0 +1,43 @@
+"""Fitting a study's students to the user's task: the cameras and the columns that they see."""
+
+from typing import Any
+
+from demograft.base.errors import DemograftError
+from demograft.base.progress import log
+from demograft.project.params import RENDERED
+from demograft.rendering.cameras import open_cameras
+from demograft.rendering.view import OWN, View
+from demograft.simulation.proprioception import own_columns
+from demograft.simulation.task import Task
+from demograft.trajectories.reader import Table
+
+UNRENDERED = {"rendered": "augmentations", "rendered_demos": "demos"}
+
+
+def fit_students(params: Any, task: Task, demos: Table, has_states: bool) -> None:
+    """Edit `params`. Where nothing can be drawn, the students see the whole observation."""
+    students = [each for each in params["experiments"].values() if each["given"] in RENDERED]
+    try:
+        if not has_states:
+            raise DemograftError("The demonstrations have no states to draw.")
+        cameras = [OWN]
+        open_cameras(task, View(cameras=cameras, size=params["render"]["size"])).close()
+    except DemograftError as error:
+        log.warning(
+            "%s. So this project renders nothing, and its students see the whole observation.",
+            str(error).removesuffix("."),
+        )
+        params["stages"]["render"].clear()
+        for each in students:
+            each["given"] = UNRENDERED[each["given"]]
+            each["state"] = None
+        return
+    columns = own_columns(task, demos.read(["observation"])["observation"])
+    params["render"]["cameras"][:] = cameras
+    for each in students:
+        each["state"][:] = columns
+    own = f"the robot's own columns of the observation, {columns}"
+    log.info(
+        "The students see %s, and %s.", " and ".join(cameras),
+        own if columns else "no column of the observation",
+    )  # fmt: skip
