@@ -34,6 +34,6 @@ def show_results(root: Path) -> dict[str, Any]:
         f"[Open the report]({address})\n\nThe link works on the machine of the run, while "
         f"`python -m flows.serve` or `python -m flows.reports` runs there. The file is `{copy}`."
     )
-    create_markdown_artifact(text, key="report", description=f"[Open the report]({address})")
+    create_markdown_artifact(text, key="report", description="The link to the report")
     get_run_logger().info(f"Open the report at {address}")
     return metrics
