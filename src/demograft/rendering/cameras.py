@@ -2,21 +2,23 @@
 tested on the very pictures that it was trained on."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.rendering.canvas import Canvas
+from demograft.rendering.fast_canvas import FastCanvas
 from demograft.rendering.habits import habits
 from demograft.rendering.lenses import Lens, unknown_camera
 from demograft.rendering.looks import Looks
-from demograft.rendering.opengl import GraphicsThread
+from demograft.rendering.opengl import GraphicsThread, new_context
 from demograft.rendering.own_render import OwnRender
 from demograft.rendering.puppet import Puppet
 from demograft.rendering.settings import RenderSettings
-from demograft.rendering.view import OWN, Camera, Shape, View
+from demograft.rendering.view import OWN, Camera, Quality, Shape, View
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.steps import row_of
 from demograft.simulation.task import Task
@@ -35,36 +37,31 @@ def open_cameras(task: Task, view: View, shape: Shape | None = None) -> "Cameras
 class Cameras:
     """It closes at the end of a `with` block, or when it is collected."""
 
-    by_route = False  # whether rows need their `route`, since their states do not give the picture
-
     def __init__(self, task: Task, view: View, shape: Shape) -> None:
-        self.names, self._shape = view.names, shape
-        cameras = [Camera.parse(each) for each in view.cameras]
-        self._random = view if isinstance(view, RenderSettings) and view.randomizes else None
-        if self._random and OWN in self.names and not habits(task).is_stock:
+        self.names, self._shape, env = view.names, shape, task.spec.env
+        random = view if isinstance(view, RenderSettings) and view.randomizes else None
+        if random and OWN in self.names and not habits(task).is_stock:
             raise DemograftError(
-                f"cameras: {task.spec.env} draws the camera {OWN} itself, so that cannot be "
-                "randomised. Use a MuJoCo camera, or leave the random settings out."
+                f"cameras: {env} draws the camera {OWN} itself, so that cannot be randomised. Use "
+                "a MuJoCo camera, or leave the random settings out."
             )
-        by_us = habits(task).is_stock and (view.quality == "fast" or self._random or not task.pool)
-        drawn = [each for each in cameras if each.name != OWN or by_us]
-        self._parts: list[tuple[GraphicsThread, Canvas | OwnRender]] = []
+        # What only shows its model is drawn in its place, unless its very own frames are wanted.
+        by_us = habits(task).is_stock and (view.quality == "fast" or random or not task.pool)
+        drawn = [each for each in map(Camera.parse, view.cameras) if each.name != OWN or by_us]
+        if drawn and task.model is None:
+            raise unknown_camera(drawn[0].name, None, env)
+        self._parts: list[tuple[GraphicsThread, Studio | OwnRender]] = []
         self.close = weakref.finalize(self, _close, self._parts)
+        # Whether rows need their `route`, since their states do not give the picture.
+        self.by_route = False
         if drawn:
-            if task.model is None:
-                raise unknown_camera(drawn[0].name, None, task.spec.env)
-            self._puppet, own = Puppet(task), habits(task)
-            self._lenses = {
-                each.name: Lens(self._puppet.model, each, task.spec.env, own.camera)
-                for each in drawn
-            }
-            self._looks, thread = Looks(self._puppet, self._lenses), GraphicsThread()
-            canvas = thread.call(Canvas, self._puppet, shape, view.quality, own.flags)
-            self._parts.append((thread, canvas))
-        if len(drawn) < len(cameras):
+            thread, studio = GraphicsThread(), Studio(task, drawn, random)
+            thread.call(studio.start, shape, view.quality)
+            self._parts.append((thread, studio))
+        if len(drawn) < len(self.names):
             thread = GraphicsThread()
-            self._parts.append((thread, own_render := thread.call(OwnRender, task, shape)))
-            self.by_route = own_render.by_route
+            self._parts.append((thread, own := thread.call(OwnRender, task, shape)))
+            self.by_route = own.by_route
 
     def __enter__(self) -> Self:
         return self
@@ -74,11 +71,10 @@ class Cameras:
 
     def draw(self, rows: Rows) -> Pixels:
         """The frames of rows that have the task's state columns and `observation`."""
-        each_row = [row_of(rows, place) for place in range(len(rows["observation"]))]
-        shape = (len(each_row), *self._shape, 3)
+        shape = (len(rows["observation"]), *self._shape, 3)
         pixels = {name: np.empty(shape, np.uint8) for name in self.names}
         for thread, part in self._parts:
-            thread.call(self._draw, part, each_row, pixels)
+            thread.call(_draw, part, rows, pixels)
         return pixels
 
     def __call__(self, simulator: Simulator, ids: np.ndarray) -> Pixels:
@@ -87,18 +83,48 @@ class Cameras:
         rows |= {"route": simulator.routes(ids)} if self.by_route else {}
         return self.draw(rows | simulator.states(ids))
 
-    def _draw(self, part: Canvas | OwnRender, rows: Sequence[Rows], pixels: Pixels) -> None:
-        for place, row in enumerate(rows):
-            if isinstance(part, OwnRender):
-                pixels[OWN][place] = part.draw(row)
-                continue
-            if self._random:
-                self._looks.choose(self._random, int(row["episode_id"]))
-            with self._looks.posed(row):
-                for name, lens in self._lenses.items():
-                    pixels[name][place] = part.draw(lens)
+
+class Studio:
+    """The cameras that MuJoCo draws for us."""
+
+    def __init__(self, task: Task, cameras: list[Camera], random: RenderSettings | None) -> None:
+        self._puppet, self._habits, self._random = Puppet(task), habits(task), random
+        model, own = self._puppet.model, self._habits.camera
+        self._lenses = {each.name: Lens(model, each, task.spec.env, own) for each in cameras}
+        self._looks = Looks(self._puppet, self._lenses)
+        self._canvases: list[Canvas | FastCanvas] = []
+        self._draws: dict[str, Callable[[], np.ndarray]] = {}
+
+    def start(self, shape: Shape, quality: Quality) -> None:
+        self._context = new_context(threads=quality == "full")
+        puppet, flags, lenses = self._puppet, self._habits.flags, self._lenses.items()
+        if quality == "full":
+            self._canvases.append(full := Canvas(puppet, shape, flags))
+            self._draws = {name: partial(full.draw, lens) for name, lens in lenses}
+            return
+        for name, lens in lenses:
+            self._canvases.append(fast := FastCanvas(puppet, lens, shape, flags))
+            self._draws[name] = fast.draw
+
+    def draw(self, row: Rows, frames: Pixels) -> None:
+        """Fill in the `frames` of its cameras."""
+        if self._random:
+            self._looks.choose(self._random, int(row["episode_id"]))
+        with self._looks.posed(row):
+            for name, draw in self._draws.items():
+                frames[name][:] = draw()
+
+    def close(self) -> None:
+        for each in self._canvases:
+            each.close()
+        del self._context
 
 
-def _close(parts: list[tuple[GraphicsThread, Canvas | OwnRender]]) -> None:
+def _draw(part: Studio | OwnRender, rows: Rows, pixels: Pixels) -> None:
+    for place in range(len(rows["observation"])):
+        part.draw(row_of(rows, place), row_of(pixels, place))
+
+
+def _close(parts: list[tuple[GraphicsThread, Studio | OwnRender]]) -> None:
     for thread, part in parts:
         thread.close(part.close)

@@ -1,27 +1,49 @@
 """A model with no more detail than a small picture can show."""
 
-import fast_simplification
+import copy
+
 import mujoco
 import numpy as np
+from PIL import Image
+
+from demograft.rendering.meshes import simplify
+
+TEXELS = 3  # along a texture's side, for each pixel along the picture's
+# MuJoCo lights only the corners of a plane's cells, which a spotlight needs enough of.
+PLANE_CELLS, SPOTLIT_CELLS = 2, 16
 
 
-def coarsen(model: mujoco.MjModel, size: int) -> None:
-    """Edit a model that is only to be drawn, in pictures whose longer side has `size` pixels."""
+def coarsened(model: mujoco.MjModel, size: int, pixels: np.ndarray) -> mujoco.MjModel:
+    """A copy that is only to be drawn, in pictures whose longer side has `size` pixels. `pixels`
+    says how wide one of those is at each geom, with infinity at those that are not shown."""
+    model = copy.copy(model)
     quality = model.vis.quality
     quality.shadowsize = quality.offsamples = 0
-    quality.numslices, quality.numstacks, quality.numquads = 10, 4, 1
-    for mesh in range(model.nmesh):
-        _simplify(model, mesh, 2 * size)
+    quality.numslices = min(quality.numslices, 2 * round(np.sqrt(size) / 2))
+    quality.numstacks = min(quality.numstacks, 2 * max(2, quality.numslices // 4))
+    is_spotlit = (model.light_type == mujoco.mjtLightType.mjLIGHT_SPOT).any()
+    quality.numquads = min(quality.numquads, 2 if is_spotlit else 1)
+    for plane in np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE):
+        sizes = model.geom_size[plane]
+        sizes[:2] = np.where(sizes[:2], sizes[:2], 1.05 * model.vis.map.zfar * model.stat.extent)
+        sizes[2] = max(sizes[2], sizes[:2].max() / (SPOTLIT_CELLS if is_spotlit else PLANE_CELLS))
+    for texture in range(model.ntex):
+        _shrink(model, texture, TEXELS * size)
+    has_mesh = (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH) & np.isfinite(pixels)
+    for mesh in np.unique(model.geom_dataid[has_mesh]):
+        simplify(model, mesh, pixels[has_mesh & (model.geom_dataid == mesh)].min())
+    model.mesh_graphadr[:] = -1  # the convex hulls, which would be uploaded and never shown
+    return model
 
 
-def _simplify(model: mujoco.MjModel, mesh: int, triangles: int) -> None:
-    if model.mesh_facenum[mesh] <= triangles or model.mesh_texcoordadr[mesh] >= 0:
+def _shrink(model: mujoco.MjModel, texture: int, side: int) -> None:
+    """A cube's six faces stand one above another, and stay square."""
+    width, height = int(model.tex_width[texture]), int(model.tex_height[texture])
+    if width <= side or model.tex_nchannel[texture] != 3:
         return
-    vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-    own = slice(model.mesh_faceadr[mesh], model.mesh_faceadr[mesh] + model.mesh_facenum[mesh])
-    points, faces = fast_simplification.simplify(
-        vertices.astype(np.float64), model.mesh_face[own], target_count=triangles
-    )
-    vertices[: len(points)], model.mesh_face[own][: len(faces)] = points, faces
-    model.mesh_facenum[mesh] = len(faces)
-    model.mesh_normal[model.mesh_normaladr[mesh] :][: model.mesh_normalnum[mesh]] = 0
+    is_flat = model.tex_type[texture] == mujoco.mjtTexture.mjTEXTURE_2D
+    lower = max(1, height * side // width) if is_flat else height // width * side
+    data = model.tex_data[model.tex_adr[texture] :]
+    image = Image.fromarray(data[: 3 * width * height].reshape(height, width, 3))
+    data[: 3 * side * lower] = np.ravel(image.resize((side, lower), Image.Resampling.BOX))
+    model.tex_width[texture], model.tex_height[texture] = side, lower

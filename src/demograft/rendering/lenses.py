@@ -2,13 +2,17 @@
 
 import copy
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from demograft.base.errors import DemograftError
-from demograft.rendering.view import EXAMPLE, OWN, Camera
+from demograft.rendering.puppet import moving_bodies
+from demograft.rendering.view import EXAMPLE, OWN, Camera, Shape
+
+NEAREST = 0.15  # of the model's extent: how near a camera on a robot is taken to come to things
 
 
 def camera_names(model: mujoco.MjModel | None) -> list[str]:
@@ -82,12 +86,47 @@ class Lens:
             eye.pos += self.nudge[0] @ own
             eye.forward, _, eye.up = self.nudge[1] @ own
 
-    @property
+    @cached_property
+    def mount(self) -> int:
+        """The body that it is fixed to."""
+        named = self.abstract.fixedcamid
+        return int(self._model.cam_bodyid[named]) if named >= 0 else self._body or 0
+
+    @cached_property
     def rides(self) -> bool:
         """Whether it is fixed to something that moves."""
+        return bool(moving_bodies(self._model)[self.mount])
+
+    @cached_property
+    def follows(self) -> bool:
+        """Whether it moves or turns during an episode."""
         named = self.abstract.fixedcamid
-        body = self._model.cam_bodyid[named] if named >= 0 else self._body or 0
-        return bool(self._model.body_weldid[body])
+        return bool(self.rides or (named >= 0 and self._model.cam_mode[named]))
+
+
+def frustum(scene: mujoco.MjvScene, shape: Shape) -> np.ndarray:
+    """As columns, the outward normals of four planes through the eye that enclose what it sees,
+    in its own forward, right and up. An orthographic camera has none, and gets zeros."""
+    eye = scene.camera[0]
+    high = max(eye.frustum_top, -eye.frustum_bottom)
+    wide = abs(eye.frustum_center) + (eye.frustum_width or high * shape[1] / shape[0])
+    across, above = np.arctan2([wide, high], eye.frustum_near)
+    sides = [(-np.sin(across), side * np.cos(across), 0) for side in (-1, 1)]
+    sides += [(-np.sin(above), 0, side * np.cos(above)) for side in (-1, 1)]
+    return np.array(sides).T * (not eye.orthographic)
+
+
+def pixel_widths(lens: Lens, data: mujoco.MjData, scene: mujoco.MjvScene, rows: int) -> np.ndarray:
+    """How wide a pixel is at each geom, allowing for what may yet come nearer."""
+    model, eye = data.model, scene.camera[0]
+    width = (eye.frustum_top - eye.frustum_bottom) / rows
+    if eye.orthographic:
+        return np.full(model.ngeom, width)
+    distances = np.linalg.norm(data.geom_xpos - eye.pos, axis=1)
+    if lens.rides:
+        is_apart = model.body_rootid[model.geom_bodyid] != model.body_rootid[lens.mount]
+        distances[is_apart] = distances[is_apart].clip(max=NEAREST * model.stat.extent)
+    return np.asarray(distances.clip(model.geom_rbound / 2) * width / eye.frustum_near)
 
 
 def aim(camera: mujoco.MjvCamera, pos: np.ndarray, lookat: np.ndarray) -> tuple[float, float]:

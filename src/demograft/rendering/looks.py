@@ -56,6 +56,7 @@ class Looks:
     def posed(self, row: Rows) -> Iterator[None]:
         """The puppet in the row's pose and this look. The row may set colours too."""
         self._puppet.pose(row)
+        self._puppet.scenery += b"%d" % self._episode
         before = [colors.copy() for colors, _ in self._changes]
         for colors, change in self._changes:
             colors[:] = np.where(change, (colors + change).clip(0, 1), colors)

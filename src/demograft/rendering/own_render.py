@@ -39,7 +39,8 @@ class OwnRender:
             self._first = first.save()
         self.by_route = not habits(task).is_stock and not self._states_suffice(first)
 
-    def draw(self, row: Mapping[str, Any]) -> np.ndarray:
+    def draw(self, row: Mapping[str, Any], frames: Mapping[str, np.ndarray]) -> None:
+        """Fill in its own of the `frames`."""
         if (number := int(row.get("simulation", 0)) * self.by_route) not in self._copies:
             self._copies[number] = self._new_copy()
         copy = self._copies[number]
@@ -48,7 +49,7 @@ class OwnRender:
                 _follow(copy, row["route"], row["observation"])
             else:
                 copy.put(completed(row, self._first))
-        return picture_of(copy.env, self._shape, self._env)
+        frames[OWN][:] = picture_of(copy.env, self._shape, self._env)
 
     def close(self) -> None:
         for each in self._copies.values():
