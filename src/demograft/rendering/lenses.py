@@ -13,6 +13,7 @@ from demograft.rendering.puppet import moving_bodies
 from demograft.rendering.view import EXAMPLE, OWN, Camera, Shape
 
 NEAREST = 0.15  # of the model's extent: how near a camera on a robot is taken to come to things
+OWN_RADII = 6  # A link of that robot gets no more detail for being nearer than this.
 
 
 def camera_names(model: mujoco.MjModel | None) -> list[str]:
@@ -123,10 +124,12 @@ def pixel_widths(lens: Lens, data: mujoco.MjData, scene: mujoco.MjvScene, rows: 
     if eye.orthographic:
         return np.full(model.ngeom, width)
     distances = np.linalg.norm(data.geom_xpos - eye.pos, axis=1)
+    radii = np.full(model.ngeom, 0.5)
     if lens.rides:
-        is_apart = model.body_rootid[model.geom_bodyid] != model.body_rootid[lens.mount]
-        distances[is_apart] = distances[is_apart].clip(max=NEAREST * model.stat.extent)
-    return np.asarray(distances.clip(model.geom_rbound / 2) * width / eye.frustum_near)
+        is_own = model.body_rootid[model.geom_bodyid] == model.body_rootid[lens.mount]
+        distances[~is_own] = distances[~is_own].clip(max=NEAREST * model.stat.extent)
+        radii[is_own] = OWN_RADII
+    return np.asarray(distances.clip(radii * model.geom_rbound) * width / eye.frustum_near)
 
 
 def aim(camera: mujoco.MjvCamera, pos: np.ndarray, lookat: np.ndarray) -> tuple[float, float]:

@@ -57,6 +57,10 @@ def new_context(threads: bool = True) -> Any:
         ) from error
 
 
+def require_opengl() -> None:
+    GraphicsThread().call(lambda: new_context().free())
+
+
 def _current(context: Any) -> Any:
     """The frame that imports PyOpenGL lives for ever, so none of its names may hold the context."""
     context.make_current()

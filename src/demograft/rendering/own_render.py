@@ -12,7 +12,7 @@ from PIL import Image
 
 from demograft.base.errors import DemograftError
 from demograft.rendering.habits import habits
-from demograft.rendering.opengl import back_end, new_context, variables
+from demograft.rendering.opengl import back_end, require_opengl, variables
 from demograft.rendering.puppet import completed
 from demograft.rendering.view import OWN, Shape
 from demograft.simulation.gym.instance import Instance, make_env
@@ -76,7 +76,7 @@ class OwnRender:
                 picture_of(env, self._shape, self._env)
         except DemograftError:
             if copy.data is not None:
-                new_context().free()  # which says so if OpenGL is what is missing
+                require_opengl()  # which says so if that is what is missing
             raise
         return copy
 
