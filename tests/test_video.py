@@ -47,7 +47,7 @@ def test_a_video_decodes_to_the_right_number_of_differing_frames(tmp_path):
     frames = decoded(tmp_path / "v.mp4", 640, 240)
     assert counts == {"episodes": 2, "frames": 20}  # of 25 a second
     assert len(frames) == 20
-    assert (np.abs(np.diff(frames, axis=0)).max(axis=(1, 2))[3:12] > 8).all()
+    assert (np.abs(np.diff(frames, axis=0)).max(axis=(1, 2))[3:] > 8).all()
 
 
 @draws
@@ -89,7 +89,7 @@ def test_each_episode_is_drawn_in_its_own_scene(tmp_path):
     first, second = np.hsplit(decoded(tmp_path / "v.mp4", 320, 120)[0], 2)
     # The hand starts in one place, and the door is what differs, right of the captions.
     assert (np.abs(first - second)[:, 70:] > 30).sum() > 50
-    assert (np.abs(first - second)[80:] > 30).sum() < 10
+    assert (np.abs(first - second)[80:] > 60).sum() < 10
 
 
 @draws

@@ -1,6 +1,6 @@
-"""`make_env`: a Gymnasium environment whose episodes start from a table's states."""
+"""`make_env`: a Gymnasium environment with cameras, or whose episodes start from stored states."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Settings, Share
 from demograft.interop.weights import row_weights
-from demograft.simulation.as_env import Branch, restorable_env
+from demograft.rendering.eyes import Eyes
+from demograft.rendering.view import View
+from demograft.simulation.as_env import Branch, as_played, restorable_env
 from demograft.simulation.restoring.starts import stored_starts, usable_starts
 from demograft.simulation.restoring.verification import require_restoring
 from demograft.simulation.task import Task
@@ -36,6 +38,9 @@ def make_env(
     reset_share: float = 0.0,
     exact_starts: bool = True,
     render_mode: str | None = None,
+    cameras: Sequence[str] = (),
+    size: int = 84,
+    quality: str = "full",
 ) -> gymnasium.Env:
     """Make the environment `env`, with each reset drawn from the states of the table `starts`.
 
@@ -43,8 +48,13 @@ def make_env(
     episodes start from the environment's own reset instead, as all do without `starts`. Each
     episode has the task's whole time limit. `env_args` default to those of the table. With
     `exact_starts`, rows whose state is approximate are left out.
+
+    With `cameras`, an observation is `{"state": the environment's own, "pixels": {name: frame}}`.
+    They, `size` and `quality` are as for `render`, which draws the very same frames.
     """
     share = _Options.parse({"reset_share": reset_share}).reset_share
+    wanted = {"cameras": cameras, "size": size, "quality": quality}
+    view = View.parse(wanted) if cameras else None
     if starts is None and scores is not None:
         raise DemograftError("scores: these weigh the rows of a table. Give starts too.")
     table = None if starts is None else Table(starts)
@@ -53,16 +63,20 @@ def make_env(
     if table is not None:
         require_restoring(task, table)
 
-    made, branch = restorable_env(task, render_mode, branches=table is not None)
+    played = as_played(task, branches=table is not None)
+    eyes = None if view is None else Eyes(played, view, render_mode)
+    made, branch, save = restorable_env(played, eyes.render_mode if eyes else render_mode)
+    given = {"starts": table and table.path, "scores": scores}
+    arguments: dict[str, Any] = {"env": env, "env_args": task.spec.env_args, "reset_share": share}
+    arguments |= {name: str(Path(path).resolve()) for name, path in given.items() if path}
+    arguments |= {"exact_starts": exact_starts} | (view.model_dump() if view else {})
+    spec = EnvSpec(env.rpartition(":")[2], f"{__name__}:make_env", kwargs=arguments)
     if table is not None:
-        given = {"starts": table.path, "scores": scores}
-        again = {name: str(Path(path).resolve()) for name, path in given.items() if path}
-        arguments = {"env": env, "env_args": task.spec.env_args, "reset_share": share}
-        arguments |= {"exact_starts": exact_starts, **again}
-        spec = EnvSpec(env.rpartition(":")[2], f"{__name__}:make_env", kwargs=arguments)
         made = TableStarts(
             made, branch, _start_rows(task, table, scores, exact_starts), share, spec
         )
+    if eyes is not None:
+        made = WithPixels(made, eyes, save, spec)
     limit = task.spec.max_episode_steps
     return made if limit is None else TimeLimit(made, limit)
 
@@ -87,23 +101,59 @@ def _start_rows(task: Task, table: Table, scores: Path | str | None, exact: bool
     return rows
 
 
-class TableStarts(gymnasium.Wrapper):
-    """Resets to one of the `rows`, whose `episode_id` and `step` are then in the reset's info."""
+class _Remade(gymnasium.Wrapper):
+    """A wrapper that Gymnasium makes again through `make_env`."""
 
-    def __init__(
-        self, env: gymnasium.Env, branch: Branch, rows: Rows, reset_share: float, spec: EnvSpec
-    ) -> None:
+    def __init__(self, env: gymnasium.Env, spec: EnvSpec) -> None:
         super().__init__(env)
-        self._branch, self._rows, self._reset_share, self._spec = branch, rows, reset_share, spec
-        self._cumulative_weight = np.cumsum(rows["weight"], dtype=np.float64)
-        self._rng = np.random.default_rng()
+        self._spec = spec
         # A copy can render only in the mode that it was made with.
         self.metadata = env.metadata | {"render_modes": [*filter(None, [env.render_mode])]}
 
     @property
     def spec(self) -> EnvSpec:  # type: ignore[override]
-        """How Gymnasium makes another such environment."""
         return self._spec
+
+
+class WithPixels(_Remade):
+    """Adds the frames of the state that `save` gives to each observation."""
+
+    def __init__(
+        self, env: gymnasium.Env, eyes: Eyes, save: Callable[[], Rows], spec: EnvSpec
+    ) -> None:
+        super().__init__(env, spec)
+        self._eyes, self._save = eyes, save
+        parts = {"state": env.observation_space, "pixels": eyes.space}
+        self.observation_space = gymnasium.spaces.Dict(parts)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        state, info = self.env.reset(seed=seed, options=options)
+        return self._observation(state), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
+        state, reward, terminated, truncated, info = self.env.step(action)
+        return self._observation(state), reward, terminated, truncated, info
+
+    def close(self) -> None:
+        self._eyes.close()
+        super().close()
+
+    def _observation(self, state: Any) -> dict[str, Any]:
+        flat = np.asarray(spaces.flatten(self.env.observation_space, state), np.float32)
+        row = self._save() | {"observation": flat}
+        return {"state": state, "pixels": self._eyes.look(self.env, row)}
+
+
+class TableStarts(_Remade):
+    """Resets to one of the `rows`, whose `episode_id` and `step` are then in the reset's info."""
+
+    def __init__(
+        self, env: gymnasium.Env, branch: Branch, rows: Rows, reset_share: float, spec: EnvSpec
+    ) -> None:
+        super().__init__(env, spec)
+        self._branch, self._rows, self._reset_share = branch, rows, reset_share
+        self._cumulative_weight = np.cumsum(rows["weight"], dtype=np.float64)
+        self._rng = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         if seed is None:

@@ -19,12 +19,17 @@ Branch = Callable[
 ]  # starts an episode from one row's `start_columns`, with a seed
 
 
-def restorable_env(
-    task: Task, render_mode: str | None, branches: bool
-) -> tuple[gymnasium.Env, Branch]:
-    """The environment itself is used wherever the task's states mean the same to it."""
+def as_played(task: Task, branches: bool) -> Task:
+    """A batched task's twin, wherever the task's states mean the same to that."""
     if task.batched and task.source and (task.observed_state or not branches):
-        task = gymnasium_task(task.spec.env, task.spec.env_args, task.source)
+        return gymnasium_task(task.spec.env, task.spec.env_args, task.source)
+    return task
+
+
+def restorable_env(
+    task: Task, render_mode: str | None
+) -> tuple[gymnasium.Env, Branch, Callable[[], Rows]]:
+    """The environment, what starts it from a row, and what gives its present state."""
     if task.batched:
         if render_mode is not None:
             raise DemograftError(
@@ -32,12 +37,12 @@ def restorable_env(
                 "render. Leave it out, and draw stored episodes with `demograft video`."
             )
         simulated = SimulatedGoalEnv(task) if task.goals else SimulatedEnv(task)
-        return simulated, simulated.branch
+        return simulated, simulated.branch, simulated.save
     assert task.source is not None
     rendering = {} if render_mode is None else {"render_mode": render_mode}
     with blaming(task.spec.env):
         instance = Instance(make_env(task.source, task.spec.env_args | rendering), task.layout)
-    return instance.env, lambda row, seed: instance.start(row, short_seed(seed))
+    return instance.env, lambda row, seed: instance.start(row, short_seed(seed)), instance.save
 
 
 class SimulatedEnv(gymnasium.Env):
@@ -45,6 +50,7 @@ class SimulatedEnv(gymnasium.Env):
 
     def __init__(self, task: Task) -> None:
         self._task, self._instance = task, task.instance()
+        self.save = self._instance.save
         self.observation_space = spaces.from_json(task.spec.observation_space)
         self.action_space = spaces.from_json(task.spec.action_space)
 
