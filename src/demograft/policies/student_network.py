@@ -50,15 +50,19 @@ class StudentNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.cameras = nn.ModuleList(camera_encoder(*size) for size in sizes)
-        self.trunk, widths = nn.Sequential(), [columns + FEATURES * len(sizes), *hidden]
+        self.state = nn.Sequential()
+        if sizes and columns:  # A few bare columns would count for little beside the cameras.
+            self.state.extend([nn.Linear(columns, FEATURES), nn.ReLU(inplace=True)])
+            columns = FEATURES
+        self.trunk, widths = nn.Sequential(), [FEATURES * len(sizes) + columns, *hidden]
         for before, after in pairwise(widths):
             self.trunk.extend([nn.Linear(before, after), nn.ReLU(inplace=True)])
         self.output = nn.Linear(widths[-1], outputs)
 
     def encode(self, state: Tensor, images: Sequence[Tensor]) -> Tensor:
-        """The state, and then each camera's features. `images` are from `as_images`."""
-        features = [encoder(each).float() for encoder, each in zip(self.cameras, images)]
-        return torch.cat([state, *features], dim=1)
+        """Each camera's features, and then the state's. `images` are from `as_images`."""
+        features = [encoder(each) for encoder, each in zip(self.cameras, images)]
+        return torch.cat([each.float() for each in (*features, self.state(state))], dim=1)
 
     def forward(self, state: Tensor, images: Sequence[Tensor]) -> Tensor:
         return self.output(self.trunk(self.encode(state, images)))

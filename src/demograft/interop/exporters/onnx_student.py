@@ -15,11 +15,13 @@ from demograft.trajectories.frames import Size
 def chunk_actions(graph: Graph, student: Student, observation: Any) -> list[Any]:
     """Add an input for each camera, and return the action of each step of the chunk."""
     senses, network = student.senses, student.network
-    parts = [student.standardise(observation)[:, student.seen]] if senses.state else []
+    parts = []
     for (camera, size), encoder in zip(senses.cameras.items(), network.cameras.children()):
         frames = graph.input(f"pixels.{camera}", 3, np.uint8, size).astype(np.float32)
         images = _shrunk(frames.op("Transpose", perm=[0, 3, 1, 2]), size, senses.shrunk(camera))
         parts.append(_apply(encoder, (images - MID_GREY) / CONTRAST).reshape(-1, FEATURES))
+    if senses.state:
+        parts.append(_apply(network.state, student.standardise(observation)[:, student.seen]))
     outputs = _apply(network.output, _apply(network.trunk, np.hstack(parts)))
     return [student.choose(step, step, None).action for step in np.split(outputs, senses.chunk)]
 

@@ -103,7 +103,7 @@ def _new_model(
         model = StudentModel(student, *labels(), settings.choice_noise)
     # Cloning says nothing about an input that never varies, whose random weights would steer the
     # policy where it does vary.
-    first = next(model.network.trunk.parameters(), model.network.output.weight)
+    first = next(v for k, v in model.network.named_parameters() if not k.startswith("cameras"))
     constant = np.flatnonzero(std[student.seen_columns] <= SMALLEST_STD)
     first.detach()[:, constant] = 0
     return model

@@ -81,7 +81,7 @@ class StudentModel(nn.Module):
         if self.observer is None:
             return loss
         # This gives the convolutions far more to go on than the actions alone do.
-        told = self.observer(features[:, len(student.seen) :])
+        told = self.observer(features[:, : self.observer.in_features])
         error = smooth_l1_loss(told, like.new_tensor(observation), beta=BETA)
         return loss._replace(value=loss.value + OBSERVATION_WEIGHT * error)
 
