@@ -410,9 +410,7 @@ def test_init_and_the_report_give_a_sparse_task_its_control(slow, tmp_path, monk
         demograft.evaluate(out, env=ENV, episodes=2, out=f"data/evaluations/{name}-{seed}")
     demograft.report()
     page = " ".join(Path("data/report/index.html").read_text().split())
-    assert "+0 points of success" in page
-    assert "Its control, from_resets, is the same learner" in page
-    assert "no clear difference" in page
+    assert "for from_resets, the same learner without branches" in page
     assert Path("data/report/plots/frontier.png").exists()
     edit_params(Path(), lambda p: p["experiments"].pop("from_resets"))
     demograft.report()

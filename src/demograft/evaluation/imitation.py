@@ -57,9 +57,9 @@ def _plans(student: Policy, senses: Senses, demos: Table) -> Iterator[tuple[Rows
     streams = {}
     for camera, size in senses.cameras.items():
         frames = frames_with(demos, [camera])
-        if frames.cameras[camera] != size:
+        if (found := frames.cameras[frames.find(camera)]) != size:
             raise DemograftError(
-                f"{demos.path}: the frames of {camera!r} have the size {frames.cameras[camera]}, "
+                f"{demos.path}: the frames of {camera!r} have the size {found}, "
                 f"and the policy learned from {size}. Give a table with frames of that size."
             )
         streams[camera] = frames.stream(camera, 0, demos.rows)

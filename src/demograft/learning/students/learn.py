@@ -73,10 +73,10 @@ def _senses(settings: StudentSettings, frames: list[Frames | None], columns: int
     """The view is that of the last table, which has the most to teach."""
     sizes, view, names = {}, None, settings.cameras
     if (first := frames[0]) and (last := frames[-1]):
-        sizes = {name: last.cameras[name] for name in names}
+        sizes = {name: last.cameras[last.find(name)] for name in names}
         drawn = [_view_of(each, names) for each in (first, last)]
         poses = {tuple(each.cameras) for each in drawn if each}
-        if len(poses) > 1 or any(first.cameras[name] != size for name, size in sizes.items()):
+        if len(poses) > 1 or any(first.cameras[first.find(k)] != size for k, size in sizes.items()):
             raise DemograftError(
                 f"{first.table}: its frames differ from those of {last.table} in size or in the "
                 "cameras' poses. Render both tables with the same --camera and --size."
