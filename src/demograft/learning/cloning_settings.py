@@ -86,6 +86,7 @@ class StudentSettings(BCSettings):
     def requirements(self) -> Requirements:
         yield from super().requirements()
         yield "image_size", bool(self.cameras), "cameras"
+        yield "batch_size", self.batch_size > 1 or not self.cameras, "to be 2 or more with cameras"
 
     def objections(self, task: Task) -> Objections:
         yield from super().objections(task)
