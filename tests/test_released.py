@@ -121,6 +121,7 @@ def test_stored_params_are_valid_and_make_their_stages_in_the_installed_graph(tm
     demograft.init(tmp_path, recipe="scratch")
     shutil.copy(FIRST / "params.yaml", tmp_path)
     shutil.copytree(FIRST / "demos", tmp_path / "data/raw/demos")
+    demograft.upgrade(tmp_path)
     assert demograft.check(tmp_path)["variants"]["heavy"][0]["mass"] == 2
     stages = demograft.Pipeline(tmp_path).stages
     assert {"load@demos", "score@demos", "train@graft-1", "evaluate@sac-0", "report"} < set(stages)

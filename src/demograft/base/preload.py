@@ -7,6 +7,6 @@ import demograft
 
 # If the library cannot be imported, a stage meets the same error and reports it.
 with suppress(Exception):
-    for name in ("check", "load", "augment", "render", "train", "evaluate", "report"):
+    for name in ("check", "load", "augment", "render", "train", "evaluate", "video", "report"):
         getattr(demograft, name)
 gc.freeze()  # so that a fork does not copy these objects in order to look for garbage
