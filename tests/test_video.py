@@ -89,7 +89,7 @@ def test_each_episode_is_drawn_in_its_own_scene(tmp_path):
     first, second = np.hsplit(decoded(tmp_path / "v.mp4", 320, 120)[0], 2)
     # The hand starts in one place, and the door is what differs, right of the captions.
     assert (np.abs(first - second)[:, 70:] > 30).sum() > 50
-    assert (np.abs(first - second)[80:] > 60).sum() < 10
+    assert (np.abs(first - second)[90:] > 30).sum() < 10
 
 
 @draws

@@ -63,7 +63,8 @@ def make_env(
     if table is not None:
         require_restoring(task, table)
 
-    played = as_played(task, branches=table is not None)
+    # Frames equal a table's only if they are drawn from the same kind of state.
+    played = as_played(task, table is not None or (view is not None and render_mode is None))
     eyes = None if view is None else Eyes(played, view, render_mode)
     made, branch, save = restorable_env(played, eyes.render_mode if eyes else render_mode)
     given = {"starts": table and table.path, "scores": scores}

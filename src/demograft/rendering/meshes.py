@@ -3,12 +3,14 @@
 import fast_simplification
 import mujoco
 import numpy as np
+from scipy.ndimage import binary_closing
 from scipy.spatial import KDTree
 
 FEWEST_TRIANGLES = 16
 SHRINKING = 0.7  # of the triangles, in each attempt
 FIRST_ATTEMPT = 256  # the most triangles that are tried before any more
-LEAST_PIXELS = 16  # A mesh keeps the detail that it would show at this size, however small it is.
+LEAST_BREADTH = 5  # A small or thin mesh keeps the detail that it would show at so many pixels.
+OUTLINE_CELLS = 48  # along each side of the grid on which that breadth is measured
 CELLS = (1.5, 1.0, 0.5, 0.01)  # the grids that points are welded on, in pixels, coarsest first
 # In pixels, how far a surface may be from the true one, and how far a share of its points may.
 TOLERANCE, FURTHEST, OUTLIERS = 1.25, 3.0, 0.04
@@ -26,7 +28,9 @@ def simplify(model: mujoco.MjModel, mesh: int, pixel: float) -> None:
     first, count = model.mesh_faceadr[mesh], model.mesh_facenum[mesh]
     vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
     true = vertices.astype(np.float64), model.mesh_face[first : first + count].copy()
-    pixel = min(pixel, float(np.linalg.norm(np.ptp(vertices, axis=0))) / LEAST_PIXELS)
+    if count <= FEWEST_TRIANGLES:
+        return
+    pixel = min(pixel, _breadth(true) / LEAST_BREADTH)
     is_textured = model.mesh_texcoordadr[mesh] >= 0
     largest = (LARGEST_TEXTURED if is_textured else LARGEST) * pixel**2
     fewest = max(FEWEST_TRIANGLES, _areas(true).sum() / largest)
@@ -45,6 +49,21 @@ def simplify(model: mujoco.MjModel, mesh: int, pixel: float) -> None:
     model.mesh_normal[model.mesh_normaladr[mesh] :][: len(points)] = normals
     vertices[: len(points)], model.mesh_facenum[mesh] = points, len(faces)
     model.mesh_face[own] = model.mesh_facenormal[own] = faces
+
+
+def _breadth(surface: Surface) -> float:
+    """Twice the area of its largest outline over that outline's length: for a rod or a ring, the
+    thickness. MuJoCo has turned the mesh to its principal axes."""
+    points = _samples(surface, MOST_POINTS // 2)
+    cell = np.ptp(points, axis=0).max() / OUTLINE_CELLS
+    cells = ((points - points.min(axis=0)) / cell).astype(int) + 1
+    solid = np.zeros((OUTLINE_CELLS + 3,) * 3, bool)
+    solid[*cells.T] = True
+    outline = max(
+        (binary_closing(np.pad(solid.any(axis=each), 1)) for each in range(3)), key=np.sum
+    )
+    length = sum(np.diff(outline, axis=each).sum() for each in range(2))
+    return float(2 * cell * outline.sum() / length)
 
 
 def _coarsest(true: Surface, pixel: float, fewest: float) -> Surface:

@@ -50,6 +50,7 @@ class Puppet:
         self.marker = self.model.site(task.goals.viewing()[1]).id if task.goals else None
         if task.goals:
             self._goal = goal_columns(task.spec).desired
+            self.model.site_sameframe[self.marker] = 0  # or MuJoCo would ignore its place
             self._marker_pos = self.model.site_pos[self.marker].copy()
         self._owners: dict[str, Any] = {"data": self.data, "model": self.model}
         self._is_scenery = np.zeros(task.state_widths.get(COLUMN, 0), bool)

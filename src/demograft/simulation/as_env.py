@@ -19,9 +19,9 @@ Branch = Callable[
 ]  # starts an episode from one row's `start_columns`, with a seed
 
 
-def as_played(task: Task, branches: bool) -> Task:
-    """A batched task's twin, wherever the task's states mean the same to that."""
-    if task.batched and task.source and (task.observed_state or not branches):
+def as_played(task: Task, with_states: bool) -> Task:
+    """A batched task's twin, unless its states are needed and mean something else to that."""
+    if task.batched and task.source and (task.observed_state or not with_states):
         return gymnasium_task(task.spec.env, task.spec.env_args, task.source)
     return task
 
