@@ -55,6 +55,7 @@ def test_every_kind_of_file_brings_its_frames(write, tmp_path):
     path = write(EPISODES, tmp_path / "file")
     demograft.load(path, out=tmp_path / "table", shift_actions=0)
     numbers = numbered(tmp_path / "table")
+    assert list(Frames(tmp_path / "table").cameras) == ["top"]
     np.testing.assert_array_equal(numbers, filmed.steps(EPISODES)["obs"][:, 0])
     if write in filmed.EXACT:
         frames = Frames(tmp_path / "table").read("top", 0, len(numbers))
@@ -122,7 +123,7 @@ def test_select_keeps_the_frames_models_and_filter_keys_of_its_episodes(tmp_path
         for new, old in enumerate([0, 2, 3, 4]):
             ours, theirs = file[f"data/demo_{new}"], source[f"data/demo_{old}"]
             assert ours.attrs["model_file"] == theirs.attrs["model_file"]
-            for name in ("obs/top_image", "states"):
+            for name in ("obs/top_image", "next_obs/top_image", "states"):
                 np.testing.assert_array_equal(ours[name], theirs[name])
             np.testing.assert_array_equal(ours["obs/proprio"], ours["obs/joints"][:][:, [2, 0]])
         masks = {k: [int(name[5:]) for name in v] for k, v in file["mask"].items()}
@@ -258,6 +259,17 @@ def test_what_cannot_be_carried_is_named(name, shape, kind, cause, tmp_path, cap
     demograft.export(tmp_path / "table", **options, allow_missing=True)
     with h5py.File(tmp_path / "out") as file:
         assert set(file["data/demo_0/obs"]) == {"flat", "top_image"}
+
+
+def test_large_arrays_of_other_numbers_are_no_cameras(tmp_path):
+    rows = filmed.steps(EPISODES) | {
+        "bodies": np.ones((38, 30, 13)),
+        "tips": np.ones((38, 2, 5, 3)),
+    }
+    del rows["images"]
+    report = demograft.load(writers.hdf5(tmp_path / "file", **rows), out=tmp_path / "table")
+    assert "Not read: 'bodies', 'tips'" in json.dumps(report)
+    assert "cameras" not in Table(tmp_path / "table").metadata.origin
 
 
 def test_frames_are_not_lost_silently_in_a_merge_or_in_pandas(tmp_path):

@@ -1,5 +1,6 @@
 """Giving a table the frames of its files' cameras, each on the row that it was recorded with."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -138,7 +139,7 @@ class _Copier:
         if name not in self._wanted:
             return
         (numbers, places), camera = self._wanted[name], self._cameras[name]
-        held = slice(*np.searchsorted(numbers, [first, first + np.prod(images.axes)]))
+        held = slice(*np.searchsorted(numbers, [first, first + math.prod(images.axes)]))
         order = np.argsort(places[held])
         places, inner = places[held][order], numbers[held][order].astype(int) - first
         edges = np.flatnonzero((np.diff(places) != 1) | self._last[places[:-1]]) + 1

@@ -10,7 +10,7 @@ from demograft.formats.source import FILTER_KEYS
 from demograft.formats.writers.cameras import Camera, cameras_to_write
 from demograft.formats.writers.rows import Exported
 from demograft.rollouts.success import succeeded
-from demograft.trajectories.frames import CAMERAS, FRAMES, MISSING, open_frames
+from demograft.trajectories.frames import CAMERAS, FRAMES, MISSING, NEXT, open_frames
 from demograft.trajectories.models import MODEL_FILE, MODELS, stored_models
 from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import Table
@@ -48,8 +48,10 @@ def episodes_to_export(table: Table, format: str) -> np.ndarray | None:
 def cameras_to_export(rows: Exported, format: str, allow_missing: bool) -> list[Camera]:
     """Stops at a camera that lacks frames of the exported rows, if the format would hold them."""
     table, frames = rows.table, open_frames(rows.table.path)
-    held = frames.cameras if frames else {}
+    held = frames.sizes if frames else {}
     due = {name: name for name in held} | rows.origin.get(CAMERAS, {})
+    if format != "robomimic":  # whose layout alone repeats each frame as the one after a step
+        due = {name: original for name, original in due.items() if not name.startswith(NEXT)}
     if due and format not in WITH_FRAMES:
         log.warning(
             "%s holds no images, so the cameras %s are left out. These formats keep them: %s.",

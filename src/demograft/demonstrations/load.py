@@ -219,8 +219,8 @@ def _require_loadable(result: AuditResult, shift: int | None, accept_mismatch: b
         cause = result.verdict.mismatch
         if shift and shift != best:
             cause = f"does not replay with --shift-actions {shift}, and {best} fits better."
-        if any(name.endswith(EXECUTED) for name in recording.source.ignored):
-            cause += f" Its actions are a teacher's: replay it with --key action={EXECUTED}."
+        for name in (name for name in recording.source.ignored if name.endswith(EXECUTED)):
+            cause += f" Its actions are a teacher's, and --key action={name} replays."
         raise recording.refuse(
             f"{cause} To take the file as it is, pass --accept-mismatch (in params.yaml: "
             "load.accept_mismatch)."

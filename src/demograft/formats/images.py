@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from demograft.trajectories.frames import NEXT
 from demograft.trajectories.video import MAX_SIDE
 
 # A camera's role among a source's columns is its array's name after this prefix.
@@ -23,8 +24,8 @@ IMAGE = "image:"
 NO_COLOUR = re.compile(
     r"depth|segment|(\b|_)(seg|mask|xyzw?)(\b|_)|point_?cloud|normal(\b|_)", re.I
 )
-# The frames after each step repeat those before the next, and the others are cameras' matrices.
-NO_CAMERA = re.compile(r"^(next|final)[_./]|(sensor|camera)_param", re.I)
+# Frames after a step, which only robomimic's layout has a place for, and cameras' matrices.
+NO_CAMERA = re.compile(rf"^(?!{NEXT})(next|final)[_./]|(sensor|camera)_param", re.I)
 NOT_COLOUR = "it is no 8-bit colour or grey image, and tables hold only those"
 BLOCK_BYTES = 32 * 2**20
 
@@ -77,9 +78,7 @@ class ImageArray:
 
     def _as_rgb(self, value: Any) -> np.ndarray:
         if not isinstance(value, np.ndarray) or value.ndim < 2:
-            value = _decoded(
-                bytes(value) if isinstance(value, bytes | np.void | np.ndarray) else b""
-            )
+            value = _decoded(value.tobytes() if isinstance(value, np.void | np.ndarray) else value)
         if value.dtype != np.uint8:
             value = np.rint(value * self._scale)
             if not (value.min() >= 0 and value.max() <= 255):
@@ -91,10 +90,10 @@ class ImageArray:
         return np.broadcast_to(image[..., :3], (*image.shape[:2], 3))
 
 
-def _decoded(content: bytes) -> np.ndarray:
+def _decoded(content: Any) -> np.ndarray:
     try:
         image = Image.open(io.BytesIO(content), formats=("PNG", "JPEG"))
-    except OSError:
+    except (OSError, TypeError):
         raise ValueError("it holds a value that is no PNG or JPEG file") from None
     if max(image.size) > MAX_SIDE:
         raise ValueError(f"its sides exceed {MAX_SIDE:,} pixels")

@@ -6,7 +6,7 @@ Version 2 has one episode in each file, and version 3 has many.
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from demograft.formats.images import NO_COLOUR, NOT_COLOUR
 from demograft.formats.lerobot_videos import add_videos
 from demograft.formats.names import NAMES, role_of, shown
 from demograft.formats.parquet_images import add_images
-from demograft.formats.parts import is_image, listed_parts, only_images, without_group
+from demograft.formats.parts import is_camera, is_image, listed_parts, only_images, without_group
 from demograft.formats.source import WIDE_ROLES, Request, Source, spool
 
 INFO, TASKS, OLD_TASKS = "meta/info.json", "meta/tasks.parquet", "meta/tasks.jsonl"
@@ -73,6 +73,7 @@ def read(request: Request) -> Source:
     if "task" in columns:
         columns["task"] = _task_texts(request.path, columns["task"].ravel())
 
+    images = [name for name in images if _is_image(name, features[name], is_camera)]
     source = Source(f"LeRobot {version}", columns, images=images, hashed=READ_FILES)
     for name in images:
         if features[name]["dtype"] != "video":
@@ -127,10 +128,10 @@ def flat_names(names: Any, shape: Sequence[int]) -> list[str]:
     return flat if len(flat) == math.prod(shape) else []
 
 
-def _is_image(name: str, feature: Mapping[str, Any]) -> bool:
+def _is_image(name: str, feature: Mapping[str, Any], judge: Callable[..., bool] = is_image) -> bool:
     if feature["dtype"] in ("image", "video", "string") or name in (*OBSERVATIONS, "action"):
         return feature["dtype"] in ("image", "video")
-    return is_image(name, np.empty((0, *feature["shape"])))
+    return judge(name, np.empty((0, *feature["shape"])))
 
 
 def _has_one_state_twice(request: Request, parts: list[Path], names: dict[str, list[str]]) -> bool:

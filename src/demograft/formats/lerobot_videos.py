@@ -64,7 +64,7 @@ def _episodes_by_file(
 
 def _places(folder: Path, key: str) -> dict[int, dict[str, Any]]:
     """Version 3 lists where each episode is in the videos."""
-    places, names = {}, [f"videos/{key}/{name}" for name in PLACE]
+    places, names = dict[int, dict[str, Any]](), [f"videos/{key}/{name}" for name in PLACE]
     for path in sorted(folder.glob("meta/episodes/*/[!.]*.parquet")):
         listed = pq.read_table(for_arrow(path), columns=["episode_index", *names]).to_pydict()
         places |= {number: dict(zip(PLACE, rest)) for number, *rest in zip(*listed.values())}

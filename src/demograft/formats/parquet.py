@@ -64,15 +64,19 @@ def read(request: Request) -> Source:
     source.format, source.ignored = "Parquet", [n for n in source.ignored if not n.startswith("__")]
     names = {role: [stored[place] for place in each] for role, each in places.items()}
     read = [name for each in names.values() for name in each]
+    source.images = [name for name in source.ignored if holds_images(schema.field(name))]
+    source.ignored = [name for name in source.ignored if name not in source.images]
     by_episode = _has_episodes_in_rows(request, parts[0], schema, names)
     sizes = check_claims(request, parts, read, by_episode)
     if by_episode:
         single = (batch for _, batch in batches(parts, read, 1))
         rows = (row for batch in single for row in episodes_by_row(request, batch))
-        return read_groups(request, Source("Parquet", ignored=source.ignored), rows)
+        missing = dict.fromkeys(
+            source.images, "Parquet's images are read only with a row to a step"
+        )
+        joined = Source("Parquet", ignored=source.ignored, images=source.images, missing=missing)
+        return read_groups(request, joined, rows)
     source.columns = spool(request, blocks(request, parts, names))
-    source.images = [name for name in source.ignored if holds_images(schema.field(name))]
-    source.ignored = [name for name in source.ignored if name not in source.images]
     for name in source.images:
         add_images(request, source, name, parts, sizes)
     # Files that mark no end within them, and are not named as shards, hold an episode each.
@@ -102,7 +106,7 @@ def _read_own(request: Request, parts: list[Path], stored: list[str], about: Any
 def _add_own_frames(request: Request, source: Source, is_edited: bool) -> None:
     """The index of frames counts rows, so it does not fit a table that has been saved again."""
     frames, rows = open_frames(request.path), source.columns["observation"].shape[0]
-    source.images = list(source.origin.get(CAMERAS, {}) | (frames.cameras if frames else {}))
+    source.images = list(source.origin.get(CAMERAS, {}) | (frames.sizes if frames else {}))
     source.missing, source.models = (
         dict(source.origin.get(MISSING, {})),
         {**stored_models(request.path)},

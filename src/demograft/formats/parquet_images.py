@@ -22,8 +22,8 @@ BATCH_ROWS = 16
 def holds_images(field: pa.Field) -> bool:
     if pa.types.is_struct(field.type):
         return {each.name for each in field.type} == {"bytes", "path"}
-    is_bytes = field.type in (pa.binary(), pa.large_binary()) or depth(field.type) == 3
-    return is_bytes and bool(IMAGE_WORDS.search(field.name))
+    is_encoded = "binary" in str(field.type)
+    return (is_encoded or depth(field.type) > 1) and bool(IMAGE_WORDS.search(field.name))
 
 
 def add_images(
@@ -67,7 +67,9 @@ class Cells:
             for batch in file.iter_batches(BATCH_ROWS, columns=[self._name], use_threads=False):
                 column = batch[self._name]
                 if depth(column.type):
-                    yield from to_array(self._request, column)
+                    if (values := to_array(self._request, column)).dtype.kind == "f":
+                        raise ValueError(NOT_COLOUR)
+                    yield from values
                 else:
                     is_struct = pa.types.is_struct(column.type)
                     yield from (column.field("bytes") if is_struct else column).to_pylist()

@@ -39,6 +39,7 @@ SEPARATORS = "/."  # between a group's name and its part's: HDF5's, and LeRobot'
 IMAGE_WORDS = re.compile(  # the last are the matrices of ManiSkill's cameras
     r"image|img|rgb|depth|pixel|segmentation|video|point_?cloud|(sensor|camera)_param", re.I
 )
+SMALLEST_SIDE = 16  # of an image of floats whose name does not say that it is one
 LARGEST_MATRIX = 256  # values in a row that is a matrix of numbers, such as a list of poses
 
 
@@ -61,6 +62,14 @@ def is_image(name: str, array: Column, by_size: bool = True) -> bool:
         return is_bytes or is_large or bool(IMAGE_WORDS.search(name))
     is_encoded = array.dtype.kind in "OSV" or (is_bytes and axes == 2)  # such as JPEG
     return axes > 3 or (is_encoded and bool(IMAGE_WORDS.search(name)))
+
+
+def is_camera(name: str, array: Column) -> bool:
+    """`is_image`, without the large arrays of other numbers, such as every body's pose."""
+    has_sides = len(array.shape) > 3 and sorted(array.shape[-3:])[1] >= SMALLEST_SIDE
+    return is_image(name, array) and bool(
+        has_sides or array.dtype == np.uint8 or IMAGE_WORDS.search(name)
+    )
 
 
 def only_images(request: Request, role: str, names: list[str]) -> DemograftError:
@@ -114,7 +123,7 @@ def named_columns(request: Request, arrays: Group) -> Source:
         with suppress(DemograftError) if is_optional(role) else nullcontext():  # it is not numbers
             source.columns[role] = joined.get(name) or get(name)
     for name in (name for name in others if name not in found.values()):
-        (source.images if name in images else source.ignored).append(name)
+        (source.images if is_camera(name, arrays[name]) else source.ignored).append(name)
         if request.scenes and _is_scene(name, arrays[name]):
             with suppress(DemograftError):  # the file does not hold what it claims
                 source.columns[SCENE + name] = get(name)

@@ -25,6 +25,9 @@ INDEX = "index.json"
 # Keys of a table's `origin`: each camera that it should have → its name in the file that brought
 # it, and each camera that lacks frames → why.
 CAMERAS, MISSING = "cameras", "missing"
+# Before a camera's name, for the frames after each step that a robomimic file may bring. Those are
+# kept for the export, and are no camera of the table.
+NEXT = "next_obs/"
 PLAIN_WORDS = re.compile(r"obs(ervations?)?|infos?|(sensor_)?data|images?|img|rgb|pixels|colou?r")
 
 Size = tuple[int, int]  # height, width
@@ -51,6 +54,8 @@ class Index(BaseModel):
 
 def camera_name(name: str) -> str:
     """What a table calls a file's images: "top" for observation.images.top or obs/top_image."""
+    if name.startswith(NEXT):
+        return NEXT + camera_name(name.removeprefix(NEXT))
     words = re.split("[/.]", name)
     own = "_".join(word for word in words if not PLAIN_WORDS.fullmatch(word)) or words[-1]
     return re.sub("(?<=.)_(image|img|rgb)$", "", own)
@@ -90,14 +95,17 @@ class Frames:
             for clip in sorted(index.clips):
                 self.clips[clip.camera].append(clip)
             self._unchecked = {clip.file: index.files[clip.file] for clip in index.clips}
-        self.cameras: dict[str, Size] = index.cameras
+        self.sizes: dict[str, Size] = index.cameras
+        self.cameras = {
+            name: size for name, size in self.sizes.items() if not name.startswith(NEXT)
+        }
         self.view = index.view
         self.rows = max((clip.row + clip.length for clip in index.clips), default=0)  # at least
 
     def read(self, camera: str, start: int, stop: int, size: Size | None = None) -> np.ndarray:
         """The frames of rows `start` to `stop`, as (rows, height, width, 3) uint8."""
         images = self.stream(camera, start, stop, size)
-        shape = size or self.cameras[self.find(camera)]
+        shape = size or self.sizes[self.find(camera)]
         return np.fromiter(images, np.dtype((np.uint8, (*shape, 3))), stop - start)
 
     def stream(
@@ -105,12 +113,12 @@ class Frames:
     ) -> Iterator[np.ndarray]:
         """The same, one frame at a time. With `size`, the decoder resizes them."""
         self.require(camera := self.find(camera), start, stop)
-        return self._decode(self.between(camera, start, stop), size or self.cameras[camera])
+        return self._decode(self.between(camera, start, stop), size or self.sizes[camera])
 
     def find(self, camera: str) -> str:
         """The table's name for a camera, which may be spelled as in the file that brought it."""
         for name in (camera, camera_name(camera)):
-            if name in self.cameras:
+            if name in self.sizes:
                 return name
         raise DemograftError(
             f"{self.table}: has no camera {camera!r}. Its cameras are "

@@ -1,5 +1,6 @@
 """Cutting a video without decoding it, so that a lossy one neither grows nor loses more."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -53,7 +54,7 @@ class Packets:
         """The fewest packets from which these (start, stop) runs of frames can be decoded."""
         merged: list[list[int]] = []
         for start, stop in sorted(spans):
-            key = self._keys[max(0, np.searchsorted(self._key_numbers, start, "right") - 1)]
+            key = self._keys[max(0, bisect_right(self._key_numbers, start) - 1)]
             end = self._ends[np.searchsorted(self._ends, stop)]
             if merged and key <= merged[-1][1] and (key < merged[-1][1] or not self.is_closed):
                 merged[-1][1] = max(merged[-1][1], end)

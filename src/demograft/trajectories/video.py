@@ -17,11 +17,10 @@ RATE = 30  # of every video in a table, whatever the task's own rate
 KEY_INTERVAL = 64  # frames; a seek decodes at most this many that nobody asked for
 MOST_REORDERED = 32  # frames between the places at which one is stored and shown
 MAX_SIDE = 8192  # pixels
-# Quantiser 0 is lossless. Without CABAC the files are a tenth larger and decode twice as fast.
+# Quantiser 0 is lossless. This preset has no CABAC: files are a sixth larger, and twice as quick.
 LOSSLESS = {
     "qp": "0",
-    "preset": "veryfast",
-    "tune": "fastdecode",
+    "preset": "ultrafast",
     "forced-idr": "1",
     "x264-params": "cpu-independent=1",
 }

@@ -9,6 +9,8 @@ import numpy as np
 
 from demograft.trajectories.frames import Frames
 
+UNSAFE = re.compile(r"[^\w-]", re.ASCII)
+
 
 @dataclass(frozen=True)
 class Camera:
@@ -21,7 +23,7 @@ class Camera:
 
     @property
     def size(self) -> tuple[int, int]:
-        return self.frames.cameras[self.name]
+        return self.frames.sizes[self.name]
 
     def key(self, own: str, pattern: str) -> str:
         """Its original name if that matches `own`, and else its plain one in `pattern`."""
@@ -46,8 +48,9 @@ class Camera:
 
 def cameras_to_write(frames: Frames, originals: dict[str, str]) -> list[Camera]:
     cameras: list[Camera] = []
-    for name, original in originals.items():
-        plain = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:100] or "camera"
+    # Names that are safe already go first, so that they are never the ones to change.
+    for name, original in sorted(originals.items(), key=lambda each: bool(UNSAFE.search(each[0]))):
+        plain = UNSAFE.sub("_", name)[:100] or "camera"
         while plain.lower() in (each.plain.lower() for each in cameras):
             plain += "_"
         cameras.append(Camera(frames, name, original, plain))

@@ -15,7 +15,9 @@ from demograft.base.progress import log
 from demograft.formats import hdf5
 from demograft.formats.robomimic import PART_ORDER, STATES, UNSCALED
 from demograft.formats.source import FILTER_KEYS
+from demograft.formats.writers.cameras import Camera
 from demograft.formats.writers.rows import FURTHER, Exported, by_episode
+from demograft.trajectories.frames import NEXT
 from demograft.trajectories.models import MODEL_FILE, read_model, stored_models
 
 GYM = 2  # robomimic's number for that kind of environment
@@ -41,8 +43,7 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
     known, models = _unused(PROPRIO, parts), stored_models(rows.table.path)
     if rows.state:
         log.info("The columns of --state are obs/%s. Name it among the low_dim keys.", known)
-    if rows.cameras and rows.survey.is_complete:
-        log.info("next_obs has no images, since no frame follows an episode's last action.")
+    images = _image_keys(rows, {f"obs/{part}" for part in (*parts, known)})
     with output_file(out) as path, hdf5.new_file(path, rows.about) as file:
         data, listed = file.create_group("data"), dict[str, str | None]()
         batches = rows.transitions("next_obs", *ATTRIBUTES, MODEL_FILE, FILTER_KEYS)
@@ -51,7 +52,7 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
             said = {name: episode[name][0] for name in ATTRIBUTES if name in episode}
             demo.attrs.update({k: v for k, v in said.items() if v not in (None, "")})
             demo.attrs["num_samples"] = size
-            if model := models.get(episode.get(MODEL_FILE, [None])[0]):
+            if model := models.get(episode.get(MODEL_FILE, [""])[0]):
                 demo.attrs[MODEL_FILE] = read_model(model)
             listed[f"demo_{number}"] = episode.get(FILTER_KEYS, [None])[0]
             for role, group in (("observation", "obs"), ("next_observation", "next_obs")):
@@ -59,9 +60,8 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
                 demo.update({f"{group}/{part}": each for part, each in zip(parts, values)})
                 if rows.state and role in episode:
                     demo[f"{group}/{known}"] = episode[role][:, rows.state]
-            for camera in rows.cameras:
-                key = camera.key(r"obs/[\w-]+", "obs/{}_image")
-                camera.store(demo, _unused(key, demo), rows.episodes[number])
+            for key, camera in images.items():
+                camera.store(demo, key, rows.episodes[number])
             if task.is_named and episode.keys() >= {"qpos", "qvel"}:
                 # As MuJoCo's states are flattened there: the time, which tables lack, comes first.
                 demo[STATES] = np.hstack([np.zeros((size, 1)), episode["qpos"], episode["qvel"]])
@@ -77,6 +77,19 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
         data.attrs.update(scaling, total=rows.count, env_args=env_args)
         data.attrs[PART_ORDER] = json.dumps(parts)
         _write_filter_keys(file, mask, listed)
+
+
+def _image_keys(rows: Exported, taken: set[str]) -> dict[str, Camera]:
+    """Only a file's own `next_obs` has a frame after an episode's last action."""
+    cameras, keys = {each.name: each for each in rows.cameras}, dict[str, Camera]()
+    for name, camera in ((k, v) for k, v in cameras.items() if not k.startswith(NEXT)):
+        key = _unused(camera.key(r"obs/[\w-]+", "obs/{}_image"), {*taken, *keys})
+        keys[key] = camera
+        if NEXT + name in cameras:
+            keys[f"next_{key}"] = cameras[NEXT + name]
+        elif rows.survey.is_complete:
+            log.info("There is no next_%s, which only offline RL needs.", key)
+    return keys
 
 
 def _unused(name: str, taken: Container[str]) -> str:
