@@ -30,7 +30,7 @@ teacher:                  # the policy that augments, which sees the whole state
     curve_episodes: 16
 
 augment:
-  scenes: 300             # whole episodes from new resets
+  scenes: 1000            # whole episodes from new resets
   noise: 0.3              # σ on the executed actions; a student clones those that were meant
   min_success: 0.5        # the study stops if the teacher succeeds in a smaller share of the scenes
   rollouts: 1             # branches from each demonstration state

@@ -6,7 +6,8 @@ from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.project.params import RENDERED
 from demograft.rendering.cameras import open_cameras
-from demograft.rendering.view import OWN, View
+from demograft.rendering.framing import choose_cameras
+from demograft.rendering.view import View
 from demograft.simulation.proprioception import own_columns
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
@@ -20,7 +21,7 @@ def fit_students(params: Any, task: Task, demos: Table, has_states: bool) -> Non
     try:
         if not has_states:
             raise DemograftError("The demonstrations have no states to draw.")
-        cameras = [OWN]
+        cameras = choose_cameras(task, demos)
         open_cameras(task, View(cameras=cameras, size=params["render"]["size"])).close()
     except DemograftError as error:
         log.warning(
