@@ -19,6 +19,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
     create_model,
@@ -31,6 +32,7 @@ from flows import ROOT
 from flows.pipeline import TASK_RUNNER, run_stages
 
 MOST_SWEEP_RUNS = 1000
+SWEPT = ("success_rate_any_step", "iqm_return", "imitation_error")  # A sweep shows the first found.
 RUNS_AT_ONCE = 16  # of a sweep on a cluster. Each has a worktree, and so a copy of the data.
 
 
@@ -44,7 +46,9 @@ for _name in ("prefect.flow_runs", "prefect.engine"):
 
 # The form's fields, each with its key in params.yaml and its type.
 FIELDS: dict[str, tuple[str, Any]] = {
-    "rollouts": ("augment.rollouts", PositiveInt),
+    "scenes": ("augment.scenes", NonNegativeInt),
+    "noise": ("augment.noise", NonNegativeFloat),
+    "rollouts": ("augment.rollouts", NonNegativeInt),
     "horizon": ("augment.horizon", PositiveInt),
     "stride": ("augment.stride", PositiveInt),
     "first_action": ("augment.first_action", Literal["demo", "policy"]),
@@ -57,7 +61,7 @@ class AnyOverrides(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     other: dict[str, Any] = Field(
-        default={}, description='Any keys: {"experiments.graft.steps": 800000}'
+        default={}, description='Any keys: {"teacher.graft.steps": 800000}'
     )
 
     @model_validator(mode="before")
@@ -157,13 +161,13 @@ def sweep(
         result: Any = (
             state.result() if state.is_completed() else {"branch": state.message, "metrics": {}}
         )
-        returns = {
-            name: each.get("iqm_return", each.get("imitation_error"))
+        figures = {
+            name: next(each[key] for key in SWEPT if key in each)
             for name, each in result["metrics"].items()
         }
-        rows.append({**point, **returns, "result": result["branch"]})
+        rows.append({**point, **figures, "result": result["branch"]})
         failures += not state.is_completed()
-    create_table_artifact(rows, key="sweep", description="Interquartile mean returns")
+    create_table_artifact(rows, key="sweep", description=f"The first of {', '.join(SWEPT)}")
     return Failed(message=f"{failures} of {len(rows)} runs failed") if failures else Completed()
 
 

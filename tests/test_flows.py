@@ -173,7 +173,7 @@ def test_a_crash_is_retried_and_a_refusal_is_not_and_ends_the_graph(served, tmp_
         run("git", "checkout", ".", cwd=served.project)
         demograft.run(served.project)
     assert "error: train@bc-0: not so" in done.stderr
-    tasks = served.tasks(run_id, 8)
+    tasks = served.tasks(run_id, 9)
     assert [tasks[name]["run_count"] for name in ("plan@bc", "train@bc-0")] == [2, 1]
     assert tasks["train@bc-0"]["state_name"] == "Refused"
     assert all(each["start_time"] for each in tasks.values())
@@ -188,9 +188,9 @@ def test_a_scheduled_run_reuses_the_cache_and_leaves_the_tree_alone(served):
     state = served.finished(run_id)
     assert state["type"] == "COMPLETED", served.log.read_text()
     ran = {
-        name for name, task in served.tasks(run_id, 10).items() if task["state_name"] != "Cached"
+        name for name, task in served.tasks(run_id, 11).items() if task["state_name"] != "Cached"
     }
-    assert ran == {"check", "evaluate@bc-0", "report"}
+    assert ran == {"check", "evaluate@bc-0", "evaluate_teacher@demos", "report"}
     assert "the mean of 3 episodes" in served.http.get(served.report_link(run_id)).text
     assert "the mean of 2 episodes" in served.http.get(served.report_link(served.first_run)).text
 
@@ -218,7 +218,7 @@ def test_a_scheduled_run_reuses_the_cache_and_leaves_the_tree_alone(served):
 
 def test_overrides_are_validated_by_the_form_and_a_sweep_reports_each_point(served):
     with pytest.raises(httpx.HTTPStatusError):
-        served.schedule("run", overrides={"rollouts": 0})
+        served.schedule("run", overrides={"rollouts": -1})
     run_id = served.schedule(
         "sweep", grid={"experiments.bc": [{}, read_params(served.project)["experiments"]["bc"]]}
     )
@@ -240,7 +240,7 @@ def test_a_reproduce_check_runs_from_its_deployment(served):
         message = served.finished(served.schedule("reproduce"))["message"]
     finally:
         run("git", "reset", "--hard", "HEAD~", cwd=served.project)
-    assert message == "Reproduced: 20 of 20 outputs have the same bytes."
+    assert message == "Reproduced: 23 of 23 outputs have the same bytes."
 
 
 def folder_of(process):
@@ -260,7 +260,7 @@ def test_cancelling_ends_the_processes_and_keeps_the_checkpoint(served):
     assert processes
     served.api(f"/flow_runs/{run_id}/set_state", {"state": {"type": "CANCELLING"}})
     assert served.finished(run_id)["type"] == "CANCELLED"
-    states = {name: each["state_name"] for name, each in served.tasks(run_id, 8).items()}
+    states = {name: each["state_name"] for name, each in served.tasks(run_id, 9).items()}
     assert states["train@bc-0"] == "Cancelled"
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in processes))
     wait_for(
