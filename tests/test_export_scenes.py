@@ -39,20 +39,23 @@ def made(tmp_path_factory, hopper):
 
 
 @pytest.mark.parametrize("format", ["lerobot", "robomimic", "minari", "d4rl", "csv"])
-def test_failures_are_left_out_and_the_action_is_the_teachers(format, made, tmp_path, caplog):
+def test_failures_are_left_out_and_a_label_is_the_teachers(format, made, tmp_path, caplog):
     rows, imitates = pd.read_parquet(made / "judged"), format in ("lerobot", "robomimic")
     assert rows.groupby("episode_id")["source_step"].first().isna().tolist() == [0] * 4 + [1] * 3
     kept = rows[~rows["episode_id"].isin(FAILED if imitates else FAILED[1:])]
     demograft.export(made / "judged", format=format, out=tmp_path / "out")
     assert ("2 failed episodes" if imitates else "1 failed scene,") in caplog.text
     demograft.export(made / "judged", format=format, out=tmp_path / "all", keep_failed=True)
+    action, beside = ("teacher_action", "action") if imitates else ("action", "teacher_action")
     for name, due in (("out", kept), ("all", rows)):
         found = loaded(tmp_path / name, tmp_path / "table", None, shift_actions=0)
         np.testing.assert_array_equal(matrix(found["observation"]), matrix(due["observation"]))
-        np.testing.assert_array_equal(matrix(found["action"]), matrix(due["teacher_action"]))
-    keys = {"action": "infos/" * (format in ("minari", "d4rl")) + "executed_action"}
-    replayed = loaded(tmp_path / "out", tmp_path / "table", keys=keys)
-    np.testing.assert_array_equal(matrix(replayed["action"]), matrix(kept["action"]))
+        np.testing.assert_array_equal(matrix(found["action"]), matrix(due[action]))
+    key = "infos/" * (format in ("minari", "d4rl")) + ("executed_action" if imitates else beside)
+    found = loaded(
+        tmp_path / "out", tmp_path / "table", None, keys={"action": key}, shift_actions=0
+    )
+    np.testing.assert_array_equal(matrix(found["action"]), matrix(kept[beside]))
 
 
 def test_an_export_of_only_failures_is_refused(made, tmp_path):
@@ -77,7 +80,7 @@ def test_the_state_hides_the_rest_from_lerobot_and_robomimic_has_the_states(made
 
 def test_what_needs_branches_takes_them_or_refuses(made, hopper, tmp_path, caplog):
     demograft.export(made / "both", format="npz-per-state", out=tmp_path / "npz")
-    assert len(list((tmp_path / "npz").glob("all_executed_actions_*"))) == 1
+    assert len(list((tmp_path / "npz").glob("all_teacher_actions_*"))) == 1
     assert "Left out: 3 scenes" in caplog.text
     demograft.score(hopper / "demos", augmentations=made / "both", out=tmp_path / "scores")
     with pytest.raises(DemograftError, match="has only scenes"):

@@ -83,7 +83,9 @@ def export(
     stored = Table(table, None if scores is None else "demonstrations")
     confidence = None if scores is None else read_scores(Path(scores), stored)
     kept = None if options.keep_failed else episodes_to_export(stored, format)
-    rows = Exported(stored, options.values, confidence, kept, options.state)
+    rows = Exported(
+        stored, options.values, confidence, kept, options.state, format in FOR_IMITATION
+    )
     if options.state and max(options.state) >= (size := rows.task.observation_size):
         raise DemograftError(
             f"state: there is no column {max(options.state)}. Choose from 0 to {size - 1}."

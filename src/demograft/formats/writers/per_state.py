@@ -8,12 +8,11 @@ from demograft.base.errors import DemograftError
 from demograft.base.outputs import output_folder
 from demograft.base.progress import log
 from demograft.base.wording import counted
-from demograft.formats.source import EXECUTED
-from demograft.formats.writers.rows import VARIANT, Exported, by_episode
+from demograft.formats.writers.rows import TEACHER, VARIANT, Exported, by_episode
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import STARTS, read_sidecar
 
-FILES = {"observation": "states", "action": "actions", EXECUTED: "executed_actions"}
+FILES = {"observation": "states", "action": "actions", TEACHER: "teacher_actions"}
 
 
 def write(rows: Exported, out: Path) -> None:
@@ -34,7 +33,7 @@ def write(rows: Exported, out: Path) -> None:
     horizon = settings["horizon"]
     if horizon == "episode":
         horizon = table.task.max_episode_steps or 1 + int(table.read(["step"])["step"].max())
-    episodes = by_episode(rows.batches(["step", "observation", "action", EXECUTED, *VARIANT]))
+    episodes = by_episode(rows.batches(["step", "observation", "action", TEACHER, *VARIANT]))
     row_bytes = 4 * (table.task.observation_size + table.task.action_size)
     size = len(numbers) * settings["rollouts"] * horizon * row_bytes
     with output_folder(out, "npz-per-state", size=size) as draft:

@@ -1,6 +1,6 @@
 """A table's rows as the writers take them: whole episodes, with the recorded or the simulated
-values, with a mark on whatever is simulated, with any scores as their confidence, and with a
-teacher's action in the place of the noisy one that was executed."""
+values, with a mark on whatever is simulated, with any scores as their confidence, and for
+imitation with a teacher's action in the place of the noisy one that was executed."""
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -29,6 +29,7 @@ from demograft.trajectories.schema import (
 
 ALWAYS = ("episode_id", "step", "observation", "action", "terminated", "truncated")
 VARIANT = ("variant_set", "variant")
+TEACHER = "teacher_action"
 # What other formats have no place of their own for, and keep beside their usual arrays.
 FURTHER = (
     *STATE_COLUMNS,
@@ -39,8 +40,8 @@ FURTHER = (
     *VARIANT,
     *MARKS,
     EXECUTED,
+    TEACHER,
 )
-TEACHER = "teacher_action"
 WHERE_KNOWN = ("reward", "final_observation", *FURTHER, "seed")
 
 
@@ -62,6 +63,8 @@ class Exported:
     scores: np.ndarray | None = None
     kept: np.ndarray | None = None  # a mask of the episodes, unless all are written
     state: list[int] | None = None  # the observation's columns that a robot would know
+    # Whether the action is a label to clone. If not, it is the one that leads to the next row.
+    imitates: bool = False
     cameras: list[Camera] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -149,9 +152,9 @@ class Exported:
                 batch[name] = np.where(batch[name].astype(bool), batch[name], "")
             if self.values == "recorded":
                 self._put_back_recorded(batch)
-            if TEACHER in batch:  # which is null in the rows of other files that were merged
-                executed, meant = batch["action"], batch[TEACHER]
-                is_taught = _says_something(TEACHER, meant)
+            if self.imitates and TEACHER in batch:
+                executed, meant = batch["action"], batch.pop(TEACHER)
+                is_taught = _says_something(TEACHER, meant)  # Rows of other files may be merged in.
                 meant = _where(is_taught, meant, executed) if meant.size else executed
                 batch |= {"action": meant, EXECUTED: executed}
             yield {name: batch[name] for name in columns if name in batch}
@@ -199,7 +202,7 @@ class Exported:
         """`batches` for formats that hold a discrete choice as its value, and not as its index."""
         observation, action = map(spaces.first_choices, (self.task.observations, self.task.actions))
         starts = {"observation": observation, "final_observation": observation, "action": action}
-        starts[EXECUTED] = action
+        starts |= dict.fromkeys((EXECUTED, TEACHER), action)
         for batch in self.batches([*self.columns, *more]):
             yield batch | {k: batch[k] + np.float32(v) for k, v in starts.items() if k in batch}
 
