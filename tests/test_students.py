@@ -5,6 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
+import filmed
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -124,6 +125,21 @@ def test_wrong_settings_are_named(settings, words, shown, tmp_path):
     with pytest.raises(DemograftError, match=words):
         demograft.train("bc", demos=shown[0] / "demos", out=tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("write", "camera"), [(filmed.robomimic, "top"), (filmed.lerobot, "observation.images.top")]
+)
+def test_a_student_of_one_files_images_is_measured_on_anothers(write, camera, tmp_path):
+    episodes = filmed.episodes_of([12, 9, 7])
+    for name, own in (("demos", episodes[:2]), ("held_out", episodes[2:])):
+        write(own, tmp_path / f"{name}.file")
+        demograft.load(tmp_path / f"{name}.file", out=tmp_path / name)
+    options = {"cameras": [camera], "steps": 2, "curve_points": 1, **SMALL}
+    demograft.train("bc", demos=tmp_path / "demos", out=tmp_path / "bc", **options)
+    metrics = demograft.evaluate(tmp_path / "bc", held_out=tmp_path / "held_out")
+    assert metrics["held_out_episodes"] == 1
+    assert 0 < metrics["imitation_error"] < 2
 
 
 def test_tables_must_have_the_same_frames(shown, tmp_path):

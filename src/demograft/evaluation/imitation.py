@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.policies.file import load_policy_for
+from demograft.base.spec import TaskSpec
+from demograft.policies.file import load_policy, load_policy_for
 from demograft.policies.heads import GaussianHead
 from demograft.policies.policy import Policy
 from demograft.policies.senses import Senses, Sight, frames_with
@@ -26,15 +28,26 @@ def imitation_error(file: Path | str, held_out: Path) -> dict[str, Any]:
     A wrong discrete choice counts as 1, and an unbounded action keeps its own unit.
     """
     demos = Table(held_out, "demonstrations")
-    policy = load_policy_for(file, demos.task)
-    _, half = GaussianHead(*spaces.bounds(demos.task.actions, np.float64), "clip").scale
-    discrete, total, episodes = spaces.discrete_columns(demos.task.actions), 0.0, 0
+    task = _with_bounds_of(load_policy(file).task, demos.task)
+    policy = load_policy_for(file, task)
+    _, half = GaussianHead(*spaces.bounds(task.actions, np.float64), "clip").scale
+    discrete, total, episodes = spaces.discrete_columns(task.actions), 0.0, 0
     senses = policy.architecture.student
     for batch, windows in _plans(policy, senses, demos) if senses else _windows(policy, demos):
         error = policy.act(windows, None).action - batch["action"]
         total += float((np.where(discrete, error != 0, error / half) ** 2).mean(axis=1).sum())
         episodes += int((batch["step"] == 0).sum())
     return {"imitation_error": (total / demos.rows) ** 0.5, "held_out_episodes": episodes}
+
+
+def _with_bounds_of(trained: TaskSpec, task: TaskSpec) -> TaskSpec:
+    """Without an environment, bounds are only the range of each file's own actions, so those of the
+    training files stand for both."""
+    both = trained.actions, task.actions
+    are_boxes = all(isinstance(each, Box) for each in both) and both[0].shape == both[1].shape
+    if trained.is_named or task.is_named or not are_boxes:
+        return task
+    return TaskSpec.model_validate(task.model_dump() | {"action_space": trained.action_space})
 
 
 def _windows(policy: Policy, demos: Table) -> Iterator[tuple[Rows, np.ndarray]]:

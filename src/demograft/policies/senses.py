@@ -11,7 +11,7 @@ from pydantic import Field
 
 from demograft.base.errors import DemograftError
 from demograft.base.settings import Settings
-from demograft.trajectories.frames import Frames, Side, Size, open_frames
+from demograft.trajectories.frames import MISSING, Frames, Side, Size, camera_name, open_frames
 from demograft.trajectories.reader import Table
 
 Chunk = Annotated[int, Field(ge=1, le=256)]
@@ -63,7 +63,14 @@ class Sight:
 
 def frames_with(table: Table, cameras: list[str]) -> Frames:
     """The frames of `table`, in which each of these cameras has to show every row."""
-    if (frames := open_frames(table.path)) is None:
+    frames, absent = open_frames(table.path), table.metadata.origin.get(MISSING, {})
+    for name in map(camera_name, cameras):
+        if name in absent and not (frames and name in frames.cameras):
+            raise DemograftError(
+                f"{table.path}: has no frames of {name!r}, since {absent[name]}. Load the files "
+                "again with those in place."
+            )
+    if frames is None:
         raise DemograftError(
             f"{table.path}: has no camera frames. Draw them with `demograft render {table.path} "
             f"--camera {cameras[0]} --out DIR`, and give that folder."
