@@ -31,6 +31,12 @@ def copy(project, tmp_path):
     return shutil.copytree(project, tmp_path / "copy")
 
 
+def status(project):
+    """The stages and `.dvc` files that `dvc status` lists."""
+    with open_repo(project) as repo:
+        return [Path(each).name for each in repo.status()]
+
+
 def test_a_second_run_does_nothing(project):
     assert not repro(project)
     assert "up to date" in run("dvc", "repro", cwd=project).stdout
@@ -111,21 +117,18 @@ def test_an_experiment_takes_an_override(copy, monkeypatch):
     assert contents(copy / "data") == made
 
 
-@pytest.mark.parametrize("mistake", ["setting", "file"])
-def test_a_mistake_stops_the_pipeline_and_leaves_its_outputs(copy, mistake):
+@pytest.mark.parametrize(
+    ("mistake", "named"), [("setting", r"ppo\.steps"), ("file", r"swimmer_mixture\.parquet")]
+)
+def test_a_mistake_stops_the_pipeline_and_leaves_its_outputs(copy, mistake, named):
     if mistake == "setting":
         edit_params(copy, lambda params: params["experiments"]["ppo"].update(steps="many"))
     else:
         (copy / "data/raw/swimmer_mixture.parquet").write_text("obs_0,action_0\n1,2\n")
     before = contents(copy / "data")
-    if mistake == "setting":
-        done = run("dvc", "repro", cwd=copy, status=255)
-        assert len(re.findall("error: ", done.stderr)) == 1
-        assert "Traceback" not in done.stderr
-    else:
-        with pytest.raises(DemograftError, match=r"swimmer_mixture\.parquet"):
-            repro(copy, echo=(lines := []).append)
-        assert not [line for line in lines if "error: " in line or "Traceback" in line]
+    with pytest.raises(DemograftError, match=named):
+        repro(copy, echo=(lines := []).append)
+    assert not [line for line in lines if "error: " in line or "Traceback" in line]
     assert contents(copy / "data") == before
 
 
@@ -181,16 +184,17 @@ def test_a_stage_that_failed_is_run_again_by_the_same_pipeline(copy):
         for _ in range(2):
             with pytest.raises(DemograftError, match=r"evaluate\.episodes"):
                 pipeline.run("check")
-    assert "check" in json.loads(run("dvc", "status", "--json", cwd=copy).stdout)
+    assert any(each.endswith("check") for each in status(copy))
 
 
 def test_data_that_dvc_keeps_is_brought_up_to_date(copy):
     run("git", "rm", "-r", "--cached", "data/raw", cwd=copy)
-    run("dvc", "add", "data/raw", cwd=copy)
+    with open_repo(copy) as repo:
+        repo.add(str(copy / "data/raw"))
     (copy / "data/raw/notes.txt").write_text("new")
     assert repro(copy, "check") == {"check"}
     assert "nfiles: 2" in (copy / "data/raw.dvc").read_text()
-    assert "data/raw.dvc" not in json.loads(run("dvc", "status", "--json", cwd=copy).stdout)
+    assert "raw.dvc" not in status(copy)
 
 
 def test_a_worktree_leaves_no_database_of_dvcs_behind(project, monkeypatch):
@@ -202,9 +206,12 @@ def test_a_worktree_leaves_no_database_of_dvcs_behind(project, monkeypatch):
 
 
 def test_results_are_shared_through_a_remote_without_a_rerun(copy, tmp_path):
-    run("dvc", "remote", "add", "--default", "shared", tmp_path / "remote", cwd=copy)
+    with open_repo(copy) as repo, repo.config.edit() as config:
+        config["core"]["remote"] = "shared"
+        config["remote"]["shared"] = {"url": str(tmp_path / "remote")}
     commit_all(copy, "Add a remote")
-    run("dvc", "push", cwd=copy)
+    with open_repo(copy) as repo:
+        repo.push()
     run("git", "clone", copy, tmp_path / "clone")
     run("dvc", "pull", cwd=tmp_path / "clone")
     assert not repro(tmp_path / "clone")

@@ -27,7 +27,9 @@ def checkout(tmp_path_factory):
     quick = {"algorithm": "ppo", "given": "task", "steps": 64, "simulations": 2, "curve_points": 0}
     edit_params(folder, lambda params: params.update(seeds=[0], experiments={"ppo": quick}))
     shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(ROOT / "dvc.yaml", folder)
+    # Another library's stages each start a new interpreter, so this graph ends with the training.
+    graph = (ROOT / "dvc.yaml").read_text().partition("\n  evaluate:\n")[0]
+    (folder / "dvc.yaml").write_text(graph)
     demograft.run(folder)
     commit_all(folder, "Run")
     return folder

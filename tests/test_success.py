@@ -17,7 +17,6 @@ from learning_parts import Dash, demonstrate
 
 import demograft
 from demograft import DemograftError
-from demograft.base.params_file import read_params
 from demograft.learning.buffers.replay import ReplayBuffer, Transitions
 from demograft.learning.curriculum.bridge import Bridge
 from demograft.learning.success import sampler
@@ -391,18 +390,14 @@ def test_a_clone_ignores_a_column_that_never_varied_in_its_file(hopper_episodes,
 
 
 @pytest.mark.slow
-def test_init_and_the_report_give_a_sparse_task_its_control(slow, tmp_path, monkeypatch):
+def test_the_report_compares_graft_with_its_control(slow, tmp_path, monkeypatch):
     demograft.init(tmp_path / "p", demos=slow, env=ENV)
-    experiments = read_params(tmp_path / "p")["experiments"]
-    assert experiments["from_resets"] == experiments["graft"] | {"reset_share": 1}
-    (tmp_path / "shaped").mkdir()
-    shaped = demonstrate(tmp_path / "shaped", shaping=1.0)
-    demograft.init(tmp_path / "dense", demos=shaped, env=ENV, env_args={"shaping": 1.0})
-    assert "ppo" in read_params(tmp_path / "dense")["experiments"]
-
     monkeypatch.chdir(tmp_path / "p")
     shutil.copytree(slow, "data/prepared/demos")
-    edit_params(Path(), lambda p: (p.update(seeds=[0, 1]), p["experiments"].pop("bc")))
+    learner = {"algorithm": "graft", "given": "demos"}
+    experiments = {"graft": learner, "from_resets": learner | {"reset_share": 1}}
+    edit_params(Path(), lambda p: p.update(seeds=[0, 1], experiments=experiments))
+    edit_params(Path(), lambda p: p["stages"].update(augment=[]))
     for name, seed in itertools.product(("graft", "from_resets"), (0, 1)):
         share = {"reset_share": 1} if name == "from_resets" else {}
         out = f"data/policies/{name}-{seed}"

@@ -61,7 +61,10 @@ def test_a_released_project_is_refused_until_it_is_upgraded_and_then_runs(releas
     assert "# my reason" in (project / "params.yaml").read_text()
     assert "My plots" in (project / "dvc.yaml").read_text()
     assert not (project / ".demograft/library").exists()
-    assert "train@mine-0" in repro(project, "train@mine-0")
+    stage = (
+        "train@mine-0" if release == RELEASES[-1] else "check"
+    )  # Their scripts are now the same.
+    assert stage in repro(project, stage)
     before = contents(project / "stages"), (project / "dvc.yaml").read_bytes()
     assert demograft.upgrade(project) == {"updated": [], "kept": {}}
     assert (contents(project / "stages"), (project / "dvc.yaml").read_bytes()) == before

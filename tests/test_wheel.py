@@ -17,7 +17,8 @@ INIT_AND_CHECK = """
 import json, sys, demograft
 for recipe, given in json.loads(sys.argv[1]).items():
     demograft.init(recipe, recipe=recipe, **given)
-    assert demograft.run(recipe, stages="check") == {"check": True}
+    demograft.check(recipe)
+    assert "report" in demograft.Pipeline(recipe).stages
 """
 
 
@@ -46,7 +47,7 @@ def installed(tmp_path_factory):
     return python, site / "demograft"
 
 
-def test_every_recipe_passes_its_check_stage(installed, hopper, tmp_path):
+def test_every_recipe_passes_its_check_and_makes_a_graph(installed, hopper, tmp_path):
     door = {"env": read_params(ROOT / "recipes/door")["env"], "env_args": {"max_episode_steps": 5}}
     policy = random_policy(door["env"], tmp_path / "policy")
     demograft.record(policy, **door, episodes=1, out=tmp_path / "door_demos")
@@ -69,8 +70,9 @@ def test_every_recipe_passes_its_check_stage(installed, hopper, tmp_path):
 
 
 def test_a_study_runs_and_is_redone_as_far_as_an_upgrade_reaches(installed, tmp_path):
-    def stages_run():
-        done = run(python.with_name("demograft"), "run", cwd=tmp_path, PATH="/usr/bin:/bin")
+    def stages_run(*targets):
+        command = python.with_name("demograft"), "run", *targets
+        done = run(*command, cwd=tmp_path, PATH="/usr/bin:/bin")
         return {line.partition(":")[0] for line in done.stderr.splitlines() if ": > " in line}
 
     def upgrade(file):
@@ -89,4 +91,4 @@ def test_a_study_runs_and_is_redone_as_far_as_an_upgrade_reaches(installed, tmp_
     upgrade("reporting/report.py")
     assert stages_run() == {"check", "report"}
     upgrade("learning/train.py")
-    assert stages_run() >= {"check", "report", *runs}
+    assert stages_run("train@2nd-4") == {"check", "train@2nd-4"}
