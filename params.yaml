@@ -5,7 +5,7 @@ format_version: 1
 env: puck:Puck-v0         # in envs/puck.py
 env_args: {}              # Gymnasium's constructor arguments
 device: cpu               # or cuda, for the gradients; physics stays on the CPU
-seeds: [0, 1, 2]          # each experiment is trained with each
+seeds: [0, 1]             # each experiment is trained with each
 
 stages:                   # a list with its one word switches a stage on, and [] off
   load: [demos]           # demonstrations from files
@@ -29,7 +29,7 @@ teacher:                  # the policy that augments, which sees the whole state
     hidden: [64, 64]
     critic_hidden: [64, 64]
     clone_steps: 500
-    noise: 0.5
+    noise: 0.7            # exploring this widely teaches it to keep clear of the gutter
     curve_episodes: 16
 
 augment:
@@ -52,7 +52,7 @@ score:
 
 render:                   # changing these reruns neither the teacher nor augment
   cameras: [render]       # the environment's own render(), or MuJoCo cameras
-  size: 32
+  size: 48
   quality: full           # or fast, which simplifies what MuJoCo's cameras draw
 
 # An experiment depends on what it is `given` alone. Its other keys are its algorithm's settings.
@@ -62,12 +62,14 @@ experiments:
     algorithm: bc
     given: rendered       # the demonstrations and the augmentations
     state: []             # the columns of the observation that it also sees
-    steps: 1000           # gradient steps
+    steps: 1500           # gradient steps
+    learning_rate: 0.004
   demo_only:              # the control: the same student, without the augmentations
     algorithm: bc
     given: rendered_demos
     state: []
-    steps: 1000
+    steps: 1500
+    learning_rate: 0.004
   # from_resets:          # the teacher's control: the same learner, which never branches
   #   algorithm: graft
   #   given: demos
@@ -76,7 +78,7 @@ experiments:
   #   hidden: [64, 64]
   #   critic_hidden: [64, 64]
   #   clone_steps: 500
-  #   noise: 0.5
+  #   noise: 0.7
   #   curve_episodes: 16
 
 evaluate:

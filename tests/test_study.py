@@ -11,6 +11,7 @@ from helpers import ROOT, edit_params, repro
 
 import demograft
 from demograft import DemograftError
+from demograft.base.jobs import files_under
 from demograft.base.params_file import read_params
 from demograft.trajectories.frames import Frames
 
@@ -21,7 +22,8 @@ SEEING = {"algorithm": "bc", "cameras": ["render"]}
 
 
 def shrink(params):
-    params["seeds"], params["evaluate"]["episodes"] = [0], 2
+    params["seeds"] = [0]
+    params["evaluate"].update(episodes=2, quality="fast")  # which is nothing to the teacher
     params["teacher"]["graft"].update(steps=200, clone_steps=20, simulations=4, curve_points=0)
     params["augment"].update(scenes=3, stride=68)  # The last row is a step away from the pocket.
     params["profile"].update(rollouts=1, stride=100)
@@ -79,6 +81,9 @@ def test_every_stage_leaves_its_result(runs):
     assert student["settings"] == control["settings"]
     assert student["settings"]["cameras"] == ["render"]
     assert student["inputs"].keys() - control["inputs"].keys() == {"augmentations"}
+    sent = json.loads((data / "plans/student.json").read_text())["train_reads"]  # to a cluster
+    videos = [name for name in files_under(runs[0], sent) if name.endswith(".mp4")]
+    assert {Path(name).parts[2] for name in videos} == {"rendered_demos", "rendered"}
     assert "<aside>" in (data / "report/index.html").read_text()
 
 

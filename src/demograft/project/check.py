@@ -10,7 +10,7 @@ import numpy as np
 
 from demograft.base.environment import environment
 from demograft.base.errors import DemograftError
-from demograft.base.hashing import hash_path
+from demograft.base.hashing import hash_path, releases
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
 from demograft.demonstrations.opening import open_recordings
@@ -25,7 +25,7 @@ from demograft.policies.file import load_policy, load_policy_for
 from demograft.policies.scripted import is_scripted, open_actor
 from demograft.project.params import RENDERED, Learners, Params, cameras_of
 from demograft.project.template import has_render_stages, require_upgraded
-from demograft.project.versions import LEARNING, PLOTTING, result_versions
+from demograft.project.versions import DRAWING, LEARNING, PLOTTING, result_versions
 from demograft.rendering.cameras import open_cameras
 from demograft.simulation.restoring.verification import require_restoring
 from demograft.simulation.simulator import random_actions
@@ -49,9 +49,9 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
     """Validate a project's params.yaml, or `params` in its place, and the files that it names.
 
     Returns the `task`, the declared `variants`, those that each section uses as `variants_in`, the
-    `inputs` that each experiment reads, the settings of `render`, the `cameras` of the experiments
-    that leave them to it, the hashes of the files that `evaluate` reads, the `environment` (this
-    machine's CPU and packages), and the `versions` on which results depend.
+    `inputs` that each experiment reads, the settings and packages of `render`, the `cameras` of the
+    experiments that leave them to it, the hashes of the files that `evaluate` reads, the
+    `environment` (this machine's CPU and packages), and the `versions` on which results depend.
     """
     project = Path(project)
     require_upgraded(project)
@@ -89,9 +89,9 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         },
         "inputs": inputs,
         "cameras": checked.default_cameras(),
-        "render": checked.render.model_dump(mode="json"),
+        "render": checked.render.model_dump(mode="json") | {"packages": releases(DRAWING)},
         "task": {"env": env, "env_args": checked.env_args},
-        "environment": environment(*packages, *PLOTTING),
+        "environment": environment(*packages, *DRAWING, *PLOTTING),
         "versions": result_versions(packages),
     }
 
@@ -110,10 +110,16 @@ def _require_frames(project: Path, checked: Params, name: str, inputs: list[str]
     if (given := checked.experiments[name]["given"]) in RENDERED:
         return
     better = "rendered" if "augmentations" in inputs else "rendered_demos"
-    if better == "rendered" or not _any_file(project, checked, lambda each: each.source.images):
+
+    def has_frames(file: Recording) -> object:
+        """In a simulator, the student is evaluated on frames that are drawn as the file's were."""
+        return file.source.view if checked.env else file.source.images
+
+    if better == "rendered" or not _any_file(project, checked, has_frames):
+        fix = f"that `render` drew. Switch stages.render on, and use `given: {better}`"
         raise DemograftError(
-            f"params.yaml: experiments.{name}.cameras: `given: {given}` has no frames. Switch "
-            f"stages.render on, and use `given: {better}`."
+            f"params.yaml: experiments.{name}.cameras: `given: {given}` has no frames "
+            f"{fix if checked.env else 'in its files. Leave cameras out'}."
         )
 
 

@@ -14,6 +14,7 @@ from demograft.base.hashing import LIBRARY, NUMERIC_PACKAGES, library_hash, rele
 
 ENVIRONMENT, VERSIONS = "data/environment.json", "data/plans/_versions.json"
 LEARNING = ("safetensors", "scipy", "torch")
+DRAWING = ("av", "fast-simplification", "pillow")  # Only frames and videos depend on these.
 # Only the report depends on these packages and on this part of the library.
 PLOTTING, REPORTING = ("matplotlib",), "reporting"
 
