@@ -120,7 +120,8 @@ def _scenes(
     """Maps of the teacher's scenes, and of the evaluations of the subject and its control."""
     by_success, maps = bool(results.rates), dict[str, Scenes]()
     if made and made.is_scene.any():
-        maps["The teacher's scenes in the dataset"] = scenes_of([made], by_success, made.is_scene)
+        noise = ", with noise" if made.table.metadata.settings["noise"] else ""
+        maps[f"The teacher's scenes{noise}"] = scenes_of([made], by_success, made.is_scene)
     for each in (asked.subject, asked.control if by_success else None):
         if each and each.folders:
             title = f"The evaluation of {asked.who if each is asked.subject else each.name}"
