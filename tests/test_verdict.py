@@ -12,7 +12,7 @@ from demograft.reporting.demonstrations import Level
 from demograft.reporting.results import Experiment, Results, TeacherResult
 from demograft.reporting.scenes import telling_columns
 from demograft.reporting.setting import description
-from demograft.reporting.verdict import question, verdict
+from demograft.reporting.verdict import question, verdict, without_branches
 
 TEACHER = TeacherResult("trained teacher", 900, 100)
 
@@ -75,6 +75,16 @@ def test_a_learner_with_other_settings_is_no_control():
     sentence = of_student([1, 1, 1], [0, 0, 0], steps=5)
     assert sentence.startswith("There is no control")
     assert "against" not in sentence
+
+
+def test_the_teachers_control_may_have_another_limit_of_steps():
+    teacher = experiment("teacher", [1], reset_share=None, steps=400)
+    control = experiment("from_resets", [0], reset_share=1, steps=120)
+    for each in (teacher, control):
+        each.trainings[0].update(algorithm="graft", demonstration_starts={"states": 9})
+    results = Results("Task-v0", [experiment("bc", [0]), control], [])
+    assert without_branches(teacher, results, "steps") is control
+    assert without_branches(teacher, results) is None
 
 
 def test_success_that_does_not_last_is_named():

@@ -61,7 +61,8 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
     if made and results.teacher:
         titles["_rollouts"] = "A demonstration state, and its rollouts"
         shown["dataset"] = setting.dataset(made, bool(results.rates))
-        shown["teachers_control"] = without_branches(results.teacher, results)
+        # A teacher stops long before its limit of steps, and the page says what each of them took.
+        shown["teachers_control"] = without_branches(results.teacher, results, "steps")
         for name, folder in {"rollouts": "augmentations", "profile": "profile"}.items():
             starts = read_sidecar(data / "prepared" / folder / STARTS, "starts")
             shown[name] = Table(data / "prepared" / folder).metadata.settings

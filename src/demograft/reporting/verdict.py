@@ -72,15 +72,18 @@ def branches(experiment: Experiment) -> bool:
     )
 
 
-def without_branches(experiment: Experiment, results: Results) -> Experiment | None:
-    """The control of a learner that branches from the demonstrations' states."""
+def without_branches(experiment: Experiment, results: Results, *free: str) -> Experiment | None:
+    """The control of a learner that branches from the demonstrations' states. The two may also
+    differ in the `free` settings."""
     others = [each for each in results.experiments if not branches(each)]
-    return _same_learner(experiment, others) if branches(experiment) else None
+    return _same_learner(experiment, others, *free) if branches(experiment) else None
 
 
-def _same_learner(experiment: Experiment, others: list[Experiment]) -> Experiment | None:
+def _same_learner(
+    experiment: Experiment, others: list[Experiment], *free: str
+) -> Experiment | None:
     def kind(each: Experiment) -> object:
-        settings = {k: v for k, v in each.settings.items() if k not in CONTROLLED_KEYS}
+        settings = {k: v for k, v in each.settings.items() if k not in {*CONTROLLED_KEYS, *free}}
         return each.trainings[0].get("algorithm"), settings
 
     return next((each for each in others if kind(each) == kind(experiment)), None)
