@@ -18,7 +18,7 @@ import demograft
 from demograft import DemograftError
 from demograft.rendering.cameras import open_cameras
 from demograft.rendering.meshes import simplify
-from demograft.rendering.opengl import GraphicsThread
+from demograft.rendering.opengl import GraphicsThread, require_opengl
 from demograft.rendering.view import Camera, View
 from demograft.simulation.tasks import make_task
 
@@ -131,6 +131,7 @@ def test_a_simplified_ring_is_still_a_ring(ring):
 def own_frames(env, task, cameras):
     """The environment's frame after a few steps, and ours of that state. It shares the thread on
     which ours are asked for, as in a user's program."""
+    require_opengl()
     env.reset(seed=0)
     env.render()
     env.reset(seed=3)

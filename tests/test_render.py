@@ -14,7 +14,7 @@ import demograft
 from demograft import DemograftError, MissingProgram
 from demograft.rendering import shards
 from demograft.rendering.cameras import open_cameras
-from demograft.rendering.episodes import stored_episodes
+from demograft.rendering.episodes import Replayer, stored_episodes
 from demograft.rendering.framing import choose_cameras
 from demograft.rendering.view import View
 from demograft.simulation.tasks import task_for
@@ -79,6 +79,20 @@ def test_a_replay_that_is_not_what_happened_is_refused(tmp_path):
     with pytest.raises(DemograftError, match=r"episode \d has to be replayed .* with --scenes"):
         demograft.render(table, out=tmp_path / "out", **FAST)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_scene_that_the_states_lack_is_replayed_from_its_seed_or_refused(demos):
+    table = Table(demos)
+    task = task_for(table, None, None)
+    whole, replayer = next(stored_episodes(task, table)), Replayer(task, table.metadata, "demos")
+    (roof,) = (place for field, place in task.mujoco_fields if field.field == "body_pos")
+    episode = whole | {"simulator_state": whole["simulator_state"].copy()}
+    episode["simulator_state"][:, roof] = np.nan
+    found = replayer.complete(episode)["simulator_state"]
+    np.testing.assert_array_equal(found[:, roof], whole["simulator_state"][:, roof])
+    del episode["seed"]
+    with pytest.raises(DemograftError, match=r"has no model.body_pos\[roof\], and no seed"):
+        replayer.complete(episode)
 
 
 @pytest.mark.parametrize("name", ["Dot", "Engine"])

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from demograft.base.errors import DemograftError
+from demograft.rendering.puppet import VISIBLE
 from demograft.simulation.restoring.outcomes import spacing
 from demograft.simulation.restoring.table_states import is_known, stored_states
 from demograft.simulation.simulator import Simulator
@@ -35,6 +36,17 @@ def stored_episodes(task: Task, table: Table, columns: tuple[str, ...] = ()) -> 
         yield concatenate(begun)
 
 
+def lacking(task: Task, episode: Rows) -> list[str]:
+    """The parts of the state that a picture shows, and that some of these rows lack."""
+    parts = {"state": ~is_known(task, episode)}
+    if "qpos" in task.state_widths:
+        parts["qpos"] = np.isnan(episode["qpos"])
+    for field, place in task.mujoco_fields:
+        if field.field in VISIBLE and field.size:
+            parts[field.name] = np.isnan(episode["simulator_state"][:, place])
+    return [name for name, is_unknown in parts.items() if is_unknown.any()]
+
+
 class Replayer:
     """Completes the episodes of the table that `about` describes, and that messages call `name`.
     With `by_route`, each row also gets its `route`."""
@@ -53,15 +65,15 @@ class Replayer:
 
     def attempt(self, episode: Rows) -> tuple[Rows, str | None]:
         """The episode, and how its replay differs from it, if it has one that does."""
-        known = is_known(self._task, episode)
-        if known.all() and not self._by_route:
+        task, where = self._task, f"{self._name}: episode {episode['episode_id'][0]}"
+        if not (lacks := lacking(task, episode)) and not self._by_route:
             return episode, None
-        where = f"{self._name}: episode {episode['episode_id'][0]}"
-        starts = [*self._seeds(episode), *[None] * int(known[0])]
+        fix = "`demograft audit --env ID` says which states a file gives."
+        starts = [*self._seeds(episode), *[None] * (not lacking(task, take(episode, ONE)))]
         if not starts:
             raise DemograftError(
-                f"{where} has no state to draw, and no seed to replay it from. `demograft audit` "
-                "says which states a file gives."
+                f"{where} cannot be drawn, since it has no {lacks[0]}, and no seed to replay it "
+                f"from. {fix}"
             )
         due = episode["observation"]
         allowed = TOLERANCE * (1 + np.abs(due)) + 5 * spacing(due)
@@ -69,11 +81,10 @@ class Replayer:
             rows = self._replay(episode, seed)
             if not (wrong := (np.abs(rows["observation"] - due) > allowed).any(axis=1)).any():
                 return episode | rows | {"observation": due}, None
-        fix = "`demograft audit` says which states a file gives."
         if self._about.kind == "rollouts":
             fix = "Check the environment, or augment with --scenes, which stores every state."
         return episode | rows, (
-            f"{where} has to be replayed to be drawn, and in {self._task.spec.env} its actions "
+            f"{where} has to be replayed to be drawn, and in {task.spec.env} its actions "
             f"give other observations from step {wrong.argmax()} on. {fix}"
         )
 

@@ -51,10 +51,13 @@ def new_context(threads: bool = True) -> Any:
         with warnings.catch_warnings(action="error", category=UserWarning), variables(**without):
             return _current(import_module(f"mujoco.{name}").GLContext(1, 1))
     except Exception as error:  # A missing library shows as any of several types.
-        fix = INSTALL if name == "osmesa" else f"Unset MUJOCO_GL. {INSTALL}"
-        raise MissingProgram(
-            f"MuJoCo's cameras need OpenGL ({name}), which does not start. {fix}"
-        ) from error
+        raise missing() from error
+
+
+def missing() -> MissingProgram:
+    name = back_end()
+    fix = INSTALL if name == HEADLESS["linux"] else f"Unset MUJOCO_GL. {INSTALL}"
+    return MissingProgram(f"MuJoCo's cameras need OpenGL ({name}), which does not start. {fix}")
 
 
 def require_opengl() -> None:

@@ -34,6 +34,8 @@ class OwnRender:
 
     def __init__(self, task: Task, shape: Shape) -> None:
         self._task, self._env, self._shape = task, task.spec.env, shape
+        if habits(task).is_stock:
+            require_opengl()
         self._copies = {0: (first := self._new_copy())}
         with blaming(self._env):
             self._first = first.save()

@@ -13,12 +13,11 @@ import cloudpickle
 
 from demograft.base.errors import DemograftError
 from demograft.rendering.cameras import open_cameras
-from demograft.rendering.episodes import Replayer, stored_episodes
+from demograft.rendering.episodes import Replayer, lacking, stored_episodes
 from demograft.rendering.habits import habits
 from demograft.rendering.settings import RenderSettings
 from demograft.rendering.view import OWN
 from demograft.simulation import user_code
-from demograft.simulation.restoring.table_states import is_known
 from demograft.simulation.robots import robotics
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
@@ -56,7 +55,7 @@ def shards_of(task: Task, table: Table, options: RenderSettings, by_route: bool)
         size = min(size, SLOW_ROWS)
     index, filled, pieces = 0, 0, list[Piece]()
     for episode in stored_episodes(task, table):
-        stands_alone = is_known(task, episode).all() and not by_route
+        stands_alone = not (by_route or lacking(task, episode))
         for start in range(0, length := len(episode["row"]), size):
             first = start if stands_alone else 0
             pieces.append(Piece(take(episode, slice(first, start + size)), start - first))

@@ -163,7 +163,7 @@ class Task:
         widths = self.state_widths.items()
         return [StatePart(name, name, slice(0, size), np.ones(size, bool)) for name, size in widths]
 
-    @property
+    @cached_property
     def mujoco_fields(self) -> list[tuple[MujocoField, slice]]:
         """The fields of MuJoCo that `simulator_state` holds, each with its place there."""
         layout = self.layout
