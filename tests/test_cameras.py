@@ -217,6 +217,16 @@ def test_make_env_with_mujocos_cameras_passes_gymnasiums_checks():
 
 @draws
 @pytest.mark.slow
+def test_make_env_shows_what_a_table_gets_though_one_asks_gymnasium():
+    _, rows = after_resets(task := make_task("Hopper-v5"), 1)
+    with open_cameras(task, View(cameras=["render"], size=32)) as cameras:
+        due = cameras.draw(rows)["render"][0]
+    with demograft.make_env("Hopper-v5", cameras=["render"], size=32) as env:
+        np.testing.assert_array_equal(env.reset(seed=1)[0]["pixels"]["render"], due)
+
+
+@draws
+@pytest.mark.slow
 def test_it_draws_headless_after_torch_and_ends_quietly():
     code = (
         "import mujoco, torch, demograft, os\n"

@@ -10,7 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 import distributed
 import psutil
 import pytest
-from helpers import BIN, contents, edit_params, environment, free_port, repro, run, wait_for
+from helpers import (
+    BIN,
+    contents,
+    edit_params,
+    environment,
+    free_port,
+    random_policy,
+    repro,
+    run,
+    wait_for,
+)
 from interrupted import augment
 
 import demograft
@@ -199,6 +209,16 @@ def test_a_stages_wdir_hidden_files_and_persisting_outputs_are_as_here(dask, stu
     assert contents(project / "sub/out") == {".log": b"first second"}
     assert (project / "sub/last").read_text() == "second"
     assert (project / "sub/out/empty").is_dir()
+
+
+def test_the_cluster_renders_the_same_bytes(dask, tmp_path, monkeypatch):
+    dask.keep(1)
+    env, demos = "drawn_envs:DrawnDot-v0", tmp_path / "demos"
+    demograft.record(random_policy(env, tmp_path / "policy"), env=env, episodes=2, out=demos)
+    demograft.render(demos, out=tmp_path / "here", cameras=["render"], workers=1)
+    monkeypatch.setattr("demograft.rendering.shards.Painter.paint", None)
+    demograft.render(demos, out=tmp_path / "there", cameras=["render"], scheduler=dask.address)
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
 
 
 def test_shards_are_kept_when_the_scheduler_is_lost(dask, hopper, tmp_path, monkeypatch, caplog):

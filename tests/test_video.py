@@ -2,6 +2,7 @@ import ctypes.util
 import os
 
 import av
+import filmed
 import numpy as np
 import pytest
 from helpers import random_policy
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import demograft
 from demograft import DemograftError, MissingProgram
 from demograft.cli import app
+from demograft.trajectories.frames import open_frames
 
 draws = pytest.mark.skipif(
     not (os.environ.get("CI") or ctypes.util.find_library("OSMesa")), reason="needs OSMesa"
@@ -113,6 +115,17 @@ def test_mistakes_are_refused_before_anything_is_drawn(hopper, tmp_path):
         with pytest.raises(DemograftError, match=message):
             demograft.video(hopper / table, out=tmp_path / name, **options)
     assert (tmp_path / "holiday.mp4").read_bytes() == b"mine"
+
+
+def test_a_files_own_frames_are_shown_without_a_simulator(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    filmed.robomimic(filmed.episodes_of([5, 3]), tmp_path / "file.hdf5")
+    demograft.load(tmp_path / "file.hdf5", out=tmp_path / "demos")
+    camera = [*open_frames(tmp_path / "demos").cameras][:1]
+    counts = demograft.video(tmp_path / "demos", out=tmp_path / "v.mp4", width=64, cameras=camera)
+    frames = decoded(tmp_path / "v.mp4", 128, 48)
+    assert counts["episodes"] == 2
+    assert (frames[0] != frames[-1]).any()
 
 
 def test_render_needs_a_display(hopper, monkeypatch):

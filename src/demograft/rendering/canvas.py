@@ -6,7 +6,6 @@ import mujoco
 import numpy as np
 
 from demograft.rendering.lenses import Lens
-from demograft.rendering.opengl import missing
 from demograft.rendering.puppet import Puppet
 from demograft.rendering.view import Shape
 
@@ -29,10 +28,7 @@ def new_option(flags: Mapping[int, bool]) -> mujoco.MjvOption:
 def upload(model: mujoco.MjModel, shape: Shape) -> mujoco.MjrContext:
     """The model's shapes and textures, with a buffer of `shape` to draw in."""
     model.vis.global_.offheight, model.vis.global_.offwidth = shape
-    try:
-        context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
-    except mujoco.FatalError as error:
-        raise missing() from error
+    context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
     mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
     return context
 

@@ -45,5 +45,6 @@ def _shrink(model: mujoco.MjModel, texture: int, side: int) -> None:
     lower = max(1, height * side // width) if is_flat else height // width * side
     data = model.tex_data[model.tex_adr[texture] :]
     image = Image.fromarray(data[: 3 * width * height].reshape(height, width, 3))
-    data[: 3 * side * lower] = np.ravel(image.resize((side, lower), Image.Resampling.BOX))
+    smaller = np.asarray(image.resize((side, lower), Image.Resampling.BOX))
+    data[: smaller.size] = smaller.ravel()
     model.tex_width[texture], model.tex_height[texture] = side, lower

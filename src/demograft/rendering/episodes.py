@@ -90,7 +90,7 @@ class Replayer:
 
     def _seeds(self, episode: Rows) -> list[int]:
         """That of its reset, if it is known."""
-        if str(seed := episode.get("seed", [None])[0]).isdecimal():
+        if (seed := str(episode.get("seed", [None])[0])).isdecimal():
             return [int(seed)]
         settings = self._about.settings
         if self._about.kind == "episodes" and {"seed", "episodes"} <= settings.keys():
@@ -104,7 +104,7 @@ class Replayer:
     def _replay(self, episode: Rows, seed: int | None) -> Rows:
         """From the reset with `seed`, or else from the first row's state."""
         simulator, length, seen = self._simulator, len(episode["action"]), []
-        if variant := self._variants.get(episode.get("variant", [None])[0]):
+        if variant := self._variants.get(episode.get("variant", [""])[0]):
             simulator.vary([variant])
         if seed is None:
             simulator.restore(ONE, take(episode, ONE), length, np.random.default_rng(0))

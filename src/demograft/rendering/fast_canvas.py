@@ -61,7 +61,8 @@ class FastCanvas:
         key = self._puppet.scenery
         if not self._lens.follows:  # Lights may follow the robot.
             key += data.light_xpos.tobytes() + data.light_xdir.tobytes()
-        backdrop = kept[key] = kept.pop(key, None) or self._backdrop()
+        backdrop = kept.pop(key) if key in kept else self._backdrop()
+        kept[key] = backdrop
         if len(kept) > max(1, KEPT_PIXELS // (self._shape[0] * self._shape[1])):
             del kept[next(iter(kept))]
         if backdrop.layer is None:

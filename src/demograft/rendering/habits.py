@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import gymnasium
 import mujoco
 import numpy as np
 
@@ -38,7 +39,8 @@ def _habits(task: Task) -> Habits:
             return Habits(False, {}, {})
         authors = {type(each).render.__module__.partition(".")[0] for each in own.roots}
         if (renderer := own.renderer) is None:
-            return Habits(authors <= set(STOCK), _default_camera(data.model), {})
+            has_none = type(own.roots[0]).render is gymnasium.Env.render
+            return Habits(has_none and authors <= set(STOCK), _default_camera(data.model), {})
         camera = {"lookat": np.median(data.geom_xpos, axis=0), "distance": data.model.stat.extent}
         camera |= renderer.default_cam_config or {}
         fixed = renderer.camera_id >= 0

@@ -82,7 +82,9 @@ class Lens:
         if self._body is not None:
             for eye in scene.camera:
                 eye.up = rotation @ self._up
-        for eye in scene.camera if self.nudge else ():
+        if self.nudge is None:
+            return
+        for eye in scene.camera:
             own = np.array([eye.forward, np.cross(eye.forward, eye.up), eye.up])
             eye.pos += self.nudge[0] @ own
             eye.forward, _, eye.up = self.nudge[1] @ own

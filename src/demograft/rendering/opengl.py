@@ -14,11 +14,14 @@ from importlib import import_module
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+import mujoco
+
 from demograft.base.errors import DemograftError, MissingProgram
 
 INSTALL = "On Debian or Ubuntu: apt install libosmesa6"
 HEADLESS = {"linux": "osmesa", "darwin": "cgl"}  # by platform; any other has only GLFW
 WINDOWED = ("glx", "wgl", "enable", "enabled", "on", "true", "1")  # MuJoCo's other words for GLFW
+NOTHING = '<mujoco><visual><quality shadowsize="0" offsamples="0"/></visual></mujoco>'
 
 Result = TypeVar("Result")
 
@@ -48,16 +51,13 @@ def new_context(threads: bool = True) -> Any:
     than they save."""
     name, without = back_end(), {} if threads else {"LP_NUM_THREADS": "0"}
     try:
-        with warnings.catch_warnings(action="error", category=UserWarning), variables(**without):
+        with warnings.catch_warnings(action="ignore"), variables(**without):
             return _current(import_module(f"mujoco.{name}").GLContext(1, 1))
     except Exception as error:  # A missing library shows as any of several types.
-        raise missing() from error
-
-
-def missing() -> MissingProgram:
-    name = back_end()
-    fix = INSTALL if name == HEADLESS["linux"] else f"Unset MUJOCO_GL. {INSTALL}"
-    return MissingProgram(f"MuJoCo's cameras need OpenGL ({name}), which does not start. {fix}")
+        fix = INSTALL if name == "osmesa" else f"Unset MUJOCO_GL. {INSTALL}"
+        raise MissingProgram(
+            f"MuJoCo's cameras need OpenGL ({name}), which does not start. {fix}"
+        ) from error
 
 
 def require_opengl() -> None:
@@ -67,6 +67,7 @@ def require_opengl() -> None:
 def _current(context: Any) -> Any:
     """The frame that imports PyOpenGL lives for ever, so none of its names may hold the context."""
     context.make_current()
+    mujoco.MjrContext(mujoco.MjModel.from_xml_string(NOTHING), 50).free()  # which proves it
     return context
 
 

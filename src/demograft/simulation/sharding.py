@@ -45,7 +45,7 @@ def run_shards(place: Place, shards: Iterator[Any]) -> Iterator[tuple[int, Any]]
 def open_threads(threads: int, work: Work) -> Iterator[Place]:
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as executor:
         try:
-            yield partial(executor.submit, work), lambda: SHARDS_PER_THREAD * threads
+            yield lambda shard: executor.submit(work, shard), lambda: SHARDS_PER_THREAD * threads
         finally:
             executor.shutdown(cancel_futures=True)
 

@@ -8,6 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from importlib.metadata import PackageNotFoundError, distribution, packages_distributions, requires
 from importlib.util import find_spec
 from itertools import islice, product
@@ -187,7 +188,8 @@ def packages_of(names: Iterable[str], project: Path) -> list[str]:
     tops |= {name[0] for file in files for dots, name in imports_of(file) if not dots}
     tops -= ALWAYS | sys.stdlib_module_names
     tops -= {each.stem for each in (project / ENVS).glob("*")}
-    owners = packages_distributions() if tops else {}  # which reads every package's list of files
+    folders = [each for each in map(Path, sys.path) if each.exists()]
+    owners = _owners(*((each, each.stat().st_mtime_ns) for each in folders)) if tops else {}
     direct = {each for top in tops for each in owners.get(top, ())}
     required = (each for name in direct for each in requires(name) or () if "extra ==" not in each)
     found = set()
@@ -196,6 +198,12 @@ def packages_of(names: Iterable[str], project: Path) -> list[str]:
             name = distribution(re.split(r"[^\w.-]", requirement)[0]).name
             found.add(re.sub(r"[-_.]+", "-", name).lower())
     return sorted(found - ALWAYS - TOOLS)
+
+
+@lru_cache(maxsize=1)
+def _owners(*folders: tuple[Path, int]) -> Mapping[str, list[str]]:
+    """This reads every package's list of files, so it is kept while Python's `folders` stay."""
+    return packages_distributions()
 
 
 def _modules_of(name: str) -> Iterator[str]:

@@ -98,8 +98,10 @@ class Instance:
 
     @property
     def renderer(self) -> Any:
-        """Gymnasium's MujocoRenderer, if it has one."""
-        return getattr(self.owner, "mujoco_renderer", None)
+        """Gymnasium's MujocoRenderer, if it or an environment inside it has one."""
+        holders = (self.owner, *getattr(self.owner, "__dict__", {}).values())
+        envs = (each for each in holders if isinstance(each, gymnasium.Env))
+        return next(filter(None, (getattr(each, "mujoco_renderer", None) for each in envs)), None)
 
     @property
     def substeps(self) -> int:
