@@ -69,7 +69,7 @@ class StudentSettings(BCSettings):
     steps: Count = 5000
     hidden: Widths = [256, 256]
     batch_size: BatchSize = 64
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 4e-3
     curve_points: CurvePoints = 0
     # Frames with a longer side than this, in pixels, are shrunk to it.
     image_size: ImageSize = 96

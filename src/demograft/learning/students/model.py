@@ -15,10 +15,10 @@ from demograft.policies.heads import CategoricalHead, GaussianHead
 from demograft.policies.student import Student
 from demograft.policies.student_network import FEATURES, as_images
 
-SHIFT = 2  # pixels, in each direction
+SHIFT = 1  # pixels, in each direction
 GAIN, TINT, BRIGHTNESS = 0.1, 0.03, 0.1  # σ of a frame's contrast, each colour's, and its offset
 BETA = 0.2  # the error, in standard deviations, beyond which the loss is linear
-OBSERVATION_WEIGHT = 0.5  # of the loss for telling the whole observation from the frames
+OBSERVATION_WEIGHT = 1.0  # of the loss for telling the whole observation from the frames
 LEAST_SPREAD = 0.25  # no action's unit is below this share of the mean one
 LEAST_ERROR = 1e-6
 
