@@ -39,18 +39,23 @@ def complete(
 ) -> pd.DataFrame:
     """Do the `jobs` that have no row yet, after `prepare` for each of their tasks."""
     path = results_file(args, name)
-    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
-    done = {tuple(row[key] for key in KEYS) for row in rows}
-    jobs = [j for j in jobs if j not in done and fnmatch("{}/{}/{}".format(*j), args.only)]
+    rows = _rows_in(path)
+    jobs = [j for j in jobs if j not in rows and fnmatch("{}/{}/{}".format(*j), args.only)]
     with ProcessPoolExecutor(args.jobs, get_context("spawn"), logging.disable) as pool:
         if prepare:
             list(pool.map(prepare, dict.fromkeys(task for task, _, _ in jobs)))
         started = {pool.submit(run, args.work, *job): job for job in jobs}
         for each in as_completed(started):
-            rows.append(dict(zip(KEYS, started[each])) | each.result())
+            rows |= _rows_in(path)  # Another command may be adding to the same file.
+            rows[started[each]] = dict(zip(KEYS, started[each])) | each.result()
             print("{}/{}/{}:".format(*started[each]), each.result(), file=sys.stderr)
-            table = pd.DataFrame(rows).sort_values(KEYS).convert_dtypes()
+            table = pd.DataFrame(rows.values()).sort_values(KEYS).convert_dtypes()
             write_bytes(path, table.to_csv(index=False).encode())
     if not rows:
         sys.exit(f"--only {args.only}: matches no run.")
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows.values())
+
+
+def _rows_in(path: Path) -> dict[Job, dict[str, Any]]:
+    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
+    return {tuple(row[key] for key in KEYS): row for row in rows}
