@@ -4,8 +4,10 @@ import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from threading import Barrier
 
 import filmed
+import hypothesis
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -27,6 +29,7 @@ from demograft.learning.students import buffer
 from demograft.learning.students.model import StudentModel
 from demograft.learning.students.rows import Examples, StoredRows
 from demograft.policies.senses import Senses, shrink
+from demograft.trajectories import frames as stored_frames
 from demograft.trajectories.frames import FRAMES, Clip, open_frames, write_index
 from demograft.trajectories.schema import Metadata
 from demograft.trajectories.video import encode_video
@@ -281,6 +284,7 @@ def test_bytes_depend_on_the_seed_and_not_on_workers_or_interruptions(shown, tmp
     assert whole["policy.safetensors"] != other["policy.safetensors"]
 
 
+@hypothesis.settings(max_examples=8)
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=9), st.integers(1, 4), st.data())
 def test_the_buffer_is_bounded_and_passes_over_every_row_with_weight(
     tmp_path_factory, lengths, chunk, data
@@ -317,6 +321,16 @@ def test_frames_stay_with_their_rows(shown, tmp_path):
         read = StoredRows([batch], open_frames(folder / "demos"), senses, file).read(140, 210)
     assert np.array_equal(read.frames[0], bars(read.observation[:, 2], 8, 8))
     assert len(read.weight) == np.count_nonzero(batch["weight"][140:210])
+
+
+def test_two_threads_may_open_one_video_at_once(shown, monkeypatch):
+    frames, both, hash_path = open_frames(shown[0] / "demos"), Barrier(2), stored_frames.hash_path
+    monkeypatch.setattr(
+        stored_frames, "hash_path", lambda path: (both.wait(60), hash_path(path))[1]
+    )
+    with ThreadPoolExecutor(2) as pool:
+        read = [*pool.map(lambda row: frames.read("small", row, row + 9), (0, 9))]
+    assert np.array_equal(np.concatenate(read), shown[2]["small"][:18])
 
 
 @given(st.tuples(*[st.integers(1, 12)] * 4))

@@ -151,13 +151,13 @@ class Frames:
     def video(self, name: str) -> Path:
         """The path of a video, whose hash is checked once, since decoders paper over damage."""
         path = self.table / FRAMES / name
-        if name in self._unchecked:
+        if (due := self._unchecked.get(name)) is not None:
             if not path.is_file():
                 raise DemograftError(f"{path}: is missing. Copy or make the table again.")
             with reading(path, "a video"):
-                if hash_path(path) != self._unchecked[name]:
+                if hash_path(path) != due:
                     raise ValueError("it is not the file that the index names")
-            del self._unchecked[name]
+            self._unchecked.pop(name, None)  # another thread may have checked it meanwhile
         return path
 
     def _decode(self, clips: list[Clip], size: Size) -> Iterator[np.ndarray]:
