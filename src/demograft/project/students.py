@@ -35,8 +35,10 @@ def fit_students(params: Any, task: Task, demos: Table, has_states: bool) -> Non
         return
     columns = own_columns(task, demos.read(["observation"])["observation"])
     params["render"]["cameras"][:] = cameras
+    params["render"]["cameras"].fa.set_block_style()  # A line for each, since a pose is long.
     for each in students:
         each["state"][:] = columns
+        each["state"].fa.set_flow_style()
     own = f"the robot's own columns of the observation, {columns}"
     log.info(
         "The students see %s, and %s.", " and ".join(cameras),
