@@ -169,7 +169,7 @@ class Policy:
         return np.zeros((size, self.window_size))
 
     def remember(
-        self, window: np.ndarray, action: np.ndarray, observation: np.ndarray, first: np.ndarray
+        self, window: np.ndarray, action: np.ndarray, observation: Any, first: np.ndarray
     ) -> np.ndarray:
         """The windows after `action` and `observation`, which may be the `first` of its episode."""
         if self.architecture.context is None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from demograft.interop.exporters.onnx_graph import Graph, Value
+from demograft.interop.exporters.onnx_graph import Graph
 from demograft.policies.senses import overlaps
 from demograft.policies.student import Student
 from demograft.policies.student_network import CONTRAST, FEATURES, MID_GREY
@@ -34,7 +34,7 @@ def _shrunk(images: Any, size: Size, smaller: Size) -> Any:
     return (down @ images @ across.T / (down[0].sum() * across[0].sum())).op("Round")
 
 
-def _apply(module: nn.Module, x: Any) -> Value:
+def _apply(module: nn.Module, x: Any) -> Any:
     own = [each.numpy() for each in module.state_dict().values() if each.is_floating_point()]
     match module:
         case nn.Sequential():

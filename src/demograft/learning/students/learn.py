@@ -64,7 +64,7 @@ def learn_student(run: Run, settings: StudentSettings) -> Policy:
             )
         student.set_statistics(*observations())
         threads = min(run.workers, SHARDS)
-        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=[1])
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
         model = _new_model(run, settings, student, observations()[1], labels)
         return _fit(run, settings, model, stored, stack.enter_context(pool))
 

@@ -36,7 +36,7 @@ class StudentTrainer(Stateful):
     def __init__(self, model: StudentModel, settings: StudentSettings, pool: Executor) -> None:
         self._settings, self._pool = settings, pool
         model.to(settings.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._weights = list(model.parameters())
+        self._weights: list[Tensor] = list(model.parameters())
         is_split = settings.device == "cpu" and settings.batch_size >= SHARDS * LEAST_SHARD
         self._models = [model]
         for _ in range(SHARDS - 1 if is_split and settings.cameras else 0):
