@@ -12,7 +12,7 @@ stages:                   # [demos] switches a stage on, and [] off
   record: []
   augment: []
   render: []              # [frames] draws camera frames, by a `render` section
-  video: [episodes]       # without ffmpeg and OpenGL, this only says what to install
+  video: [episodes]       # without OpenGL, this only says what to install
 
 variants:                 # also mass, damping and friction, as in {mass: [0.75, 1, 1.25]}
   training:
