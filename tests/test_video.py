@@ -1,5 +1,8 @@
 import ctypes.util
+import gc
 import os
+import sys
+from types import SimpleNamespace
 
 import av
 import filmed
@@ -12,6 +15,7 @@ from typer.testing import CliRunner
 import demograft
 from demograft import DemograftError, MissingProgram
 from demograft.cli import app
+from demograft.rendering.opengl import new_context
 from demograft.trajectories.frames import open_frames
 
 draws = pytest.mark.skipif(
@@ -101,6 +105,24 @@ def test_without_gl_the_message_says_what_to_install(hopper, tmp_path, monkeypat
     with pytest.raises(MissingProgram, match=r"OpenGL .* apt install libosmesa6"):
         demograft.video(hopper / "demos", out=tmp_path / "v.mp4")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_library_that_is_missing_only_when_called_leaves_no_traceback(monkeypatch):
+    class GLContext:
+        def __init__(self, *size):
+            raise OSError("no such library")
+
+        def free(self):
+            del self.handle
+
+        __del__ = free
+
+    monkeypatch.setenv("MUJOCO_GL", "osmesa")
+    monkeypatch.setitem(sys.modules, "mujoco.osmesa", SimpleNamespace(GLContext=GLContext))
+    with pytest.raises(MissingProgram, match="apt install libosmesa6"):
+        new_context()
+    gc.collect()
 
 
 def test_mistakes_are_refused_before_anything_is_drawn(hopper, tmp_path):

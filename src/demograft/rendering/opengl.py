@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
@@ -52,7 +52,7 @@ def new_context(threads: bool = True) -> Any:
     name, without = back_end(), {} if threads else {"LP_NUM_THREADS": "0"}
     try:
         with warnings.catch_warnings(action="ignore"), variables(**without):
-            return _current(import_module(f"mujoco.{name}").GLContext(1, 1))
+            return _current(_quiet(import_module(f"mujoco.{name}").GLContext)(1, 1))
     except Exception as error:  # A missing library shows as any of several types.
         fix = INSTALL if name == "osmesa" else f"Unset MUJOCO_GL. {INSTALL}"
         raise MissingProgram(
@@ -62,6 +62,17 @@ def new_context(threads: bool = True) -> Any:
 
 def require_opengl() -> None:
     GraphicsThread().call(lambda: new_context().free())
+
+
+def _quiet(kind: Any) -> Any:
+    """MuJoCo's finaliser prints a traceback for a context that has failed to start."""
+
+    class Context(kind):
+        def __del__(self) -> None:
+            with suppress(Exception):
+                self.free()
+
+    return Context
 
 
 def _current(context: Any) -> Any:
