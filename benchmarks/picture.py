@@ -35,7 +35,12 @@ def draw(folder: Path, name: str, out: Path, scratch: Path) -> None:
     task, rendered = make_task(**task_of(name)), Table(folder / "student-0-rendered")
     demograft.record(folder / "student-0", **task_of(name), episodes=4, out=scratch)
     good, cameras = np.flatnonzero(succeeded(rendered)), list(open_frames(rendered.path).cameras)
-    shown = Film(task, Table(folder / "demos"), Table(folder / "demos").read(["episode_id"])["episode_id"][:1], (SIDE, SIDE))
+    shown = Film(
+        task,
+        Table(folder / "demos"),
+        Table(folder / "demos").read(["episode_id"])["episode_id"][:1],
+        (SIDE, SIDE),
+    )
     (view,) = shown.cameras
 
     def grid(table: Table, ids: np.ndarray, across: int) -> list[Image.Image]:

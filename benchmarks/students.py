@@ -72,13 +72,12 @@ def run(work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
                 counts = timed(
                     "augment", demograft.augment, demos, policy=teacher, out=table, **settings
                 )
-                row |= {"noise": settings["noise"], "failed_scenes": counts["failed_scenes"]}
+                row["noise"] = Table(table).metadata.settings["noise"]
+                row["failed_scenes"] = counts["failed_scenes"]
             else:
-                rows, noise = (
-                    Table(folder / f"student-{seed}-rows").rows,
-                    params["augment"]["noise"],
-                )
-                row["noise"] = write_replays(demos, table, rows, noise, **task_of(name))
+                scenes = Table(folder / f"student-{seed}-rows")
+                noise = scenes.metadata.settings["noise"]
+                row["noise"] = write_replays(demos, table, scenes.rows, noise, **task_of(name))
             row["rows"] = timed("render", demograft.render, table, out=rendered, **view)["rows"]
             inputs["augmentations"] = rendered
         student = {k: v for k, v in params["experiments"]["student"].items() if k not in FIXED}

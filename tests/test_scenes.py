@@ -173,6 +173,25 @@ def test_a_failing_teacher_is_diagnosed(policy, noise, cause, augment, tmp_path)
     assert not (tmp_path / "out").exists()
 
 
+def test_auto_is_the_most_noise_that_a_teacher_bears(augment, tmp_path):
+    def chosen(policy, limit):
+        demograft.augment(
+            tmp_path / "demos", env=ENV, env_args={"max_episode_steps": limit}, policy=policy,
+            out=tmp_path / "out", rollouts=0, scenes=4, noise="auto",
+        )  # fmt: skip
+        return Table(tmp_path / "out").metadata.settings["noise"]
+
+    assert chosen(tmp_path / "good", LIMIT) == 0.3
+    assert 0 < chosen(tmp_path / "good", 9) < 0.3  # It has no step to spare.
+    with pytest.raises(DemograftError, match="auto needs scenes"):
+        augment("out", noise="auto")
+    for wrong in (-1, "loud", float("nan")):
+        with pytest.raises(
+            DemograftError, match='noise: should be a number from 0 to 10, or "auto"'
+        ):
+            augment("out", noise=wrong)
+
+
 def test_asking_for_nothing_is_refused(augment):
     with pytest.raises(DemograftError, match="leaves nothing to do"):
         augment("out", rollouts=0)

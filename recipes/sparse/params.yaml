@@ -31,7 +31,7 @@ teacher:                  # the policy that augments, which sees the whole state
 
 augment:
   scenes: 1000            # whole episodes from new resets
-  noise: 0.3              # σ on the executed actions; a student clones those that were meant
+  noise: auto             # or σ, on the executed actions; a student clones those that were meant
   min_success: 0.5        # the study stops if the teacher succeeds in a smaller share of the scenes
   rollouts: 1             # branches from each demonstration state
   horizon: episode        # or a branch's steps

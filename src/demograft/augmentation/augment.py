@@ -12,6 +12,7 @@ from demograft.augmentation.diagnosis import judge_teacher
 from demograft.augmentation.scenes import scene_seeds, summarise_scenes
 from demograft.augmentation.settings import AugmentSettings
 from demograft.augmentation.shards import Shard, Teacher, shard_size
+from demograft.augmentation.trials import bearable_noise
 from demograft.augmentation.workers import open_runner
 from demograft.base.cluster import scheduler_address
 from demograft.base.errors import DemograftError
@@ -84,6 +85,8 @@ def augment(
         _try_reward(reward, table)
 
     teacher = Teacher(actor, _signal(task, table, actor) if options.scenes else None)
+    if options.noise == "auto":
+        options = options.model_copy(update={"noise": bearable_noise(task, teacher, options.seed)})
     branches = len(starts["row"]) * options.rollouts
     seeds = scene_seeds(options.seed, options.scenes)
     size, scenes_size = shard_size(task, horizon), shard_size(task, task.spec.step_limit)

@@ -2,20 +2,18 @@
 
 import numpy as np
 
-from demograft.augmentation.scenes import judged, scene_seeds, until_held
 from demograft.augmentation.settings import AugmentSettings
 from demograft.augmentation.shards import Teacher
+from demograft.augmentation.trials import TRIED_SCENES, succeeds, success_rate
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.rollouts.loop import one_blas_thread, roll_out
 from demograft.rollouts.success import percent
 from demograft.simulation.restoring.starts import stored_starts, usable_starts
-from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import take
 
-TRIED_SCENES, TRIED_STATES = 32, 12
+TRIED_STATES = 12
 WORKS = 0.5  # the share of the scenes in which a teacher succeeds, if it works at all
 MORE_TRAINING = "Train it for more steps or with another seed (in params.yaml: under teacher)"
 
@@ -28,8 +26,7 @@ def judge_teacher(
     if share >= max(WORKS, options.min_success):
         return
     found = f"{name}: this teacher succeeds in only {good:,} of {options.scenes:,} new scenes"
-    with one_blas_thread():
-        diagnosis = _diagnose(task, demos, teacher, options)
+    diagnosis = _diagnose(task, demos, teacher, options)
     if share < options.min_success:
         raise DemograftError(f"{found}, where min_success is {options.min_success:g}. {diagnosis}")
     log.warning("%s. %s Students and exports leave failed scenes out.", found, diagnosis)
@@ -38,23 +35,17 @@ def judge_teacher(
 def _diagnose(task: Task, demos: Table, teacher: Teacher, options: AugmentSettings) -> str:
     """The cause and the fix, in sentences."""
     enough = max(WORKS, options.min_success)
-    simulator = task.simulator(TRIED_SCENES)
-    ids, seeds = np.arange(TRIED_SCENES), scene_seeds(options.seed, TRIED_SCENES)
-    simulator.reset(ids, seeds)
-    if (plain := _succeeds(simulator, teacher).mean()) < enough:
+    if (plain := success_rate(task, teacher, options.seed)) < enough:
         return f"{_along_a_demonstration(task, demos, teacher)} {MORE_TRAINING}."
-    if options.dynamics:
-        simulator.vary(options.dynamics)
-        simulator.reset(ids, seeds)
-        if _succeeds(simulator, teacher).mean() < enough:
-            return (
-                f"Without the variants it succeeds in {percent(plain)} of {TRIED_SCENES}. Choose "
-                "milder ones, or train the teacher on them."
-            )
+    if options.dynamics and success_rate(task, teacher, options.seed, 0, options.dynamics) < enough:
+        return (
+            f"Without the variants it succeeds in {percent(plain)} of {TRIED_SCENES}. Choose "
+            "milder ones, or train the teacher on them."
+        )
     if options.noise:
         return (
             f"Without noise it succeeds in {percent(plain)} of {TRIED_SCENES}. Lower noise from "
-            f"{options.noise:g}."
+            f"{options.noise:g}, or set it to auto."
         )
     return f"It does succeed in {percent(plain)} of the first {TRIED_SCENES}. {MORE_TRAINING}."
 
@@ -68,9 +59,9 @@ def _along_a_demonstration(task: Task, demos: Table, teacher: Teacher) -> str:
     usable = usable[rows["episode_id"][usable] == rows["episode_id"][usable[0]]]
     starts = take(rows, np.unique(usable[np.linspace(0, len(usable) - 1, TRIED_STATES, dtype=int)]))
     step, simulator = starts["step"], task.simulator(len(starts["step"]))
-    longest = max(task.spec.step_limit, len(usable))
-    simulator.restore(np.arange(len(step)), starts, longest, np.random.default_rng(0))
-    failed = np.flatnonzero(~_succeeds(simulator, teacher))
+    longest, rng = max(task.spec.step_limit, len(usable)), np.random.default_rng(0)
+    simulator.restore(np.arange(len(step)), starts, longest, rng)
+    failed = np.flatnonzero(~succeeds(simulator, teacher, 0, rng))
     name = f"demonstration {starts['episode_id'][0]}"
     if not len(failed) or failed[0] > 0:
         return (
@@ -86,13 +77,3 @@ def _along_a_demonstration(task: Task, demos: Table, teacher: Teacher) -> str:
         f"It finishes the job from step {step[failed[-1] + 1]} of {name} on, and is stuck at step "
         f"{step[failed[-1]]}."
     )
-
-
-def _succeeds(simulator: Simulator, teacher: Teacher) -> np.ndarray:
-    """Which of the episodes that have begun succeed at any step, without noise."""
-    assert teacher.signal is not None
-    found = np.zeros(simulator.size, bool)
-    steps = judged(roll_out(simulator, teacher.policy, None), teacher.signal)
-    for step in until_held(steps, simulator, 1):
-        found[step.ids] = step.outcome.success
-    return found

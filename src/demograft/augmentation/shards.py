@@ -107,7 +107,8 @@ def _play(
         sampling = None if shard.has_scenes else rng
         steps = roll_out(simulator, policy, sampling, first_action, every_state)
     else:
-        steps = roll_out(simulator, Noisy(policy, options.noise), rng, first_action, every_state)
+        noisy = Noisy(policy, float(options.noise))
+        steps = roll_out(simulator, noisy, rng, first_action, every_state)
     hold = options.hold if signal and shard.has_scenes else None
     if signal:
         steps = judged(steps, signal)

@@ -40,8 +40,8 @@ def augment(
     ] = True,
     scenes: Annotated[int, Option(help="Whole episodes from new scenes, beside the branches.")] = 0,
     noise: Annotated[
-        float | None,
-        Option(help="Execute the actions with this much noise, and keep those that were meant."),
+        str | None,
+        Option(metavar="X|auto", help="Execute actions with this noise, and keep those meant."),
     ] = None,
     hold: Annotated[
         str, Option(metavar="N|null", help="End a scene after this many successful steps.")

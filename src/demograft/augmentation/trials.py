@@ -1,0 +1,58 @@
+"""Trying a teacher in a few scenes, and finding how much noise it bears."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from demograft.augmentation.noise import Noisy
+from demograft.augmentation.scenes import judged, scene_seeds, until_held
+from demograft.augmentation.shards import Teacher
+from demograft.base.errors import DemograftError
+from demograft.base.progress import log
+from demograft.rollouts.loop import one_blas_thread, roll_out
+from demograft.simulation.simulator import Simulator
+from demograft.simulation.task import Task
+from demograft.simulation.variants import Variant
+
+TRIED_SCENES = 32
+NOISES = (0.3, 0.2, 0.15, 0.1, 0.05, 0.02)
+KEPT = 0.8  # of the successes that the teacher has without noise
+
+
+def bearable_noise(task: Task, teacher: Teacher, seed: int) -> float:
+    """The strongest noise under which most scenes still succeed. More noise shows a student more
+    recoveries, but a hand with many joints bears far less of it than a gripper does."""
+    if teacher.signal is None:
+        raise DemograftError(
+            "noise: auto needs scenes, and a task that says when they succeed. Give a number."
+        )
+    wanted = KEPT * success_rate(task, teacher, seed)
+    noise = next((each for each in NOISES if success_rate(task, teacher, seed, each) >= wanted), 0)
+    log.info("The noise is %g, the most that this teacher bears.", noise)
+    return float(noise)
+
+
+def success_rate(
+    task: Task, teacher: Teacher, seed: int, noise: float = 0, variants: Sequence[Variant] = ()
+) -> float:
+    """In the first scenes of this `seed`."""
+    simulator, seeds = task.simulator(task.at_once(TRIED_SCENES)), scene_seeds(seed, TRIED_SCENES)
+    rng, count = np.random.default_rng([seed, 3]), 0
+    for first, ids in simulator.turns(TRIED_SCENES):
+        simulator.vary(variants, (first + ids) % max(1, len(variants)))
+        simulator.reset(ids, seeds[first + ids])
+        count += int(succeeds(simulator, teacher, noise, rng).sum())
+    return count / TRIED_SCENES
+
+
+def succeeds(
+    simulator: Simulator, teacher: Teacher, noise: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Which of the episodes that have begun succeed at any step."""
+    assert teacher.signal is not None
+    found = np.zeros(simulator.size, bool)
+    steps = judged(roll_out(simulator, Noisy(teacher.policy, noise), rng), teacher.signal)
+    with one_blas_thread():
+        for step in until_held(steps, simulator, 1):
+            found[step.ids] = step.outcome.success
+    return found
