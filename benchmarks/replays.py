@@ -18,7 +18,7 @@ from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata, Rows, take
 from demograft.trajectories.writer import write_table
 
-AT_ONCE, FEWEST_SUCCESSES = 16, 4
+AT_ONCE, FEWEST_SUCCESSES = 16, 8
 
 
 class Replay:
@@ -45,7 +45,7 @@ class Replay:
 def write_replays(demos: Path, out: Path, rows: int, noise: float, **task_keys: Any) -> float:
     """Write at least so many `rows` of successful replays, as if they were scenes.
 
-    Nothing corrects a replay, so the noise is halved until a quarter of them succeed. Returns it.
+    Nothing corrects a replay, so the noise is halved until half of them succeed. Returns it.
     """
     table, task = Table(demos), make_task(**task_keys)
     demo, signal = next(stored_starts(task, table, ["action"])), find_signal(task, table)
