@@ -97,6 +97,40 @@ def robustness() -> str:
     return _by("method", _runs("robustness"), cells | {"probe, %": _each_seed("probe", ".0f", 100)})
 
 
+def students() -> str:
+    def both(runs: pd.DataFrame) -> str:
+        return "{:.0%} ({:.0%})".format(*runs[["success", "success_at_end"]].mean())
+
+    methods = ("teacher", "student", "demonstration alone", "noisy replays")
+    return _by("task", _runs("students"), {k.capitalize(): _of("method", k, both) for k in methods})
+
+
+def students_costs() -> str:
+    def of_student(column: str, spec: str) -> Cell:
+        return _of("method", "student", _mean(column, spec))
+
+    cells = {
+        "Teacher's steps": _of("method", "teacher", _mean("steps", ",.0f")),
+        "Noise": of_student("noise", "g"),
+        "Failed scenes": of_student("failed_scenes", ".0f"),
+        "Rows": of_student("rows", ",.0f"),
+        "Teacher, s": _of("method", "teacher", _mean("train_seconds", ".0f")),
+    }
+    cells |= {
+        f"`{k}`, s": of_student(f"{k}_seconds", ".0f") for k in ("augment", "render", "train")
+    }
+    return _by("task", _runs("students"), cells)
+
+
+def study_seeds() -> str:
+    runs = _runs("study")
+    rows = (
+        [f"`{name}`", *(f"{each:.0%}" for each in runs[name])]
+        for name in ("teacher", "student", "demo_only")
+    )
+    return table(["Seed", *map(str, runs["seed"])], rows)
+
+
 def default_study() -> str:
     metrics = json.loads((ROOT / "data/report/metrics.json").read_text())
     rows = (

@@ -1,4 +1,4 @@
-"""From imperfect demonstrations of a MuJoCo task to a policy better than the demonstrator.
+"""From one demonstration of a simulated task to a dataset with cameras, and a policy.
 
 The names in `__all__` are the public API. Each is imported on first use, so that importing the
 package costs nothing and running a policy does not load torch.

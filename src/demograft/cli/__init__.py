@@ -10,7 +10,7 @@ from demograft.base.progress import show_log
 from demograft.cli import augmenting, curation, data, policies, projects, rendering
 
 app = typer.Typer(
-    help="From imperfect demonstrations of a MuJoCo task to a policy better than the demonstrator.",
+    help="From one demonstration of a simulated task to a dataset with cameras, and a policy.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
