@@ -95,26 +95,3 @@ class Film:
             self.episodes[place], miss = replayer.attempt(episode)
             self.misses[place] = self.misses[place] or miss
         return self.episodes
-
-
-def draw_episodes(
-    task: Task,
-    table: Table,
-    ids: Sequence[int] | np.ndarray,
-    cameras: Sequence[str] = (),
-    size: int = 192,
-    most_frames: int = 60,
-) -> list[np.ndarray]:
-    """Each episode as (frames, height, width, 3) uint8, thinned evenly and with its last row.
-    Several cameras stand side by side."""
-    film, drawn = Film(task, table, ids, (size, size), cameras), []
-    for place, episode in enumerate(film.episodes):
-        if film.misses[place]:
-            raise DemograftError(film.misses[place])
-        last = len(episode["step"]) - 1
-        steps = np.unique(np.linspace(last, 0, most_frames).round().astype(int)).tolist()
-        views = [np.array([*film.frames(place, each, steps)]) for each in film.cameras]
-        height = max(each.shape[1] for each in views)
-        padded = [np.pad(k, ((0, 0), (0, height - k.shape[1]), (0, 0), (0, 0))) for k in views]
-        drawn.append(np.concatenate(padded, axis=2))
-    return drawn
