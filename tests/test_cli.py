@@ -86,7 +86,7 @@ def test_a_walker_is_trained_and_evaluated(cli):
         ("load nan.npy --env Hopper-v5 --out demos --env-arg fast", "should be KEY=VALUE"),
         (
             "augment demos --policy policy --out rollouts --rollouts 0",
-            "rollouts: input should be greater",
+            "rollouts: 0 leaves nothing to do",
         ),
         (
             "augment demos --policy policy --out rollouts --horizon long",

@@ -128,6 +128,7 @@ def test_onnx_agrees_with_predict(kind, tmp_path):
 
 def test_those_kinds_cover_every_field_of_an_architecture():
     varied = {name for _, _, architecture, _ in KINDS.values() for name in architecture}
+    varied.add("student")  # whose export test_students.py checks
     assert set(Architecture.model_fields) - varied == {"one_hot", "observation_clip"}
 
 
