@@ -52,7 +52,8 @@ def test_the_verdict_in_full():
         ([0.95, 0.97, 0.99], [0.96, 0, 1], "No clear difference"),
         ([0.99, 0.99, 0.99], [0.96, 0.96, 0.96], "No clear difference"),
         ([0.6, 0.6, 0.6], [1, 1, 1], "The augmentations hurt"),
-        ([0.95], [0.1], "With only one seed, it seems that the augmentations help"),
+        ([0.95], [0.1], "The augmentations help"),
+        ([0.95], [0.6], "With only one seed, it seems that the augmentations help"),
         ([0.95], [0.9], "No clear difference"),
     ],
 )

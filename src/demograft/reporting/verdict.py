@@ -16,6 +16,7 @@ CONTROLLED_KEYS = {
     "curriculum", "curve_points", "curve_episodes", "checkpoints", "look_ahead",
 }  # fmt: skip
 FAILING, RELIABLE = 0.5, 0.8  # success rates
+DECISIVE = 0.5  # A lead in success of this much is stated plainly, however few the seeds are.
 WIDE = 0.25  # Seeds disagree beyond this range of their rates, or this share of another result.
 
 
@@ -137,7 +138,8 @@ def _finding(results: Results, asked: Question) -> str:
         return asked.level
     ahead = (result > control.final(key)) != (key == "error")
     finding = asked.better if ahead else asked.worse
-    if len(own) < 3:
+    is_decisive = key in RATES and abs(result - control.final(key)) >= DECISIVE
+    if len(own) < 3 and not is_decisive:
         finding = f"with only {('one seed', 'two seeds')[len(own) - 1]}, it seems that {finding}"
     if ahead and key in RATES and result < RELIABLE:
         return f"{finding}, but {who} often fails"
