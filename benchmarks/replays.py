@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from demograft.augmentation.branches import SUMMARISED
 from demograft.augmentation.scenes import judged, until_last_success
 from demograft.base import spaces
 from demograft.base.outputs import output_folder
@@ -16,6 +17,7 @@ from demograft.simulation.restoring.starts import stored_starts
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Metadata, Rows, take
+from demograft.trajectories.sidecars import STARTS, write_sidecar
 from demograft.trajectories.writer import write_table
 
 AT_ONCE, FEWEST_SUCCESSES = 16, 8
@@ -42,10 +44,10 @@ class Replay:
         return Choice(meant, action, action)
 
 
-def write_replays(demos: Path, out: Path, rows: int, noise: float, **task_keys: Any) -> float:
+def write_replays(demos: Path, out: Path, rows: int, noise: float, **task_keys: Any) -> None:
     """Write at least so many `rows` of successful replays, as if they were scenes.
 
-    Nothing corrects a replay, so the noise is halved until half of them succeed. Returns it.
+    Nothing corrects a replay, so the noise is halved until half of them succeed.
     """
     table, task = Table(demos), make_task(**task_keys)
     demo, signal = next(stored_starts(task, table, ["action"])), find_signal(task, table)
@@ -77,4 +79,5 @@ def write_replays(demos: Path, out: Path, rows: int, noise: float, **task_keys: 
     )
     with output_folder(out, "rollouts") as draft:
         write_table(draft.folder, batches(), about)
-    return replay.noise
+        no_branches = {name: np.zeros(0, kind) for name, kind in SUMMARISED.items()}
+        write_sidecar(draft.folder / STARTS, "starts", no_branches)

@@ -72,13 +72,14 @@ def run(work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
                 counts = timed(
                     "augment", demograft.augment, demos, policy=teacher, out=table, **settings
                 )
-                row["noise"] = Table(table).metadata.settings["noise"]
                 row["failed_scenes"] = counts["failed_scenes"]
-            else:
+            elif not table.exists():
                 scenes = Table(folder / f"student-{seed}-rows")
                 noise = scenes.metadata.settings["noise"]
-                row["noise"] = write_replays(demos, table, scenes.rows, noise, **task_of(name))
-            row["rows"] = timed("render", demograft.render, table, out=rendered, **view)["rows"]
+                write_replays(demos, table, scenes.rows, noise, **task_of(name))
+            if method == "student" or not rendered.exists():
+                timed("render", demograft.render, table, out=rendered, **view)
+            row |= {"noise": Table(table).metadata.settings["noise"], "rows": Table(table).rows}
             inputs["augmentations"] = rendered
         student = {k: v for k, v in params["experiments"]["student"].items() if k not in FIXED}
         train(
