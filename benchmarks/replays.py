@@ -73,11 +73,12 @@ def write_replays(demos: Path, out: Path, rows: int, noise: float, **task_keys: 
                 yield played | nowhere | {"episode_id": ids}
                 written, episodes = written + size, ids[-1] + 1
 
-    settings = {"rollouts": 0, "scenes": 1, "noise": replay.noise}
+    made = list(batches())
+    settings = {"rollouts": 0, "scenes": int(made[-1]["episode_id"][-1]) + 1, "noise": replay.noise}
     about = Metadata(
         kind="rollouts", task=task.spec, settings=settings, state_layout=task.state_layout
     )
     with output_folder(out, "rollouts") as draft:
-        write_table(draft.folder, batches(), about)
+        write_table(draft.folder, made, about)
         no_branches = {name: np.zeros(0, kind) for name, kind in SUMMARISED.items()}
         write_sidecar(draft.folder / STARTS, "starts", no_branches)
