@@ -84,7 +84,7 @@ def timed(name: str, source: Path, project: Path) -> float:
     wall = measure("demograft", "run", cwd=project, **library).seconds
     busy, again = busy_seconds() - before, measure("demograft", "run", cwd=project, **library)
     metrics = json.loads((project / "data/report/metrics.json").read_bytes())
-    rates = ", ".join(f"`{k}` {each['success_rate_any_step']:.0%}" for k, each in metrics.items())
+    rates = ", ".join(f"`{k}` {each['success_rate']:.0%}" for k, each in metrics.items())
     print(f"| {name} | {wall:.0f} s | {busy:.0f} s | {again.seconds:.1f} s | {rates} |", flush=True)
     return wall
 
