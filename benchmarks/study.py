@@ -79,7 +79,7 @@ def busy_seconds() -> float:
 def timed(name: str, source: Path, project: Path) -> float:
     """Run the default study of the checkout at `source`, and return its wall time."""
     library = {"PYTHONPATH": str(source / "src")}
-    measure("demograft", "init", project, **library)
+    measure("demograft", "init", project, "--recipe", "puck", **library)
     before = busy_seconds()
     wall = measure("demograft", "run", cwd=project, **library).seconds
     busy, again = busy_seconds() - before, measure("demograft", "run", cwd=project, **library)
