@@ -1,7 +1,9 @@
 import logging
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
+import mujoco
 import pytest
 from helpers import make_episodes, random_policy
 from hypothesis import HealthCheck, settings
@@ -30,6 +32,26 @@ WITHOUT_OPENGL = {
     "test_cluster", "test_no_reward", "test_pipeline", "test_project", "test_reproduce",
     "test_study", "test_upgrade", "test_wheel",
 }  # fmt: skip
+OLD_SIMULATORS, FIRST_TOO_NEW = {"robosuite", "gym_hil"}, (3, 9)
+
+
+def simulators(item):
+    return {name for mark in item.iter_markers("simulator") for name in mark.args}
+
+
+def pytest_itemcollected(item):
+    if simulators(item) & OLD_SIMULATORS:
+        item.add_marker(pytest.mark.oldest)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """With CI set, a test is skipped only where the run on the oldest MuJoCo takes it."""
+    version = tuple(map(int, mujoco.__version__.split(".")[:2]))
+    if simulators(item) & OLD_SIMULATORS and version >= FIRST_TOO_NEW:
+        pytest.skip("needs an older MuJoCo")
+    if missing := [name for name in simulators(item) if find_spec(name) is None]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{missing[0]} is not installed")
 
 
 def pytest_collection_modifyitems(items):

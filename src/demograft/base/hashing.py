@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 LIBRARY = Path(__file__).parents[1]
-NUMERIC_PACKAGES = ("gymnasium", "mjbatch", "mujoco", "numpy", "pyarrow")
+NUMERIC_PACKAGES = ("gymnasium", "mujoco", "numpy", "pyarrow")
 
 
 def hash_path(path: Path, *patterns: str) -> str:

@@ -6,6 +6,8 @@ import numpy as np
 STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 # The state beyond qpos and qvel, in the order in which the `simulator_state` column holds it.
 EXTRAS = ("act", "mocap_pos", "mocap_quat", "userdata")
+# What delays and plugins remember. Older releases of MuJoCo have no delays.
+MEMORIES = tuple(name for name in ("history", "plugin_state") if hasattr(mujoco.MjData, name))
 # Inputs that stay as they are set. They are state only in a task that names them as `derived`.
 INPUTS = ("ctrl", "qfrc_applied", "xfrc_applied", "eq_active")
 FORCES = {"cacc", "cfrc_int", "cfrc_ext"}
@@ -45,9 +47,9 @@ def state_fields(data: mujoco.MjData) -> list[str]:
 
 def extra_fields(model: mujoco.MjModel, derived: tuple[str, ...] = ()) -> tuple[str, ...]:
     """What the `simulator_state` column holds. The solver's warm start is cleared instead."""
-    remembers = model.nhistory or model.npluginstate  # in terms of the time
+    remembers = getattr(model, "nhistory", 0) or model.npluginstate  # in terms of the time
     inputs = (name for name in INPUTS if name in derived)
-    return (*EXTRAS, *(("time", "history", "plugin_state") if remembers else ()), *inputs)
+    return (*EXTRAS, *(("time", *MEMORIES) if remembers else ()), *inputs)
 
 
 def state_of(data: mujoco.MjData, derived: tuple[str, ...] = ()) -> dict[str, np.ndarray]:

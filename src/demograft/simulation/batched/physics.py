@@ -6,14 +6,36 @@ solver's warm start, so a row decides its future to the last bit.
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib.metadata import PackageNotFoundError, requires
 
-import mjbatch
 import mujoco
 import numpy as np
 
 from demograft.simulation.batched.task import Fields
-from demograft.simulation.mujoco_state import DIVERGENCE, INPUTS, STATE, extra_fields, state_fields
+from demograft.simulation.mujoco_state import (
+    DIVERGENCE,
+    FORCES,
+    INPUTS,
+    STATE,
+    extra_fields,
+    state_fields,
+)
 from demograft.simulation.variants import EDITED
+
+
+@cache
+def has_mjbatch() -> bool:
+    """Whether mjbatch is installed and built for this MuJoCo. Any other aborts the process."""
+    try:
+        return f"mujoco=={mujoco.__version__}" in (requires("mjbatch") or ())
+    except PackageNotFoundError:
+        return False
+
+
+def uses_mjbatch(derived: tuple[str, ...]) -> bool:
+    """Gymnasium fills `FORCES` by calling `mj_rnePostConstraint`, which mjbatch cannot do."""
+    return has_mjbatch() and not FORCES.intersection(derived)
 
 
 class Physics:
@@ -65,6 +87,8 @@ class BatchedPhysics(Physics):
     def __init__(
         self, model: mujoco.MjModel, size: int, threads: int, derived: tuple[str, ...]
     ) -> None:
+        import mjbatch
+
         self._batch = mjbatch.Batch(model, size, threads)
         self._warning_counts = self._batch.bind("warning")[:, :, 1]
         super().__init__(model, self._batch.bind("state"), derived)
@@ -89,15 +113,15 @@ class BatchedPhysics(Physics):
         return diverged
 
 
-class ForcePhysics(Physics):
-    """For tasks that read `FORCES`. Gymnasium fills those by calling
-    `mj_rnePostConstraint` after the step, which mjbatch cannot do, so this loops in Python."""
+class LoopPhysics(Physics):
+    """Steps one simulation after another from Python, to the same bits as mjbatch."""
 
     def __init__(
         self, model: mujoco.MjModel, size: int, threads: int, derived: tuple[str, ...]
     ) -> None:
         super().__init__(model, np.empty((size, mujoco.mj_stateSize(model, STATE))), derived)
         self._derived = [name for name in derived if name not in INPUTS]
+        self._reads_forces = bool(FORCES.intersection(derived))
         self._models = [model] * size
         self._data = [mujoco.MjData(model) for _ in range(min(threads, size))]
         self._pool = ThreadPoolExecutor(len(self._data))
@@ -129,7 +153,8 @@ class ForcePhysics(Physics):
                 model, state = self._models[i], self.state[i]
                 mujoco.mj_setState(self.model, data, state, STATE)
                 mujoco.mj_step(model, data, substeps)
-                mujoco.mj_rnePostConstraint(model, data)
+                if self._reads_forces:
+                    mujoco.mj_rnePostConstraint(model, data)
                 mujoco.mj_getState(self.model, data, state, STATE)
                 for kept, field in copies:
                     kept[i] = field

@@ -8,9 +8,9 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.spec import TaskSpec
-from demograft.simulation.batched.physics import BatchedPhysics, ForcePhysics
+from demograft.simulation.batched.physics import BatchedPhysics, LoopPhysics, uses_mjbatch
 from demograft.simulation.batched.task import BatchedTask, Fields
-from demograft.simulation.mujoco_state import FORCES, FROM_LAST_STEP
+from demograft.simulation.mujoco_state import FROM_LAST_STEP
 from demograft.simulation.simulator import Outcome, Seeds, Simulator
 from demograft.trajectories.schema import Rows
 
@@ -19,7 +19,7 @@ class BatchedSimulator(Simulator):
     def __init__(self, spec: TaskSpec, task: BatchedTask, size: int, threads: int) -> None:
         super().__init__(spec, size)
         self.task, self.model, self.substeps = task, task.model, task.frame_skip
-        physics = ForcePhysics if FORCES.intersection(task.derived) else BatchedPhysics
+        physics = BatchedPhysics if uses_mjbatch(task.derived) else LoopPhysics
         self.physics = physics(task.model, size, threads, task.derived)
 
     def _vary(self, models: Sequence[mujoco.MjModel]) -> None:

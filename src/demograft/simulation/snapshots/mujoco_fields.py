@@ -6,12 +6,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from demograft.simulation.mujoco_state import EXTRAS
+from demograft.simulation.mujoco_state import EXTRAS, MEMORIES
 from demograft.simulation.snapshots.layout import MujocoField
 
 # With qpos and qvel, these two make up mjSTATE_INTEGRATION. Applied forces are wide and nearly
 # always zero, so they are held only where the environment sets them.
-ALWAYS = (*EXTRAS, "time", "ctrl", "qacc_warmstart", "eq_active", "history", "plugin_state")
+ALWAYS = (*EXTRAS, "time", "ctrl", "qacc_warmstart", "eq_active", *MEMORIES)
 APPLIED = ("qfrc_applied", "xfrc_applied")
 NO_SCENE = ("time", "ctrl", "qacc_warmstart")  # a reset that simulates moves these in passing
 ASSETS = ("mesh_", "tex_", "skin_", "bvh_", "oct_", "name", "paths")  # large, and never edited
