@@ -18,8 +18,8 @@ import demograft
 from demograft import DemograftError
 from demograft.rendering.cameras import open_cameras
 from demograft.rendering.meshes import simplify
-from demograft.rendering.opengl import GraphicsThread, require_opengl
 from demograft.rendering.view import Camera, View
+from demograft.simulation.opengl import GraphicsThread, require_opengl
 from demograft.simulation.tasks import make_task
 
 draws = pytest.mark.skipif(

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import demograft
 from demograft import DemograftError, MissingProgram
 from demograft.cli import app
-from demograft.rendering.opengl import new_context
+from demograft.simulation.opengl import new_context
 from demograft.trajectories.frames import open_frames
 
 draws = pytest.mark.skipif(

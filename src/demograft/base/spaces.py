@@ -1,4 +1,7 @@
-"""Gymnasium spaces as JSON, and their values as flat rows. A discrete choice is its index."""
+"""Gymnasium spaces as JSON, and their values as flat rows. A discrete choice is its index.
+
+An image inside a Tuple or Dict is a camera, and has no place in a row.
+"""
 
 import math
 from typing import Any
@@ -10,6 +13,41 @@ from demograft.base.errors import DemograftError
 from demograft.base.limits import MAX_WIDTH
 
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete
+Keys = tuple[Any, ...]  # that lead to a part of a space
+CHANNELS = (1, 3, 4)
+SMALLEST_IMAGE, LARGEST_IMAGE = 8, 4 * 4096**2  # pixels along a side, and values in all
+
+
+class Numbers(spaces.Box):
+    """A Box that was stored with a column for each value, even if it looks like an image."""
+
+
+def is_image(space: spaces.Space) -> bool:
+    """Whether it holds all bytes, as a grey picture or with its channels first or last."""
+    if space.dtype != np.uint8 or not isinstance(space, spaces.Box) or isinstance(space, Numbers):
+        return False
+    sides = sorted(space.shape)
+    if len(sides) == 3 and sides[0] in CHANNELS and space.shape[1] != sides[0]:
+        del sides[0]
+    is_picture = len(sides) == 2 and sides[0] >= SMALLEST_IMAGE
+    return is_picture and (space.low.flat[0], space.high.flat[0]) == (0, 255)
+
+
+def images(space: spaces.Space) -> list[Keys]:
+    """The images inside `space`."""
+    found: list[Keys] = []
+    for key, part in () if isinstance(space, Leaf) else _all_parts(space):
+        found += [(key,)] if is_image(part) else [(key, *keys) for keys in images(part)]
+    return found
+
+
+def without_images(space: spaces.Space) -> spaces.Space:
+    if isinstance(space, Leaf):
+        return space
+    kept = [(key, without_images(part)) for key, part in parts(space)]
+    return (
+        spaces.Dict(kept) if isinstance(space, spaces.Dict) else spaces.Tuple(dict(kept).values())
+    )
 
 
 def to_json(space: spaces.Space) -> dict[str, Any]:
@@ -25,19 +63,26 @@ def to_json(space: spaces.Space) -> dict[str, Any]:
             lists = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
             return {"type": "MultiDiscrete", "dtype": "int64", **lists}
         case spaces.Tuple():
-            return {"type": "Tuple", "subspaces": [to_json(each) for each in space]}
+            return {"type": "Tuple", "subspaces": [_part_json(each) for each in space]}
         case spaces.Dict() if not all(isinstance(key, str) for key in space):
             raise DemograftError("a Dict with keys that are not text is not supported. Name them.")
         case spaces.Dict():
-            return {"type": "Dict", "subspaces": {k: to_json(v) for k, v in space.items()}}
+            return {"type": "Dict", "subspaces": {k: _part_json(v) for k, v in space.items()}}
     raise _unsupported(type(space).__name__)
+
+
+def _part_json(part: spaces.Space) -> dict[str, Any]:
+    return {"type": "Image", "shape": list(part.shape or ())} if is_image(part) else to_json(part)
 
 
 def from_json(value: dict[str, Any]) -> spaces.Space:
     match value["type"]:
+        case "Image" if math.prod(value["shape"]) <= LARGEST_IMAGE:
+            return spaces.Box(0, 255, tuple(value["shape"]), np.uint8)
         case "Box":
             low, high = (np.array(value[key], value["dtype"]) for key in ("low", "high"))
-            return spaces.Box(low, high, tuple(value["shape"]), value["dtype"])
+            kind = Numbers if low.dtype == np.uint8 else spaces.Box
+            return kind(low, high, tuple(value["shape"]), value["dtype"])
         case "Discrete":
             return spaces.Discrete(value["n"], start=value["start"])
         case "MultiDiscrete":
@@ -110,7 +155,7 @@ def flatten(space: spaces.Space, value: Any) -> np.ndarray:
 
 
 def unflatten(space: spaces.Space, rows: np.ndarray) -> Any:
-    """The inverse of `flatten`."""
+    """The inverse of `flatten`. A Dict lacks its images, and a Tuple has None in their places."""
     if isinstance(space, Leaf):
         value = rows.reshape(rows.shape[:-1] + (space.shape or ())).astype(space.dtype)
         return value if isinstance(space, spaces.Box) else value + space.start
@@ -118,7 +163,7 @@ def unflatten(space: spaces.Space, rows: np.ndarray) -> Any:
     for key, part in parts(space):
         values[key] = unflatten(part, rows[..., start : start + width(part)])
         start += width(part)
-    return values if isinstance(space, spaces.Dict) else tuple(values.values())
+    return tuple(map(values.get, range(len(space)))) if isinstance(space, spaces.Tuple) else values
 
 
 def to_action(space: spaces.Space, rows: np.ndarray) -> Any:
@@ -132,10 +177,16 @@ def require_supported(observations: spaces.Space, actions: spaces.Space) -> None
             to_json(space)
         except DemograftError as error:
             raise DemograftError(f"in its {role} space, {error}") from None
+        if (images(space) and not width(space)) or (is_image(space) and width(space) > MAX_WIDTH):
+            raise DemograftError(
+                f"its {role} space holds only images, and a teacher learns from numbers. Observe "
+                "the state too, in a Dict beside the images, which are then cameras."
+            )
         if not 1 <= width(space) <= MAX_WIDTH:
             raise DemograftError(
                 f"its {role} space, a {type(space).__name__}, has {width(space):,} values, and "
-                f"from 1 to {MAX_WIDTH:,} are supported. Use a state vector, not an image."
+                f"from 1 to {MAX_WIDTH:,} are supported. Use a state vector. Images beside it "
+                "should be uint8 from 0 to 255."
             )
     for leaf in leaves(actions):
         if isinstance(leaf, spaces.Box) and not np.issubdtype(leaf.dtype, np.floating):
@@ -145,6 +196,15 @@ def require_supported(observations: spaces.Space, actions: spaces.Space) -> None
 
 
 def parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
+    """Those that hold more than images, with their keys or places."""
+    return [(key, part) for key, part in _all_parts(space) if not _is_only_images(part)]
+
+
+def _is_only_images(space: spaces.Space) -> bool:
+    return not parts(space) if isinstance(space, spaces.Dict | spaces.Tuple) else is_image(space)
+
+
+def _all_parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
     if isinstance(space, spaces.Dict):
         return list(space.items())
     if isinstance(space, spaces.Tuple):

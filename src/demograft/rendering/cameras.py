@@ -14,11 +14,11 @@ from demograft.rendering.fast_canvas import FastCanvas
 from demograft.rendering.habits import habits
 from demograft.rendering.lenses import Lens, unknown_camera
 from demograft.rendering.looks import Looks
-from demograft.rendering.opengl import GraphicsThread, new_context
 from demograft.rendering.own_render import OwnRender
 from demograft.rendering.puppet import Puppet
 from demograft.rendering.settings import RenderSettings
 from demograft.rendering.view import OWN, Camera, Quality, Shape, View
+from demograft.simulation.opengl import GraphicsThread, new_context
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.steps import row_of
 from demograft.simulation.task import Task

@@ -10,10 +10,10 @@ from demograft.rendering.cameras import open_cameras
 from demograft.rendering.episodes import Replayer, stored_episodes
 from demograft.rendering.habits import habits
 from demograft.rendering.lenses import axes, camera_names
-from demograft.rendering.opengl import require_opengl
 from demograft.rendering.puppet import Puppet, moving_bodies
 from demograft.rendering.subjects import Subjects, seen_shares, subjects_of
 from demograft.rendering.view import OWN, Camera, View
+from demograft.simulation.opengl import require_opengl
 from demograft.simulation.steps import row_of
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table

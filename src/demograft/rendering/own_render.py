@@ -12,10 +12,10 @@ from PIL import Image
 
 from demograft.base.errors import DemograftError
 from demograft.rendering.habits import habits
-from demograft.rendering.opengl import back_end, require_opengl, variables
 from demograft.rendering.puppet import completed
 from demograft.rendering.view import OWN, Shape
 from demograft.simulation.gym.instance import Instance, make_env
+from demograft.simulation.opengl import back_end, require_opengl, variables
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.steps import Route
 from demograft.simulation.task import Task
@@ -63,7 +63,7 @@ class OwnRender:
         assert self._task.source is not None
         with blaming(self._env):
             try:
-                env = make_env(self._task.source, self._task.spec.env_args | RENDERING)
+                env = make_env(self._task.source, self._task.spec.env_args | RENDERING, draws=True)
             except TypeError as error:
                 raise _cannot(self._env, "it takes no render_mode") from error
             copy = Instance(env, self._task.layout)

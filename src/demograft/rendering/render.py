@@ -13,10 +13,10 @@ from demograft.base.machine import worker_count
 from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.rendering import copying
-from demograft.rendering.opengl import back_end
 from demograft.rendering.settings import RenderSettings
 from demograft.rendering.shards import Painter, Shard, paint_sent, shards_of
 from demograft.rendering.workers import open_processes
+from demograft.simulation.opengl import back_end
 from demograft.simulation.sharding import open_cluster, run_shards
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import task_for

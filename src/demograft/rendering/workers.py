@@ -8,8 +8,8 @@ from queue import SimpleQueue
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.rendering.opengl import variables
 from demograft.rendering.shards import Painter, Shard, paint_sent, sample_of
+from demograft.simulation.opengl import variables
 from demograft.simulation.processes import Worker
 from demograft.simulation.sharding import Place, Work, open_threads
 

@@ -41,7 +41,8 @@ def restorable_env(
     assert task.source is not None
     rendering = {} if render_mode is None else {"render_mode": render_mode}
     with blaming(task.spec.env):
-        instance = Instance(make_env(task.source, task.spec.env_args | rendering), task.layout)
+        env = make_env(task.source, task.spec.env_args | rendering, draws=True)
+        instance = Instance(env, task.layout)
     return instance.env, lambda row, seed: instance.start(row, short_seed(seed)), instance.save
 
 

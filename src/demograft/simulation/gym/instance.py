@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
+from demograft.simulation import headless
 from demograft.simulation.mujoco_state import DIVERGENCE
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.discovery import discover
@@ -33,7 +34,7 @@ def short_seed(seed: int) -> int:
     return int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
 
 
-def make_env(source: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
+def make_env(source: EnvSpec, arguments: dict[str, Any], draws: bool = False) -> gymnasium.Env:
     """The environment without a time limit, which the simulator keeps.
 
     Some constructors draw from the global generators, as Meta-World's does for its goals. Those
@@ -41,7 +42,7 @@ def make_env(source: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
     """
     own: dict[str, Any] = {"max_episode_steps": -1, "disable_env_checker": True}
     with warnings.catch_warnings(action="ignore"), _seeded_globals():
-        return gymnasium.make(source, **arguments | own)
+        return headless.make(source, arguments | own, draws)
 
 
 @contextmanager

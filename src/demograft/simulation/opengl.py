@@ -9,8 +9,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from functools import partial
-from importlib import import_module
+from functools import cache, partial
+from importlib import import_module, reload
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -62,6 +62,15 @@ def new_context(threads: bool = True) -> Any:
 
 def require_opengl() -> None:
     GraphicsThread().call(lambda: new_context().free())
+
+
+@cache
+def start_renderers() -> None:
+    """Have `mujoco.Renderer` use the same back end. MuJoCo reads MUJOCO_GL when it is imported, and
+    without it chooses one that needs a display."""
+    require_opengl()
+    with variables(MUJOCO_GL=back_end()):
+        reload(sys.modules[mujoco.Renderer.__module__].gl_context)
 
 
 def _quiet(kind: Any) -> Any:
