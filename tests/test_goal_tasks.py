@@ -13,8 +13,8 @@ from demograft import DemograftError
 from demograft.base.goals import goal_columns
 from demograft.base.spec import TaskSpec
 from demograft.policies.scripted import Scripted
+from demograft.simulation import packages
 from demograft.simulation.restoring.starts import step_once
-from demograft.simulation.robots import robotics
 from demograft.simulation.tasks import make_task
 from demograft.simulation.twin import compare_with_twin
 
@@ -45,7 +45,7 @@ def test_other_arguments_leave_a_task_to_gymnasium_and_a_missing_extra_is_named(
     assert make_task(U_MAZE, {"reset_target": True}).path == "gymnasium"
     with pytest.raises(DemograftError, match="maze_map: it needs a cell for the goal, and another"):
         make_task(U_MAZE, {"maze_map": [[1, 1, 1], [1, 0, 1], [1, 1, 1]]})
-    monkeypatch.setattr(robotics, "is_installed", lambda: False)
+    monkeypatch.setattr(packages, "find_spec", lambda name: None)
     monkeypatch.delitem(gymnasium.registry, PICK)
     with pytest.raises(DemograftError, match=r"pip install gymnasium-robotics=="):
         make_task(PICK)

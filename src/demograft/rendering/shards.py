@@ -17,8 +17,7 @@ from demograft.rendering.episodes import Replayer, lacking, stored_episodes
 from demograft.rendering.habits import habits
 from demograft.rendering.settings import RenderSettings
 from demograft.rendering.view import OWN
-from demograft.simulation import user_code
-from demograft.simulation.robots import robotics
+from demograft.simulation import packages, user_code
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
@@ -113,7 +112,7 @@ def paint_sent(order: Order, shard: Shard) -> list[bytes]:
 
 @cache
 def _painter(order: Order) -> Painter:
-    robotics.register(order.env)
+    packages.register(order.env)
     if ":" in order.env:
         user_code.import_module(order.env, Path())
     with user_code.blaming(order.env):

@@ -16,7 +16,7 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, family_of
-from demograft.simulation import user_code
+from demograft.simulation import packages, user_code
 from demograft.simulation.batched.task import BATCHED, BatchedTask, register_task
 from demograft.simulation.gym.instance import Instance, make_env
 from demograft.simulation.mujoco_state import state_fields, state_of
@@ -65,7 +65,7 @@ def make_task(
     require_name(env)
     args = json.loads(json.dumps(dict(env_args or {}), sort_keys=True, default=str))
     module, _, name = env.rpartition(":")
-    robotics.register(env)
+    packages.register(env)
     imported = user_code.import_module(env, home) if module else None
     if _reads_users_files(env, args):
         user_code.remember(env, args, home)
@@ -108,7 +108,7 @@ def require_name(env: object) -> None:
 def is_registered(env: str) -> bool:
     """Whether `env` can be made, as far as its name tells."""
     require_name(env)
-    robotics.register(env)
+    packages.register(env)
     return env in gymnasium.registry or ":" in env
 
 
@@ -166,7 +166,7 @@ def task_of(spec: TaskSpec, file: Path) -> Task:
 
 
 def _reads_users_files(env: str, args: dict[str, Any]) -> bool:
-    return ":" in env or "xml_file" in args
+    return ":" in env or any(name.endswith(("_file", "_path", "env_id")) for name in args)
 
 
 def _batched_task(
@@ -248,11 +248,8 @@ def _spec(
 
 def _unknown(env: str) -> DemograftError:
     module, colon, name = env.rpartition(":")
-    if robotics.is_named(env) and not robotics.is_installed():
-        return DemograftError(
-            f"{env}: unknown environment. Gymnasium-Robotics' tasks need that package. Run "
-            "`pip install gymnasium-robotics==1.4.2`."
-        )
+    if install := packages.install_advice(env):
+        return DemograftError(f"{env}: unknown environment. {install}")
     known = {each.lower(): each for each in (*gymnasium.registry, *BATCHED)}
     close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75)
     hint = (

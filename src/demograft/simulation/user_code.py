@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,8 @@ import platformdirs
 
 from demograft.base.errors import DemograftError
 from demograft.base.hashing import LIBRARY, hash_json, hash_path
+from demograft.base.printing import diverted
+from demograft.simulation import packages
 
 ENVS = "envs"  # the folder of a project that holds its environments' code
 # An import, or the first part of a path in quotes.
@@ -40,9 +42,9 @@ def blaming(env: str) -> Iterator[None]:
             if path.is_file() and not (path.is_relative_to(LIBRARY) or is_installed(path))
         ]
         cause = " ".join(str(error).split())[:300].rstrip(".")
+        fix = packages.advice(env, error) or "Check its code and its arguments."
         raise DemograftError(
-            f"{env}: failed with {type(error).__name__}{own[-1] if own else ''}: {cause}. "
-            "Check its code and its arguments."
+            f"{env}: failed with {type(error).__name__}{own[-1] if own else ''}: {cause}. {fix}"
         ) from error
 
 
@@ -72,14 +74,15 @@ def locate(env: str, home: Path) -> Path | None:
 def import_module(env: str, home: Path) -> ModuleType:
     module, path = env.rpartition(":")[0], locate(env, home)
     if path is None and module not in sys.modules:
+        fix = packages.install_advice(env) or "Name it as in an import, without folders or .py."
         raise DemograftError(
             f"{env}: there is no module {module!r} in {ENVS}/, in this folder or on Python's path. "
-            "Name it as in an import, without folders or .py."
+            + fix
         )
     for folder in (home.resolve(), home.resolve() / ENVS):
         if path and path.parent == folder and str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
-    with blaming(env):
+    with blaming(env), nullcontext() if module in sys.modules else diverted():
         return importlib.import_module(module)
 
 

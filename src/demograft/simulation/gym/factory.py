@@ -10,9 +10,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from demograft.base.spec import TaskSpec
-from demograft.simulation import user_code
+from demograft.simulation import packages, user_code
 from demograft.simulation.gym.instance import Instance, make_env
-from demograft.simulation.robots import robotics
 from demograft.simulation.snapshots.layout import Layout
 from demograft.trajectories.schema import Rows
 
@@ -87,7 +86,7 @@ _installed: list[Factory] = []
 
 def install(env: str, packed: bytes) -> None:
     """In a worker process, set up the one factory that it serves."""
-    robotics.register(env)
+    packages.register(env)
     if ":" in env:
         user_code.import_module(env, Path())
     with user_code.blaming(env):

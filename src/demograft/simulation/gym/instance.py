@@ -18,6 +18,7 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.simulation import headless
 from demograft.simulation.mujoco_state import DIVERGENCE
+from demograft.simulation.packages import without_banners
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.discovery import discover
 from demograft.simulation.snapshots.layout import COLUMN, Layout
@@ -41,7 +42,7 @@ def make_env(source: EnvSpec, arguments: dict[str, Any], draws: bool = False) ->
     are seeded meanwhile, so that all copies are alike.
     """
     own: dict[str, Any] = {"max_episode_steps": -1, "disable_env_checker": True}
-    with warnings.catch_warnings(action="ignore"), _seeded_globals():
+    with warnings.catch_warnings(action="ignore"), _seeded_globals(), without_banners(source.id):
         return headless.make(source, arguments | own, draws)
 
 
