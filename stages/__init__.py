@@ -85,7 +85,7 @@ def given_inputs(given: str) -> dict[str, Path]:
 
 
 def task() -> dict[str, Any]:
-    """The `env` and `env_args` that the check stage passed."""
+    """The `env`, `env_args` and any `success` that the check stage passed."""
     return dict(json.loads(TASK.read_bytes()))
 
 

@@ -23,7 +23,7 @@ from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
 from demograft.policies.policy import Policy
 from demograft.rollouts.signal import SuccessSignal, find_signal
-from demograft.rollouts.success import task_has_success
+from demograft.rollouts.success import success_of_policies, task_has_success
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import require_same_rewards, task_for
 from demograft.simulation.user_code import code_hash
@@ -45,6 +45,7 @@ def augment(
     out: Path | str,
     env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     **settings: Any,
@@ -53,13 +54,15 @@ def augment(
 
     `settings` are those of `AugmentSettings`. `workers` and `scheduler` (a Dask address) change
     where the work runs and never its bytes. An interrupted job continues from its finished shards.
-    `env` and `env_args` default to those of the demonstrations.
+    `env`, `env_args` and `success` default to those of the demonstrations.
     Returns the counts of `states`, of the `approximate_states` among them, of the `rollouts` from
     those, of `scenes` and the `failed_scenes` among them, of `steps`, and of `diverged` episodes.
     """
     options, out = AugmentSettings.parse(settings), Path(out)
     table = Table(demos, "demonstrations")
-    task = task_for(table, env, env_args)
+    if not (success or table.task.success):
+        success = success_of_policies(env or table.task.env, policy)
+    task = task_for(table, env, env_args, success)
     task.require_variants(options.dynamics)
     reward = None if options.reward is None else load_reward(options.reward)
     actor = load_policy_for(policy, task.spec)
@@ -111,10 +114,9 @@ def augment(
         return Shard(index, first, rows, teacher, steps, options, metadata)
 
     functions = list(options.modules().values())
-    code = [code_hash(name, Path()) for name in (task.spec.env, *functions)]
-    key = hash_json(
-        [metadata.model_dump(), software(*packages_of([task.spec.env, *functions], Path())), *code]
-    )
+    modules = [*task.spec.modules, *functions]
+    code = [code_hash(name, Path()) for name in modules]
+    key = hash_json([metadata.model_dump(), software(*packages_of(modules, Path())), *code])
     row_bytes = 4 * (task.spec.observation_size + task.spec.action_size + 1)
     largest = (branches * (horizon + 3) + options.scenes * task.spec.step_limit) * row_bytes
     with output_folder(out, "rollouts", key, largest) as draft:

@@ -61,7 +61,8 @@ class Shard:
 def run_shard(shard: Shard, task: Task | None = None, workers: int = 1) -> bytes:
     """The shard's rollouts, as a Parquet part."""
     spec, size = shard.metadata.task, shard.size
-    task = task or make_task(spec.env, spec.env_args)  # which `augment` has accepted
+    # `augment` has accepted these names.
+    task = task or make_task(spec.env, spec.env_args, success=spec.success)
     return _simulate(shard, task.simulator(task.at_once(size), workers, size * shard.horizon))
 
 

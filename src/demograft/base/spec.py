@@ -4,13 +4,14 @@ from functools import cached_property
 from typing import Any
 
 from gymnasium import Space
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 
 UNLIMITED_EPISODE_STEPS = 10_000  # where an environment sets no limit of its own
 UNNAMED = ""  # the `env` of files that were loaded without one
+INFO = "info:"  # begins a definition of success that is data, and names no code
 
 
 def family_of(env: str) -> str:
@@ -26,6 +27,20 @@ class TaskSpec(BaseModel):
     max_episode_steps: int | None
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
+    success: str | None = None  # the user's definition, in the place of the task's own
+
+    @model_serializer(mode="wrap")
+    def _without_unset_success(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {k: v for k, v in dump(self).items() if k != "success" or v}
+
+    @property
+    def success_function(self) -> str | None:
+        return None if (self.success or INFO).startswith(INFO) else self.success
+
+    @property
+    def modules(self) -> list[str]:
+        """The names by which it may refer to the user's code."""
+        return [self.env, *filter(None, [self.success_function])]
 
     @property
     def is_named(self) -> bool:

@@ -11,10 +11,11 @@ from demograft.cli.options import (
     OutFolder,
     Scheduler,
     Seed,
+    Success,
     VariantSet,
     VariantsFile,
     Workers,
-    values,
+    arguments,
     variant_sets,
 )
 
@@ -29,6 +30,7 @@ def augment(
         str | None, Option(metavar="ID", help="Default: the demonstrations' own.")
     ] = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     rollouts: Annotated[int, Option(help="Branches from each state.")] = 10,
     horizon: Annotated[str, Option(metavar="N|episode", help="Steps in each branch.")] = "50",
     stride: Annotated[int, Option(help="Start from every Nth row.")] = 1,
@@ -60,27 +62,9 @@ def augment(
     scheduler: Scheduler = None,
 ) -> None:
     """Roll a policy out from the demonstrations' states, and from new scenes."""
-    counts = demograft.augment(
-        demos,
-        policy=policy,
-        out=out,
-        env=env,
-        env_args=values(env_arg, "--env-arg") or None,
-        rollouts=rollouts,
-        horizon=horizon,
-        stride=stride,
-        first_action=first_action,
-        exact_starts=exact_starts,
-        scenes=scenes,
-        noise=noise,
-        hold=None if hold.lower() == "null" else hold,
-        min_success=min_success,
-        reward=reward,
-        variants=variant_sets(variants, variant_set),
-        seed=seed,
-        workers=workers,
-        scheduler=scheduler,
-    )
+    flags = arguments(locals(), "variant_set")
+    flags["hold"] = None if hold.lower() == "null" else hold
+    counts = demograft.augment(**flags | {"variants": variant_sets(variants, variant_set)})
     made = ["{rollouts:,} rollouts from {states:,} states"] if rollouts else []
     if scenes:
         failed = " of which {failed_scenes:,} failed" if counts["failed_scenes"] else ""

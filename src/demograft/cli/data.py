@@ -17,7 +17,9 @@ from demograft.cli.options import (
     OutFile,
     OutFolder,
     Seed,
+    Success,
     Workers,
+    arguments,
     pairs,
     print_json,
     quietly,
@@ -34,16 +36,14 @@ def audit(
     files: Files,
     env: OptionalEnv = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     key: Keys = None,
     as_json: AsJson = False,
     workers: Workers = None,
 ) -> None:
     """Check the structure of demonstration files and, with --env, replay them."""
-    arguments = values(env_arg, "--env-arg")
     with quietly():
-        report = demograft.audit(
-            files, env=env, env_args=arguments, keys=pairs(key, "--key"), workers=workers
-        )
+        report = demograft.audit(**arguments(locals(), "key", "as_json"), keys=pairs(key, "--key"))
     if as_json:
         print_json(report)
         return
@@ -81,6 +81,7 @@ def load(
     out: OutFolder,
     env: OptionalEnv = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     confidence: Annotated[
         Path | None,
         Option(
@@ -96,17 +97,8 @@ def load(
     workers: Workers = None,
 ) -> None:
     """Audit demonstration files and merge them into one table."""
-    report = demograft.load(
-        files,
-        env=env,
-        out=out,
-        env_args=values(env_arg, "--env-arg"),
-        confidence=confidence,
-        shift_actions=_shifts(shift_actions),
-        keys=pairs(key, "--key"),
-        accept_mismatch=accept_mismatch,
-        workers=workers,
-    )
+    flags = arguments(locals(), "shift_actions", "key")
+    report = demograft.load(**flags, shift_actions=_shifts(shift_actions), keys=pairs(key, "--key"))
     print(
         f"{out}: {report['rows']:,} {report['ordering']} rows read, {report['distinct_rows']:,} "
         f"distinct; episodes: {report['episodes']:,}"

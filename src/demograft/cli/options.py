@@ -20,6 +20,13 @@ EnvArgs = Annotated[
     list[str] | None,
     Option("--env-arg", metavar="KEY=VALUE", help="An argument of the environment. Repeatable."),
 ]
+Success = Annotated[
+    str | None,
+    Option(
+        metavar="MODULE:FUNCTION|info:KEY",
+        help="Your own success. A number takes a comparison, as in 'info:coverage>=0.85'.",
+    ),
+]
 Keys = Annotated[
     list[str] | None,
     Option("--key", metavar="ROLE=NAME", help="The file's name for a role, as in action=torque."),
@@ -49,6 +56,12 @@ AcceptMismatch = Annotated[
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def arguments(flags: dict[str, Any], *others: str) -> dict[str, Any]:
+    """A command's `flags`, less the `others`, as the arguments of its function."""
+    named = {key: value for key, value in flags.items() if key not in ("env_arg", *others)}
+    return named | {"env_args": values(flags["env_arg"], "--env-arg") or None}
 
 
 def pairs(items: list[str] | None, flag: str) -> dict[str, str]:

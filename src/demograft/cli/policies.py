@@ -16,9 +16,11 @@ from demograft.cli.options import (
     OutFile,
     OutFolder,
     Seed,
+    Success,
     VariantSet,
     VariantsFile,
     Workers,
+    arguments,
     print_json,
     quietly,
     values,
@@ -34,15 +36,9 @@ GAIT = {
 }
 
 
-def _arguments(flags: dict[str, Any], *others: str) -> dict[str, Any]:
-    """A command's `flags`, less the `others`, as the arguments of its function."""
-    arguments = {key: value for key, value in flags.items() if key not in ("env_arg", *others)}
-    return arguments | {"env_args": values(flags["env_arg"], "--env-arg")}
-
-
-def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
     """Those that have a value, so that the settings' own defaults hold for the rest."""
-    return {key: value for key, value in arguments.items() if value is not None}
+    return {key: value for key, value in flags.items() if value is not None}
 
 
 def train(
@@ -58,6 +54,7 @@ def train(
         str | None, Option(metavar="ID", help="A Gymnasium id. Default: the demonstrations' own.")
     ] = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     demos: Annotated[Path | None, Option(metavar="DIR", help="From load or record.")] = None,
     augmentations: Annotated[Path | None, Option(metavar="DIR", help="From augment.")] = None,
     scores: Annotated[Path | None, Option(metavar="FILE", help="From score.")] = None,
@@ -80,7 +77,7 @@ def train(
     ] = None,
 ) -> None:
     """Train a policy, and write it to DIR/policy.safetensors."""
-    flags = _arguments(locals(), "steps", "settings", "variants", "variant_set")
+    flags = arguments(locals(), "steps", "settings", "variants", "variant_set")
     chosen = values((settings or []) + ([] if steps is None else [f"steps={steps}"]), "--set")
     if sets := variant_sets(variants, variant_set):
         flags["variants"] = sets
@@ -96,6 +93,7 @@ def evaluate(
         str | None, Option(metavar="ID", help="A Gymnasium id. With none, only --held-out is used.")
     ] = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     episodes: Annotated[int, Option(help="How many episodes.")] = 20,
     seed: EpisodeSeed = 0,
     stochastic: Stochastic = False,
@@ -124,7 +122,7 @@ def evaluate(
     workers: Workers = None,
 ) -> None:
     """Measure a policy's success and return."""
-    flags = _given(_arguments(locals(), "variants", "variant_set", "as_json"))
+    flags = _given(arguments(locals(), "variants", "variant_set", "as_json"))
     with quietly():
         sets = variant_sets(variants, variant_set, every=True)
         metrics = demograft.evaluate(**flags, variants=sets)
@@ -181,6 +179,7 @@ def record(
         Option(help="Keep this many episodes of each policy that succeed at any step."),
     ] = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     seed: Annotated[
         int | None,
         Option(help="Episode i starts as reset(seed=SEED + i). Default: 1000000, past evaluate's."),
@@ -191,7 +190,7 @@ def record(
     """Make demonstrations by running policies."""
     if episodes is None and successes is None:
         raise DemograftError("record: say how many to keep, with --episodes or --successes.")
-    for name, each in demograft.record(**_given(_arguments(locals()))).items():
+    for name, each in demograft.record(**_given(arguments(locals()))).items():
         print(f"{name}: mean return {return_text(sum(each) / len(each))}")
 
 
@@ -202,14 +201,14 @@ def import_policy(
     env: Env,
     out: OutFile,
     env_arg: EnvArgs = None,
+    success: Success = None,
     statistics: Annotated[
         Path | None,
         Option(metavar="FILE|none", help="Its VecNormalize file. Default: found by its name."),
     ] = None,
 ) -> None:
     """Convert a Stable-Baselines3 or Spinning Up policy."""
-    arguments = values(env_arg, "--env-arg")
-    demograft.import_policy(path, env=env, out=out, env_args=arguments, statistics=statistics)
+    demograft.import_policy(**arguments(locals()))
     print(out)
 
 
@@ -228,6 +227,7 @@ def export_policy(
 def check_env(
     env: Env,
     env_arg: EnvArgs = None,
+    success: Success = None,
     policy: Annotated[
         Path | None, Option(metavar="FILE", help="Its actions compare the twins. Default: random.")
     ] = None,
@@ -235,9 +235,8 @@ def check_env(
     as_json: AsJson = False,
 ) -> None:
     """Try an environment: its spaces, its restoring, and a batched task against its twin."""
-    arguments = values(env_arg, "--env-arg")
     with quietly():
-        found = demograft.check_env(env, env_args=arguments, policy=policy, steps=steps)
+        found = demograft.check_env(**arguments(locals(), "as_json"))
     if as_json:
         print_json(found)
         return

@@ -17,10 +17,11 @@ from demograft.cli.options import (
     Keys,
     OutFolder,
     Scheduler,
+    Success,
     Workers,
+    arguments,
     pairs,
     print_json,
-    values,
 )
 
 
@@ -33,6 +34,7 @@ def init(
     ] = None,
     env: Annotated[str | None, Option(metavar="ID", help="Their Gymnasium id, if any.")] = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     confidence: Annotated[
         Path | None, Option(metavar="FILE", help="Their labels, or episode ratings.")
     ] = None,
@@ -42,16 +44,8 @@ def init(
     """Make a project: a git repository in which `demograft run` runs the pipeline."""
     if context.args and not demos:
         raise DemograftError(f"{context.args[0]}: demonstration files go after --demos.")
-    demograft.init(
-        folder,
-        recipe=recipe,
-        demos=[*(demos or ()), *context.args],
-        env=env,
-        env_args=values(env_arg, "--env-arg"),
-        confidence=confidence,
-        keys=pairs(key, "--key"),
-        accept_mismatch=accept_mismatch,
-    )
+    flags = arguments(locals(), "context", "demos", "key")
+    demograft.init(**flags, demos=[*(demos or ()), *context.args], keys=pairs(key, "--key"))
     print(f"Made {folder}. Next: cd {shlex.quote(str(folder))} && demograft run")
 
 

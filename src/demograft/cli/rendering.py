@@ -6,7 +6,15 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 import demograft
-from demograft.cli.options import EnvArgs, OutFolder, Scheduler, Workers, episode_names, values
+from demograft.cli.options import (
+    EnvArgs,
+    OutFolder,
+    Scheduler,
+    Success,
+    Workers,
+    arguments,
+    episode_names,
+)
 
 
 def render(
@@ -30,25 +38,12 @@ def render(
     seed: Annotated[int, Option(help="Of that randomisation.")] = 0,
     env: Annotated[str | None, Option(metavar="ID", help="Default: the table's own.")] = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Copy a table, with camera frames of its stored states."""
-    counts = demograft.render(
-        table,
-        out=out,
-        env=env,
-        env_args=values(env_arg, "--env-arg") or None,
-        workers=workers,
-        scheduler=scheduler,
-        cameras=camera,
-        size=size,
-        quality=quality,
-        random_lights=random_lights,
-        random_colors=random_colors,
-        random_cameras=random_cameras,
-        seed=seed,
-    )
+    counts = demograft.render(**arguments(locals(), "camera"), cameras=camera)
     print("{}: {frames:,} frames of {rows:,} rows".format(out, **counts))
 
 
@@ -58,6 +53,7 @@ def video(
     out: Annotated[Path, Option(metavar="FILE", help="The MP4 file to write.")],
     env: Annotated[str | None, Option(metavar="ID", help="Default: the table's own.")] = None,
     env_arg: EnvArgs = None,
+    success: Success = None,
     episodes: Annotated[
         list[str] | None,
         Option(
@@ -76,17 +72,9 @@ def video(
     ] = None,
 ) -> None:
     """Draw stored episodes, or a demonstration state with its rollouts."""
+    flags = arguments(locals(), "context", "episodes", "camera")
     named = episode_names(episodes, context.args, "--episodes")
     is_count = episodes == named and len(named) == 1 and named[0].lstrip("-").isdecimal()
-    counts = demograft.video(
-        table,
-        out=out,
-        env=env,
-        env_args=values(env_arg, "--env-arg") or None,
-        episodes=int(named[0]) if is_count else named if episodes else 4,
-        state=state,
-        seconds=seconds,
-        width=width,
-        cameras=camera or [],
-    )
+    chosen = int(named[0]) if is_count else named if episodes else 4
+    counts = demograft.video(**flags, episodes=chosen, cameras=camera or [])
     print("{}: {frames:,} frames of {episodes} episodes".format(out, **counts))

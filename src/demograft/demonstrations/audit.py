@@ -25,6 +25,7 @@ def audit(
     *,
     env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     keys: Mapping[str, str] | None = None,
     workers: int | None = None,
 ) -> dict[str, Any]:
@@ -36,7 +37,7 @@ def audit(
     options, threads = LoadSettings.parse({"keys": keys or {}}), worker_count(workers)
     with ExitStack() as resources:
         recordings = open_recordings(
-            as_paths(files, "files"), env, env_args, options.keys, resources
+            as_paths(files, "files"), env, env_args, options.keys, resources, success
         )
         return summarise([examine(each, threads) for each in recordings])
 

@@ -74,7 +74,8 @@ class AuditResult:
     def knows_success(self) -> bool:
         """Whether the task reports success, and every row is simulated to find it."""
         file, size = self.file, self.file.recording.rows
-        if not (file.replayed or (file.steps_rows and size <= REMEMBERED_ROWS)):
+        is_affordable = size <= REMEMBERED_ROWS or file.task.spec.success
+        if not (file.replayed or (file.steps_rows and is_affordable)):
             return False
         rows = np.union1d(file.sample(1), np.flatnonzero(file.recording.ends)[:WINDOW_ROWS])
         return bool(np.isfinite(file.simulate(rows).success).any())
@@ -86,8 +87,9 @@ class AuditResult:
         return np.where(np.isnan(own[rows]), np.nan, own[rows] > 0)
 
     def success(self, rows: np.ndarray) -> np.ndarray | None:
-        """The same as the simulator says it. Where a row is not exact, the file knows better."""
-        recorded = self.recorded_success(rows)
+        """The same as the simulator says it. Where a row is not exact, the file knows better,
+        unless the user has defined success."""
+        recorded = None if self.file.task.spec.success else self.recorded_success(rows)
         if not self.knows_success:
             return recorded
         simulated = self.file.outcomes(rows).success

@@ -43,6 +43,7 @@ def load(
     env: str | None = None,
     out: Path | str,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     confidence: Path | str | None = None,
     workers: int | None = None,
     **settings: Any,
@@ -57,7 +58,7 @@ def load(
     paths = as_paths(files, "files")
     check_folder(out, "demonstrations")
     with ExitStack() as resources:
-        recordings = open_recordings(paths, env, env_args, options.keys, resources)
+        recordings = open_recordings(paths, env, env_args, options.keys, resources, success)
         inputs = {each.name: hash_path(each.path, *each.source.hashed) for each in recordings}
         beside = ((each.name, path) for each in recordings for path in files_beside(each.path))
         inputs |= {f"{name}: {path.name}": hash_path(path) for name, path in beside}

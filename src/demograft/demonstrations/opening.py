@@ -18,8 +18,9 @@ from demograft.demonstrations.unnamed import task_of_files
 from demograft.formats.names import FLAG_ROLES, NAME_ROLES
 from demograft.formats.registry import read_source
 from demograft.formats.source import Request, Source
+from demograft.simulation.success import remembered_success
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import is_registered, make_task
+from demograft.simulation.tasks import define_success, is_registered, make_task
 
 LABEL_ROLES = ("step", "timestamp", "success", *NAME_ROLES)
 
@@ -30,10 +31,13 @@ def open_recordings(
     env_args: Mapping[str, Any] | None,
     keys: Mapping[str, str],
     resources: ExitStack,
+    success: str | None = None,
 ) -> list[Recording]:
     """Without `env`, nothing is simulated, whatever environment the files may name."""
     if env is None and env_args:
         raise DemograftError("env_args: these go with --env. Give it too.")
+    if env is None and success:
+        raise DemograftError("success: is judged in the simulator. Give --env too.")
     # An environment that is not installed has to wait for a file that describes it.
     task = make_task(env, env_args) if env is not None and is_registered(env) else None
     spec, scenes = (task.spec, task.takes_snapshots) if task else (None, False)
@@ -44,6 +48,8 @@ def open_recordings(
     else:
         described = next((each.task for each in sources if each.task), None)
         task = task or make_task(env, env_args, described)
+        made_for = {path: each.task for path, each in zip(paths, sources)}
+        task = define_success(task, success or remembered_success(env, made_for))
     for path, source in zip(paths, sources):
         own = source.task
         if env and own and is_registered(own.env) and not _is_same_environment(own, task):

@@ -17,7 +17,7 @@ from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.settings import RecordSettings
-from demograft.rollouts.success import episode_results
+from demograft.rollouts.success import episode_results, success_of_policies
 from demograft.simulation.restoring.exactness import verify
 from demograft.simulation.restoring.replays import Episode
 from demograft.simulation.task import Task
@@ -32,6 +32,7 @@ def record(
     env: str,
     out: Path | str,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     workers: int | None = None,
     **settings: Any,
 ) -> dict[str, list[float]]:
@@ -46,14 +47,14 @@ def record(
     Returns each policy's returns, by its name in the `source_file` column.
     """
     options, threads = RecordSettings.parse(settings), worker_count(workers)
-    task = make_task(env, env_args)
     given = [policy_path(path) for path in as_paths(policies, "policies")]
+    task = make_task(env, env_args, success=success or success_of_policies(env, *given))
     paths = dict(zip(short_names(given), given))
     actors = {name: open_actor(path, task) for name, path in paths.items()}
     if options.successes and not task.reports_success:
         raise DemograftError(
-            f"successes: {task.spec.env} does not say when an episode succeeds. Put `success` in "
-            "the info of its steps, or use episodes."
+            f"successes: {task.spec.env} does not say when an episode succeeds. Define that with "
+            "--success, or use episodes."
         )
     task.announce()
     wanted = options.successes or options.episodes

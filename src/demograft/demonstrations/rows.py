@@ -45,7 +45,8 @@ def further_columns(result: AuditResult) -> list[str]:
         or not np.array_equal(_file_rewards(recording), recording.reward, equal_nan=True),
         "recorded_final_observation": recording.marked("next_set_aside").any()
         or recording.mapped_from,
-        "recorded_success": result.knows_success and "success" in labels,
+        "recorded_success": (result.knows_success or file.task.spec.success)
+        and "success" in labels,
         "timestamp": "timestamp" in labels,
         "seed": episode_seeds(result, recording.firsts).null_count < len(recording.firsts),
     }
@@ -142,7 +143,7 @@ def _recorded(
         return np.where(batch["reward_simulated"] | (own != batch[name]), own, NAN)
     if name == "success":
         said = result.recorded_success(rows)
-        return np.where(said == batch[name], np.nan, said)  # type: ignore[arg-type]
+        return np.where(said == batch.get(name, NAN), np.nan, said)  # type: ignore[arg-type]
     if recording.mapped_from and name != "action":
         return _unmapped(name, recording, rows, last)
     if name == "action":

@@ -29,6 +29,7 @@ def check_env(
     env: str,
     *,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     policy: Path | str | None = None,
     steps: int = STEPS,
 ) -> dict[str, Any]:
@@ -38,7 +39,8 @@ def check_env(
     Returns the `path`, the spaces, the `state_columns`, the size of each of their `state_parts`,
     what it is `restored_by` in random play, and what was compared with the `twin`.
     """
-    steps, task = _Options.parse({"steps": steps}).steps, make_task(env, env_args)
+    steps = _Options.parse({"steps": steps}).steps
+    task = make_task(env, env_args, success=success)
     actor, rng = policy and load_policy_for(policy, task.spec), np.random.default_rng(0)
     if actor and actor.architecture.student:
         raise DemograftError(f"{policy}: is a student. Give its teacher, or leave --policy out.")

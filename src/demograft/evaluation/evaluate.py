@@ -18,7 +18,7 @@ from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rendering.sight import view_of
-from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END
+from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END, success_of_policies
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata
 from demograft.trajectories.sidecars import EPISODES, VARIANTS, write_records
@@ -32,6 +32,7 @@ def evaluate(
     *,
     env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     out: Path | str | None = None,
     workers: int | None = None,
     render: bool = False,
@@ -54,7 +55,7 @@ def evaluate(
             with output_folder(Path(out), "episodes") as draft:
                 write_json(draft.folder / METRICS_FILE, metrics)
         return metrics
-    task = make_task(env, env_args)
+    task = make_task(env, env_args, success=success or success_of_policies(env, policy))
     options.require_suited(task)
     actor, hooks = open_actor(policy, task), options.open_hooks(task, Path())
     view = view_of(actor, options.quality)

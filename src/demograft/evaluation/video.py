@@ -57,6 +57,7 @@ def video(
     out: Path | str,
     env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     **settings: Any,
 ) -> dict[str, int]:
     """Draw episodes of `table` to the MP4 file `out`. `settings` are those of `VideoSettings`.
@@ -69,7 +70,7 @@ def video(
     if out.suffix.lower() != ".mp4":
         raise DemograftError(f"{out}: the video is an MP4, so end its name with .mp4.")
     check_file(out, _require_own)
-    task, ids = task_for(stored, env, env_args), _chosen(stored, options)
+    task, ids = task_for(stored, env, env_args, success), _chosen(stored, options)
     shape = options.width * 3 // 4, options.width
     film = Film(task, stored, ids, shape, options.cameras or _own_cameras(stored))
     seconds = film.step_seconds

@@ -185,5 +185,6 @@ def _task(about: Mapping[str, Any], layouts: Mapping[str, Any]) -> TaskSpec | No
         env=spec["id"],
         env_args=spec.get("kwargs") or {},
         max_episode_steps=spec.get("max_episode_steps"),
+        success=None,
         **{NESTED[name]: spaces.to_json(spaces.from_json(each)) for name, each in layouts.items()},
     )

@@ -34,6 +34,7 @@ def make_env(
     starts: Path | str | None = None,
     *,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     scores: Path | str | None = None,
     reset_share: float = 0.0,
     exact_starts: bool = True,
@@ -58,7 +59,10 @@ def make_env(
     if starts is None and scores is not None:
         raise DemograftError("scores: these weigh the rows of a table. Give starts too.")
     table = None if starts is None else Table(starts)
-    task = make_task(env, env_args) if table is None else task_for(table, env, env_args)
+    if table is None:
+        task = make_task(env, env_args, success=success)
+    else:
+        task = task_for(table, env, env_args, success)
     task.require_installed()
     if table is not None:
         require_restoring(task, table)
@@ -70,6 +74,7 @@ def make_env(
     given = {"starts": table and table.path, "scores": scores}
     arguments: dict[str, Any] = {"env": env, "env_args": task.spec.env_args, "reset_share": share}
     arguments |= {name: str(Path(path).resolve()) for name, path in given.items() if path}
+    arguments |= task.spec.model_dump(include={"success"})
     arguments |= {"exact_starts": exact_starts} | (view.model_dump() if view else {})
     spec = EnvSpec(env.rpartition(":")[2], f"{__name__}:make_env", kwargs=arguments)
     if table is not None:

@@ -10,12 +10,14 @@ import numpy as np
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Share
+from demograft.base.spec import TaskSpec
 from demograft.learning.settings import Part
 from demograft.policies.file import require_policy_fit
 from demograft.policies.policy import Policy
 from demograft.simulation.restoring.agreement import changed_arguments
+from demograft.simulation.success import remembered_success
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import make_task, require_same_rewards, task_for
+from demograft.simulation.tasks import define_success, make_task, require_same_rewards, task_for
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_scores, read_starts
 
@@ -117,7 +119,12 @@ def unread_input(name: str, algorithm: str) -> DemograftError:
 
 
 def open_inputs(
-    env: str | None, env_args: Mapping[str, Any] | None, paths: dict[str, Path], settings: Part
+    env: str | None,
+    env_args: Mapping[str, Any] | None,
+    success: str | None,
+    paths: dict[str, Path],
+    settings: Part,
+    policies: Mapping[Path, TaskSpec],
 ) -> tuple[Task, Inputs]:
     """Open the tables and the scores in `paths`, and make the task, which they have to fit."""
     demos = Table(paths["demos"], "demonstrations") if "demos" in paths else None
@@ -125,9 +132,12 @@ def open_inputs(
     if env is not None:
         task = make_task(env, env_args, demos.task if demos else None)
     elif demos:
-        task = task_for(demos, None, env_args or None)
+        task = task_for(demos, None, env_args or None, success)
     else:
         raise DemograftError("env: without demonstrations, the task has to be named. Give --env.")
+    made_for = {each.path: each.task for each in (demos, rollouts) if each} | dict(policies)
+    success = success or task.spec.success or remembered_success(task.spec.env, made_for)
+    task = define_success(task, success)
     if demos:
         task = task.with_state_layout(demos.metadata.state_layout)
     for table in filter(None, (demos, rollouts)):

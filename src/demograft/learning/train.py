@@ -43,6 +43,7 @@ def train(
     env: str | None = None,
     out: Path | str,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     demos: Path | str | None = None,
     augmentations: Path | str | None = None,
     scores: Path | str | None = None,
@@ -79,7 +80,8 @@ def train(
     if demos is None and (keys := options.demo_keys()):
         raise DemograftError(f"{keys[0]}: needs demonstrations. Give --demos, or leave it out.")
 
-    task, inputs = open_inputs(env, env_args, paths, options)
+    continued = {Path(policy): start.task} if policy and start else {}
+    task, inputs = open_inputs(env, env_args, success, paths, options, continued)
     files = dict(paths)
     if policy is not None and start is not None:
         files["policy"] = policy_path(policy)
@@ -94,14 +96,13 @@ def train(
     about = {
         "format_version": FORMAT_VERSION,
         "algorithm": algorithm,
-        "env": task.spec.env,
-        "env_args": task.spec.env_args,
+        **task.spec.model_dump(include={"env", "env_args", "success"}),
         "path": task.path if task.installed else None,
         "seed": seed,
         "settings": options.model_dump(),
         "inputs": {name: hash_path(path) for name, path in files.items()},
     }
-    modules = [task.spec.env, *options.modules().values()]
+    modules = [*task.spec.modules, *options.modules().values()]
     code = [code_hash(name, Path()) for name in modules]
     # A key of graft that is given at one objective's default may differ from the other's.
     key = hash_json(

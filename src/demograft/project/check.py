@@ -90,7 +90,8 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
         "inputs": inputs,
         "cameras": checked.default_cameras(),
         "render": checked.render.model_dump(mode="json") | {"packages": releases(DRAWING)},
-        "task": {"env": env, "env_args": checked.env_args},
+        "task": {"env": env, "env_args": checked.env_args}
+        | ({"success": checked.success} if checked.success else {}),
         "environment": environment(*packages, *DRAWING, *PLOTTING),
         "versions": result_versions(packages),
     }
@@ -99,7 +100,7 @@ def check(project: Path | str = ".", params: dict[str, Any] | None = None) -> di
 def _packages(project: Path, checked: Params, learners: Learners) -> list[str]:
     """The packages that learn, and those that the environment and the user's code come from."""
     sections = [settings for _, settings in (learners | checked.trained_teacher()).values()]
-    names = [*filter(None, [checked.env]), *checked.evaluate.hooks]
+    names = [*filter(None, [checked.env, checked.success]), *checked.evaluate.hooks]
     names += [name for each in sections for name in each.modules().values()]
     names += [*checked.augment.modules().values(), *checked.profile.modules().values()]
     return [*LEARNING, *packages_of(names, project)]
@@ -135,7 +136,9 @@ def _any_file(project: Path, checked: Params, has: Callable[[Recording], object]
         return False
     paths = [project / each for each in checked.load.files]
     with ExitStack() as resources:
-        opened = open_recordings(paths, checked.env, checked.env_args, checked.load.keys, resources)
+        opened = open_recordings(
+            paths, checked.env, checked.env_args, checked.load.keys, resources, checked.success
+        )
         return any(map(has, opened))
 
 
@@ -156,7 +159,7 @@ def _check_no_task(project: Path, checked: Params) -> Learners:
 
 
 def _check_task(project: Path, checked: Params, env: str) -> Learners:
-    task = make_task(env, checked.env_args, home=project)
+    task = make_task(env, checked.env_args, home=project, success=checked.success)
     learners = checked.learners(
         lambda *named: load_policy_for(_tracked(project, *named), task.spec)
     )
@@ -186,7 +189,9 @@ def _check_task(project: Path, checked: Params, env: str) -> Learners:
     for key, path in files.items():
         READERS[key.rpartition(".")[2]](_tracked(project, path, key))
     hooks = {f"evaluate.hooks: {name}": name for name in checked.evaluate.hooks if ":" in name}
-    _require_tracked_code(project, {"env": env} | hooks | functions, task)
+    _require_tracked_code(
+        project, dict(zip(("env", "success"), task.spec.modules)) | hooks | functions, task
+    )
     require_steps(task)
     for key, name in functions.items():
         _try_function(project, task, key, name)

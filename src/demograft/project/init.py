@@ -22,9 +22,9 @@ from demograft.project.template import TEMPLATE, write_managed
 from demograft.rollouts.signal import find_signal
 from demograft.simulation.restoring.verification import missing_states
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import make_task
+from demograft.simulation.tasks import define_success, make_task
 from demograft.simulation.user_code import ENVS, locate
-from demograft.simulation.user_files import used_files
+from demograft.simulation.user_files import imported_files, used_files
 from demograft.trajectories.reader import Table
 
 DEFAULT_RECIPE = "puck"  # the study of the repository itself
@@ -59,6 +59,7 @@ def init(
     demos: Sequence[Path | str] | Path | str = (),
     env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     confidence: Path | str | None = None,
     keys: Mapping[str, str] | None = None,
     accept_mismatch: bool = False,
@@ -81,7 +82,9 @@ def init(
     _require_fit(name, params, files, env, bool(confidence or keys or accept_mismatch))
     home = source if env in (None, params["env"]) else Path()  # of the environment's module
     env, env_args = env or params["env"], {**params["env_args"], **(env_args or {})}
-    task = make_task(env, env_args, home=home) if env else None
+    if success and not env:
+        raise DemograftError("success: is judged in the simulator. Give --env too.")
+    task = define_success(make_task(env, env_args, home=home), success) if env else None
     if files:
         with temporary_folder() as scratch:
             trial = _try_loading(files, task, keys, scratch)
@@ -92,6 +95,8 @@ def init(
             _fit_to(params, task, trial)
     params["env"] = env
     params["env_args"].update(env_args)
+    if success:
+        params.insert(list(params).index("env_args") + 1, "success", success)
     if task and params.get("variants"):
         fit_variants(params, task, name)
 
@@ -113,7 +118,9 @@ def init(
 
     code = _recipe_code(source)
     if task and home != source:
-        code |= _users_code(params["env"], params["env_args"])
+        code |= _users_code(env, used_files(env, params["env_args"]))
+    if task and (function := task.spec.success_function):
+        code |= _users_code(function, imported_files(function))
 
     # An empty folder may be somebody's working directory, so it is filled and not replaced.
     target = folder / "new" if folder.exists() else folder
@@ -135,7 +142,8 @@ def _try_loading(
     settings: dict[str, Any] = {"keys": keys or {}, "accept_mismatch": True, "shift_actions": 0}
     if task is None:
         return Trial(load(files, out=out, **settings), Table(out))
-    audit = load(files, env=task.spec.env, env_args=task.spec.env_args, out=out, **settings)
+    named = task.spec.model_dump(include={"env", "env_args", "success"})
+    audit = load(files, out=out, **named, **settings)
     demos = Table(out)
     signal = find_signal(task, demos)
     rows = demos.read([name for name in ("step", "reward", "success") if name in demos.columns])
@@ -161,9 +169,9 @@ def _recipe_code(source: Path) -> dict[str, Path]:
     }
 
 
-def _users_code(env: str, env_args: Mapping[str, Any]) -> dict[str, Path]:
-    """Return the files that the user's environment imports or opens, except ignored ones."""
-    if not (used := used_files(env, env_args)):
+def _users_code(env: str, used: dict[str, Path]) -> dict[str, Path]:
+    """Return the files `used` by the user's environment or function, except ignored ones."""
+    if not used:
         return {}
     left_out = ignored(locate(env, Path()).parent, list(used))  # type: ignore[union-attr]
     if code := [name for name in left_out if name.endswith(".py")]:

@@ -108,6 +108,8 @@ class Params(Varied):
     format_version: Literal[1]  # the version of this file's format
     env: Annotated[str, Field(min_length=1)] | None  # an id, or `module:Id`; null: no simulator
     env_args: dict[str, Any]  # the environment's constructor arguments
+    # `module:function`, `info:KEY` or a comparison such as `info:KEY>=0.9`; null: the task's own.
+    success: str | None = None
     device: str  # `cpu` or `cuda`, for the gradients of the teacher and of every experiment
     stages: Stages  # which of the optional stages run
     seeds: Annotated[list[StrictSeed], Field(min_length=1)]  # each experiment is trained with each
@@ -166,6 +168,8 @@ class Params(Varied):
         needed = {key: getattr(self.stages, key) for key in ("record", "render", "video")}
         if self.env is None and (self.stages.augment or any(needed.values())):
             raise ValueError("stages: record, augment, render and video need an env; name one")
+        if self.env is None and self.success:
+            raise ValueError("success: is judged in the simulator; name an env")
         needed["load"] = self.stages.load
         needed |= dict.fromkeys(("teacher", "augment", "profile", "score"), self.stages.augment)
         for section in (name for name, on in needed.items() if on):

@@ -34,6 +34,7 @@ def render(
     out: Path | str,
     env: str | None = None,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     **settings: Any,
@@ -47,7 +48,7 @@ def render(
     options, out, source = RenderSettings.parse(settings), Path(out), Table(table)
     kind, cores = source.metadata.kind, worker_count(workers)
     _require_own(out, kind)
-    task, frames = task_for(source, env, env_args), open_frames(source.path)
+    task, frames = task_for(source, env, env_args, success), open_frames(source.path)
     (kept, view), beside = copying.kept_cameras(frames, options), copying.side_files(source)
     painter, digest = Painter(task, source.metadata, str(table), options), hash_path(source.path)
     _warn_of_approximate_states(source)

@@ -117,7 +117,7 @@ def _painter(order: Order) -> Painter:
         user_code.import_module(order.env, Path())
     with user_code.blaming(order.env):
         spec, task, job = pickle.loads(order.packed)
-    return Painter(task or make_task(spec.env, spec.env_args), *job)
+    return Painter(task or make_task(spec.env, spec.env_args, success=spec.success), *job)
 
 
 def sample_of(shard: Shard) -> Shard:

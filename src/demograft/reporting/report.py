@@ -84,7 +84,8 @@ def report(project: Path | str = ".") -> dict[str, dict[str, Any]]:
 def _task(params: dict[str, Any], project: Path) -> Task | None:
     """The results can be shown without it, as in a clone that lacks the simulator."""
     with suppress(DemograftError):
-        return make_task(params.get("env"), params.get("env_args"), home=project)  # type: ignore[arg-type]
+        named = params.get("env", ""), params.get("env_args")
+        return make_task(*named, home=project, success=params.get("success"))
     return None
 
 

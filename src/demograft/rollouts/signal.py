@@ -1,9 +1,11 @@
 """Which steps succeed, and whether the reward tells anything else."""
 
+import shlex
 from typing import NamedTuple
 
 import numpy as np
 
+from demograft.base.errors import DemograftError
 from demograft.rollouts.success import task_has_success
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
@@ -44,6 +46,13 @@ def successes_so_far(succeeds: np.ndarray, step: np.ndarray) -> np.ndarray:
 
 
 def find_signal(task: Task, demos: Table) -> SuccessSignal:
+    if (defined := task.spec.success) != demos.task.success:
+        raise DemograftError(
+            f"{demos.path}: was not judged by {defined}. Do that with `demograft load {demos.path} "
+            f"--env {task.spec.env} --success {shlex.quote(defined or '')} --out DIR`."
+        )
+    if defined:
+        return SuccessSignal(True, f"success is defined as {defined}")
     names = "step", "reward", "terminated", "success"
     rows = demos.read([name for name in names if name in demos.columns])
     said = rows.get("success", np.full(demos.rows, np.nan)).astype(np.float64)

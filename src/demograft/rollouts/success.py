@@ -6,16 +6,26 @@ says nothing has not succeeded, as long as the task says something somewhere.
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from demograft.policies.file import load_policy
+from demograft.policies.scripted import is_scripted
+from demograft.simulation.success import remembered_success
 from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take
 
 AT_ANY_STEP, AT_THE_END = "success_rate_any_step", "success_rate"
 RATES = {AT_ANY_STEP: "at any step", AT_THE_END: "at the end"}  # their keys in metrics, and words
+
+
+def success_of_policies(env: str, *paths: Path | str | None) -> str | None:
+    """The definition of success that these policies were trained with, if they had one."""
+    files = [Path(each) for each in paths if each is not None and not is_scripted(each)]
+    return remembered_success(env, {each: load_policy(each).task for each in files})
 
 
 def episode_results(rows: Rows) -> Rows:

@@ -9,8 +9,9 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.simulation.gym.instance import Instance, make_env, short_seed
+from demograft.simulation.success import with_success
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import gymnasium_task
+from demograft.simulation.tasks import define_success, gymnasium_task
 from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
@@ -22,7 +23,8 @@ Branch = Callable[
 def as_played(task: Task, with_states: bool) -> Task:
     """A batched task's twin, unless its states are needed and mean something else to that."""
     if task.batched and task.source and (task.observed_state or not with_states):
-        return gymnasium_task(task.spec.env, task.spec.env_args, task.source)
+        twin = gymnasium_task(task.spec.env, task.spec.env_args, task.source)
+        return define_success(twin, task.spec.success)
     return task
 
 
@@ -42,7 +44,7 @@ def restorable_env(
     rendering = {} if render_mode is None else {"render_mode": render_mode}
     with blaming(task.spec.env):
         env = make_env(task.source, task.spec.env_args | rendering, draws=True)
-        instance = Instance(env, task.layout)
+        instance = Instance(with_success(env, task.spec), task.layout)
     return instance.env, lambda row, seed: instance.start(row, short_seed(seed)), instance.save
 
 

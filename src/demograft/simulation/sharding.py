@@ -60,7 +60,7 @@ def open_cluster(
     `here` stands in for a worker whose packages differ.
     """
     cluster, files = Cluster(address), _users_files(task, functions)
-    packages, series = packages_of([task.spec.env, *functions], Path()), uuid.uuid4().hex
+    packages, series = packages_of([*task.spec.modules, *functions], Path()), uuid.uuid4().hex
     one_at_a_time = threading.Lock()
 
     def send(shard: Any) -> Any:
@@ -88,7 +88,7 @@ def _users_files(task: Task, functions: Sequence[str]) -> dict[str, Path]:
     named = [p for p in named if p.is_file() and not p.is_absolute() and ".." not in p.parts]
     modules = {
         f"{ENVS}/{inner}": path
-        for name in (task.spec.env, *functions)
+        for name in (*task.spec.modules, *functions)
         for inner, path in own_files(name, here).items()
     }
     return files_under(here, [ENVS, *named]) | modules if modules or named else {}

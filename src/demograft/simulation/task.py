@@ -119,8 +119,8 @@ class Task:
     def reports_success(self) -> bool:
         """Whether the task says if an episode succeeded. Some only say so as an episode ends, so
         this plays one with random actions."""
-        if not self.installed:
-            return False
+        if self.spec.success or not self.installed:
+            return bool(self.spec.success)
         simulator, ids = self.simulator(1), np.arange(1)
         simulator.reset(ids, [0])
         for action in islice(random_actions(self.spec), SUCCESS_SEARCH_STEPS):

@@ -4,6 +4,8 @@ import difflib
 import json
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,11 @@ from demograft.simulation.mujoco_state import state_fields, state_of
 from demograft.simulation.restoring.agreement import changed_arguments, rewards_in_both
 from demograft.simulation.robots import planar, robotics, spatial
 from demograft.simulation.robots.robot import Robot
+from demograft.simulation.simulator import random_actions
 from demograft.simulation.snapshots.layout import Layout
 from demograft.simulation.snapshots.places import layers
-from demograft.simulation.task import Task
+from demograft.simulation.success import FLAGS, InfoSuccess, load_success, remembered_success
+from demograft.simulation.task import SUCCESS_SEARCH_STEPS, Task
 from demograft.trajectories.reader import Table
 
 ROBOTS: dict[str, type[Robot]] = {
@@ -57,11 +61,65 @@ def make_task(
     env_args: Mapping[str, Any] | None = None,
     described: TaskSpec | None = None,
     home: Path = Path(),
+    success: str | None = None,
 ) -> Task:
     """The task that the user named. Its module, if any, is imported from near `home`.
 
     `described` is a dataset's account of its task, which stands in if `env` is not installed.
     """
+    return define_success(_find_task(env, env_args, described, home), success, home)
+
+
+def define_success(task: Task, success: str | None, home: Path = Path()) -> Task:
+    """The task with the user's definition of success, if there is one, which is tried at once."""
+    if success is None or success == task.spec.success:
+        return task
+    judge, spec = load_success(success, home), task.spec
+    if task.batched and judge.needs_gymnasium:
+        if task.source is None:
+            raise DemograftError(
+                f"success: {success}: {spec.env} is only a batched task, which has no info and no "
+                "env. Write a function of observation, reward and action."
+            )
+        task = gymnasium_task(spec.env, spec.env_args, task.source)
+    plain, spec = task, task.spec.model_copy(update={"success": success})
+    task = replace(plain, spec=spec, verdicts={})
+    if task.spec.success_function:
+        user_code.remember(success, {}, home)
+    if task.installed:
+        if isinstance(judge, InfoSuccess):
+            _require_key(plain, judge)
+        with task.instances(1) as (instance,), user_code.blaming(spec.env):
+            instance.reset(0)
+            instance.step(next(random_actions(spec))[0])
+    return task
+
+
+def _require_key(task: Task, judge: InfoSuccess) -> None:
+    """Refuse a key that the info never has in an episode of random actions."""
+    keys: set[str] = {*FLAGS} if task.batched and task.reports_success else set()
+    if not task.batched:
+        steps = min(task.spec.step_limit, SUCCESS_SEARCH_STEPS)
+        with task.instances(1) as (instance,), user_code.blaming(task.spec.env):
+            instance.reset(0)
+            for row in islice(random_actions(task.spec), steps):
+                *_, ended, cut, info = instance.env.step(
+                    spaces.unflatten(task.spec.actions, row[0])
+                )
+                keys.update(info or ())
+                if ended or cut or judge.key in keys:
+                    break
+    if judge.key not in keys:
+        raise DemograftError(
+            f"success: {judge.name}: the info of {task.spec.env} had no {judge.key!r} in an "
+            f"episode of random actions, only {sorted(map(str, keys))}. Check the key. If it is "
+            f"there only on success, name a function that returns info.get({judge.key!r}, False)."
+        )
+
+
+def _find_task(
+    env: str, env_args: Mapping[str, Any] | None, described: TaskSpec | None, home: Path
+) -> Task:
     require_name(env)
     args = json.loads(json.dumps(dict(env_args or {}), sort_keys=True, default=str))
     module, _, name = env.rpartition(":")
@@ -112,7 +170,9 @@ def is_registered(env: str) -> bool:
     return env in gymnasium.registry or ":" in env
 
 
-def task_for(table: Table, env: str | None, env_args: Mapping[str, Any] | None) -> Task:
+def task_for(
+    table: Table, env: str | None, env_args: Mapping[str, Any] | None, success: str | None = None
+) -> Task:
     """The task that the user names for a `table`, or else its own."""
     if env_args is not None and env is None:
         raise DemograftError("env_args: these go with --env. Give it too.")
@@ -121,7 +181,8 @@ def task_for(table: Table, env: str | None, env_args: Mapping[str, Any] | None) 
     else:
         task = make_task(env, table.task.env_args if env_args is None else env_args)
         table.task.require_fit(task.spec, table.path)
-    return task.with_state_layout(table.metadata.state_layout)
+    success = success or remembered_success(task.spec.env, {table.path: table.task})
+    return define_success(task, success).with_state_layout(table.metadata.state_layout)
 
 
 def require_same_rewards(table: Table, task: Task) -> None:

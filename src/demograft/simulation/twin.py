@@ -9,7 +9,7 @@ from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import gymnasium_task
+from demograft.simulation.tasks import define_success, gymnasium_task
 
 TOLERANCE = 1e-5  # relative and absolute, which leaves room for float32 observations
 # Running several simulations, at different points of their episodes, exposes a method that mixes
@@ -24,6 +24,7 @@ def compare_with_twin(
     first difference. Returns the counts of the `steps`, `episodes` and `terminations` compared."""
     assert task.source is not None
     twin = gymnasium_task(task.spec.env, task.spec.env_args, task.source)
+    twin = define_success(twin, task.spec.success)
     _compare_specs(task, twin)
     ours, theirs = task.simulator(SIMULATIONS), twin.simulator(SIMULATIONS)
     ids, drawn = np.arange(SIMULATIONS), random_actions(task.spec)

@@ -42,13 +42,27 @@ def used_files(env: str, env_args: Mapping[str, Any]) -> dict[str, Path]:
         return {}
     folder = start.parent
     opened = Worker(env).call(_watch, env, dict(env_args), Path.cwd(), None)
-    used = _within(folder, opened)
+    used = _with_imports(folder, opened)
+    return dict(sorted((used | _opened_unseen(env, env_args, folder, used)).items()))
+
+
+def imported_files(function: str) -> dict[str, Path]:
+    """The same for a `module:function`: its module, and what that imports."""
+    start = locate(function, Path())
+    if start is None or is_installed(start):
+        return {}
+    parts = function.rpartition(":")[0].split(".")
+    return dict(sorted(_with_imports(start.parent, _module_files(start.parent, parts)).items()))
+
+
+def _with_imports(folder: Path, files: Iterable[Path]) -> dict[str, Path]:
+    used = _within(folder, files)
     waiting = [path for path in used.values() if path.suffix == ".py"]
     while waiting:  # A module that only some episodes import may not have been opened.
         for name, path in _within(folder, _imported_files(waiting.pop(), folder)).items():
             waiting += [path] * (name not in used)
             used[name] = path
-    return dict(sorted((used | _opened_unseen(env, env_args, folder, used)).items()))
+    return used
 
 
 def _within(folder: Path, paths: Iterable[Path]) -> dict[str, Path]:
@@ -66,10 +80,13 @@ def _within(folder: Path, paths: Iterable[Path]) -> dict[str, Path]:
 
 def _imported_files(file: Path, folder: Path) -> Iterator[Path]:
     for dots, parts in imports_of(file):
-        path = file.parents[dots - 1] if dots else folder
-        for part in parts:
-            path /= part
-            yield from (path / "__init__.py", path.with_name(f"{part}.py"))
+        yield from _module_files(file.parents[dots - 1] if dots else folder, parts)
+
+
+def _module_files(path: Path, parts: list[str]) -> Iterator[Path]:
+    for part in parts:
+        path /= part
+        yield from (path / "__init__.py", path.with_name(f"{part}.py"))
 
 
 def _opened_unseen(

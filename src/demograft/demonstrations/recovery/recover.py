@@ -235,7 +235,8 @@ class Recovery:
         observation, following = recording.fetch("observation", rows), recording.stored_next(rows)
         if self._consecutive:  # a stored final observation may be false, and is judged later
             following = np.vstack([observation[1:], np.nan * observation[:1]])
-        success = recording.labels.get("success", np.broadcast_to(np.nan, recording.rows))
+        labels = {} if recording.task.spec.success else recording.labels  # by another definition
+        success = labels.get("success", np.broadcast_to(np.nan, recording.rows))
         known = self._stored.read(rows), recording.reward[rows], success[rows]
         return Recorded(observation, recording.actions(rows), following, *known)
 

@@ -27,6 +27,7 @@ def import_policy(
     env: str,
     out: Path | str,
     env_args: Mapping[str, Any] | None = None,
+    success: str | None = None,
     statistics: Path | str | None = None,
 ) -> None:
     """Convert a Stable-Baselines3 or Spinning Up policy, or its run's folder, to the file `out`.
@@ -36,7 +37,8 @@ def import_policy(
     """
     if Path(out).is_dir():
         raise DemograftError(f"{out}: is a folder, and the output is a file. Choose another --out.")
-    task, given = make_task(env, env_args).spec, None if statistics is None else Path(statistics)
+    task = make_task(env, env_args, success=success).spec
+    given = None if statistics is None else Path(statistics)
     with output_file(Path(out), load_policy) as temporary:
         save_policy(read_any_policy(Path(path), task, given), temporary)
 

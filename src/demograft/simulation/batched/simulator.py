@@ -12,6 +12,7 @@ from demograft.simulation.batched.physics import BatchedPhysics, LoopPhysics, us
 from demograft.simulation.batched.task import BatchedTask, Fields
 from demograft.simulation.mujoco_state import FROM_LAST_STEP
 from demograft.simulation.simulator import Outcome, Seeds, Simulator
+from demograft.simulation.success import judge_rows, load_success
 from demograft.trajectories.schema import Rows
 
 
@@ -21,6 +22,7 @@ class BatchedSimulator(Simulator):
         self.task, self.model, self.substeps = task, task.model, task.frame_skip
         physics = BatchedPhysics if uses_mjbatch(task.derived) else LoopPhysics
         self.physics = physics(task.model, size, threads, task.derived)
+        self._judge = load_success(spec.success) if spec.success else None
 
     def _vary(self, models: Sequence[mujoco.MjModel]) -> None:
         self.physics.vary(models)
@@ -53,7 +55,7 @@ class BatchedSimulator(Simulator):
         for name, values in task.update(chosen, now).items():
             now[name] = self.physics.fields[name][ids] = _shaped("update", values, now[name].shape)
         success = task.success(now)
-        return Outcome(
+        outcome = Outcome(
             self._observe(now),
             _shaped("reward", task.reward(before, chosen, now), (size,)),
             _shaped("terminated", task.terminated(now), (size,)) != 0,
@@ -61,6 +63,9 @@ class BatchedSimulator(Simulator):
             diverged,
             None if success is None else _shaped("success", success, (size,)),
         )
+        if self._judge:
+            return outcome._replace(success=judge_rows(self._judge, self.spec, action, outcome))
+        return outcome
 
     def _observe(self, now: Fields) -> np.ndarray:
         flat = spaces.flatten(self.spec.observations, self.task.observe(now))

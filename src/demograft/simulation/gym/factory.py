@@ -13,6 +13,7 @@ from demograft.base.spec import TaskSpec
 from demograft.simulation import packages, user_code
 from demograft.simulation.gym.instance import Instance, make_env
 from demograft.simulation.snapshots.layout import Layout
+from demograft.simulation.success import with_success
 from demograft.trajectories.schema import Rows
 
 SAMPLE_STEPS = 3
@@ -35,7 +36,8 @@ class Factory:
                 instance.reset(0)
                 instance.restore(self._new_state)
                 return instance
-            instance = Instance(make_env(self.source, self.spec.env_args), self.layout)
+            env = with_success(make_env(self.source, self.spec.env_args), self.spec)
+            instance = Instance(env, self.layout)
             if self.layout.data and self.layout.is_whole and not instance.has_state_methods:
                 instance.reset(0)
                 self._new_state = instance.save()

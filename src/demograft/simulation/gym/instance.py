@@ -23,6 +23,7 @@ from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.discovery import discover
 from demograft.simulation.snapshots.layout import COLUMN, Layout
 from demograft.simulation.steps import Route, Transition
+from demograft.simulation.success import reported_success
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 STATE_METHODS = ("save_state", "restore_state")  # which take the place of snapshots
@@ -216,7 +217,7 @@ class Instance:
         seen, reward, terminated, truncated, info = self.env.step(action)
         if truncated:
             self._clear_timers()
-        success = info.get("is_success", info.get("success")) if info else None
+        success = reported_success(info) if info else None
         return (
             seen,
             float(_scalar(reward)),

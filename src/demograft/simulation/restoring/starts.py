@@ -14,14 +14,17 @@ COPIES_FOR_ONE_STEP = 4  # Making more of a Gymnasium environment takes longer t
 
 
 def step_once(task: Task, starts: Rows, action: np.ndarray, threads: int, seed: int = 0) -> Outcome:
-    """Restore each of the `starts`, and take its `action`."""
+    """Restore each of the `starts`, and take its `action`. Only a success that the user defines
+    is given."""
     size = len(action) if task.batched else min(len(action), COPIES_FOR_ONE_STEP)
     simulator = task.simulator(size, threads, len(action))
     outcomes, rng = [], np.random.default_rng(seed)
     for first, ids in simulator.turns(len(action)):
         simulator.restore(ids, take(starts, first + ids), 1, rng)
-        outcomes.append(simulator.step(ids, action[first + ids])[:-1])
-    return Outcome._make([*map(np.concatenate, zip(*outcomes)), None])
+        outcomes.append(simulator.step(ids, action[first + ids]))
+    *columns, success = zip(*outcomes)
+    judged = np.concatenate(success) if task.spec.success else None
+    return Outcome._make([*map(np.concatenate, columns), judged])
 
 
 def stored_starts(task: Task, demos: Table, columns: Sequence[str] = ()) -> Iterator[Rows]:

@@ -109,7 +109,9 @@ def _restoring(task: Task, table: Table, copies: list[Instance]) -> Restoring:
     if not (by_replay or changed or _snapshot_miss(copies, sample, found)):
         return Restoring()
 
-    rows = _with_outcomes(task, concatenate(list(stored_states(task, table, COLUMNS))))
+    rows = _with_outcomes(
+        task, concatenate(list(stored_states(task, table, _columns(task, table))))
+    )
     rows["outcome"][:, REWARD] *= 1 if pays_alike else np.nan
     routes, lost, miss = np.full(table.rows, None), np.zeros(table.rows, bool), None
     for span in np.split(rows["row"], np.flatnonzero(rows["step"] == 0)[1:]):
@@ -147,11 +149,17 @@ def _refusal(task: Task, table: Table, miss: str | None) -> Restoring:
 def _sample(task: Task, table: Table) -> Rows:
     """Exact rows from all phases of the episodes, and some more from their ends."""
     rng, found = np.random.default_rng(0), []
-    for batch in stored_states(task, table, COLUMNS):
+    for batch in stored_states(task, table, _columns(task, table)):
         rows = _with_outcomes(task, batch)
         chance = SAMPLED_ROWS / table.rows * np.where(np.roll(rows["step"], -1) == 0, 8, 1)
         found.append(take(rows, rows["state_exact"] & (rng.random(len(chance)) < chance)))
     return concatenate(found)
+
+
+def _columns(task: Task, table: Table) -> list[str]:
+    """A success that the user defines says nothing about the states, and may have been edited."""
+    is_defined = task.spec.success or table.task.success
+    return [name for name in COLUMNS if name != "success" or not is_defined]
 
 
 def _with_outcomes(task: Task, rows: Rows) -> Rows:
