@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import demograft
 from demograft.base.params_file import parse_yaml
+from demograft.base.printing import diverted
 from demograft.cli.options import (
     AcceptMismatch,
     AsJson,
@@ -22,7 +23,6 @@ from demograft.cli.options import (
     arguments,
     pairs,
     print_json,
-    quietly,
     values,
 )
 
@@ -42,7 +42,7 @@ def audit(
     workers: Workers = None,
 ) -> None:
     """Check the structure of demonstration files and, with --env, replay them."""
-    with quietly():
+    with diverted():
         report = demograft.audit(**arguments(locals(), "key", "as_json"), keys=pairs(key, "--key"))
     if as_json:
         print_json(report)

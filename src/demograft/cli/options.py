@@ -2,8 +2,6 @@
 
 import json
 import re
-import sys
-from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -108,11 +106,6 @@ def episode_names(given: list[str] | None, further: list[str], flag: str) -> lis
         raise DemograftError(f"{further[0]}: is one argument too many. Episodes go after {flag}.")
     parts = (part.strip("[] ") for each in (*(given or ()), *further) for part in each.split(","))
     return [part for part in parts if part]
-
-
-def quietly() -> AbstractContextManager[Any]:
-    """Standard output is for the result, whatever an environment's own code prints."""
-    return redirect_stdout(sys.stderr)
 
 
 def print_json(value: Any) -> None:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import demograft
 from demograft.base.errors import DemograftError
+from demograft.base.printing import diverted
 from demograft.base.wording import return_text
 from demograft.cli.options import (
     AsJson,
@@ -22,7 +23,6 @@ from demograft.cli.options import (
     Workers,
     arguments,
     print_json,
-    quietly,
     values,
     variant_sets,
 )
@@ -123,7 +123,7 @@ def evaluate(
 ) -> None:
     """Measure a policy's success and return."""
     flags = _given(arguments(locals(), "variants", "variant_set", "as_json"))
-    with quietly():
+    with diverted():
         sets = variant_sets(variants, variant_set, every=True)
         metrics = demograft.evaluate(**flags, variants=sets)
     if as_json:
@@ -235,7 +235,7 @@ def check_env(
     as_json: AsJson = False,
 ) -> None:
     """Try an environment: its spaces, its restoring, and a batched task against its twin."""
-    with quietly():
+    with diverted():
         found = demograft.check_env(**arguments(locals(), "as_json"))
     if as_json:
         print_json(found)

@@ -17,7 +17,7 @@ from demograft.base.spec import INFO, TaskSpec, family_of
 from demograft.simulation.simulator import Outcome
 from demograft.simulation.user_code import blaming, import_function, was_named
 
-FLAGS = ("is_success", "success")  # the keys of `info` under which a task reports its own
+FLAGS = ("is_success", "success", "succeed")  # the keys of `info` for a task's own verdict
 PARAMETERS = ("observation", "obs", "info", "reward", "action", "env")
 COMPARISONS = {
     ">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt,
@@ -30,9 +30,12 @@ FORMS = "Write module:function, info:KEY, or a comparison in quotes, as in 'info
 
 def reported_success(info: Mapping[str, Any]) -> Any:
     """What a step's `info` says of success, or None. FrankaKitchen lists its subtasks instead."""
-    if "episode_task_completions" in info and not info.keys() & FLAGS:
+    for key in FLAGS:
+        if key in info:
+            return info[key]
+    if "episode_task_completions" in info:
         return {*info.get("tasks_to_complete", [None])} <= {*info["episode_task_completions"]}
-    return info.get("is_success", info.get("success"))
+    return None
 
 
 class InfoSuccess:
