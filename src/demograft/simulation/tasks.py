@@ -23,6 +23,7 @@ from demograft.simulation.batched.task import BATCHED, BatchedTask, register_tas
 from demograft.simulation.gym.instance import Instance, make_env
 from demograft.simulation.mujoco_state import state_fields, state_of
 from demograft.simulation.restoring.agreement import changed_arguments, rewards_in_both
+from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.robots import planar, robotics, spatial
 from demograft.simulation.robots.robot import Robot
 from demograft.simulation.simulator import random_actions
@@ -123,6 +124,8 @@ def _find_task(
     require_name(env)
     args = json.loads(json.dumps(dict(env_args or {}), sort_keys=True, default=str))
     module, _, name = env.rpartition(":")
+    if robosuite.is_named(env):
+        return _robosuite_task(env, args, described)
     packages.register(env)
     imported = user_code.import_module(env, home) if module else None
     if _reads_users_files(env, args):
@@ -227,7 +230,17 @@ def task_of(spec: TaskSpec, file: Path) -> Task:
 
 
 def _reads_users_files(env: str, args: dict[str, Any]) -> bool:
-    return ":" in env or any(name.endswith(("_file", "_path", "env_id")) for name in args)
+    names_files = any(name.endswith(("_file", "_path", "env_id")) for name in args)
+    return (":" in env or names_files) and not robosuite.is_named(env)
+
+
+def _robosuite_task(env: str, args: dict[str, Any], described: TaskSpec | None) -> Task:
+    if not (install := packages.install_advice(env)):
+        with user_code.blaming(env):
+            return gymnasium_task(env, args, robosuite.source(env, args))
+    if described is None or described.env != env:
+        raise DemograftError(f"{env}: is not installed. {install}")
+    return Task(described)
 
 
 def _batched_task(
@@ -269,7 +282,7 @@ def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
         )
         made.reset(seed=0)
         try:
-            instance = Instance(made)
+            instance = Instance(made, getattr(made.unwrapped, "snapshot_layout", None))
         except Exception as error:  # Its demonstrations can be cloned even so.
             log.warning("%s: cannot be watched for its state (%r).", env, error)
             instance = Instance(made, Layout())

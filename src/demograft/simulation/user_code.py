@@ -19,6 +19,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import LIBRARY, hash_json, hash_path
 from demograft.base.printing import diverted
 from demograft.simulation import packages
+from demograft.simulation.robosuite import arguments as robosuite
 
 ENVS = "envs"  # the folder of a project that holds its environments' code
 # An import, or the first part of a path in quotes.
@@ -59,6 +60,8 @@ def locate(env: str, home: Path) -> Path | None:
     `home`, on Python's path, or in `home`."""
     module = env.rpartition(":")[0]
     if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
+        return None
+    if robosuite.is_named(env):  # whose code is the adapter's, wherever robosuite lies
         return None
     top = module.partition(".")[0]
     importlib.invalidate_caches()

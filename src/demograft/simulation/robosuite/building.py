@@ -1,0 +1,64 @@
+"""Making robosuite's own environments, in copies that take a few megabytes and milliseconds.
+
+Nearly all of a robosuite model is meshes and textures that only pictures need. So a process makes
+one environment without them, and every simulation is a copy of that.
+"""
+
+import copy
+import json
+from functools import lru_cache
+from typing import Any
+from xml.etree import ElementTree
+
+from demograft.simulation.robosuite.arguments import FIXED, imported, make_arguments
+
+ARENA = "256M"  # for contacts. robosuite's 1.3 GB a copy is never touched, but counts in a limit.
+
+
+def new_environment(name: str, arguments: str) -> Any:
+    """A copy that has no observables yet. The `arguments` are JSON."""
+    original = _original(name, arguments)
+    sim = type(original.sim)(copy.copy(original.sim.model._model))
+    replaced = [
+        (original.sim, sim),
+        (original.sim.model, sim.model),
+        (original.sim.data, sim.data),
+        (original.sim.model._model, sim.model._model),
+        (original.sim.data._data, sim.data._data),
+    ]
+    return copy.deepcopy(original, {id(old): new for old, new in replaced})
+
+
+@lru_cache(maxsize=8)
+def _original(name: str, arguments: str) -> Any:
+    made = make_arguments(name, json.loads(arguments))
+    task: Any = imported().environments.REGISTERED_ENVS[name]
+
+    class RobotEnv(task):  # type: ignore[misc]  # robosuite registers any other name as a task
+        def edit_model_xml(self, xml: str) -> str:
+            return without_visuals(super().edit_model_xml(xml))
+
+    env = RobotEnv(**made | FIXED)
+    env._observables = {}  # Their functions would go on reading the original.
+    for robot in env.robots:
+        robot.robot_model.mujoco_model = None  # a second compiled model, which no step reads
+    return env
+
+
+def without_visuals(xml: str) -> str:
+    """The same physics, with a dot for each visual mesh so that everything keeps its number."""
+    root = ElementTree.fromstring(xml)
+    for geom in root.iter("geom"):
+        collides = geom.get("contype") != "0" or geom.get("conaffinity") != "0"
+        if geom.get("type") == "mesh" and not collides and geom.get("group", "0") != "0":
+            del geom.attrib["mesh"]
+            geom.attrib.update(type="sphere", size="0.001")
+    meshes = {geom.get("mesh") for geom in root.iter("geom")}
+    for assets in root.iter("asset"):
+        for each in list(assets):
+            each.attrib.pop("texture", None)
+            if each.tag == "texture" or (each.tag == "mesh" and each.get("name") not in meshes):
+                assets.remove(each)
+    for size in root.iter("size"):
+        size.attrib = {"memory": ARENA}
+    return ElementTree.tostring(root, encoding="unicode")
