@@ -197,7 +197,7 @@ def test_a_layout_that_no_longer_fits_is_restored_by_replay(name, tmp_path):
     rename_in_table(tmp_path, name, "former")
     assert_branches_continue(tmp_path)
     table = Table(tmp_path / "demos")
-    assert "after a snapshot is restored" in snapshot_fault(task_for(table, None, None), table)
+    assert "after a snapshot, " in snapshot_fault(task_for(table, None, None), table)
 
 
 def test_a_variant_begins_where_the_replay_ends(tmp_path):

@@ -243,7 +243,8 @@ def check_env(
     state, twin = ", ".join(found["state_columns"]), found["twin"]
     print(f"path: {found['path']}")
     print(f"observations: {found['observation_space']}\nactions: {found['action_space']}")
-    print(f"restores: {f'from {state}' if state else 'no, so it cannot be augmented'}")
+    why = found["replay_reason"]
+    print(f"restores: by replay, since {why}" if why else f"restores: from {state}")
     if set(found["state_parts"]) - set(found["state_columns"]):
         print("state: " + ", ".join(f"{name} ({n})" for name, n in found["state_parts"].items()))
     if twin:

@@ -37,7 +37,8 @@ def check_env(
 
     The comparison takes `steps` steps, with the sampled actions of `policy` or else random ones.
     Returns the `path`, the spaces, the `state_columns`, the size of each of their `state_parts`,
-    what it is `restored_by` in random play, and what was compared with the `twin`.
+    what it is `restored_by` in random play, any `replay_reason`, and what was compared with the
+    `twin`.
     """
     steps = _Options.parse({"steps": steps}).steps
     task = make_task(env, env_args, success=success)
@@ -58,6 +59,7 @@ def check_env(
         "state_columns": list(task.state_widths),
         "state_parts": {part.name: len(part.moved) for part in task.state_parts},
         "restored_by": "replay" if in_random_play(task).miss else "snapshot",
+        "replay_reason": in_random_play(task).miss,
         "twin": twin,
     }
 

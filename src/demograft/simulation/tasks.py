@@ -20,14 +20,14 @@ from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, family_of
 from demograft.simulation import packages, user_code
 from demograft.simulation.batched.task import BATCHED, BatchedTask, register_task
-from demograft.simulation.gym.instance import Instance, make_env
+from demograft.simulation.gym.instance import make_env
+from demograft.simulation.gym.probing import probe
 from demograft.simulation.mujoco_state import state_fields, state_of
 from demograft.simulation.restoring.agreement import changed_arguments, rewards_in_both
 from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.robots import planar, robotics, spatial
 from demograft.simulation.robots.robot import Robot
 from demograft.simulation.simulator import random_actions
-from demograft.simulation.snapshots.layout import Layout
 from demograft.simulation.snapshots.places import layers
 from demograft.simulation.success import FLAGS, InfoSuccess, load_success, remembered_success
 from demograft.simulation.task import SUCCESS_SEARCH_STEPS, Task
@@ -276,19 +276,16 @@ def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
     limit = args.get("max_episode_steps", source.max_episode_steps)
     if limit is not None and not (type(limit) is int and limit > 0):
         raise DemograftError(f"{env} argument max_episode_steps: should be a whole number from 1.")
-    with user_code.blaming(env), closing(make_env(source, args)) as made:
+    with user_code.blaming(env):
+        made = make_env(source, args)
         spec = _spec(
             env, args, limit or _own_limit(made), made.observation_space, made.action_space
         )
         made.reset(seed=0)
-        try:
-            instance = Instance(made, getattr(made.unwrapped, "snapshot_layout", None))
-        except Exception as error:  # Its demonstrations can be cloned even so.
-            log.warning("%s: cannot be watched for its state (%r).", env, error)
-            instance = Instance(made, Layout())
-        made.reset(seed=0)
-        widths = {name: len(each) for name, each in instance.save().items()}
-        seconds = instance.time_steps()
+        with closing(probe(made, env)) as instance:
+            instance.reset(0)
+            widths = {name: len(each) for name, each in instance.save().items()}
+            seconds = instance.time_steps()
     return Task(spec, None, source, widths, instance.layout, instance.has_state_methods, seconds)
 
 

@@ -14,6 +14,7 @@ from demograft.simulation.user_code import blaming
 from demograft.trajectories.schema import Rows
 
 RESETS = 64  # whose states are the first guesses of a fit
+SEARCHED_SEEDS = 256
 CLEAN_EPISODES, CLEAN_STEPS = 4, 24
 
 
@@ -49,6 +50,8 @@ class Environment:
         for part in task.state_parts:
             self.parts[part.name] = np.arange(self.size)[self.columns[part.column]][part.place]
             self.moved[self.parts[part.name]] = part.moved
+        # Whether a state in mid-episode can only be reached by the actions that led to it.
+        self.only_replays = bool(task.layout.engine)
         self._observer = task.observer(self._instance)
         self.observes = self._observer is not None
         self.reset(0)
@@ -112,6 +115,11 @@ class Environment:
         count = RESETS // 4 if self.task.resets_slowly else RESETS
         pairs = [(self.reset(seed), self.save()) for seed in range(count)]
         return np.array([state for _, state in pairs]), np.array([seen for seen, _ in pairs])
+
+    @cached_property
+    def first_observations(self) -> np.ndarray:
+        """Those of the low seeds that loggers like."""
+        return np.array([self.reset(seed) for seed in range(SEARCHED_SEEDS)])
 
     @cached_property
     def clean_episodes(self) -> list[Episode]:

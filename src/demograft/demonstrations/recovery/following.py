@@ -80,6 +80,10 @@ class Follower:
         # The steps of a random task differ by chance, so whole stored states are taken as they are.
         is_given = self.env.is_random and bool(np.isfinite(episode.stored).all())
         keeps_on = self.judges_rows or is_given
+        if self.env.only_replays and len(episode.action) > 1:
+            free = self._run(episode, start, np.inf)
+            own = Followed(free, self._drift(episode, free), False)
+            return own if free.exact.all() else self._standing_in(episode, free) or own
         close = self._run(episode, start, 1, gives_up=not keeps_on)
         if is_given:
             close.exact[:] = True
@@ -88,12 +92,18 @@ class Follower:
         if keeps_on or len(close.exact) == 1 or close.exact.mean() >= 1 - MISSED_SHARE:
             return Followed(close, self._drift(episode, close), False)
         free = self._run(episode, start, np.inf)
+        return self._standing_in(episode, free) or Followed(
+            self._run(episode, start, NEAR), self._drift(episode, free), False
+        )
+
+    def _standing_in(self, episode: Recorded, free: Replay) -> Followed | None:
+        """The open-loop replay `free` in the place of its recording, if it is good enough."""
         drift = self._drift(episode, free)
         is_near = drift is not None and drift <= MOST_DRIFT and not self.env.is_random
         if is_near and self.may_replace and self._earns_the_same(episode, free):
             free.exact[:] = True
             return Followed(free, drift, True)
-        return Followed(self._run(episode, start, NEAR), drift, False)
+        return None
 
     def _run(self, episode: Recorded, start: Start, limit: float, gives_up: bool = False) -> Replay:
         if len(episode.action) == 1 and start.seed is None:

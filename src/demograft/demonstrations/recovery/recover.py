@@ -111,6 +111,8 @@ class Recovery:
     @property
     def judges_rows(self) -> bool:
         """Whether any row's state can be had without the rows before it."""
+        if self._env.only_replays and self._consecutive:
+            return False
         with running(self._file.task):
             whole = self._stores_rows and self._stored.whole
             return not self._env.is_random and (whole or self._control.shows_states)

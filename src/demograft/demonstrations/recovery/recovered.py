@@ -63,7 +63,7 @@ def as_repairs(
     if verified.fault:
         texts.append(verified.fault)
     elif verified.miss:
-        texts.append(f"Rows are restored by replay, since after a snapshot {verified.miss}.")
+        texts.append(f"Rows are restored by replay, since {verified.miss}.")
     yield Repair("recover_states", size, " ".join(texts), "warning" if origins[NONE] else "note")
     if replaced:
         drifts = [each.drift or 0.0 for each in episodes if each.replaced]

@@ -12,7 +12,7 @@ STORED, SEED, FITTED, NONE = "stored", "seed", "fitted", "none"
 SCENE_FITTED, POSE_FITTED = "stored pose, fitted scene", "stored scene, fitted pose"
 IN_WORDS = {
     STORED: "the first state is the file's own",
-    SEED: "the first state comes from the file's seed",
+    SEED: "the first state comes from its seed",
     FITTED: "the first state is fitted to the first observation",
     SCENE_FITTED: "the first pose is the file's own, and the scene is fitted to the observation",
     POSE_FITTED: "the scene is the file's own, and the first pose is fitted to the observation",
@@ -43,6 +43,8 @@ def find_start(
     """Each candidate is verified against the first `observation`, where the environment can be
     observed. `stored` is NaN where the file has no value."""
     known = np.isfinite(stored)
+    if seed is None and is_reset and env.task.layout.is_foreign and not known.any():
+        seed = _matching_seed(env, fitter, observation)
     merged = np.where(
         known,
         stored,
@@ -71,6 +73,13 @@ def find_start(
             return Start(state, POSE_FITTED)
     state, left = fitter.from_nothing(observation, resets_only=is_reset)
     return Start(state, FITTED if left <= NEAR else NONE)
+
+
+def _matching_seed(env: Environment, fitter: Fitter, observation: np.ndarray) -> int | None:
+    """The one seed that gives this first observation. It brings back what no fit can."""
+    matches = np.abs(env.first_observations - observation) <= fitter.allowed(observation)
+    seeds = np.flatnonzero(matches.all(axis=1))
+    return int(seeds[0]) if len(seeds) == 1 else None
 
 
 def confirmed(env: Environment, fitter: Fitter, start: Start, first: Recorded) -> Start:

@@ -1,12 +1,12 @@
 """One copy of a Gymnasium environment, which takes and gives flat rows and can be restored."""
 
-import bisect
 import dataclasses
 import random
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium
@@ -17,18 +17,18 @@ from gymnasium.envs.registration import EnvSpec
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.simulation import headless
+from demograft.simulation.gym.making import close_env, connection_of, note_origin, renewing
 from demograft.simulation.mujoco_state import DIVERGENCE
 from demograft.simulation.packages import without_banners
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.discovery import discover
+from demograft.simulation.snapshots.engines import PyBullet
 from demograft.simulation.snapshots.layout import COLUMN, Layout
 from demograft.simulation.steps import Route, Transition
 from demograft.simulation.success import reported_success
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
-STATE_METHODS = ("save_state", "restore_state")  # which take the place of snapshots
 TIMED_STEPS = 12
-LONGEST_LIMIT = 2**17  # steps, up to which an environment's own time limit is looked for
 
 
 def short_seed(seed: int) -> int:
@@ -43,15 +43,18 @@ def make_env(source: EnvSpec, arguments: dict[str, Any], draws: bool = False) ->
     are seeded meanwhile, so that all copies are alike.
     """
     own: dict[str, Any] = {"max_episode_steps": -1, "disable_env_checker": True}
-    with warnings.catch_warnings(action="ignore"), _seeded_globals(), without_banners(source.id):
-        return headless.make(source, arguments | own, draws)
+    free = PyBullet.next_free()
+    with warnings.catch_warnings(action="ignore"), seeded_globals(0), without_banners(source.id):
+        env = headless.make(source, arguments | own, draws)
+    note_origin(env, partial(make_env, source, arguments, draws), free)
+    return env
 
 
 @contextmanager
-def _seeded_globals() -> Iterator[None]:
+def seeded_globals(seed: int) -> Iterator[None]:
     before = np.random.get_state(), random.getstate()  # noqa: NPY002
-    np.random.seed(0)  # noqa: NPY002
-    random.seed(0)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    random.seed(seed)
     try:
         yield
     finally:
@@ -64,14 +67,13 @@ class Instance:
 
     _latest: ClassVar[int] = 0  # the id of the copy that this process last reset or stepped
 
-    def __init__(self, env: gymnasium.Env, layout: Layout | None = None) -> None:
-        """Without a `layout`, this plays a few short episodes to discover one."""
-        self.env, self.roots = env, places.layers(env)
+    def __init__(self, env: gymnasium.Env, layout: Layout) -> None:
+        """`env` comes from `make_env`, and its `layout` from `probe`."""
+        self.env = renewing(env) if layout.renews else env
         self._observations, self._actions = env.observation_space, env.action_space
         self._bounds = spaces.bounds(self._actions, np.float64)
         self.observation_size = spaces.width(self._observations)
-        self.has_state_methods = all(map(env.has_wrapper_attr, STATE_METHODS))
-        self.layout = layout or Layout()
+        self.layout, self.has_state_methods = layout, layout.state_methods
         # How its episode began, the seed of its draws if it is a branch, and its actions since.
         self.route: Route | None = None
         self.branch_seed: int | None = None
@@ -80,12 +82,13 @@ class Instance:
         self._warnings = np.zeros(0)  # MuJoCo's count of each kind, since they were last read
         self.variant: Rows = {}  # the fields of its model that a dynamics variant has edited
         self._nominal: Rows = {}  # and what they were before
-        if layout is None:
-            self.layout = self.discover()
-            self.layout = dataclasses.replace(self.layout, counter_limit=self._counter_limit())
 
     def discover(self, shown: Iterable[tuple[int, np.ndarray]] = ()) -> Layout:
-        return discover(self.env, self._play, shown)
+        return discover(self.env, self.play, self.has_state_methods, shown)
+
+    @property
+    def roots(self) -> list[Any]:
+        return places.layers(self.env)
 
     @property
     def data(self) -> mujoco.MjData | None:
@@ -109,7 +112,8 @@ class Instance:
     @property
     def substeps(self) -> int:
         """The number of MuJoCo's steps in one of the environment's."""
-        return getattr(self.owner, "frame_skip", getattr(self.owner, "n_substeps", 1))
+        counts = (getattr(self.owner, k, None) for k in ("frame_skip", "n_substeps", "_n_substeps"))
+        return next(filter(None, counts), 1)
 
     @property
     def way_here(self) -> Route:
@@ -137,7 +141,10 @@ class Instance:
         Instance._latest = id(self)
         self.reseed(seed)  # Some ignore the seed, and some wrappers draw before they pass it on.
         self.route, self.branch_seed, self.taken, self.is_overdue = Route(seed), None, [], False
-        observation = self.flat(self.env.reset(seed=seed)[0])
+        if connection := connection_of(self.env):
+            connection.forget_contacts()
+        with seeded_globals(int(seed)) if self.layout.global_random else nullcontext():
+            observation = self.flat(self.env.reset(seed=seed)[0])
         if (data := self.data) is not None:  # which a reset may have made anew
             self._warnings = data.warning.number
             self._warnings[:] = 0
@@ -287,7 +294,11 @@ class Instance:
 
     def reseed(self, seed: int) -> None:
         """Seed every random generator that the environment holds."""
-        own = self.env.unwrapped.np_random = np.random.default_rng(seed)
+        env: Any = self.env.unwrapped
+        if isinstance(own := env.np_random, np.random.RandomState):  # as dm_control's tasks need
+            own.seed(seed % 2**32)
+        else:
+            own = env.np_random = np.random.default_rng(seed)
         for number, generator in enumerate(self.generators(), 1):
             if generator is own:
                 continue
@@ -302,7 +313,8 @@ class Instance:
         self.env.reset(seed=seed)
 
     def close(self) -> None:
-        self.env.close()
+        if not (self.layout.shares_state and connection_of(self.env)):  # which the others use
+            close_env(self.env)
 
     def flat(self, observation: Any) -> np.ndarray:
         flat = np.array(spaces.flatten(self._observations, observation))
@@ -319,7 +331,8 @@ class Instance:
         self._warnings[:] = 0
         return diverged
 
-    def _play(self, seed: int, steps: int) -> Iterator[np.ndarray]:
+    def play(self, seed: int, steps: int) -> Iterator[np.ndarray]:
+        """Act at random. Yields the first observation, and then each step's with its reward."""
         space = spaces.from_json(spaces.to_json(self._actions))
         space.seed(seed)
         yield self.reset(seed)
@@ -332,20 +345,6 @@ class Instance:
             yield np.append(transition.observation, transition.reward)
             if transition.terminated or transition.truncated:
                 return
-
-    def _counter_limit(self) -> int | None:
-        """The number of steps at which the environment truncates by a counter of its own."""
-
-        def truncates(steps: int) -> bool:
-            self.reset(0)
-            for path in self.layout.counters:
-                places.write(self.roots, path, steps - 1, ())
-            return self.step(np.zeros(len(self._bounds[0]))).truncated
-
-        with suppress(Exception):  # as where the counter is an index
-            if self.layout.counters and truncates(LONGEST_LIMIT) and not truncates(1):
-                return bisect.bisect(range(LONGEST_LIMIT), False, lo=1, key=truncates)
-        return None
 
 
 def _scalar(value: Any) -> Any:

@@ -16,7 +16,7 @@ Observer = Callable[[], np.ndarray]
 # Most environments have one of these methods.
 METHODS = (
     "_get_obs", "get_obs", "_get_observation", "get_observation", "_observe", "observe", "_get_ob",
-    "_obs", "_observation", "observation",
+    "_obs", "_observation", "observation", "_compute_observation",
 )  # fmt: skip
 FROZEN_TIMESTEP = 1e-12  # seconds, in which nothing moves
 
@@ -24,8 +24,8 @@ FROZEN_TIMESTEP = 1e-12  # seconds, in which nothing moves
 def find_observer(instance: Instance) -> Observer | None:
     """The first way of observing that repeats the observations of two episodes, which it plays."""
     paths = [each.path for each, _ in instance.layout.placed if isinstance(each, Attribute)]
-    methods = (getattr(instance.env.unwrapped, name, None) for name in METHODS)
-    ways: list[Any] = [lambda k=each: instance.flat(k()) for each in methods if callable(each)]
+    names = [name for name in METHODS if callable(getattr(instance.env.unwrapped, name, None))]
+    ways: list[Any] = [lambda k=k: instance.flat(getattr(instance.roots[0], k)()) for k in names]
     # A simple environment observes its state.
     ways += [lambda k=path: instance.flat(places.read(instance.roots, k)) for path in paths]
     if paths:

@@ -57,7 +57,8 @@ def verify(task: Task, episodes: Sequence[Episode]) -> Verified:
     with blaming(task.spec.env):
         probes, is_sound = _random_play(task)
         with task.instances(2) as copies:
-            failing = next((each for each in episodes if misses(copies, each, True).any()), None)
+            tried = () if task.layout.engine else episodes
+            failing = next((each for each in tried if misses(copies, each, True).any()), None)
             if is_sound and failing is None:
                 return Verified(task, [each.states for each in episodes], None, None)
             if failing and is_sound and find_route(copies, failing)[0] is None:
@@ -66,7 +67,8 @@ def verify(task: Task, episodes: Sequence[Episode]) -> Verified:
     miss = next((each.miss for each in checked if each.miss), None)
     if miss is None:
         return Verified(task, [each.played.states for each in checked[: len(episodes)]], None, None)
-    if names := task.layout.unsaved * (not task.has_state_methods):
+    miss = miss if task.layout.engine else f"after a snapshot, {miss}"
+    if names := task.layout.unsaved * (not (task.has_state_methods or task.layout.engine)):
         listed = ", ".join(names[:MOST_NAMED]) + " and more" * (len(names) > MOST_NAMED)
         miss += f" (no snapshot holds {listed})"
     fault = next((each.astray for each in checked if each.astray), None)
@@ -74,7 +76,7 @@ def verify(task: Task, episodes: Sequence[Episode]) -> Verified:
         task.with_layout(replace(task.layout, needs_replay=True)),
         [each.played.states if each.route else None for each in checked[: len(episodes)]],
         miss,
-        fault and f"After a snapshot, {miss}. In a replay from the start, {fault}. {advice(task)}",
+        fault and f"In a replay from the start, {fault}, and {miss}. {advice(task)}",
     )
 
 
@@ -97,7 +99,7 @@ def _random_play(task: Task) -> tuple[list[Episode], bool]:
                 played = replayed(copies[0], route)
                 length = max(1, int(np.isfinite(played.outcomes[:, -1]).sum()))
                 episodes.append(_rows_of(played, np.arange(length)))
-            is_sound = not any(misses(copies, each).any() for each in episodes)
+            is_sound = not (task.layout.engine or any(misses(copies, k).any() for k in episodes))
         task.verdicts["random play"] = episodes, is_sound
     return task.verdicts["random play"]
 
@@ -118,7 +120,8 @@ def _taking_turns(task: Task, episode: Episode) -> Task:
 
 def _check_and_learn(task: Task, episodes: list[Episode]) -> tuple[Task, list[_Checked]]:
     """Each time that the layout grows, all the episodes are checked again."""
-    lessons, checked = MOST_LESSONS * task.takes_snapshots, list[_Checked]()
+    lessons = MOST_LESSONS if task.takes_snapshots and not task.layout.engine else 0
+    checked: list[_Checked] = []
     while len(checked) < len(episodes):
         with task.instances(2) as copies:
             for episode in episodes[len(checked) :]:
@@ -134,6 +137,9 @@ def _check_and_learn(task: Task, episodes: list[Episode]) -> tuple[Task, list[_C
 def _check(copies: list[Instance], episode: Episode) -> _Checked:
     route, played = find_route(copies, episode)
     due, astray, unexplained = episode.outcomes, None, None
+    if engine := copies[0].layout.engine:
+        astray = difference(played.outcomes, due, loosely(due))
+        return _Checked(played, route, f"no snapshot holds {engine}'s contacts", astray)
     if route is None:  # as where its states were fitted, or its steps drew other random numbers
         astray = difference(played.outcomes, due, loosely(due))
         played = replayed(copies[0], episode.routes[-1], episode.states)

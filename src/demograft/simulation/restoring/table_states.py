@@ -96,6 +96,8 @@ def _restoring(task: Task, table: Table, copies: list[Instance]) -> Restoring:
     )
     changed = [each["name"] for each in own + named if (each in own) != (each in named)]
     by_replay = BY_REPLAY in (table.metadata.state_layout or ())
+    if task.layout.engine:
+        return _replaying(task, table, copies, True, False, changed)
     sample = _episode(task, _sample(task, table), slice(None))
     found, due = restored(copies, sample), sample.outcomes
     # A table may hold rewards of another function, which says nothing about its states.
@@ -108,10 +110,20 @@ def _restoring(task: Task, table: Table, copies: list[Instance]) -> Restoring:
         return _refusal(task, table, difference(found, due, allowed)) if is_wrong else Restoring()
     if not (by_replay or changed or _snapshot_miss(copies, sample, found)):
         return Restoring()
+    return _replaying(task, table, copies, by_replay, pays_alike, changed)
 
-    rows = _with_outcomes(
-        task, concatenate(list(stored_states(task, table, _columns(task, table))))
-    )
+
+def _replaying(
+    task: Task,
+    table: Table,
+    copies: list[Instance],
+    by_replay: bool,
+    pays_alike: bool,
+    changed: list[str],
+) -> Restoring:
+    """Replay every episode. `changed` names the parts in which the table's layout differs."""
+    batches = stored_states(task, table, _columns(task, table))
+    rows = _with_outcomes(task, concatenate(list(batches)))
     rows["outcome"][:, REWARD] *= 1 if pays_alike else np.nan
     routes, lost, miss = np.full(table.rows, None), np.zeros(table.rows, bool), None
     for span in np.split(rows["row"], np.flatnonzero(rows["step"] == 0)[1:]):

@@ -25,10 +25,11 @@ def snapshot_fault(task: Task, demos: Table | None = None) -> str | None:
     may still be restored, by replay."""
     found = in_random_play(task)
     lacking = [k.name for k in found.task.layout.learned[len(task.layout.learned) :] if not k.lags]
-    miss = found.miss or (f"{lacking[0]} is missing" if lacking else None)
-    if task.layout.needs_replay or (demos and restoring(task, demos).routes is not None):
-        miss = "the demonstrations do not continue as they did"
-    return miss and f"{task.spec.env}: after a snapshot is restored, {miss}."
+    miss = found.miss or (f"a snapshot lacks {lacking[0]}" if lacking else None)
+    by_replay = task.layout.needs_replay or (demos and restoring(task, demos).routes is not None)
+    if by_replay and not miss:
+        miss = "after a snapshot, the demonstrations do not continue as they did"
+    return miss and f"{task.spec.env}: {miss}."
 
 
 def missing_states(task: Task, demos: Table | None = None) -> str | None:

@@ -4,10 +4,12 @@ A snapshot holds MuJoCo's integration state, the rows of the model that change, 
 that change and are made of numbers: in the environment, its wrappers and the objects that they
 hold. It leaves out random generators, which a branch seeds anew; the counts of time limits, which
 start afresh; and readings of the clock and lists that grow at every step, which are logs. Text,
-closures, globals and other physics engines cannot be held, and are restored by replay.
+closures, globals and compiled libraries' memory cannot be held, and are restored by replay. So are
+the `engines`, of which only the bodies are held.
 """
 
 import random
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
@@ -16,8 +18,8 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from demograft.simulation.snapshots import places, values
-from demograft.simulation.snapshots.layout import NOTHING, Attribute, Layout
+from demograft.simulation.snapshots import engines, places, values
+from demograft.simulation.snapshots.layout import NOTHING, Attribute, Bodies, Layout
 from demograft.simulation.snapshots.mujoco_fields import MujocoWatch
 from demograft.simulation.snapshots.places import Key, Path
 from demograft.simulation.snapshots.watching import MISSING, MOST_NUMBERS, Node, Walk
@@ -25,6 +27,7 @@ from demograft.simulation.snapshots.watching import MISSING, MOST_NUMBERS, Node,
 # The steps of each episode that is watched, whose seeds count from 0. The first is then repeated.
 EPISODE_STEPS = (4, 24, 4, 1, 1, 1, 1, 1)
 SPARE_ITEMS = 16  # the room, beyond the most that was seen, in a collection that changes length
+LEAST_ADDRESS = 2**20  # A multiple of 8 from here on may be a pointer.
 # Counters of time limits: Gymnasium's TimeLimit's, and Meta-World's own.
 TIMERS = ("_elapsed_steps", "curr_path_length")
 
@@ -41,7 +44,10 @@ class Moment(NamedTuple):
 
 
 def discover(
-    env: gymnasium.Env, play: Play, shown: Iterable[tuple[int, np.ndarray]] = ()
+    env: gymnasium.Env,
+    play: Play,
+    state_methods: bool,
+    shown: Iterable[tuple[int, np.ndarray]] = (),
 ) -> Layout:
     """The layout of `env`, which `play` resets and steps at random.
 
@@ -50,6 +56,8 @@ def discover(
     """
     roots, moments, watch, data = places.layers(env), [], None, None
     generators: dict[Path, None] = {}
+    module = sys.modules.get(type(roots[0]).__module__)
+    is_foreign = any(map(engines.is_foreign, getattr(module, "__dict__", {}).values()))
     shared_random, draws = _shared_random(), []  # the ages at which it drew from those
     plan = [*enumerate(EPISODE_STEPS), (0, EPISODE_STEPS[0])]
     for seed, episode in [*((seed, enumerate(play(seed, n))) for seed, n in plan), (-1, shown)]:
@@ -59,24 +67,27 @@ def discover(
             walk = Walk(roots)
             moments.append(Moment(seed, age, observation, walk.tree))
             generators |= dict.fromkeys(walk.generators)
+            is_foreign |= walk.is_foreign
             if walk.data and data is None:
                 data = min(walk.data, key=len)
                 watch = MujocoWatch(places.read(roots, data))
             if watch and data:
                 watch.look(places.read(roots, data), age == 0)
 
-    search = _Search(roots, moments)
+    search = _Search(roots, moments, is_foreign := is_foreign and data is None)
     search.visit((), [each.tree for each in moments])
     fields = dict(watch.fields()) if watch else {}
     if not (fields or search.attributes):
         search.attributes[NOTHING] = np.zeros(NOTHING.size, bool)
-    moved = {each.name: mask for each, mask in (fields | search.attributes).items()}
+    held = fields | search.attributes | ({} if state_methods else search.bodies)
+    moved = {each.name: mask for each, mask in held.items()}
     if watch:
         moved |= {name: watch.moved(name) for name in ("qpos", "qvel")}
         search.unsaved += ["the MuJoCo model's sizes"] * watch.rebuilt
     return Layout(
         data=data,
-        held=(*fields, *search.attributes),
+        held=tuple(held),
+        needs_replay=bool(search.bodies) and not state_methods,
         constants=(*search.constants, *(watch.whole_fields() if watch else ())),
         holders=frozenset(search.holders) - {()},
         moved=moved,
@@ -88,6 +99,9 @@ def discover(
         reset_simulates=bool(watch and watch.reset_simulates),
         global_random=bool(draws),
         steps_share_random=any(draws),
+        state_methods=state_methods,
+        is_foreign=is_foreign,
+        renews=search.keeps_its_world,
     )
 
 
@@ -100,8 +114,10 @@ def _shared_random() -> Any:
 class _Search:
     """Goes through the attributes, each with its value at every moment, and sorts them."""
 
-    def __init__(self, roots: list[Any], moments: list[Moment]) -> None:
-        self._roots, self._moments = roots, moments
+    def __init__(self, roots: list[Any], moments: list[Moment], is_foreign: bool) -> None:
+        self._roots, self._moments, self._is_foreign = roots, moments, is_foreign
+        self.bodies: dict[Bodies, np.ndarray] = {}  # with the entries that resets move
+        self.keeps_its_world = False  # from one episode to the next, and its contacts with it
         self.attributes: dict[Attribute, np.ndarray] = {}  # with the entries that resets move
         self.shared: list[Path] = []
         self.timers: list[Path] = []
@@ -122,7 +138,10 @@ class _Search:
         present = [each for each in nodes if each is not MISSING and each.value is not None]
         if present and all(each.is_view for each in present):
             return
-        if _is_shared(nodes):
+        if any(each.engine for each in nodes):
+            return self._add_bodies(path, nodes)
+        parts = [part for each in nodes for part in (each.children or {}).values()]
+        if _is_shared(nodes) and not any(part.is_foreign or part.engine for part in parts):
             self.shared.append(path)
         if _has_fixed_parts(nodes):
             self.holders.append(path)
@@ -130,10 +149,32 @@ class _Search:
             for key in sorted(keys, key=_order):
                 below = [(each.children or {}).get(key, MISSING) for each in nodes]
                 self.visit((*path, key), below)
+        elif self._is_foreign and self._may_be_handle(nodes):
+            self.unsaved.append(places.name_of(path, self._roots))
         elif len({each.digest for each in nodes}) > 1:
             self._add(path, nodes)
         elif constant := _attribute(places.name_of(path, self._roots), path, nodes[:1]):
             self.constants.append(constant)
+
+    def _add_bodies(self, path: Path, nodes: list[Node]) -> None:
+        starts = [each for each, when in zip(nodes, self._moments) if when.age == 0]
+        arrays = [each.encoded[1] for each in starts if each.encoded]
+        engine = next(each.engine for each in nodes if each.engine)
+        if self._is_foreign and (size := min(map(len, arrays), default=0)):
+            bodies = Bodies(f"{places.name_of(path, self._roots)}.bodies", path, size, engine)
+            self.bodies[bodies] = np.ptp([each[:size] for each in arrays], axis=0) > 0
+            is_kept = starts[0].value is starts[-1].value
+            self.keeps_its_world |= is_kept and engine != engines.PyBullet.__name__
+
+    def _may_be_handle(self, nodes: list[Node]) -> bool:
+        """Whether these whole numbers may be pointers or ids, which mean nothing to another copy
+        and can crash it."""
+        encoded = [each.encoded for each in nodes if each.encoded and each.encoded[1].size]
+        if not encoded or any("int" not in values.DTYPES[form.dtype] for form, _ in encoded):
+            return False
+        numbers = np.concatenate([array for _, array in encoded], axis=None)
+        is_address = numbers.max() >= LEAST_ADDRESS and not (numbers % 8).any()
+        return bool(is_address) or self._differs_on_repeat(nodes)
 
     def _add(self, path: Path, nodes: list[Node]) -> None:
         name = places.name_of(path, self._roots)

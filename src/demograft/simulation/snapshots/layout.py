@@ -10,6 +10,7 @@ import numpy as np
 
 from demograft.simulation.mujoco_state import DERIVED
 from demograft.simulation.snapshots import places, values
+from demograft.simulation.snapshots.engines import engine_of
 from demograft.simulation.snapshots.places import Key, Path
 from demograft.simulation.snapshots.values import Form
 from demograft.trajectories.schema import Rows
@@ -107,7 +108,31 @@ class Attribute:
         return values.decode(form, array, present)
 
 
-Held = MujocoField | Attribute
+@dataclass(frozen=True)
+class Bodies:
+    """The bodies of another engine's world, one after another, as far as the `size` has room."""
+
+    name: str
+    path: Path
+    size: int
+    engine: str
+    lags = False
+
+    def get(self, roots: list[Any]) -> list[float]:
+        engine = engine_of(places.read(roots, self.path))
+        numbers = [number for body in (engine.read() if engine else ()) for number in body]
+        return (numbers + [0.0] * self.size)[: self.size]
+
+    def set(self, roots: list[Any], numbers: np.ndarray) -> None:
+        """A body that is in its place is left alone, since moving one rounds its numbers."""
+        if engine := engine_of(places.read(roots, self.path)):
+            for index, body in enumerate(engine.read()):
+                own, numbers = numbers[: len(body)].tolist(), numbers[len(body) :]
+                if len(own) == len(body) and own != body:
+                    engine.write(index, own)
+
+
+Held = MujocoField | Attribute | Bodies
 # A table cannot tell an empty state from an unknown one, so this is held where nothing else is.
 NOTHING = Attribute("nothing", (Key(0, False), Key("_no_state")), None, ())
 
@@ -135,6 +160,14 @@ class Layout:
     reset_simulates: bool = False  # whether a reset steps the physics, which makes it slow
     global_random: bool = False  # whether it draws from the generators that a process shares
     steps_share_random: bool = False  # whether it does so in `step` too
+    state_methods: bool = False  # whether its own save_state and restore_state are used instead
+    is_foreign: bool = False  # whether it runs on a compiled library other than MuJoCo
+    renews: bool = False  # whether each episode needs a new copy, since a reset leaves traces
+
+    @cached_property
+    def engine(self) -> str | None:
+        """The engine whose bodies it holds. Its snapshots only serve to begin episodes."""
+        return next((each.engine for each in self.held if isinstance(each, Bodies)), None)
 
     @cached_property
     def parts(self) -> list[StatePart]:
@@ -170,6 +203,8 @@ class Layout:
         for each, _ in self.placed:
             if isinstance(each, MujocoField):
                 own = each.get(owners).tolist()
+            elif isinstance(each, Bodies):
+                own = each.get(roots)
             elif (fitted := each.encode(places.read(roots, each.path))) is not None:
                 own = fitted
             else:
@@ -197,6 +232,8 @@ class Layout:
             if isinstance(each, Attribute):
                 value = each.decode(numbers, places.read(roots, each.path))
                 places.write(roots, each.path, value, self.shared)
+            elif isinstance(each, Bodies):
+                each.set(roots, numbers)
             elif each.lags:
                 lagging.append((each, numbers))
             else:

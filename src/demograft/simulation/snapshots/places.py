@@ -96,7 +96,8 @@ def _with(holder: Any, key: Key, value: Any, in_place: bool) -> Any:
         items = [*holder[: key.name], value, *holder[key.name + 1 :]]
         return getattr(type(holder), "_make", tuple)(items)
     frozen = dataclasses.is_dataclass(holder) and vars(type(holder)).get("__setattr__")
-    if frozen or not in_place:
+    # A copy of an object with a destructor would release what the original still uses.
+    if frozen or not (in_place or hasattr(holder, "__del__")):
         holder = copy.copy(holder)
     if not key.attribute and value is Absent:
         del holder[key.name]

@@ -29,7 +29,7 @@ def describe(layout: Layout) -> list[dict[str, Any]]:
             continue
         if isinstance(part, MujocoField):
             entry["field"] = [part.owner, part.field, part.rows and list(part.rows)]
-        else:
+        elif isinstance(part, Attribute):
             entry["path"] = [list(key) for key in part.path]
             entry["form"] = [part.form and part.form.code, list(part.shape), part.resizes]
             entry["is_new"] = part.name not in {k.name for k in (*layout.constants, *layout.held)}
@@ -51,7 +51,9 @@ def with_described(layout: Layout, described: Described) -> Layout:
                 path = part.path if isinstance(part, Attribute) else ()
                 shared = layout.shared | {path[:depth] for depth in entry.get("shared", ())}
                 layout = replace(layout, learned=(*layout.learned, part), shared=shared)
-    return replace(layout, needs_replay=BY_REPLAY in described, shares_state=SHARED in described)
+    own = marks(layout) * layout.is_foreign  # which no table's demonstrations can disprove
+    known = [*described, *own]
+    return replace(layout, needs_replay=BY_REPLAY in known, shares_state=SHARED in known)
 
 
 def _part(layout: Layout, entry: Mapping[str, Any]) -> Held | None:

@@ -15,11 +15,13 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from demograft.simulation.snapshots import values
+from demograft.simulation.snapshots.engines import engine_of, is_foreign
 from demograft.simulation.snapshots.places import GENERATORS, Key, Path
 from demograft.simulation.snapshots.values import Absent, Form
 
 MOST_NUMBERS = 10_000  # in one attribute
 MOST_ITEMS, MOST_DEPTH = 256, 8  # of a container whose items are looked at one by one
+MOST_BESIDE = 32  # likewise, of a list beside an engine
 IGNORED_TYPES = (
     type, types.ModuleType, types.FunctionType, types.MethodType, gymnasium.Space, EnvSpec,
     logging.Logger, mujoco.MjModel, PurePath,
@@ -28,7 +30,7 @@ IGNORED_TYPES = (
 IGNORED_PACKAGES = {"pandas", "torch", "scipy", "sklearn", "matplotlib", "pygame", "threading"}
 IGNORED_NAMES = {
     "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs", "_saved_kwargs", "_model_names",
-    "mujoco_renderer", "metadata", "_metadata",
+    "mujoco_renderer", "metadata", "_metadata", "_make_another",
 }  # fmt: skip
 # These wrappers only keep records, some of them of the wall clock.
 IGNORED_WRAPPERS = (
@@ -47,6 +49,8 @@ class Node:
     encoded: tuple[Form, np.ndarray] | None = None
     children: dict[Key, "Node"] | None = None
     is_view: bool = False  # of MuJoCo's memory, which restoring MuJoCo restores
+    is_foreign: bool = False  # whether it stands for a compiled library's memory
+    engine: str | None = None  # whose world it is, with its bodies `encoded`
 
 
 MISSING = Node(Absent, 0, values.encode(Absent))
@@ -59,6 +63,8 @@ class Walk:
     roots: list[Any]
     data: list[Path] = field(default_factory=list)  # where each MjData is
     generators: list[Path] = field(default_factory=list)
+    is_foreign: bool = False  # whether any of it is
+    has_engine: bool = False
 
     def __post_init__(self) -> None:
         paths = [(Key(layer, False),) for layer in range(len(self.roots))]
@@ -89,6 +95,14 @@ class Walk:
             return Node(value, hash(value.__qualname__))
         elif id(value) in self._seen:  # a second reference, such as to the present target
             return Node(value, hash(self._seen[id(value)]))
+        elif engine := engine_of(value):
+            self._seen[id(value)], self.is_foreign, self.has_engine = path, True, True
+            numbers = np.array([number for body in engine.read() for number in body])
+            encoded = values.encode(numbers)
+            return Node(value, hash(numbers.tobytes()), encoded, engine=type(engine).__name__)
+        elif not _is_ignored(value) and is_foreign(value):
+            self.is_foreign = True
+            return Node(value, is_foreign=True)
         elif not _is_ignored(value) and len(path) < MOST_DEPTH:
             self._seen[id(value)] = path
             return self._object(value, path)
@@ -103,7 +117,15 @@ class Walk:
 
     def _container(self, value: Any, path: Path) -> Node:
         encoded = values.encode(value) if len(value) <= MOST_NUMBERS else None
-        if len(value) > MOST_ITEMS or len(path) >= MOST_DEPTH or isinstance(value, set):
+        # Beside an engine, long or nested lists are scenery, such as a terrain's polygons.
+        kinds = set(map(type, value)) if self.has_engine and type(value) is list else ()
+        is_scenery = bool(kinds) and (list in kinds or tuple in kinds or len(value) > MOST_BESIDE)
+        if (
+            len(value) > MOST_ITEMS
+            or len(path) >= MOST_DEPTH
+            or isinstance(value, set)
+            or is_scenery
+        ):
             contents = frozenset(value) if isinstance(value, set) else len(value)
             return Node(value, hash(encoded[1].tobytes() if encoded else contents), encoded)
         items = value.items() if isinstance(value, dict) else enumerate(value)
