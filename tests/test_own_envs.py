@@ -249,7 +249,7 @@ def test_graft_says_so_where_nothing_can_branch(tmp_path, caplog):
         (spaces.Tuple([HYBRID, spaces.Text(4)]), HYBRID, "action space, Text spaces"),
         (spaces.Box(0, 5, (2,), int), HYBRID, "Box of int64 is not supported"),
         (HYBRID, spaces.Sequence(spaces.Discrete(2)), "observation space, Sequence spaces"),
-        (HYBRID, spaces.Box(0, 255, (64, 64, 3), np.uint8), "a Box, has 12,288 values"),
+        (HYBRID, spaces.Box(0, 255, (64, 64, 3), np.uint8), "holds only images"),
     ],
 )
 def test_an_unsupported_space_is_refused_by_name(actions, observations, message, match, tmp_path):

@@ -25,7 +25,7 @@ class GoalColumns(NamedTuple):
 def goal_columns(spec: TaskSpec) -> GoalColumns:
     """Refuses a task that has no goals."""
     space = spec.observations
-    parts = dict(space.items()) if isinstance(space, Dict) else {}
+    parts = dict(spaces.parts(space)) if isinstance(space, Dict) else {}
     goals = [parts.get(key) for key in (ACHIEVED, DESIRED)]
     if not all(isinstance(each, Box) for each in goals) or len({g and g.shape for g in goals}) > 1:
         raise DemograftError(

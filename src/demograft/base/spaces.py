@@ -44,10 +44,9 @@ def images(space: spaces.Space) -> list[Keys]:
 def without_images(space: spaces.Space) -> spaces.Space:
     if isinstance(space, Leaf):
         return space
-    kept = [(key, without_images(part)) for key, part in parts(space)]
-    return (
-        spaces.Dict(kept) if isinstance(space, spaces.Dict) else spaces.Tuple(dict(kept).values())
-    )
+    kept = {key: without_images(part) for key, part in parts(space)}
+    is_dict = isinstance(space, spaces.Dict)
+    return spaces.Dict([*kept.items()]) if is_dict else spaces.Tuple(kept.values())
 
 
 def to_json(space: spaces.Space) -> dict[str, Any]:

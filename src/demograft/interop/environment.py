@@ -11,16 +11,19 @@ from gymnasium.wrappers import TimeLimit
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
+from demograft.base.images import with_images
 from demograft.base.progress import log
 from demograft.base.settings import Settings, Share
 from demograft.interop.weights import row_weights
 from demograft.rendering.eyes import Eyes
+from demograft.rendering.observed import ImageMethods
 from demograft.rendering.view import View
 from demograft.simulation.as_env import Branch, as_played, restorable_env
 from demograft.simulation.restoring.starts import stored_starts, usable_starts
 from demograft.simulation.restoring.verification import require_restoring
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task, task_for
+from demograft.simulation.user_code import blaming
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, concatenate, take
 
@@ -147,7 +150,7 @@ class WithPixels(_Remade):
     def _observation(self, state: Any) -> dict[str, Any]:
         flat = np.asarray(spaces.flatten(self.env.observation_space, state), np.float32)
         row = self._save() | {"observation": flat}
-        return {"state": state, "pixels": self._eyes.look(self.env, row)}
+        return {"state": state, "pixels": self._eyes.look(self.env, state, row)}
 
 
 class TableStarts(_Remade):
@@ -160,6 +163,8 @@ class TableStarts(_Remade):
         self._branch, self._rows, self._reset_share = branch, rows, reset_share
         self._cumulative_weight = np.cumsum(rows["weight"], dtype=np.float64)
         self._rng = np.random.default_rng()
+        with blaming(spec.kwargs["env"]):
+            self._images = ImageMethods(env) if spaces.images(env.observation_space) else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         if seed is None:
@@ -173,4 +178,8 @@ class TableStarts(_Remade):
         row = {name: values[place] for name, values in self._rows.items()}
         self._branch(row, seed)
         observation = spaces.unflatten(self.observation_space, row["observation"])
+        if self._images:
+            with blaming(self.spec.kwargs["env"]):
+                images = self._images.ask(self.env)
+            observation = with_images(self.observation_space, observation, images)
         return observation, {name: int(row[name]) for name in ("episode_id", "step")}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.project.params import RENDERED
@@ -33,7 +34,10 @@ def fit_students(params: Any, task: Task, demos: Table, has_states: bool) -> Non
             each["given"] = UNRENDERED[each["given"]]
             each["state"] = None
         return
-    columns = own_columns(task, demos.read(["observation"])["observation"])
+    if spaces.images(task.spec.observations):  # What is observed beside images is the robot's.
+        columns = list(range(task.spec.observation_size))
+    else:
+        columns = own_columns(task, demos.read(["observation"])["observation"])
     params["render"]["cameras"][:] = cameras
     params["render"]["cameras"].fa.set_block_style()  # A line for each, since a pose is long.
     for each in students:

@@ -9,15 +9,16 @@ from typing import Self
 import numpy as np
 
 from demograft.base.errors import DemograftError
+from demograft.base.images import Shape, observed_cameras
 from demograft.rendering.canvas import Canvas
 from demograft.rendering.fast_canvas import FastCanvas
 from demograft.rendering.habits import habits
-from demograft.rendering.lenses import Lens, unknown_camera
+from demograft.rendering.lenses import Lens, camera_names, unknown_camera
 from demograft.rendering.looks import Looks
 from demograft.rendering.own_render import OwnRender
 from demograft.rendering.puppet import Puppet
 from demograft.rendering.settings import RenderSettings
-from demograft.rendering.view import OWN, Camera, Quality, Shape, View
+from demograft.rendering.view import OWN, Camera, Quality, View
 from demograft.simulation.opengl import GraphicsThread, new_context
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.steps import row_of
@@ -34,22 +35,40 @@ def open_cameras(task: Task, view: View, shape: Shape | None = None) -> "Cameras
     return Cameras(task, view, shape or (view.size, view.size))
 
 
+def observed_in(task: Task, view: View) -> list[str]:
+    """Those of the cameras whose frames are the environment's own observed images."""
+    names = observed_cameras(task.spec.observations).keys() & set(view.cameras)
+    if names and (view.quality == "fast" or _randomized(view)):
+        names -= habits(task).images.keys()
+    return sorted(names)
+
+
+def _randomized(view: View) -> RenderSettings | None:
+    return view if isinstance(view, RenderSettings) and view.randomizes else None
+
+
 class Cameras:
     """It closes at the end of a `with` block, or when it is collected."""
 
     def __init__(self, task: Task, view: View, shape: Shape) -> None:
         self.names, self._shape, env = view.names, shape, task.spec.env
-        random = view if isinstance(view, RenderSettings) and view.randomizes else None
-        if random and OWN in self.names and not habits(task).is_stock:
-            raise DemograftError(
-                f"cameras: {env} draws the camera {OWN} itself, so that cannot be randomised. Use "
-                "a MuJoCo camera, or leave the random settings out."
-            )
+        random, usual, asked = _randomized(view), habits(task), observed_in(task, view)
         # What only shows its model is drawn in its place, unless its very own frames are wanted.
-        by_us = habits(task).is_stock and (view.quality == "fast" or random or not task.pool)
-        drawn = [each for each in map(Camera.parse, view.cameras) if each.name != OWN or by_us]
-        if drawn and task.model is None:
-            raise unknown_camera(drawn[0].name, None, env)
+        by_us = view.quality == "fast" or random or not (task.pool and usual.renders)
+        if OWN in self.names and OWN not in asked and not (usual.is_stock and by_us):
+            asked.append(OWN)
+        if random and asked:
+            raise DemograftError(
+                f"cameras: {env} draws the camera {asked[0]} itself, so that cannot be randomised. "
+                "Use a MuJoCo camera, or leave the random settings out."
+            )
+        drawn = [each for each in map(Camera.parse, view.cameras) if each.name not in asked]
+        known = [*camera_names(task.model), *usual.images, OWN]
+        for each in drawn:
+            if task.model is None or not (each.pos or each.name in known):
+                raise unknown_camera(
+                    each.name, task.model, env, observed_cameras(task.spec.observations)
+                )
         self._parts: list[tuple[GraphicsThread, Studio | OwnRender]] = []
         self.close = weakref.finalize(self, _close, self._parts)
         # Whether rows need their `route`, since their states do not give the picture.
@@ -58,9 +77,9 @@ class Cameras:
             thread, studio = GraphicsThread(), Studio(task, drawn, random)
             thread.call(studio.start, shape, view.quality)
             self._parts.append((thread, studio))
-        if len(drawn) < len(self.names):
+        if asked:
             thread = GraphicsThread()
-            self._parts.append((thread, own := thread.call(OwnRender, task, shape)))
+            self._parts.append((thread, own := thread.call(OwnRender, task, asked, shape)))
             self.by_route = own.by_route
 
     def __enter__(self) -> Self:
@@ -90,7 +109,10 @@ class Studio:
     def __init__(self, task: Task, cameras: list[Camera], random: RenderSettings | None) -> None:
         self._puppet, self._habits, self._random = Puppet(task), habits(task), random
         model, own = self._puppet.model, self._habits.camera
-        self._lenses = {each.name: Lens(model, each, task.spec.env, own) for each in cameras}
+        self._lenses: dict[str, Lens] = {}
+        for each in cameras:
+            in_model = each._replace(name=self._habits.images.get(each.name, each.name))
+            self._lenses[each.name] = Lens(model, in_model, task.spec.env, own)
         self._looks = Looks(self._puppet, self._lenses)
         self._canvases: list[Canvas | FastCanvas] = []
         self._draws: dict[str, Callable[[], np.ndarray]] = {}

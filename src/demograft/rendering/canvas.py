@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import mujoco
 import numpy as np
 
+from demograft.base.images import Shape
 from demograft.rendering.lenses import Lens
 from demograft.rendering.puppet import Puppet
-from demograft.rendering.view import Shape
 
 SPARE_GEOMS = 1000  # in a scene, for tendons and whatever else is not a geom or a site
 EVERYTHING = int(mujoco.mjtCatBit.mjCAT_ALL)

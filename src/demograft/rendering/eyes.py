@@ -1,10 +1,13 @@
 """The cameras of one environment that the user steps."""
 
+from typing import Any
+
 import gymnasium
 import numpy as np
 
 from demograft.base.errors import DemograftError
-from demograft.rendering.cameras import Cameras, Pixels, open_cameras
+from demograft.base.images import frames_of
+from demograft.rendering.cameras import Cameras, Pixels, observed_in, open_cameras
 from demograft.rendering.own_render import picture_of
 from demograft.rendering.view import OWN, View
 from demograft.simulation.task import Task
@@ -19,20 +22,24 @@ class Eyes:
         self._env, self._shape = task.spec.env, (view.size, view.size)
         frame = gymnasium.spaces.Box(0, 255, (*self._shape, 3), np.uint8)
         self.space = gymnasium.spaces.Dict(dict.fromkeys(view.names, frame))
-        self._cameras: Cameras | None = (cameras := open_cameras(task, view))
-        self._asks, self.render_mode = cameras.by_route, render_mode
-        if not self._asks:
+        self._observed = dict.fromkeys(observed_in(task, view), self._shape)
+        drawn = [name for name in view.names if name not in self._observed]
+        self._cameras: Cameras | None = open_cameras(task, view.only(drawn)) if drawn else None
+        self._asks, self.render_mode = False, render_mode
+        if self._cameras is None or not self._cameras.by_route:
             return
-        cameras.close()
+        self._cameras.close()
         if render_mode not in (None, "rgb_array"):
             raise DemograftError(f"render_mode: the camera {OWN} needs rgb_array. Leave it out.")
-        others, self.render_mode = [name for name in view.names if name != OWN], "rgb_array"
-        self._cameras = open_cameras(task, view.only(others)) if others else None
+        self._asks, self.render_mode = True, "rgb_array"
+        drawn.remove(OWN)
+        self._cameras = open_cameras(task, view.only(drawn)) if drawn else None
 
-    def look(self, env: gymnasium.Env, row: Rows) -> Pixels:
+    def look(self, env: gymnasium.Env, observation: Any, row: Rows) -> Pixels:
         """A frame from each camera, of the environment whose present state is `row`."""
         drawn = self._cameras.draw({k: v[None] for k, v in row.items()}) if self._cameras else {}
         own = {OWN: picture_of(env, self._shape, self._env).copy()} if self._asks else {}
+        own |= frames_of(env.observation_space, observation, self._observed)
         return {name: frames[0] for name, frames in drawn.items()} | own
 
     def close(self) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
+from demograft.base.images import Shape
 from demograft.rendering.canvas import new_option, new_scene, upload
 from demograft.rendering.coarse import coarsened
 from demograft.rendering.lenses import Lens, frustum, pixel_widths
 from demograft.rendering.puppet import Puppet, moving_bodies
-from demograft.rendering.view import Shape
 
 STATIC, DYNAMIC = int(mujoco.mjtCatBit.mjCAT_STATIC), int(mujoco.mjtCatBit.mjCAT_DYNAMIC)
 SKYBOX = int(mujoco.mjtRndFlag.mjRND_SKYBOX)

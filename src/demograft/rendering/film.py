@@ -6,11 +6,12 @@ from contextlib import suppress
 import numpy as np
 
 from demograft.base.errors import DemograftError
+from demograft.base.images import Shape
 from demograft.rendering.cameras import Cameras, open_cameras
 from demograft.rendering.episodes import Replayer, stored_episodes
-from demograft.rendering.framing import overview
+from demograft.rendering.framing import overview, own_camera
 from demograft.rendering.habits import habits
-from demograft.rendering.view import OWN, Shape, View
+from demograft.rendering.view import View
 from demograft.simulation.task import Task
 from demograft.trajectories.frames import open_frames
 from demograft.trajectories.reader import Table
@@ -50,7 +51,7 @@ class Film:
         try:
             task.require_installed()
             stock = habits(task).is_stock
-            self.cameras = [overview(task, self._completed(False)) if stock else OWN]
+            self.cameras = [overview(task, self._completed(False)) if stock else own_camera(task)]
             self._open(self.cameras)
         except DemograftError:
             if not held:

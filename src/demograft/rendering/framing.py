@@ -6,6 +6,8 @@ from itertools import islice, product
 import numpy as np
 
 from demograft.base.errors import MissingProgram
+from demograft.base.images import observed_cameras
+from demograft.policies.senses import MOST_CAMERAS
 from demograft.rendering.cameras import open_cameras
 from demograft.rendering.episodes import Replayer, stored_episodes
 from demograft.rendering.habits import habits
@@ -31,12 +33,18 @@ CLOSE, WIDE = 1.15, 1.5
 LEAST_SEEN = 0.25  # the share of things that a camera on the robot has to see
 SIDEWAYS = (60, 90, 120)  # degrees of azimuth, between two free cameras
 TRACKING = "track"  # the camera of Gymnasium's robots
+ROBOSUITE = ["agentview", "robot0_eye_in_hand"]  # the cameras that robomimic's policies see
 
 
 def choose_cameras(task: Task, demos: Table) -> list[str]:
-    """At most two cameras for a student of these demonstrations. One is framed closely on what
-    moves and on where scenes lie. The other rides on the robot, or else looks from the side."""
+    """The cameras for a student of these demonstrations: the task's usual ones, or else two at
+    most. One is framed closely on what moves and on where scenes lie. The other rides on the
+    robot, or else looks from the side."""
     task.require_installed()
+    if images := observed_cameras(task.spec.observations):
+        return [*images][:MOST_CAMERAS]
+    if set(ROBOSUITE) <= set(camera_names(task.model)):
+        return [*ROBOSUITE]
     if task.model is None or not (habits(task).is_stock or _has_opengl()):
         open_cameras(task, View(cameras=[OWN])).close()
         return [OWN]
@@ -57,7 +65,9 @@ def choose_cameras(task: Task, demos: Table) -> list[str]:
 def overview(task: Task, episodes: Sequence[Rows]) -> str:
     """The camera through which a person best sees these episodes."""
     if not habits(task).is_stock:
-        return OWN
+        return own_camera(task)
+    if ROBOSUITE[0] in camera_names(task.model):
+        return ROBOSUITE[0]
     puppet, poses = Puppet(task), _poses(episodes)
     subjects, names = subjects_of(puppet, poses), camera_names(puppet.model)
     if tracking := _tracking(task, puppet, subjects):
@@ -67,6 +77,12 @@ def overview(task: Task, episodes: Sequence[Rows]) -> str:
     if not subjects.things[0].size:
         return OWN
     return str(_free_cameras(puppet, subjects, poses, puppet.model.vis.global_.fovy, WIDE)[0][1])
+
+
+def own_camera(task: Task) -> str:
+    """The environment's `render()`, or for want of one the first image that it observes."""
+    images = () if habits(task).renders else observed_cameras(task.spec.observations)
+    return next(iter(images), OWN)
 
 
 def _has_opengl() -> bool:

@@ -1,7 +1,7 @@
 """A camera as MuJoCo's renderer takes it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,9 @@ import mujoco
 import numpy as np
 
 from demograft.base.errors import DemograftError
+from demograft.base.images import Shape
 from demograft.rendering.puppet import moving_bodies
-from demograft.rendering.view import EXAMPLE, OWN, Camera, Shape
+from demograft.rendering.view import EXAMPLE, OWN, Camera
 
 NEAREST = 0.15  # of the model's extent: how near a camera on a robot is taken to come to things
 OWN_RADII = 6  # A link of that robot gets no more detail for being nearer than this.
@@ -21,16 +22,20 @@ def camera_names(model: mujoco.MjModel | None) -> list[str]:
     return [model.camera(each).name or str(each) for each in range(model.ncam)] if model else []
 
 
-def unknown_camera(name: str, model: mujoco.MjModel | None, env: str) -> DemograftError:
+def unknown_camera(
+    name: str, model: mujoco.MjModel | None, env: str, images: Iterable[str] = ()
+) -> DemograftError:
+    """`images` are those that the environment observes."""
     if model is None:
         return DemograftError(
-            f"cameras: {env} has no MuJoCo model, and so no camera {name!r:.80}. Use {OWN}, which "
-            "is the environment's own render()."
+            f"cameras: {env} has no MuJoCo model, and so no camera {name!r:.80}. Use "
+            f"{''.join(f'{each}, or ' for each in images)}{OWN}, which is the environment's own "
+            "render()."
         )
+    names = dict.fromkeys([*images, *camera_names(model), OWN])
     return DemograftError(
-        f"cameras: {env} has no camera {name!r:.80}. Its cameras are "
-        f"{', '.join([*camera_names(model), OWN])}. Give any other by its pose, as in "
-        f"{EXAMPLE.partition(' or ')[2]}."
+        f"cameras: {env} has no camera {name!r:.80}. Its cameras are {', '.join(names)}. Give "
+        f"any other by its pose, as in {EXAMPLE.partition(' or ')[2]}."
     )
 
 

@@ -1,4 +1,4 @@
-"""The camera `render`: an environment's own `render()`."""
+"""The cameras that an environment draws itself: its `render()`, and the images that it observes."""
 
 import gc
 from collections.abc import Mapping
@@ -8,12 +8,13 @@ from typing import Any
 import gymnasium
 import mujoco
 import numpy as np
-from PIL import Image
 
 from demograft.base.errors import DemograftError
+from demograft.base.images import Shape, as_frame, observed_cameras, part_at
 from demograft.rendering.habits import habits
+from demograft.rendering.observed import ImageMethods
 from demograft.rendering.puppet import completed
-from demograft.rendering.view import OWN, Shape
+from demograft.rendering.view import OWN
 from demograft.simulation.gym.instance import Instance, make_env
 from demograft.simulation.opengl import back_end, require_opengl, variables
 from demograft.simulation.simulator import random_actions
@@ -25,21 +26,34 @@ RENDERING = {"render_mode": "rgb_array"}
 TRIED_STEPS = 10
 
 
+class _Copy(Instance):
+    """It keeps the last observation that a reset or a step gave, with its images."""
+
+    def flat(self, observation: Any) -> np.ndarray:
+        self.seen = observation
+        return super().flat(observation)
+
+
 class OwnRender:
-    """Copies of the environment that are brought to each row and asked for their picture.
+    """Copies of the environment that are brought to each row and asked for their pictures.
 
     Where a state does not give the picture, as with Box2D, `by_route` is set. A row then needs its
     `route`, and the number of its `simulation`, whose copy takes only the steps that are new.
     """
 
-    def __init__(self, task: Task, shape: Shape) -> None:
+    def __init__(self, task: Task, names: list[str], shape: Shape) -> None:
         self._task, self._env, self._shape = task, task.spec.env, shape
-        if habits(task).is_stock:
+        observed = observed_cameras(task.spec.observations)
+        self._images = {name: observed[name] for name in names if name in observed}
+        self._renders = len(self._images) < len(names)
+        if is_stock := habits(task).is_stock and not self._images:
             require_opengl()
         self._copies = {0: (first := self._new_copy())}
         with blaming(self._env):
+            self._methods = ImageMethods(first.env) if self._images else None
+            first.reset(0)
             self._first = first.save()
-        self.by_route = not habits(task).is_stock and not self._states_suffice(first)
+        self.by_route = not is_stock and not self._states_suffice(first)
 
     def draw(self, row: Mapping[str, Any], frames: Mapping[str, np.ndarray]) -> None:
         """Fill in its own of the `frames`."""
@@ -51,7 +65,9 @@ class OwnRender:
                 _follow(copy, row["route"], row["observation"])
             else:
                 copy.put(completed(row, self._first))
-        frames[OWN][:] = picture_of(copy.env, self._shape, self._env)
+        has_seen = self.by_route and (row["route"].steps or not row["route"].state)
+        for name, picture in self._pictures(copy, has_seen).items():
+            frames[name][:] = picture
 
     def close(self) -> None:
         for each in self._copies.values():
@@ -59,20 +75,37 @@ class OwnRender:
         self._copies.clear()
         gc.collect()  # so that their shapes are not later deleted from another thread's context
 
-    def _new_copy(self) -> Instance:
+    def _pictures(self, copy: _Copy, has_seen: bool = False) -> dict[str, np.ndarray]:
+        """`has_seen` says that a reset or a step has led to the copy's present state."""
+        pictures = {}
+        if self._methods:
+            with blaming(self._env):
+                asked = {} if has_seen else self._methods.ask(copy.env)
+            for name, keys in self._images.items():
+                image = part_at(copy.seen, keys) if has_seen else asked[keys]
+                pictures[name] = as_frame(image, self._shape)
+        if self._renders:
+            pictures[OWN] = picture_of(copy.env, self._shape, self._env).copy()
+        return pictures
+
+    def _new_copy(self) -> _Copy:
         assert self._task.source is not None
+        arguments = self._task.spec.env_args | (RENDERING if self._renders else {})
         with blaming(self._env):
             try:
-                env = make_env(self._task.source, self._task.spec.env_args | RENDERING, draws=True)
+                env = make_env(self._task.source, arguments, draws=True)
             except TypeError as error:
                 raise _cannot(self._env, "it takes no render_mode") from error
-            copy = Instance(env, self._task.layout)
-            if renderer := copy.renderer:  # Other environments may mean their world by `width`.
+            copy = _Copy(env, self._task.layout)
+            # Other environments may mean their world by `width`.
+            if (renderer := copy.renderer) and not observed_cameras(env.observation_space):
                 copy.owner.height, copy.owner.width = renderer.height, renderer.width = self._shape
                 buffer = renderer.model.vis.global_
                 buffer.offheight = max(buffer.offheight, renderer.height)
                 buffer.offwidth = max(buffer.offwidth, renderer.width)
             copy.reset(0)
+        if not self._renders:
+            return copy
         try:  # Gymnasium aims its free camera at what the first picture shows.
             with variables(MUJOCO_GL=back_end()):
                 picture_of(env, self._shape, self._env)
@@ -82,9 +115,9 @@ class OwnRender:
             raise
         return copy
 
-    def _states_suffice(self, copy: Instance) -> bool:
+    def _states_suffice(self, copy: _Copy) -> bool:
         """Whether a state, put into another episode, gives the picture that it had."""
-        if self._task.layout.needs_replay:
+        if self._task.layout.needs_replay or (self._methods and not self._methods.are_found):
             return False
         with blaming(self._env):
             copy.reset(1)
@@ -93,12 +126,12 @@ class OwnRender:
                     break
             if (data := copy.data) is not None:  # After a step, MuJoCo's places lag its state.
                 mujoco.mj_forward(data.model, data)
-            state, due = copy.save(), picture_of(copy.env, self._shape, self._env).copy()
+            state, due = copy.save(), self._pictures(copy)
             copy.reset(2)
             copy.put(state)
-            found = picture_of(copy.env, self._shape, self._env).copy()
+            found = self._pictures(copy)
             copy.reset(0)
-        return np.array_equal(found, due)
+        return all(np.array_equal(found[name], due[name]) for name in due)
 
 
 def _follow(copy: Instance, route: Route, observation: np.ndarray) -> None:
@@ -125,10 +158,7 @@ def picture_of(env: gymnasium.Env, shape: Shape, name: str) -> np.ndarray:
     if picture.ndim != 3 or picture.shape[2] not in (3, 4) or picture.dtype != np.uint8:
         found = f"{picture.dtype} of shape {picture.shape}" if picture.ndim else picture
         raise _cannot(name, f"its render() gives {found}")
-    if picture.shape[:2] == shape:
-        return picture[..., :3]
-    image = Image.fromarray(picture[..., :3])
-    return np.asarray(image.resize(shape[::-1], Image.Resampling.BILINEAR))
+    return as_frame(picture, shape)
 
 
 def _cannot(env: str, cause: str) -> DemograftError:

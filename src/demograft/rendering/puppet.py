@@ -32,7 +32,10 @@ class Puppet:
             own.reset(0)
             self._first = own.save()
             is_env = isinstance(own, Instance)
-            self.model: mujoco.MjModel = copy.copy(own.data.model if is_env else task.model)
+            if is_env and hasattr(own.env.unwrapped, "visual_model"):  # It steps a lighter one.
+                self.model: mujoco.MjModel = own.env.unwrapped.visual_model()
+            else:
+                self.model = copy.copy(own.data.model if is_env else task.model)
             # The environment's own code may be what places things.
             if is_env and (own.has_state_methods or hasattr(own.owner, "_render_callback")):
                 assert task.source is not None

@@ -15,7 +15,6 @@ EXAMPLE = "corner:fovy=30 or front:pos=1/0/1:lookat=0/0/0.2"
 
 Quality = Literal["full", "fast"]
 Point = tuple[float, ...]
-Shape = tuple[int, int]  # height, width
 
 
 class Camera(NamedTuple):
@@ -72,8 +71,8 @@ def _numbers(given: dict[str, str], key: str, count: int) -> Point | None:
 class View(Settings):
     """What the cameras show."""
 
-    # Each is `render`, for the environment's own, or a MuJoCo camera's name, or a free camera as in
-    # `front:pos=1/0/1:lookat=0/0/0.2`. `:fovy=30` sets the field of view.
+    # Each is `render`, for the environment's own, or an observed image's or MuJoCo camera's name,
+    # or a free camera as in `front:pos=1/0/1:lookat=0/0/0.2`. `:fovy=30` sets the field of view.
     cameras: Annotated[list[str], Field(min_length=1, max_length=MOST_CAMERAS)]
     size: Annotated[int, Field(ge=8, le=LARGEST_SIZE)] = 84  # A frame's height and width.
     # `full` equals the environment's own frames. `fast` has no shadows and coarser shapes.
