@@ -19,9 +19,8 @@ def observed_cameras(space: Space) -> dict[str, spaces.Keys]:
     """Each image is called by its own key or place, or by all its keys if another has the same."""
     found = spaces.images(space)
     counts = Counter(keys[-1] for keys in found)
-    return {
-        ".".join(map(str, keys[-1:] if counts[keys[-1]] == 1 else keys)): keys for keys in found
-    }
+    named = (keys[-1:] if counts[keys[-1]] == 1 else keys for keys in found)
+    return {".".join(map(str, words)): keys for words, keys in zip(named, found)}
 
 
 def part_at(whole: Any, keys: spaces.Keys) -> Any:
@@ -38,6 +37,13 @@ def as_frame(image: np.ndarray, shape: Shape) -> np.ndarray:
         return image
     resized = Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR)
     return np.asarray(resized)
+
+
+def is_whole(space: Space, value: Any) -> bool:
+    """Whether `value` has all the outermost parts of `space`, as the environment's own does."""
+    if isinstance(space, Dict):
+        return isinstance(value, Mapping) and value.keys() >= space.keys()
+    return isinstance(value, tuple | list)
 
 
 def frames_of(space: Space, observation: Any, shapes: Mapping[str, Shape]) -> dict[str, np.ndarray]:

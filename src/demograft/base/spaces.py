@@ -36,7 +36,7 @@ def is_image(space: spaces.Space) -> bool:
 def images(space: spaces.Space) -> list[Keys]:
     """The images inside `space`."""
     found: list[Keys] = []
-    for key, part in () if isinstance(space, Leaf) else _all_parts(space):
+    for key, part in () if isinstance(space, Leaf) else all_parts(space):
         found += [(key,)] if is_image(part) else [(key, *keys) for keys in images(part)]
     return found
 
@@ -196,14 +196,14 @@ def require_supported(observations: spaces.Space, actions: spaces.Space) -> None
 
 def parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
     """Those that hold more than images, with their keys or places."""
-    return [(key, part) for key, part in _all_parts(space) if not _is_only_images(part)]
+    return [(key, part) for key, part in all_parts(space) if not _is_only_images(part)]
 
 
 def _is_only_images(space: spaces.Space) -> bool:
     return not parts(space) if isinstance(space, spaces.Dict | spaces.Tuple) else is_image(space)
 
 
-def _all_parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
+def all_parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
     if isinstance(space, spaces.Dict):
         return list(space.items())
     if isinstance(space, spaces.Tuple):

@@ -71,7 +71,8 @@ def read(request: Request) -> Source:
     # A task's own infos may use the words of our labels, with another meaning.
     unnamed = {f"infos/{role}" for role in LABEL_ROLES if not (ours or role in request.keys)}
 
-    cameras = {} if "observations" in layouts else _image_shapes(about)
+    has_cameras = request.task is not None and spaces.images(request.task.observations)
+    cameras = _image_shapes(about) if has_cameras or "observations" not in layouts else {}
 
     def groups() -> Iterator[tuple[str, Group]]:
         for name, arrays in zip(names, stored):
@@ -79,7 +80,8 @@ def read(request: Request) -> Source:
                 images = _as_images(arrays.pop(leaf), cameras[leaf])
                 arrays[leaf if is_image(leaf, images) else f"{leaf}_image"] = images
             for whole, layout in layouts.items():
-                leaves = {leaf: arrays.pop(leaf).open() for leaf in _leaves(whole, layout)}
+                numbers = [leaf for leaf in _leaves(whole, layout) if leaf not in cameras]
+                leaves = {leaf: arrays.pop(leaf).open() for leaf in numbers}
                 arrays[whole] = Stored.of(join_parts(request, leaves))
             source.ignored += sorted((unnamed & arrays.keys()) - {*source.ignored})
             yield name, {key: each for key, each in arrays.items() if key not in unnamed}

@@ -184,7 +184,7 @@ def _by_name(request: Request, episode: dict[Any, Any], arrays: Arrays) -> dict[
 def _taken_apart(name: str, value: Any, arrays: Arrays, space: Space | None) -> dict[str, Any]:
     """The arrays in dicts within dicts, or in a list with a dict for each step. Only a task's
     `space` tells that a tuple holds parts too, and not numbers."""
-    inner = {} if space is None or isinstance(space, spaces.Leaf) else dict(spaces.parts(space))
+    inner = dict(spaces.all_parts(space)) if isinstance(space, Dict | Tuple) else {}
     value = _plain(arrays, value)
     if isinstance(space, Tuple):
         is_listed = isinstance(value, list)

@@ -66,9 +66,8 @@ class Cameras:
         known = [*camera_names(task.model), *usual.images, OWN]
         for each in drawn:
             if task.model is None or not (each.pos or each.name in known):
-                raise unknown_camera(
-                    each.name, task.model, env, observed_cameras(task.spec.observations)
-                )
+                images = observed_cameras(task.spec.observations)
+                raise unknown_camera(each.name, task.model, env, images)
         self._parts: list[tuple[GraphicsThread, Studio | OwnRender]] = []
         self.close = weakref.finalize(self, _close, self._parts)
         # Whether rows need their `route`, since their states do not give the picture.

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from demograft.base.errors import DemograftError
+from demograft.base.images import observed_cameras
 from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
 from demograft.policies.senses import Sight
@@ -19,10 +20,14 @@ from demograft.simulation.task import Task
 def view_of(policy: Controller, quality: Quality | None = None) -> View | None:
     """How the frames that `policy` learned from were drawn, or the same at another `quality`. None
     if it sees no cameras."""
-    senses = policy.architecture.student if isinstance(policy, Policy) else None
-    if senses is None or not senses.cameras:
+    if not (isinstance(policy, Policy) and (senses := policy.architecture.student)):
+        return None
+    if not senses.cameras:
         return None
     if not senses.can_be_drawn:
+        observed = observed_cameras(policy.task.observations).keys() >= senses.cameras.keys()
+        if observed and len(set(senses.cameras.values())) == 1:
+            return View(cameras=[*senses.cameras], quality=quality or "full")
         raise DemograftError(
             "policy: learned from frames that a file brought, which demograft cannot draw. Measure "
             "it with `evaluate --held-out` and no --env, or train it on a table from `render`."
@@ -42,7 +47,10 @@ def sensor_for(
     if (view := view_of(policy, quality)) is None:
         yield read
         return
-    with open_cameras(task, view) as cameras:
+    assert isinstance(policy, Policy)
+    assert policy.architecture.student is not None
+    (shape,) = set(policy.architecture.student.cameras.values())
+    with open_cameras(task, view, shape) as cameras:
 
         def sense(simulator: Simulator, ids: np.ndarray) -> Sight:
             return Sight(read(simulator, ids), lambda due: cameras(simulator, ids[due]))

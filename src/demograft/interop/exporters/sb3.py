@@ -30,7 +30,8 @@ class _Spaces(gymnasium.Env):
     """Stable-Baselines3 builds a model from an environment, of which it reads only the spaces."""
 
     def __init__(self, policy: Policy) -> None:
-        self.observation_space, self.action_space = policy.observation_space, policy.action_space
+        self.observation_space = spaces.without_images(policy.observation_space)
+        self.action_space = policy.action_space
 
 
 class _ExtractorSource:
@@ -75,7 +76,8 @@ def write(policy: Policy, path: Path, name: object) -> None:
 
 
 def _obstacle(policy: Policy) -> str | None:
-    own, seen, actions = policy.architecture, policy.observation_space, policy.action_space
+    own, actions = policy.architecture, policy.action_space
+    seen = spaces.without_images(policy.observation_space)
     head, parts = policy.slots[0].head, seen.values() if isinstance(seen, Dict) else [seen]
     low, high = spaces.bounds(actions)
     choices_only = isinstance(seen, Discrete | MultiDiscrete) and own.one_hot
@@ -108,7 +110,7 @@ def _extractor_arguments(policy: Policy) -> dict[str, Any]:
     if policy.architecture.relative_goal:
         columns = goal_columns(policy.task)
         goals = [list(range(size)[each]) for each in (columns.desired, columns.achieved)]
-    keys = list(space) if isinstance(space, Dict) else []
+    keys = list(dict(spaces.parts(space))) if isinstance(space, Dict) else []
     return {
         "features_extractor_class": sb3_extractor.Standardise,
         "features_extractor_kwargs": {"size": size, "keys": keys, "goals": goals},
