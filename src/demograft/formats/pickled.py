@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Space, Tuple
+from gymnasium.spaces import Dict, Space, Tuple
 
 from demograft.base import spaces
 from demograft.base.limits import MAX_IN_MEMORY, require_within
