@@ -19,6 +19,7 @@ def new_environment(name: str, arguments: str) -> Any:
     """A copy that has no observables yet. The `arguments` are JSON."""
     original = _original(name, arguments)
     sim = type(original.sim)(copy.copy(original.sim.model._model))
+    sim.forward()
     replaced = [
         (original.sim, sim),
         (original.sim.model, sim.model),
@@ -29,25 +30,51 @@ def new_environment(name: str, arguments: str) -> Any:
     return copy.deepcopy(original, {id(old): new for old, new in replaced})
 
 
+def whole_model(name: str, arguments: str) -> ElementTree.Element:
+    """The task's MJCF with its visuals."""
+    return ElementTree.fromstring(_original(name, arguments, bare=False).model.get_xml())
+
+
 @lru_cache(maxsize=8)
-def _original(name: str, arguments: str) -> Any:
-    made = make_arguments(name, json.loads(arguments))
-    task: Any = imported().environments.REGISTERED_ENVS[name]
+def _original(name: str, arguments: str, bare: bool = True) -> Any:
+    robosuite, made = imported(), make_arguments(name, json.loads(arguments))
+    task: Any = robosuite.environments.REGISTERED_ENVS[name]
 
     class RobotEnv(task):  # type: ignore[misc]  # robosuite registers any other name as a task
         def edit_model_xml(self, xml: str) -> str:
-            return without_visuals(super().edit_model_xml(xml))
+            root = ElementTree.fromstring(super().edit_model_xml(xml))
+            _remove_visuals(root)
+            return ElementTree.tostring(root, encoding="unicode")
+
+        def _load_robots(self) -> None:
+            for number, robot in enumerate(self.robot_names):
+                kind = robosuite.robots.ROBOT_CLASS_MAPPING[robot]
+                kind = type(kind.__name__, (_BareRobot, kind), {}) if bare else kind
+                self.robots[number] = kind(robot, number, **self.robot_configs[number])
+                self.robots[number].load_model()
+                self.robots[number].robot_model.mujoco_model = None  # which nothing reads
 
     env = RobotEnv(**made | FIXED)
     env._observables = {}  # Their functions would go on reading the original.
-    for robot in env.robots:
-        robot.robot_model.mujoco_model = None  # a second compiled model, which no step reads
     return env
 
 
-def without_visuals(xml: str) -> str:
-    """The same physics, with a dot for each visual mesh so that everything keeps its number."""
-    root = ElementTree.fromstring(xml)
+class _BareRobot:
+    """A robot compiles its own model as it loads. With visuals, that takes a second and 300 MB."""
+
+    @property
+    def robot_model(self) -> Any:
+        return self._robot_model
+
+    @robot_model.setter
+    def robot_model(self, model: Any) -> None:
+        self._robot_model = model
+        if model is not None:
+            _remove_visuals(model.root)
+
+
+def _remove_visuals(root: ElementTree.Element) -> None:
+    """The physics stay the same. A dot stands for each mesh, so that the geoms keep their ids."""
     for geom in root.iter("geom"):
         collides = geom.get("contype") != "0" or geom.get("conaffinity") != "0"
         if geom.get("type") == "mesh" and not collides and geom.get("group", "0") != "0":
@@ -61,4 +88,3 @@ def without_visuals(xml: str) -> str:
                 assets.remove(each)
     for size in root.iter("size"):
         size.attrib = {"memory": ARENA}
-    return ElementTree.tostring(root, encoding="unicode")

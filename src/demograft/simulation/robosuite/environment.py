@@ -12,7 +12,7 @@ import numpy as np
 from demograft.base.progress import log
 from demograft.simulation.robosuite import stepping
 from demograft.simulation.robosuite.arguments import plain_arguments
-from demograft.simulation.robosuite.building import new_environment
+from demograft.simulation.robosuite.building import new_environment, whole_model
 from demograft.simulation.robosuite.scene import Scene
 from demograft.simulation.robosuite.state import layout_of
 from demograft.simulation.snapshots.layout import Layout
@@ -30,7 +30,7 @@ class RobosuiteEnv(gymnasium.Env):
     """One of robosuite's tasks. It observes the robot's own state, and then that of the objects."""
 
     def __init__(self, env_name: str, **arguments: Any) -> None:
-        key = env_name, json.dumps(plain_arguments(arguments), sort_keys=True)
+        self._key = key = env_name, json.dumps(plain_arguments(arguments), sort_keys=True)
         self.suite = suite = new_environment(*key)
         self.model, self.data = suite.sim.model._model, suite.sim.data._data
         self.scene, self.n_substeps = Scene(suite), stepping.substeps(suite)
@@ -85,7 +85,8 @@ class RobosuiteEnv(gymnasium.Env):
         (stepping.fast_step if self.is_fast else stepping.own_step)(self.suite, action)
         observation = self._observe()
         reward, ended, _ = self.suite._post_action(action)
-        success = bool(self.suite._check_success())
+        # Judging takes a tenth of a step, and every task pays something for a success.
+        success = bool((reward or self.suite.reward_scale == 0) and self.suite._check_success())
         return observation, float(reward), bool(ended), False, {"is_success": success}
 
     def _observe(self) -> np.ndarray:
@@ -160,7 +161,7 @@ class RobosuiteEnv(gymnasium.Env):
 
     def model_xml(self) -> str:
         """The whole model, with the present sizes and places."""
-        root = ElementTree.fromstring(self.suite.model.get_xml())
+        root = whole_model(*self._key)
         self.scene.write(root)
         return ElementTree.tostring(root, encoding="unicode")
 
