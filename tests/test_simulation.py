@@ -26,7 +26,11 @@ ARGUMENTS = [
 ]
 
 
-@pytest.mark.parametrize(("env_id", "arguments"), [(name, {}) for name in ROBOTS] + ARGUMENTS)
+@pytest.mark.parametrize(
+    ("env_id", "arguments"),
+    [pytest.param(name, {}, marks=[pytest.mark.oldest] * name.endswith("v5")) for name in ROBOTS]
+    + ARGUMENTS,
+)
 def test_steps_equal_gymnasiums(env_id, arguments):
     task = make_task(env_id, arguments)
     simulator, rng = task.simulator(3, threads=2), np.random.default_rng(0)

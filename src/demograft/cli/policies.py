@@ -241,7 +241,7 @@ def check_env(
         print_json(found)
         return
     state, twin = ", ".join(found["state_columns"]), found["twin"]
-    print(f"path: {found['path']}")
+    print("path: {path}, stepped by {stepped_by}".format(**found))
     print(f"observations: {found['observation_space']}\nactions: {found['action_space']}")
     why = found["replay_reason"]
     print(f"restores: by replay, since {why}" if why else f"restores: from {state}")

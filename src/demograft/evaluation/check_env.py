@@ -53,6 +53,7 @@ def check_env(
         twin = compare_with_twin(task, steps, partial(_act, actor, rng) if actor else None)
     return {
         "path": task.path,
+        "stepped_by": task.stepped_by,
         "observation_space": str(task.spec.observations),
         "action_space": str(task.spec.actions),
         "max_episode_steps": task.spec.max_episode_steps,

@@ -21,7 +21,10 @@ def coarsened(model: mujoco.MjModel, size: int, pixels: np.ndarray) -> mujoco.Mj
     quality.shadowsize = quality.offsamples = 0
     quality.numslices = min(quality.numslices, 2 * round(np.sqrt(size) / 2))
     quality.numstacks = min(quality.numstacks, 2 * max(2, quality.numslices // 4))
-    is_spotlit = (model.light_type == mujoco.mjtLightType.mjLIGHT_SPOT).any()
+    # A spotlight is of type 0, and in older releases one that is not directional.
+    is_spotlit = not (
+        model.light_type if hasattr(model, "light_type") else model.light_directional
+    ).all()
     quality.numquads = min(quality.numquads, 2 if is_spotlit else 1)
     for plane in np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE):
         sizes = model.geom_size[plane]

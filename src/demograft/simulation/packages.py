@@ -99,8 +99,9 @@ def advice(env: str, error: Exception) -> str | None:
     """The fix for an error that comes from what is installed, and not from the user's code."""
     frames = traceback.walk_tb(error.__traceback__)
     modules = [str(frame.f_globals.get("__name__")) for frame, _ in frames]
-    for module in dict.fromkeys(each for each in modules[::-1] if not each.startswith("demograft")):
-        top = module.partition(".")[0]
+    for module in dict.fromkeys(reversed(modules)):
+        if (top := module.partition(".")[0]) == "demograft":
+            continue
         with suppress(PackageNotFoundError):
             for need in _unmet(module, top):
                 return (

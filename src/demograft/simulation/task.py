@@ -17,6 +17,7 @@ from demograft.base.progress import log
 from demograft.base.spec import TaskSpec
 from demograft.simulation import user_code
 from demograft.simulation.batched.instance import BatchedInstance
+from demograft.simulation.batched.physics import has_mjbatch, uses_mjbatch
 from demograft.simulation.batched.simulator import BatchedSimulator
 from demograft.simulation.batched.task import BatchedTask
 from demograft.simulation.gym.factory import Factory
@@ -134,6 +135,12 @@ class Task:
     @property
     def path(self) -> str:
         return "batched" if self.batched else "gymnasium"
+
+    @property
+    def stepped_by(self) -> str:
+        if not self.batched:
+            return "its own step"
+        return "mjbatch" if uses_mjbatch(self.batched.derived) else "a Python loop"
 
     @property
     def start_columns(self) -> list[str]:
@@ -283,6 +290,8 @@ class Task:
     def announce(self) -> None:
         if self.installed:
             where = "the batched path" if self.batched else "the Gymnasium path"
+            if self.batched and not has_mjbatch():
+                where += f" in a Python loop, with no mjbatch for MuJoCo {mujoco.__version__}"
             log.info("%s runs on %s.", self.spec.env, where)
 
     def require_installed(self) -> None:

@@ -42,7 +42,7 @@ def blaming(env: str) -> Iterator[None]:
             for path, line in frames
             if path.is_file() and not (path.is_relative_to(LIBRARY) or is_installed(path))
         ]
-        cause = " ".join(str(error).split())[:300].rstrip(".")
+        cause = " ".join(str(error).split())[:300].rstrip(".") or "no message"
         fix = packages.advice(env, error) or "Check its code and its arguments."
         raise DemograftError(
             f"{env}: failed with {type(error).__name__}{own[-1] if own else ''}: {cause}. {fix}"

@@ -142,17 +142,20 @@ def _watch(env: str, env_args: dict[str, Any], home: Path, hidden: Path | None) 
 
         return staticmethod(load_model)
 
+    # Older releases cannot list a model's files, which `_opened_unseen` then finds by trial.
+    files_of_model = getattr(mujoco, "mju_getXMLDependencies", lambda file: [file])
+
     def files_of_text(xml: str) -> list[str]:
         with temporary_folder() as scratch:
             (scratch / "model.xml").write_text(xml)
-            return list(mujoco.mju_getXMLDependencies(str(scratch / "model.xml")))
+            return list(files_of_model(str(scratch / "model.xml")))
 
     sys.addaudithook(on_event)
     for owner, from_file, from_text in (
         (mujoco.MjModel, "from_xml_path", "from_xml_string"),
         (mujoco.MjSpec, "from_file", "from_string"),
     ):
-        setattr(owner, from_file, watched(getattr(owner, from_file), mujoco.mju_getXMLDependencies))
+        setattr(owner, from_file, watched(getattr(owner, from_file), files_of_model))
         setattr(owner, from_text, watched(getattr(owner, from_text), files_of_text))
     task = make_task(env, env_args)
     simulator, ids, actions = task.simulator(1), np.arange(1), random_actions(task.spec)

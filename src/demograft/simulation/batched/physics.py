@@ -138,6 +138,8 @@ class LoopPhysics(Physics):
         for i in ids:
             mujoco.mj_setState(self.model, data, self.state[i], STATE)
             mujoco.mj_forward(self._models[i], data)
+            # In older releases that sets the warm start, as it does in Gymnasium's resets.
+            mujoco.mj_getState(self.model, data, self.state[i], STATE)
             for kept, field in copies:
                 kept[i] = field
         data.warning.number[:] = 0

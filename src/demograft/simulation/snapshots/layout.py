@@ -239,7 +239,9 @@ class Layout:
             else:
                 each.set(owners, numbers)
         if data is not None:
+            warm_start = data.qacc_warmstart.copy()  # which older releases overwrite here
             mujoco.mj_forward(data.model, data)
+            data.qacc_warmstart = warm_start
         for each, numbers in lagging:
             each.set(owners, numbers)
 
