@@ -43,7 +43,8 @@ def find_start(
     """Each candidate is verified against the first `observation`, where the environment can be
     observed. `stored` is NaN where the file has no value."""
     known = np.isfinite(stored)
-    if seed is None and is_reset and env.task.layout.is_foreign and not known.any():
+    needs_seed = env.task.layout.is_foreign or env.is_random
+    if seed is None and is_reset and needs_seed and not known.any():
         seed = _matching_seed(env, fitter, observation)
     merged = np.where(
         known,
@@ -76,10 +77,12 @@ def find_start(
 
 
 def _matching_seed(env: Environment, fitter: Fitter, observation: np.ndarray) -> int | None:
-    """The one seed that gives this first observation. It brings back what no fit can."""
-    matches = np.abs(env.first_observations - observation) <= fitter.allowed(observation)
-    seeds = np.flatnonzero(matches.all(axis=1))
-    return int(seeds[0]) if len(seeds) == 1 else None
+    """The seed that gives this first observation. It brings back what no fit can. Where seeds
+    share observations, a match may be chance."""
+    seen = env.first_observations
+    seeds = np.flatnonzero((np.abs(seen - observation) <= fitter.allowed(observation)).all(axis=1))
+    is_telling = len(seeds) == 1 and len(np.unique(seen, axis=0)) == len(seen)
+    return int(seeds[0]) if is_telling else None
 
 
 def confirmed(env: Environment, fitter: Fitter, start: Start, first: Recorded) -> Start:

@@ -1,8 +1,8 @@
 """Finding an environment's snapshot layout, by watching what changes as episodes are played.
 
 A snapshot holds MuJoCo's integration state, the rows of the model that change, and the attributes
-that change and are made of numbers: in the environment, its wrappers and the objects that they
-hold. It leaves out random generators, which a branch seeds anew; the counts of time limits, which
+that change and are numbers or collections of words: in the environment, its wrappers and the objects
+that they hold. It leaves out random generators, which a branch seeds anew; the counts of time limits, which
 start afresh; and readings of the clock and lists that grow at every step, which are logs. Text,
 closures, globals and compiled libraries' memory cannot be held, and are restored by replay. So are
 the `engines`, of which only the bodies are held.
@@ -12,6 +12,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -125,6 +126,7 @@ class _Search:
         self.unsaved: list[str] = []
         self.constants: list[Attribute] = []
         self.holders: list[Path] = []
+        self._words: dict[Path, tuple[str, ...]] = {}  # in all the collections of each holder
         first = [place for place, each in enumerate(moments) if each.seed == 0]
         pairs = list(zip(first, first[len(first) // 2 :]))
         same = all(np.array_equal(moments[a].observation, moments[b].observation) for a, b in pairs)
@@ -145,6 +147,7 @@ class _Search:
             self.shared.append(path)
         if _has_fixed_parts(nodes):
             self.holders.append(path)
+            self._words[path] = tuple(sorted({word for part in parts for word in part.words}))
             keys = {key: None for each in nodes for key in each.children or ()}
             for key in sorted(keys, key=_order):
                 below = [(each.children or {}).get(key, MISSING) for each in nodes]
@@ -180,6 +183,9 @@ class _Search:
         name = places.name_of(path, self._roots)
         if self._is_clock(nodes):
             return
+        # Words move between an object's collections, as from what is to do to what is done.
+        words = self._words[path[:-1]] if any(each.words for each in nodes) else ()
+        nodes = [_numbered(each, words) if each.words else each for each in nodes]
         attribute = None if self._is_log(nodes) else _attribute(name, path, nodes)
         if attribute is None or attribute.size > MOST_NUMBERS:
             self.unsaved.append(name)
@@ -190,7 +196,7 @@ class _Search:
         if len({each.size for each in arrays}) == 1 and not self._differs_on_repeat(nodes):
             spread = (np.array(arrays) != arrays[0]).any(axis=0) & ~np.isnan(arrays[0])
             moved[attribute.header : attribute.header + len(spread)] = spread
-        self.attributes[attribute] = moved
+        self.attributes[replace(attribute, words=words)] = moved
         counted = zip(nodes, self._moments)
         if all(
             isinstance(each.value, int | np.integer) and each.value == at.age
@@ -215,6 +221,10 @@ class _Search:
             return False
         grows = all(len(new.children or ()) > len(old.children or ()) for old, new in steps)
         return grows and getattr(nodes[-1].value, "maxlen", None) is None
+
+
+def _numbered(node: Node, words: tuple[str, ...]) -> Node:
+    return replace(node, encoded=values.encode(type(node.value)(map(words.index, node.words))))
 
 
 def _order(key: Key) -> tuple[int, str]:

@@ -1,6 +1,7 @@
 """The layout of a snapshot: which numbers it holds, in which order, and under which names."""
 
 import math
+from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -68,6 +69,7 @@ class Attribute:
     form: Form | None  # None where it changes
     shape: tuple[int, ...]
     resizes: bool = False
+    words: tuple[str, ...] = ()  # in a collection of words, each entry is a place among these
     lags = False
 
     @cached_property
@@ -80,6 +82,8 @@ class Attribute:
 
     def encode(self, value: Any) -> list[float] | None:
         """None for a value that does not fit. Lists are quicker than arrays at these sizes."""
+        if self.words and (words := values.words_in(value)) and set(words) <= set(self.words):
+            value = type(value)(map(self.words.index, words))
         if (flat := values.flatten(value)) is None:
             return None
         form, shape, numbers = flat
@@ -105,7 +109,11 @@ class Attribute:
             array = array[: int(numbers[1])]
         elif form.kind > values.ARRAY and not array.ndim:
             array = array.reshape(1)
-        return values.decode(form, array, present)
+        value = values.decode(form, array, present)
+        if self.words and form.kind in values.COLLECTIONS.values():
+            words = [self.words[int(place) % len(self.words)] for place in value]
+            return deque(words, value.maxlen) if type(value) is deque else type(value)(words)
+        return value
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from demograft.simulation.mujoco_state import DERIVED
 from demograft.simulation.snapshots.layout import Attribute, Held, Layout, MujocoField
 from demograft.simulation.snapshots.places import Key
-from demograft.simulation.snapshots.values import Form
+from demograft.simulation.snapshots.values import Form, words_in
 from demograft.simulation.snapshots.watching import MOST_NUMBERS
 
 Described = Sequence[Mapping[str, Any]]
@@ -32,6 +32,7 @@ def describe(layout: Layout) -> list[dict[str, Any]]:
         elif isinstance(part, Attribute):
             entry["path"] = [list(key) for key in part.path]
             entry["form"] = [part.form and part.form.code, list(part.shape), part.resizes]
+            entry |= {"words": list(part.words)} if part.words else {}
             entry["is_new"] = part.name not in {k.name for k in (*layout.constants, *layout.held)}
             depths = range(len(part.path) + 1)
             entry["shared"] = [each for each in depths if part.path[:each] in layout.shared]
@@ -70,7 +71,7 @@ def _part(layout: Layout, entry: Mapping[str, Any]) -> Held | None:
     if path[:-1] not in layout.holders or str(path[-1].name).startswith("__"):
         return None
     form = None if code is None else Form.from_code(code)
-    return Attribute(entry["name"], path, form, tuple(shape), resizes)
+    return Attribute(entry["name"], path, form, tuple(shape), resizes, words_in(entry.get("words")))
 
 
 def merged(layouts: Sequence[Described | None]) -> list[dict[str, Any]] | None:

@@ -4,6 +4,7 @@ An environment computes slightly different results from a float32 than from a fl
 index a list with either. So each value has a `Form`, which says how to rebuild it from numbers.
 """
 
+import re
 from collections import deque
 from enum import Enum
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ COLLECTIONS: dict[type, int] = {list: LIST, tuple: TUPLE, deque: DEQUE, set: SET
 DTYPE_NUMBERS = {np.dtype(name): number for number, name in enumerate(DTYPES)}
 PYTHON_NUMBERS = {float: 0, int: 2, bool: 3}  # their places in DTYPES
 LARGEST_EXACT = 2**53  # larger integers do not survive as float64
+WORD = re.compile(r"[\w -]{1,64}")
 NOTHING = np.empty(0)
 
 
@@ -49,6 +51,12 @@ NUMPY_FORMS = {  # by whether the value is an array, and by its dtype
     for kind in (SCALAR, ARRAY)
     for dtype, number in DTYPE_NUMBERS.items()
 }
+
+
+def words_in(value: Any) -> tuple[str, ...]:
+    """The items of a collection of plain words. No path or code is one, since tables store them."""
+    is_words = type(value) in COLLECTIONS and all(type(each) is str for each in value)
+    return tuple(value) if is_words and all(map(WORD.fullmatch, value)) else ()
 
 
 def encode(value: Any) -> tuple[Form, np.ndarray] | None:

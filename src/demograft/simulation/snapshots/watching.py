@@ -50,6 +50,7 @@ class Node:
     children: dict[Key, "Node"] | None = None
     is_view: bool = False  # of MuJoCo's memory, which restoring MuJoCo restores
     is_foreign: bool = False  # whether it stands for a compiled library's memory
+    words: tuple[str, ...] = ()  # its items, if it is a collection of words
     engine: str | None = None  # whose world it is, with its bodies `encoded`
 
 
@@ -86,7 +87,9 @@ class Walk:
         elif isinstance(value, np.ndarray):
             return _array(value)
         elif isinstance(value, dict | list | tuple | deque | set):
-            return self._container(value, path)
+            node = self._container(value, path)
+            node.words = values.words_in(value) if len(value) <= MOST_ITEMS else ()
+            return node
         elif (encoded := values.encode(value)) is not None:
             return Node(value, hash((encoded[0], encoded[1].tobytes())), encoded)
         elif isinstance(value, str | bytes | int | frozenset | Enum):
