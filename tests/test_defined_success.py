@@ -8,6 +8,8 @@ from helpers import flat, make_episodes, random_policy
 
 import demograft
 from demograft import DemograftError
+from demograft.rollouts.judging import judged_rows
+from demograft.simulation.tasks import task_for
 from demograft.trajectories.reader import Table
 
 MODULE = """
@@ -92,7 +94,10 @@ def test_each_spelling_judges_a_file(success, home, tmp_path):
         ("info:plaec", r"had no 'plaec'.*'is_far', 'place'"),
         ("info:place=>1", "is not understood"),
         ("by_info", "is not understood"),
-        ("slide:unknown", r"'state'.*observation \(or obs\), info, reward, action and env"),
+        (
+            "slide:unknown",
+            r"'state'.*observation \(or obs\), info, reward, action, terminated and env",
+        ),
         ("slide:raises", r"KeyError at slide.py, line \d+"),
         ("slide:forgets", "returned None"),
         ("slide:measures", "True or False"),
@@ -113,6 +118,21 @@ def test_a_file_cannot_choose_the_function(home, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(DemograftError, match=r"may not choose what code runs.*--success"):
         demograft.augment("judged", env=ENV, policy="policy", out=tmp_path / "out")
+
+
+def test_a_table_is_judged_again_by_another_or_an_edited_definition(home, tmp_path):
+    place = 2 + column("plain", "reward")  # as long as it is short of 2
+    for table in ("plain", "judged"):
+        task = task_for(Table(table), None, None, "info:place>0.5")
+        assert judged_rows(task, Table(table))[:5].tolist() == (place[:5] > 0.5).tolist()
+    (home / "edited.py").write_text("def far(info): return info['place'] > 9")
+    demograft.load("log.npz", env=ENV, success="edited:far", out=tmp_path / "demos")
+    (home / "edited.py").write_text("def far(info): return info['place'] > 1.0")
+    del sys.modules["edited"]
+    demos = Table(tmp_path / "demos")
+    assert not column(demos.path, "success").any()
+    again = judged_rows(task_for(demos, None, None), demos)
+    assert again.tolist() == column("judged", "success").tolist()
 
 
 def test_make_env_reports_it(home):

@@ -261,7 +261,7 @@ def test_a_files_own_success_does_not_count_where_the_task_cannot_tell_one(tmp_p
     )
     assert pd.read_parquet(demos)["success"].any()
     assert graft(demos, tmp_path / "out", **task, steps=1)["settings"]["objective"] == "return"
-    with pytest.raises(DemograftError, match="reports no `success` in its info"):
+    with pytest.raises(DemograftError, match=r"It reports none.*--success"):
         graft(demos, tmp_path / "out", **task, objective="success")
 
 

@@ -22,8 +22,9 @@ from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
 from demograft.policies.file import load_policy_for, policy_path
 from demograft.policies.policy import Policy
+from demograft.rollouts.judging import success_of_policies, with_stages
 from demograft.rollouts.signal import SuccessSignal, find_signal
-from demograft.rollouts.success import success_of_policies, task_has_success
+from demograft.rollouts.success import task_has_success
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import require_same_rewards, task_for
 from demograft.simulation.user_code import code_hash
@@ -62,7 +63,7 @@ def augment(
     table = Table(demos, "demonstrations")
     if not (success or table.task.success):
         success = success_of_policies(env or table.task.env, policy)
-    task = task_for(table, env, env_args, success)
+    task = with_stages(task_for(table, env, env_args, success), table)
     task.require_variants(options.dynamics)
     reward = None if options.reward is None else load_reward(options.reward)
     actor = load_policy_for(policy, task.spec)

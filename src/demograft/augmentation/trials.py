@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from demograft.augmentation.noise import Noisy
-from demograft.augmentation.scenes import judged, scene_seeds, until_held
+from demograft.augmentation.scenes import scene_seeds
 from demograft.augmentation.shards import Teacher
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
@@ -50,9 +50,6 @@ def succeeds(
 ) -> np.ndarray:
     """Which of the episodes that have begun succeed at any step."""
     assert teacher.signal is not None
-    found = np.zeros(simulator.size, bool)
-    steps = judged(roll_out(simulator, Noisy(teacher.policy, noise), rng), teacher.signal)
     with one_blas_thread():
-        for step in until_held(steps, simulator, 1):
-            found[step.ids] = step.outcome.success
-    return found
+        steps = roll_out(simulator, Noisy(teacher.policy, noise), rng)
+        return teacher.signal.of_episodes(steps, simulator)

@@ -12,6 +12,7 @@ from demograft.base.errors import DemograftError
 UNLIMITED_EPISODE_STEPS = 10_000  # where an environment sets no limit of its own
 UNNAMED = ""  # the `env` of files that were loaded without one
 INFO = "info:"  # begins a definition of success that is data, and names no code
+STAGES = "stages"  # the definition by which a task succeeds when it terminates with a payment
 
 
 def family_of(env: str) -> str:
@@ -35,7 +36,8 @@ class TaskSpec(BaseModel):
 
     @property
     def success_function(self) -> str | None:
-        return None if (self.success or INFO).startswith(INFO) else self.success
+        is_data = self.success == STAGES or (self.success or "").startswith(INFO)
+        return None if is_data else self.success
 
     @property
     def modules(self) -> list[str]:

@@ -13,7 +13,7 @@ from demograft.base.progress import log
 from demograft.curation.quality import FAULTS, FEWEST_COMPARED, assess
 from demograft.formats.ratings import read_ratings
 from demograft.formats.source import Request
-from demograft.rollouts.success import stored_success
+from demograft.rollouts.success import row_success, stored_success
 from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import RECORDED, Rows
@@ -73,9 +73,7 @@ class Listing:
     @cached_property
     def success_step(self) -> np.ndarray:
         """The step at which each episode first succeeds, or -1."""
-        if "success" not in self.table.columns:
-            return np.full(len(self.spans), -1)
-        return self.spans.first_step(self.table.read(["success"])["success"] == 1)
+        return self.spans.first_step(row_success(self.table) == 1)
 
     def _recorded_returns(self) -> np.ndarray:
         """The file's own return of each episode for which learners get other rewards, or NaN."""

@@ -9,6 +9,7 @@ from demograft.demonstrations.endings import endings
 from demograft.demonstrations.examine import AuditResult
 from demograft.demonstrations.provenance import replay_drifts, source_episodes
 from demograft.formats.source import BLOCK_ROWS
+from demograft.rollouts.stages import finished_stages
 
 MOST_REPORTED = 20_000  # episodes of one file that are listed one by one
 
@@ -96,6 +97,19 @@ def _ending_figures(result: AuditResult, rows: np.ndarray, lengths: np.ndarray) 
     return figures
 
 
+def _with_stages(
+    result: AuditResult, success: np.ndarray, firsts: np.ndarray, lasts: np.ndarray
+) -> np.ndarray:
+    """The steps that finish the last stage, if the episodes show stages, and else `success`."""
+    file, rows, lengths = result.file, np.arange(len(success)), lasts - firsts + 1
+    reward, step = file.recording.reward[rows], rows - np.repeat(firsts, lengths)
+    if file.replayed:
+        reward = np.where(np.isnan(reward), file.outcomes(rows).reward, reward)
+    terminated = lasts[endings(file, lasts, result.at_limit(lengths)).terminated]
+    staged = finished_stages(reward, step, np.isin(rows, terminated))
+    return success if staged is None else staged.astype(np.float64)
+
+
 def _episode_reports(result: AuditResult) -> list[dict[str, Any]]:
     """How each episode's states were got, how far its replay drifts, and when it succeeds."""
     file, recording = result.file, result.file.recording
@@ -109,6 +123,8 @@ def _episode_reports(result: AuditResult) -> list[dict[str, Any]]:
     for rows in recording.blocks():
         if rows[0] < size and (found := result.success(rows[rows < size])) is not None:
             success[rows[rows < size]] = found
+    if not (result.knows_success or file.task.spec.success):
+        success = _with_stages(result, success, firsts, lasts)
     names = source_episodes(recording, firsts).to_pylist()
     drifts = replay_drifts(result, recording.firsts)
     recovered = result.recovered.episodes if result.recovered else []

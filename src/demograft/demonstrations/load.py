@@ -30,6 +30,7 @@ from demograft.formats.ratings import Ratings, read_ratings
 from demograft.formats.registry import files_beside, read_labels
 from demograft.formats.source import EXECUTED, Request
 from demograft.simulation.snapshots import stored
+from demograft.simulation.success import CODE, code_origin
 from demograft.trajectories.frames import CAMERAS, MISSING
 from demograft.trajectories.models import write_models
 from demograft.trajectories.schema import COLUMNS, RECORDED_SIZE, Metadata
@@ -109,13 +110,13 @@ def _origin(results: list[AuditResult]) -> dict[str, Any]:
     sources = [each.file.recording.source for each in results]
     first, rates = sources[0].origin, {frame_rate(each.file) for each in results}
     origin = {k: v for k, v in first.items() if all(each.origin.get(k) == v for each in sources)}
-    origin = {k: v for k, v in origin.items() if k not in (CAMERAS, MISSING)}
+    origin = {k: v for k, v in origin.items() if k not in (CAMERAS, MISSING, CODE)}
     if len(rates) == 1 and None not in rates:
         origin.setdefault("fps", *rates)
     spec = results[0].file.task.spec
     sizes = {"observation": spec.observation_size, "action": spec.action_size}
     origin |= {"task_has_success": True} if any(each.knows_success for each in results) else {}
-    origin |= _recorded_size([each.file.recording for each in results])
+    origin |= _recorded_size([each.file.recording for each in results]) | code_origin(spec)
     names = {k: v for k, v in value_names(sources).items() if len(v) == sizes[k]}
     return origin | ({"value_names": names} if names else {})
 

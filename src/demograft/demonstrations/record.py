@@ -15,11 +15,13 @@ from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
+from demograft.rollouts.judging import success_of_policies
 from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.settings import RecordSettings
-from demograft.rollouts.success import episode_results, success_of_policies
+from demograft.rollouts.success import episode_results
 from demograft.simulation.restoring.exactness import verify
 from demograft.simulation.restoring.replays import Episode
+from demograft.simulation.success import code_origin
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
@@ -90,6 +92,7 @@ def record(
             inputs=inputs,
             settings=options.model_dump(exclude_none=True) | {"episodes": options.attempts},
             state_layout=verified.state_layout,
+            origin=code_origin(task.spec),
         )
         write_table(draft.folder, batches, about)
     return returns

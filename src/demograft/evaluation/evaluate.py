@@ -18,7 +18,8 @@ from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rendering.sight import view_of
-from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END, success_of_policies
+from demograft.rollouts.judging import success_of_policies
+from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata
 from demograft.trajectories.sidecars import EPISODES, VARIANTS, write_records

@@ -10,10 +10,11 @@ import numpy as np
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
 from demograft.base.settings import Share
-from demograft.base.spec import TaskSpec
+from demograft.base.spec import STAGES, TaskSpec
 from demograft.learning.settings import Part
 from demograft.policies.file import require_policy_fit
 from demograft.policies.policy import Policy
+from demograft.rollouts.judging import not_judged, with_stages
 from demograft.simulation.restoring.agreement import changed_arguments
 from demograft.simulation.success import remembered_success
 from demograft.simulation.task import Task
@@ -139,7 +140,13 @@ def open_inputs(
     success = success or task.spec.success or remembered_success(task.spec.env, made_for)
     task = define_success(task, success)
     if demos:
-        task = task.with_state_layout(demos.metadata.state_layout)
+        task = with_stages(task.with_state_layout(demos.metadata.state_layout), demos)
+    if (
+        rollouts
+        and has_scenes(rollouts)
+        and task.spec.success not in (rollouts.task.success, STAGES)
+    ):
+        raise not_judged(task, rollouts, "augment ...")
     for table in filter(None, (demos, rollouts)):
         table.task.require_fit(task.spec, table.path)
         if not settings.reads_stored_rewards():

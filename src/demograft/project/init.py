@@ -19,7 +19,9 @@ from demograft.project.graph import open_repo
 from demograft.project.sizing import fit_sizes, fit_variants
 from demograft.project.students import fit_students
 from demograft.project.template import TEMPLATE, write_managed
+from demograft.rollouts.judging import with_stages
 from demograft.rollouts.signal import find_signal
+from demograft.rollouts.success import row_success
 from demograft.simulation.restoring.verification import missing_states
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import define_success, make_task
@@ -145,9 +147,9 @@ def _try_loading(
     named = task.spec.model_dump(include={"env", "env_args", "success"})
     audit = load(files, out=out, **named, **settings)
     demos = Table(out)
-    signal = find_signal(task, demos)
-    rows = demos.read([name for name in ("step", "reward", "success") if name in demos.columns])
-    succeeds = rows["step"].any() and signal.of_step(rows["reward"], rows.get("success")).any()
+    signal = find_signal(with_stages(task, demos), demos)
+    rows = demos.read(["step", "reward"])
+    succeeds = rows["step"].any() and signal.of_step(rows["reward"], row_success(demos)).any()
     return Trial(audit, demos, signal.is_sparse, bool(succeeds), not missing_states(task, demos))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from demograft.rollouts.success import stored_success, succeeded
+from demograft.rollouts.success import row_success, stored_success, succeeded
 from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import Table
 
@@ -15,9 +15,8 @@ class Episodes:
 
     def __init__(self, folder: Path) -> None:
         self.table = Table(folder)
-        judged = ["success"] * ("success" in self.table.columns)
-        rows = self.table.read(["episode_id", "step", "reward", *judged])
-        self._succeeds = rows.get("success", np.zeros(self.table.rows)).astype(np.float32) > 0
+        rows = self.table.read(["episode_id", "step", "reward"])
+        self._succeeds = row_success(self.table) > 0
         self.first = np.flatnonzero(rows["step"] == 0)
         self.ids = rows["episode_id"][self.first]
         self.lengths = np.diff(self.first, append=self.table.rows)

@@ -1,12 +1,15 @@
 """Which steps succeed, and whether the reward tells anything else."""
 
-import shlex
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from demograft.base.errors import DemograftError
+from demograft.rollouts.judging import judged_rows
+from demograft.rollouts.loop import Step
+from demograft.rollouts.stages import count_stages, successes_so_far
 from demograft.rollouts.success import task_has_success
+from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
@@ -25,6 +28,7 @@ class SuccessSignal(NamedTuple):
     reason: str  # why it is or is not, as a clause
     threshold: float = np.inf
     is_reported: bool = True  # if not, any `success` of a table is its file's own opinion
+    stages: int = 0  # the rewards above 0 on the way to success, where each is for a subtask
 
     @property
     def exists(self) -> bool:
@@ -38,27 +42,28 @@ class SuccessSignal(NamedTuple):
         said = success.astype(np.float64)  # a table's nulls become NaN
         return np.where(np.isnan(said), paid, said > 0)
 
-
-def successes_so_far(succeeds: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """Count each episode's successful steps up to and including each row."""
-    total = np.cumsum(succeeds)
-    return total - (total - succeeds)[np.arange(len(step)) - step]
+    def of_episodes(self, steps: Iterable[Step], simulator: Simulator) -> np.ndarray:
+        """Which of the simulator's episodes succeed at any step. Each ends as soon as it does."""
+        succeeded = np.zeros(simulator.size, bool)
+        for step in steps:
+            outcome = step.outcome
+            done = step.ids[self.of_step(outcome.reward, outcome.success) & ~outcome.diverged]
+            succeeded[done], simulator.steps_left[done] = True, 0
+        return succeeded
 
 
 def find_signal(task: Task, demos: Table) -> SuccessSignal:
-    if (defined := task.spec.success) != demos.task.success:
-        raise DemograftError(
-            f"{demos.path}: was not judged by {defined}. Do that with `demograft load {demos.path} "
-            f"--env {task.spec.env} --success {shlex.quote(defined or '')} --out DIR`."
-        )
-    if defined:
-        return SuccessSignal(True, f"success is defined as {defined}")
-    names = "step", "reward", "terminated", "success"
-    rows = demos.read([name for name in names if name in demos.columns])
-    said = rows.get("success", np.full(demos.rows, np.nan)).astype(np.float64)
+    rows = demos.read(["step", "reward", "terminated"]) | {"success": judged_rows(task, demos)}
     # Random play cannot find a success that is only reported when it is true.
     is_reported = task_has_success(demos) or task.reports_success
-    return signal_of(rows | {"success": said}, is_reported)
+    step, succeeds = rows["step"], rows["success"] > 0
+    if stages := is_reported and count_stages(rows["reward"], step, succeeds):
+        return SuccessSignal(True, f"the reward marks {stages} stages", stages=stages)
+    if not task.spec.success:
+        return signal_of(rows, is_reported)
+    if not step.any() or succeeds[step == 0].mean() > 0.5:
+        return SuccessSignal(False, "the demonstrations show no way that leads to success")
+    return SuccessSignal(True, f"success is defined as {task.spec.success!r}")
 
 
 def signal_of(rows: Rows, is_reported: bool) -> SuccessSignal:
@@ -110,6 +115,8 @@ def _marks_a_goal(paid: np.ndarray, step: np.ndarray) -> bool:
         return False
     follows_pay, so_far = np.roll(paid, 1) & (step > 0), successes_so_far(paid, step)
     arrivals, spells = (paid & (so_far == 1)).sum(), (paid & ~follows_pay).sum()
+    if spells > arrivals and not paid[follows_pay].any():  # as for subtasks, each paid once
+        return False
     chance = arrivals / (so_far == paid).sum()  # of pay at a step, until the first one
     return bool(
         spells < 1.5 * arrivals or paid[follows_pay].mean() >= np.clip(3 * chance, 0.5, 0.8)

@@ -6,26 +6,17 @@ says nothing has not succeeded, as long as the task says something somewhere.
 """
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from demograft.policies.file import load_policy
-from demograft.policies.scripted import is_scripted
-from demograft.simulation.success import remembered_success
+from demograft.rollouts.stages import finished_stages
 from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take
 
 AT_ANY_STEP, AT_THE_END = "success_rate_any_step", "success_rate"
 RATES = {AT_ANY_STEP: "at any step", AT_THE_END: "at the end"}  # their keys in metrics, and words
-
-
-def success_of_policies(env: str, *paths: Path | str | None) -> str | None:
-    """The definition of success that these policies were trained with, if they had one."""
-    files = [Path(each) for each in paths if each is not None and not is_scripted(each)]
-    return remembered_success(env, {each: load_policy(each).task for each in files})
 
 
 def episode_results(rows: Rows) -> Rows:
@@ -52,18 +43,36 @@ def episode_success(rows: Rows) -> Rows:
     return {"success": np.fmax(last, 0 * any_step), "success_any_step": any_step}
 
 
+def staged_success(table: Table) -> np.ndarray | None:
+    """The rows that finish the last stage, in demonstrations of a task that says nothing itself."""
+    if table.metadata.kind != "demonstrations" or table.task.success or task_has_success(table):
+        return None
+    return finished_stages(**table.read(["reward", "step", "terminated"]))
+
+
+def row_success(table: Table) -> np.ndarray:
+    """Whether each row succeeds, as 1, 0, or NaN where nothing says."""
+    return _said(table) if (staged := staged_success(table)) is None else staged.astype(np.float64)
+
+
+def _said(table: Table) -> np.ndarray:
+    if "success" not in table.columns:
+        return np.full(table.rows, np.nan)
+    return table.read(["success"])["success"].astype(np.float64)
+
+
 def stored_success(table: Table) -> Rows:
     """`episode_success` of a table, where NaN is left only for episodes that cannot be judged.
 
     Those are all of them if none speaks of success. Otherwise they are those of a file that never
     does, unless the table only ever says true.
     """
-    rows = table.read([name for name in ("step", "success") if name in table.columns])
+    rows = table.read(["step"]) | {"success": row_success(table)}
     found = episode_success(rows)
     failed = np.isnan(found["success"])
     if failed.all() or not failed.any():
         return found
-    if "source_file" in table.columns and (rows["success"].astype(np.float64) == 0).any():
+    if "source_file" in table.columns and (rows["success"] == 0).any():
         _, file = np.unique(first_rows(table, ["source_file"])["source_file"], return_inverse=True)
         failed &= np.isin(file, file[~failed])
     return {name: np.where(failed, 0, each) for name, each in found.items()}
@@ -86,7 +95,7 @@ def task_has_success(demos: Table | None) -> bool:
     """Whether the task itself reported success in these demonstrations. A file's own marks do not
     show that, since its task may have no notion of them."""
     if demos is not None and "stochastic" in demos.metadata.settings:  # so `record` made them
-        return bool(success_rates(stored_success(demos)))
+        return not np.isnan(_said(demos)).all()
     return bool(demos and demos.metadata.origin.get("task_has_success"))
 
 

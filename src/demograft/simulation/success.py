@@ -13,12 +13,13 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.base.spec import INFO, TaskSpec, family_of
+from demograft.base.spec import INFO, STAGES, TaskSpec, family_of
 from demograft.simulation.simulator import Outcome
-from demograft.simulation.user_code import blaming, import_function, was_named
+from demograft.simulation.user_code import blaming, code_hash, import_function, was_named
 
 FLAGS = ("is_success", "success", "succeed")  # the keys of `info` for a task's own verdict
-PARAMETERS = ("observation", "obs", "info", "reward", "action", "env")
+PARAMETERS = ("observation", "obs", "info", "reward", "action", "terminated", "env")
+CODE = "success_code"  # in a table's origin: the hash of the function that judged it
 COMPARISONS = {
     ">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt,
 }  # fmt: skip
@@ -66,8 +67,8 @@ class InfoSuccess:
 class FunctionSuccess:
     """The user's function, which is given what its parameters name."""
 
-    def __init__(self, name: str, home: Path) -> None:
-        self.name, self._function = name, import_function(name, home)
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.name, self._function = name, function
         self._wanted: list[str] = []
         with blaming(name):
             parameters = inspect.signature(self._function).parameters
@@ -79,7 +80,8 @@ class FunctionSuccess:
             elif each.default is each.empty:
                 raise DemograftError(
                     f"success: {name}: has a parameter {key!r}, for which there is no value. Name "
-                    "its parameters from observation (or obs), info, reward, action and env."
+                    "its parameters from observation (or obs), info, reward, action, terminated "
+                    "and env."
                 )
         self.needs_gymnasium = bool({"info", "env"}.intersection(self._wanted))
 
@@ -105,9 +107,18 @@ def _shown(value: Any) -> str:
 
 
 def load_success(name: str, home: Path = Path()) -> InfoSuccess | FunctionSuccess:
+    if name == STAGES:
+        return FunctionSuccess(name, lambda reward, terminated: terminated and reward > 0)
     if not (isinstance(name, str) and re.fullmatch(rf"{INFO}.*|.+:\w+", name)):
         raise DemograftError(f"success: {name!r:.80} is not understood. {FORMS}")
-    return InfoSuccess(name) if name.startswith(INFO) else FunctionSuccess(name, home)
+    if name.startswith(INFO):
+        return InfoSuccess(name)
+    return FunctionSuccess(name, import_function(name, home))
+
+
+def code_origin(spec: TaskSpec) -> dict[str, str]:
+    """What lets a table tell later that the user's function has been edited."""
+    return {CODE: code_hash(spec.success_function, Path())} if spec.success_function else {}
 
 
 def judge_rows(
@@ -120,6 +131,7 @@ def judge_rows(
             observation=spaces.unflatten(spec.observations, outcome.observation[row].copy()),
             action=spaces.unflatten(spec.actions, actions[row].copy()),
             reward=float(outcome.reward[row]),
+            terminated=bool(outcome.terminated[row]),
             info={} if outcome.success is None else dict.fromkeys(FLAGS, outcome.success[row]),
         )
     return verdicts
@@ -149,7 +161,7 @@ class DefinedSuccess(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
         seen, reward, terminated, truncated, info = self.env.step(action)
         given = {"observation": seen, "reward": reward, "action": action, "env": self.unwrapped}
-        verdict = self._judge(info=info or {}, **given)
+        verdict = self._judge(info=info or {}, terminated=bool(terminated), **given)
         return seen, reward, terminated, truncated, {**(info or {}), "is_success": verdict}
 
 

@@ -1,5 +1,6 @@
 """`graft` is two algorithms, and `objective` chooses between them: `graft_return` for a dense
-reward, and `graft_success` for a task that pays for little but success."""
+reward, and `graft_success` for a task that pays for little but success, or whose success the user
+defines."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -39,7 +40,7 @@ class GraftSettings(graft_success.CurriculumKeys, graft_return.GraftReturnSettin
     """The keys of both objectives, until the demonstrations have shown which one applies. A key
     that is not given then takes that objective's default."""
 
-    # `auto` is `success` where the demonstrations' reward is sparse, and otherwise `return`.
+    # `auto` is `success` where the reward is sparse or you define success, and else `return`.
     objective: Literal["auto", "return", "success"] = "auto"  # type: ignore[assignment]
 
     @classmethod
@@ -65,7 +66,7 @@ def learn(run: Run, settings: Any) -> Policy:
         given = {key: getattr(settings, key) for key in settings.model_fields_set - {"objective"}}
         if signal.is_sparse and run.inputs.policy:
             raise DemograftError(
-                "policy: the reward is sparse, and graft continues from a policy only to raise "
+                f"policy: {signal.reason}, and graft continues from a policy only to raise "
                 "the return. Leave it out, or set objective=return."
             )
         require_keys_of(objective, given, signal.reason)

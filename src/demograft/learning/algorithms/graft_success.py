@@ -48,7 +48,7 @@ class CurriculumKeys(Part):
 
 
 class GraftSuccessSettings(CurriculumKeys, GuardSettings):
-    """`graft` under the success objective, which ignores all of the reward but success."""
+    """`graft` under the success objective, which is paid only for success and its stages."""
 
     objective: Literal["success"] = "success"  # learn to succeed
     steps: Count = 1_500_000
@@ -80,11 +80,7 @@ class SuccessValidation(Validation):
         self._signal = demos.signal
 
     def score(self, steps: Iterator[Step], episodes: int) -> np.ndarray:
-        succeeded = np.zeros(episodes)
-        for step in steps:
-            done = step.ids[self._signal.of_step(step.outcome.reward, step.outcome.success)]
-            succeeded[done], self.simulator.steps_left[done] = 1, 0
-        return succeeded
+        return self._signal.of_episodes(steps, self.simulator)[:episodes].astype(np.float64)
 
     def is_solved(self, policy: Policy) -> bool:
         """Test `policy` in new scenes until it has failed too often."""

@@ -6,11 +6,13 @@ import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.learning.run import Run
-from demograft.rollouts.signal import SuccessSignal, successes_so_far
+from demograft.rollouts.judging import judged_rows
+from demograft.rollouts.signal import SuccessSignal
+from demograft.rollouts.stages import successes_so_far
 from demograft.simulation.restoring.starts import stored_starts
 from demograft.trajectories.schema import Rows, concatenate, take
 
-COLUMNS = ("step", "observation", "action", "reward", "success", "state_exact")
+COLUMNS = ("step", "observation", "action", "reward", "state_exact")
 LEAST_WEIGHT = 0.002  # added to each score, since every state on the way to success is needed
 
 
@@ -28,11 +30,11 @@ class SuccessfulDemos:
             run.task.spec.step_limit,
         )
         rows = concatenate(list(stored_starts(run.task, demos, COLUMNS)))
-        if not (succeeds := signal.of_step(rows["reward"], rows.get("success"))).any():
+        if not (succeeds := signal.of_step(rows["reward"], judged_rows(run.task, demos))).any():
             env = run.task.spec.env
             why = "`demograft episodes` lists them. Add one that does"
             if not signal.is_reported:
-                why = "It reports no `success` in its info, and their rewards mark none. Add either"
+                why = "It reports none, and their rewards mark none. Define it with --success"
             raise DemograftError(
                 f"{demos.path}: no demonstration succeeds in {env}, so there is no way to success "
                 f"to learn along. {why}, or set {otherwise}."

@@ -14,16 +14,23 @@ from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
 from demograft.learning.success.agent import ResolvedSettings, SuccessAgent
 from demograft.rollouts.loop import Step
+from demograft.rollouts.signal import SuccessSignal
 
 SUCCESSES_CAPACITY = 20_000
 PATH_SHARE = 0.25  # of the successes in a batch, before the policy has taken over any of a path
 # Each successful step pays this share of the prize that is left, and a last step all of it. So a
 # goal that is held pays nearly 1, and one that is only touched in passing pays little.
 PAID_SHARE = 0.1
+STAGES_SHARE = 0.5  # of the prize, divided among the stages on the way to success
+
+
+def stage_pay(signal: SuccessSignal, reward: np.ndarray) -> np.ndarray:
+    """The share of the prize that steps with these rewards earn by finishing a subtask."""
+    return (reward > 0) * (STAGES_SHARE / signal.stages if signal.stages else 0)
 
 
 class SuccessSampler(Sampler):
-    """Half of each batch is from the steps that led to a success, which the actor also clones.
+    """Half of each batch is from the steps that led to a prize, which the actor also clones.
 
     The policy's own successes soon take the demonstrations' place among those. But they begin at
     the frontier, so the paths are also kept apart, to hold the policy in the states before it.
@@ -47,7 +54,8 @@ class SuccessSampler(Sampler):
         # A failed episode's last observation stands in for the one after it, which may be unknown.
         following = seen[np.minimum(rows + 1, demos.last_row)]
         ends = demos.on_path & (rows == demos.last_row)
-        stored = agent.to_stored(Transitions(seen, demos.rows["action"], ends, following, ends))
+        paid = np.where(ends, 1, demos.on_path * stage_pay(demos.signal, demos.rows["reward"]))
+        stored = agent.to_stored(Transitions(seen, demos.rows["action"], paid, following, ends))
         self.add_episodes(stored, ages)
         self.paths.add_episodes(stored.take(self._path_rows), ages[self._path_rows])
         along = ages[self._path_rows] / np.repeat(demos.lengths, demos.lengths)
@@ -111,7 +119,9 @@ class SuccessExperience(Experience):
 
     def add(self, step: Step, rows: Transitions) -> None:
         succeeds = self._signal.of_step(step.outcome.reward, step.outcome.success)
-        super().add(step, rows._replace(reward=succeeds * np.where(rows.terminated, 1, PAID_SHARE)))
+        for_stage = stage_pay(self._signal, step.outcome.reward)
+        paid = np.where(succeeds, np.where(rows.terminated, 1, PAID_SHARE), for_stage)
+        super().add(step, rows._replace(reward=paid))
 
     def renew_statistics(self) -> None:
         """The clone's statistics stay."""
