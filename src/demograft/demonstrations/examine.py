@@ -14,6 +14,7 @@ from demograft.demonstrations.check import NOT_JUDGED, Verdict
 from demograft.demonstrations.inspection import WINDOW_ROWS, Inspection, inspect
 from demograft.demonstrations.marks import read_marks
 from demograft.demonstrations.recording import RECORDED_OBSERVATION, Recording
+from demograft.demonstrations.recovery.flat_states import best_lag, play_states
 from demograft.demonstrations.recovery.recover import Recovered, Started, start_recovery
 from demograft.demonstrations.repairs import (
     ends,
@@ -36,6 +37,7 @@ from demograft.demonstrations.trials import (
     stated_order,
 )
 from demograft.demonstrations.velocities import estimate_last_velocities
+from demograft.formats.source import FLAT_STATES
 
 
 class ActionShift(NamedTuple):
@@ -105,6 +107,8 @@ def examine(
     recording: Recording, threads: int, shift: int | None = None, accept_mismatch: bool = False
 ) -> AuditResult:
     """Repair a file and check it. Its actions are moved by `shift` rows, or else as fits best."""
+    if recording.has(FLAT_STATES):
+        return _examine_states(inspect(read_marks(recording), threads), shift)
     file = layout.sort_own_rows(values.split_joined_states(inspect(recording, threads)))
     file = replace(file, steps_rows=file.has_row_states())
     if recording.source.is_own and not recording.task.installed and not shift:
@@ -131,6 +135,18 @@ def examine(
         fit,
         stored_rows,
         len(unexplained),
+    )
+
+
+def _examine_states(file: Inspection, shift: int | None) -> AuditResult:
+    """Such a file names its episodes, and all but its states and actions comes from those."""
+    best, error_as_stored = best_lag(file.recording)
+    found = ActionShift(best, error_as_stored, best if shift is None else shift)
+    file, verdict, recovered = play_states(values.shift_actions(file, found.applied))
+    fit = rewards.fit_rewards(file)
+    file = rewards.replace_rewards(file, fit)
+    return AuditResult(
+        file, found, verdict, recovered=recovered, reward_fit=fit, stored_rows=file.recording.rows
     )
 
 

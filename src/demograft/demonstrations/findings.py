@@ -241,7 +241,7 @@ def _rewards(figures: Figures, result: AuditResult) -> Iterator[Finding]:
 def _columns(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     file, recording = result.file, result.file.recording
     spec, robot, own = file.task.spec, file.task.observed_state, recording.source.task
-    if recording.mapped_from:
+    if recording.mapped_from and not file.states_are_true:
         yield warning(
             f"Observations have {recording.mapped_from} values, as in other versions of this "
             f"task. The {spec.observation_size} that {spec.env} observes are learned from."
@@ -262,7 +262,7 @@ def _columns(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     used = " ".join(each.text for each in result.file.repairs if each.name == "read_scene")
     if ignored := [name for name in recording.source.ignored if quoted(name) not in used]:
         yield note(f"Not read: {shown(ignored, 12)}.")
-    if len(parts := recording.source.observation_parts) > 1:
+    if len(parts := recording.source.observation_parts) > 1 and not file.states_are_true:
         listed = ", ".join(f"{name} ({width})" for name, width in parts.items())
         yield note(f"The observation joins {listed}. Choose with --key observation=NAME,NAME.")
     yield from _camera_findings(recording.source)

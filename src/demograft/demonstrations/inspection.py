@@ -52,6 +52,7 @@ class Inspection:
     consecutive: bool = True  # until its rows are found to be unordered
     action_lag: int = 0  # row i + action_lag holds the action of row i, until they are shifted
     is_random: bool = False  # whether the same state and action can lead to different rows
+    states_are_true: bool = False  # whether even those of inexact rows are the file's own, whole
     # By `position`: better velocities than some rows' clipped observations give.
     velocities: Mapping[int, np.ndarray] = field(default_factory=dict)
 
@@ -144,7 +145,7 @@ class Inspection:
         """`simulate`, as far as it may enter the table. A robot's inexact state is off by a clipped
         velocity at most, but a recovered one may be of another scene, and gives nothing."""
         found = self.simulate(rows)
-        if not self.task.observed_state:
+        if not (self.task.observed_state or self.states_are_true):
             inexact = np.flatnonzero(self.recording.inexact[rows])
             found.put(inexact, Simulated.unknown(len(inexact), self.task.spec.observation_size))
         return found

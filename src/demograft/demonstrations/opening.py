@@ -11,16 +11,20 @@ import numpy as np
 from demograft.base.errors import DemograftError, reading
 from demograft.base.paths import short_names
 from demograft.base.spec import TaskSpec
-from demograft.demonstrations.columns import count_rows, wide_columns
+from demograft.demonstrations.columns import WideColumn, count_rows, wide_columns
 from demograft.demonstrations.merging import aligned
 from demograft.demonstrations.recording import Recording, place_in
-from demograft.demonstrations.unnamed import task_of_files
+from demograft.demonstrations.robosuite_task import named_task, stated_task
+from demograft.demonstrations.unnamed import observation_parts, task_of_files
 from demograft.formats.names import FLAG_ROLES, NAME_ROLES
 from demograft.formats.registry import read_source
-from demograft.formats.source import Request, Source
+from demograft.formats.robomimic import BARE_NOTE
+from demograft.formats.source import FLAT_STATES, Request, Source, flat_states
+from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.success import remembered_success
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import define_success, is_registered, make_task
+from demograft.trajectories.schema import RECORDED_PARTS
 
 LABEL_ROLES = ("step", "timestamp", "success", *NAME_ROLES)
 
@@ -33,23 +37,29 @@ def open_recordings(
     resources: ExitStack,
     success: str | None = None,
 ) -> list[Recording]:
-    """Without `env`, nothing is simulated, whatever environment the files may name."""
+    """Without `env`, only a task of robosuite's is simulated, if the files name one."""
     if env is None and env_args:
         raise DemograftError("env_args: these go with --env. Give it too.")
-    if env is None and success:
-        raise DemograftError("success: is judged in the simulator. Give --env too.")
-    # An environment that is not installed has to wait for a file that describes it.
-    task = make_task(env, env_args) if env is not None and is_registered(env) else None
+    # An environment that is not installed, or is robosuite's, waits for a file that describes it.
+    is_known = env is not None and is_registered(env) and not robosuite.is_named(env)
+    task = make_task(env, env_args) if env is not None and is_known else None
     spec, scenes = (task.spec, task.takes_snapshots) if task else (None, False)
     requests = [Request(path, keys, resources, spec, scenes) for path in paths]
     sources = aligned([read_source(request) for request in requests])
+    files = list(zip(requests, sources))
     if env is None:
-        task = Task(task_of_files(list(zip(requests, sources))))
-    else:
-        described = next((each.task for each in sources if each.task), None)
-        task = task or make_task(env, env_args, described)
+        task = stated_task(files)
+    elif robosuite.is_named(env):
+        task = named_task(files, env, env_args)
+    elif task is None:
+        task = make_task(env, env_args, next((each.task for each in sources if each.task), None))
+    if task is not None:
         made_for = {path: each.task for path, each in zip(paths, sources)}
-        task = define_success(task, success or remembered_success(env, made_for))
+        task = define_success(task, success or remembered_success(task.spec.env, made_for))
+    elif success:
+        raise DemograftError("success: is judged in the simulator. Give --env too.")
+    else:
+        task = Task(task_of_files(files))
     for path, source in zip(paths, sources):
         own = source.task
         if env and own and is_registered(own.env) and not _is_same_environment(own, task):
@@ -69,7 +79,10 @@ def _is_same_environment(own: TaskSpec, task: Task) -> bool:
 def _recording(request: Request, name: str, source: Source, task: Task) -> Recording:
     with reading(request.path, source.format):
         rows = count_rows(request, source)
-        wide, mapped_from = wide_columns(request, source, task)
+        if robosuite.is_named(task.spec.env) and task.installed and flat_states(source):
+            wide, mapped_from = _state_columns(source)
+        else:
+            wide, mapped_from = wide_columns(request, source, task)
         reward, confidence = (_numbers(source, role, rows) for role in ("reward", "confidence"))
         count = _numbers(source, "count", rows, 1)
         flags = {k: _numbers(source, k, rows) for k in FLAG_ROLES if k in source.columns}
@@ -106,6 +119,22 @@ def _recording(request: Request, name: str, source: Source, task: Task) -> Recor
         mapped_from=mapped_from,
     )
     return recording.with_confidence(confidence, request.path)
+
+
+def _state_columns(source: Source) -> tuple[dict[str, WideColumn], int | None]:
+    """The wide columns of a file whose states will be played, and the width of its observations.
+
+    Those are only kept, since each version of robosuite has other parts or signs.
+    """
+    role, columns = source.origin[FLAT_STATES], source.columns
+    roles = {FLAT_STATES: role, "observation": "observation", "action": "action"}
+    wide = {name: WideColumn(columns[each], slice(None)) for name, each in roles.items()}
+    columns.pop("terminated", None)  # robomimic's `dones` marks success, which ends no episode
+    if role == "observation":
+        source.notes = [each for each in source.notes if each != BARE_NOTE]
+        return wide, None
+    source.origin[RECORDED_PARTS] = [*map(list, observation_parts(source).items())]
+    return wide, wide["observation"].width
 
 
 def _numbers(source: Source, role: str, rows: int, absent: float = np.nan) -> np.ndarray:

@@ -38,7 +38,7 @@ def further_columns(result: AuditResult) -> list[str]:
         "simulator_state": "simulator_state" in file.task.state_widths
         or recording.has("simulator_state"),
         "success": result.knows_success or "success" in labels,
-        "observation_simulated": is_replayed,
+        "observation_simulated": is_replayed or file.states_are_true,
         "recorded_observation": is_replayed or recording.mapped_from,
         "recorded_action": file.scan.counts["out_of_bounds"],
         "recorded_reward": recording.marked("reward_replaced").any()

@@ -30,10 +30,11 @@ def task_of_files(files: Files) -> TaskSpec:
                 f"has {own[0]} observation and {own[1]} action values, and {first.path} has "
                 f"{widths[0][0]} and {widths[0][1]}. Keep one task to a table."
             )
-        if _part_names(source) and _part_names(lead) not in ([], _part_names(source)):
+        parts, due = list(observation_parts(source)), list(observation_parts(lead))
+        if parts and due not in ([], parts):
             raise request.refuse(
-                f"has the observation parts {_part_names(source)}, and {first.path} has "
-                f"{_part_names(lead)}. Choose the same with --key observation=NAME,NAME."
+                f"has the observation parts {parts}, and {first.path} has {due}. Choose the same "
+                "with --key observation=NAME,NAME."
             )
     if described and (described.observation_size, described.action_size) != widths[0]:
         described = None  # the user has changed a table's columns
@@ -52,10 +53,11 @@ def task_of_files(files: Files) -> TaskSpec:
     )
 
 
-def _part_names(source: Source) -> list[str]:
-    if source.task and not isinstance(source.task.observations, spaces.Leaf):
-        return spaces.leaf_names(source.task.observations)
-    return list(source.observation_parts)
+def observation_parts(source: Source) -> dict[str, int]:
+    """The name and the width of each, in order."""
+    if source.task and not isinstance(space := source.task.observations, spaces.Leaf):
+        return dict(zip(spaces.leaf_names(space), map(spaces.width, spaces.leaves(space))))
+    return source.observation_parts
 
 
 def _widths(request: Request, source: Source) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""robomimic's HDF5 files, which MimicGen and LIBERO write too.
+"""robomimic's HDF5 files, which MimicGen and LIBERO write too, and robosuite without `obs/`.
 
 Each episode is a group such as `data/demo_7`, whose `obs/` has the parts of the observation. A
 *filter key* is a dataset `mask/NAME` with the names of some of those groups.
@@ -17,13 +17,15 @@ from demograft.base.limits import MAX_IN_MEMORY, require_within
 from demograft.formats import hdf5
 from demograft.formats.episodes import end_on_last_rows, read_groups
 from demograft.formats.names import shown
-from demograft.formats.source import FILTER_KEYS, Column, Request, Source
+from demograft.formats.source import FILTER_KEYS, FLAT_STATES, Column, Request, Source
 from demograft.trajectories.models import MODEL_FILE, pack
 
 ROBOSUITE = 1  # robomimic's number for that kind of environment
 STATES = "states"  # the simulator's, which is not the observation, as it is in other formats
 PART_ORDER = "demograft_obs_order"  # the attribute in which our own files list the parts of `obs/`
 UNSCALED = "actions_unscaled"  # in our own files, where `actions` had to be scaled to ±1
+OWN_ARGUMENTS = "demograft_env_args"  # in our own files' `env_args`: the table's, as it spells them
+BARE_NOTE = f"The file has no obs/, so its {STATES} are the observations."
 LIBERO_NOTE = (
     "LIBERO records each observation after its row's action. The rows are kept as they are stored, "
     "which is how LIBERO trains on them."
@@ -45,7 +47,7 @@ def read(request: Request, file: h5py.File) -> Source:
     keys = {role: key for role, key in request.keys.items() if role != "mask"}
     if "observation" not in keys and not any(hdf5.member(data[n], "obs") for n in names):
         keys["observation"] = STATES
-        source.notes.append(f"The file has no obs/, so its {STATES} are the observations.")
+        source.notes.append(BARE_NOTE)
     elif "observation" not in keys and PART_ORDER in data.attrs:
         keys["observation"] = ",".join(f"obs/{part}" for part in json.loads(data.attrs[PART_ORDER]))
     if "action_scale" in data.attrs and hdf5.member(data[names[0]], UNSCALED):
@@ -53,8 +55,10 @@ def read(request: Request, file: h5py.File) -> Source:
     is_asked_for = any(STATES in map(str.strip, key.split(",")) for key in keys.values())
     keys.setdefault("observation", "obs")
     is_derived = PART_ORDER in data.attrs and hdf5.member(data[names[0]], "qpos")  # by our export
-    if request.task is None and not (is_asked_for or is_derived) and _have_states(data, names):
-        keys.setdefault("simulator_state", STATES)
+    if request.task is None and not is_derived and _have_states(data, names):
+        if not is_asked_for:
+            keys.setdefault("simulator_state", STATES)
+        source.origin |= {FLAT_STATES: role for role, key in keys.items() if key == STATES}
 
     keyed = replace(request, keys=keys)
     groups = ((name, hdf5.stored(keyed, data[name])) for name in names)
@@ -111,13 +115,28 @@ def filter_keys(request: Request, file: h5py.File) -> dict[str, set[str]]:
 
 def _origin(attributes: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
     """What an export needs of the file's attributes, and whether its task is robosuite's."""
-    with suppress(KeyError, TypeError, ValueError):  # they are missing or empty
-        about = json.loads(attributes["env_args"])
+    with suppress(AttributeError, KeyError, TypeError, ValueError):  # they are missing or empty
+        if "env_args" in attributes:
+            about = json.loads(attributes["env_args"])
+        else:  # robosuite's own file, which is given what robomimic's converter would give it
+            about = {"type": ROBOSUITE, "env_kwargs": json.loads(attributes.get("env_info", "{}"))}
+            about["env_kwargs"].pop("env_name", None)
+            for key, name in (("env_name", "env"), ("env_version", "repository_version")):
+                about[key] = np.asarray(attributes[name], str).item()
         origin = {"env_args": about}
         if isinstance(rate := about["env_kwargs"].get("control_freq"), int) and rate > 0:
             origin["fps"] = rate
         return origin, about.get("type") == ROBOSUITE
     return {}, False
+
+
+def made_on(origin: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """The name and the arguments of the robosuite task that a file or a table came from, if any."""
+    about = origin.get("env_args", {})
+    if about.get("type") != ROBOSUITE or not isinstance(about.get("env_name"), str):
+        return None, {}
+    own = about.get(OWN_ARGUMENTS)
+    return about["env_name"], own if isinstance(own, dict) else about["env_kwargs"]
 
 
 def _have_states(data: h5py.Group, names: list[str]) -> bool:

@@ -32,6 +32,8 @@ MARKS = {f"{name}_simulated": name for name in ("observation", "reward", "final_
 # An array with no role of its own may describe the scene. Its role is its name after this prefix.
 SCENE = "scene:"
 EXECUTED = "executed_action"  # in an export whose action is the teacher's
+# A key of `origin`, for the role that holds MuJoCo's time, qpos and qvel as robosuite joins them.
+FLAT_STATES = "flat_states"
 BLOCK_ROWS = 16_384
 
 
@@ -151,6 +153,12 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     origin: dict[str, Any] = field(default_factory=dict)  # for the table's metadata
     hashed: tuple[str, ...] = ()  # patterns of the files that are read, where a folder has others
+
+
+def flat_states(source: Source) -> str | None:
+    """The role of robosuite's states, unless the rows have been given a task and its states."""
+    role = source.origin.get(FLAT_STATES)
+    return role if role in source.columns and not (source.task and source.task.is_named) else None
 
 
 def check_shape(request: Request, name: str, shape: Shape, chunk: Shape = ()) -> None:

@@ -28,7 +28,10 @@ def stored_models(table: Path) -> dict[str, Path]:
     return {each.name: each for each in (table / MODELS).glob("*.xml.gz")}
 
 
-def read_model(path: Path) -> str:
+def read_model(path: Path | bytes) -> str:
+    """From a table's file, or from the content that `pack` gave."""
+    if isinstance(path, bytes):
+        return gzip.decompress(path).decode(errors="replace")
     with reading(path, "a model"), gzip.open(path) as file:
         if _name(xml := file.read(MAX_MODEL_BYTES)) != path.name:
             raise ValueError("it is not the model that its name says")

@@ -29,6 +29,7 @@ RECORDED = {
 }
 # The key in `Metadata.origin` for their width, where a file observed more than the task does.
 RECORDED_SIZE = "recorded_observation_size"
+RECORDED_PARTS = "recorded_observation_parts"  # and for their [name, width] pairs, if they have any
 
 COLUMNS: dict[str, pa.DataType] = {
     "episode_id": pa.int64(),
