@@ -58,7 +58,8 @@ def read(request: Request, file: h5py.File) -> Source:
     if request.task is None and not is_derived and _have_states(data, names):
         if not is_asked_for:
             keys.setdefault("simulator_state", STATES)
-        source.origin |= {FLAT_STATES: role for role, key in keys.items() if key == STATES}
+        if role := next((role for role, key in keys.items() if key == STATES), None):
+            source.origin[FLAT_STATES] = role
 
     keyed = replace(request, keys=keys)
     groups = ((name, hdf5.stored(keyed, data[name])) for name in names)

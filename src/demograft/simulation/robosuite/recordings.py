@@ -21,7 +21,7 @@ class Recorded(NamedTuple):
     observations: np.ndarray  # and one more, after the last
     rewards: np.ndarray
     successes: np.ndarray
-    drift: np.ndarray  # the largest difference in qpos between each step's end and the next row
+    drift: np.ndarray  # the absolute differences in qpos between each step's end and the next row
 
 
 def read_episode(
@@ -65,7 +65,7 @@ def _play(
     saved, steps, drift = [], [], []
     for row, action in zip(states, actions):
         if saved:
-            drift.append(np.abs(data.qpos - row[1 : 1 + size]).max())
+            drift.append(np.abs(data.qpos - row[1 : 1 + size]))
         data.time, data.qpos, data.qvel = row[0], row[1 : 1 + size], row[1 + size :]
         if not saved:
             first = env.begin_here(nominal)
@@ -76,7 +76,7 @@ def _play(
         np.array([first, *(each.observation for each in steps)]),
         np.array([each.reward for each in steps]),
         np.array([each.success == 1 for each in steps]),
-        np.array(drift),
+        np.reshape(drift, (-1, size)),
     )
 
 
