@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from demograft.base.errors import DemograftError, reading
+from demograft.base.images import observed_cameras
 from demograft.base.paths import readable
 from demograft.base.progress import log, progress
 from demograft.demonstrations.recording import Recording
@@ -19,7 +20,7 @@ from demograft.demonstrations.selection import RowSelection
 from demograft.formats.images import IMAGE, NO_CAMERA, FrameCounter, ImageArray
 from demograft.formats.names import quoted
 from demograft.formats.registry import read_source
-from demograft.formats.source import Source, Video
+from demograft.formats.source import Video
 from demograft.trajectories.filming import FrameWriter, taken
 from demograft.trajectories.frames import CAMERAS, MISSING, camera_name
 from demograft.trajectories.packets import Packets
@@ -28,19 +29,24 @@ from demograft.trajectories.video import check_decodes
 NOT_EACH_ROW = "it does not have one frame for each row"
 
 
-def cameras_of(source: Source) -> dict[str, str]:
-    """The file's name for each camera → the table's, which is short unless two would be alike."""
-    if source.is_own:
+def cameras_of(recording: Recording) -> dict[str, str]:
+    """The file's name for each camera → the table's. That is the task's for an image that it
+    observes, and else short unless two would be alike."""
+    if (source := recording.source).is_own:
         return {name: name for name in source.images}
     short = {name: camera_name(name) for name in source.images if not NO_CAMERA.search(name)}
+    observed = observed_cameras(recording.task.spec.observations)
+    own = {camera_name("/".join(map(str, keys))): name for name, keys in observed.items()}
+    short = {name: own.get(each, each) for name, each in short.items()}
     counts = Counter(short.values())
     return {name: each if counts[each] == 1 else name for name, each in short.items()}
 
 
-def unreadable(source: Source) -> dict[str, str]:
+def unreadable(recording: Recording) -> dict[str, str]:
     """Why some of the file's cameras lack frames, as far as that shows without decoding any."""
+    source, cameras = recording.source, cameras_of(recording)
     held = {*source.videos, *(role.removeprefix(IMAGE) for role in source.columns)}
-    lacking = (name for name in cameras_of(source) if name in source.missing or name not in held)
+    lacking = (name for name in cameras if name in source.missing or name not in held)
     return {name: source.missing.get(name, NOT_EACH_ROW) for name in lacking}
 
 
@@ -51,7 +57,7 @@ def write_frames(
 
     Frames that cannot be had do not stop the load, since the states are of use without them.
     """
-    named = [cameras_of(each.source) for each in recordings]
+    named = [cameras_of(each) for each in recordings]
     cameras: dict[str, str] = {}
     for each, names in zip(recordings, named):
         earlier = each.source.origin.get(CAMERAS, {})
@@ -86,7 +92,7 @@ class _Copier:
         self._writer, self._recording, self._source = writer, recording, recording.source
         self._first, self._advance, self._last = first, advance, selection.last
         self._rows = recording.source_row[selection.rows]
-        self._cameras, self._causes = cameras_of(self._source), unreadable(self._source)
+        self._cameras, self._causes = cameras_of(recording), unreadable(recording)
         # For each array's name, the numbers of the wanted frames in order, and the row of each.
         self._wanted: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         for name in self._cameras:

@@ -15,7 +15,6 @@ from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
 from demograft.demonstrations.marks import step_seconds, timestamp_gaps
 from demograft.demonstrations.recording import Recording
 from demograft.formats.names import quoted, shown
-from demograft.formats.source import Source
 from demograft.simulation.task import Task
 
 Figures = Mapping[str, Any]
@@ -265,13 +264,13 @@ def _columns(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     if len(parts := recording.source.observation_parts) > 1 and not file.states_are_true:
         listed = ", ".join(f"{name} ({width})" for name, width in parts.items())
         yield note(f"The observation joins {listed}. Choose with --key observation=NAME,NAME.")
-    yield from _camera_findings(recording.source)
+    yield from _camera_findings(recording)
     yield from map(note, recording.source.notes)
     yield from map(warning, recording.source.warnings)
 
 
-def _camera_findings(source: Source) -> Iterator[Finding]:
-    cameras, causes = cameras_of(source), unreadable(source)
+def _camera_findings(recording: Recording) -> Iterator[Finding]:
+    source, cameras, causes = recording.source, cameras_of(recording), unreadable(recording)
     if kept := [f"{quoted(k)} as {quoted(v)}" for k, v in cameras.items() if k not in causes]:
         yield note(f"Cameras, whose frames `load` keeps: {', '.join(kept)}.")
     for name, cause in causes.items():
