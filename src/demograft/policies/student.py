@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
+from demograft.base.images import frames_of, is_whole, observed_cameras
 from demograft.base.spec import TaskSpec
 from demograft.policies.controller import Choice
 from demograft.policies.policy import Architecture, Policy
@@ -109,7 +110,8 @@ class Student(Policy):
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[Any, Any]:
-        """With cameras, `observation` is `{"state": the task's, "pixels": {camera: frame}}`.
+        """With cameras, `observation` is `{"state": the task's, "pixels": {camera: frame}}`, or the
+        environment's own if that holds their images.
 
         `state` holds the rest of a chunk. Without it, each call looks anew and gives the first
         action of a new chunk.
@@ -125,10 +127,14 @@ class Student(Policy):
         return spaces.to_action(self.action_space, action.reshape(*flat.shape[:-1], -1)), state
 
     def _split(self, observation: Any) -> tuple[Any, Pixels]:
-        if isinstance(observation, Mapping) and observation.keys() >= {"state", "pixels"}:
-            own = self.task.observations
-            if self.senses.cameras or not (isinstance(own, Dict) and "pixels" in own.spaces):
-                return observation["state"], observation["pixels"]
+        own, cameras = self.task.observations, self.senses.cameras
+        is_paired = isinstance(observation, Mapping) and observation.keys() >= {"state", "pixels"}
+        is_wrapped = is_paired and is_whole(own, observation["state"])
+        is_own = is_whole(own, observation) and not is_wrapped
+        if is_own and observed_cameras(own).keys() >= cameras.keys():
+            return observation, frames_of(own, observation, cameras)
+        if is_paired:
+            return observation["state"], observation["pixels"]
         if names := list(self.senses.cameras):
             raise DemograftError(
                 'This policy sees cameras. Give it {"state": the observation, "pixels": {camera: '

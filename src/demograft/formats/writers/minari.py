@@ -31,7 +31,7 @@ def write(rows: Exported, out: Path, env_spec: str | None) -> None:
         )  # fmt: skip
     with output_folder(out, "minari") as draft:
         (folder := draft.folder / "data").mkdir()
-        count = steps = 0
+        count, steps, numbers = 0, 0, spaces.without_images(task.observations)
         with hdf5.new_file(folder / MAIN_DATA, rows.about, track_order=True) as file:
             for episode in by_episode(rows.batches([*rows.columns, "final_observation"])):
                 group, size = file.create_group(f"episode_{count}"), len(episode["action"])
@@ -41,7 +41,7 @@ def write(rows: Exported, out: Path, env_spec: str | None) -> None:
                     seen[-1], group.attrs[REPEATED] = seen[-2], True
                 if seed := episode.get("seed", [""])[0]:
                     group.attrs["seed"] = int(seed) if int(seed) < 2**64 else seed
-                _put(group, "observations", spaces.unflatten(task.observations, seen))
+                _put(group, "observations", spaces.unflatten(numbers, seen))
                 _put(group, "actions", spaces.unflatten(task.actions, episode["action"]))
                 group["rewards"] = episode["reward"].astype(np.float64)
                 group["terminations"] = episode["terminated"]
@@ -58,7 +58,7 @@ def write(rows: Exported, out: Path, env_spec: str | None) -> None:
             "total_episodes": count,
             "total_steps": steps,
             "jpeg_encoding": False,
-            "observation_space": json.dumps(task.observation_space),
+            "observation_space": json.dumps(spaces.to_json(numbers)),
             "action_space": json.dumps(task.action_space),
             **({"env_spec": env_spec} if env_spec else {}),
         }
