@@ -34,6 +34,8 @@ class RobosuiteEnv(gymnasium.Env):
         self.suite = suite = new_environment(*key)
         self.model, self.data = suite.sim.model._model, suite.sim.data._data
         self.scene, self.n_substeps = Scene(suite), stepping.substeps(suite)
+        self.control_freq = suite.control_freq
+        self.metadata = {"render_modes": [], "render_fps": suite.control_freq}
         suite._observables = suite._setup_observables()
         # PickPlace and NutAssembly can use one of their objects, which each reset draws.
         self._draws_object = getattr(suite, "single_object_mode", 0) == 1

@@ -147,8 +147,8 @@ class Scene:
                 getattr(model, name)[rows] = getattr(compiled, name)[-len(rows) :]
         leaves = compiled.bvh_nodeid[-len(nodes) :]
         model.bvh_nodeid[nodes] = np.where(leaves < 0, leaves, leaves + geoms[0])
-        # A dynamics variant multiplies every body and geom alike, as a link and the floor show.
-        link = model.jnt_bodyid[0]
+        # A dynamics variant multiplies every body and geom alike, as the robot and floor show.
+        link = self._first["body_mass"][: self._sized[0]].argmax()
         factor = model.body_mass[link] / self._first["body_mass"][link]
         model.body_mass[body] *= factor
         model.body_inertia[body] *= factor
