@@ -19,9 +19,10 @@ from demograft.demonstrations.recovery.fitting import Fitter
 from demograft.demonstrations.recovery.hidden import Hidden, guessed_at
 from demograft.demonstrations.recovery.replaying import MISSED_SHARE, Recorded, Replay, replay
 from demograft.demonstrations.recovery.starts import FITTED, NEAR, NONE, Start
-from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS
+from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS, TERMINATED
 
 MOST_DRIFT = 0.5  # standard deviations, on average, for a replay to stand in for its recording
+NUDGES, NUDGE = 24, 1e-8  # The second is a share of each number, and below float32's rounding.
 PROBED_ROWS = 12  # of a recording, to see whether it succeeded
 
 
@@ -42,6 +43,23 @@ class Follower:
     stores_rows: bool  # the file has a state for most rows
     may_replace: bool
     hidden: Hidden
+
+    def best_start(self, episode: Recorded, start: Start) -> Start:
+        """An engine's contacts can turn a difference that no file shows into a missed goal. So of
+        the starts that look like `start`, this is the first whose replay ends as the recording."""
+        is_judged = episode.is_terminated or np.isfinite([episode.reward, episode.success]).any()
+        if start.origin == NONE or self.env.is_random or not (self.env.only_replays and is_judged):
+            return start
+        rng, tried = np.random.default_rng(0), start
+        drawn = self.env.moved & (start.state % 1 != 0)
+        for _ in range(NUDGES if self.may_replace else 0):
+            free = self._run(episode, tried, np.inf)
+            ends_alike = free.outcomes[-1, TERMINATED] >= episode.is_terminated
+            if free.exact.all() or (ends_alike and self._standing_in(episode, free)):
+                return tried
+            nudges = NUDGE * rng.uniform(-1, 1, len(start.state)) * drawn
+            tried = Start(start.state * (1 + nudges), FITTED)
+        return start
 
     def follow(self, episode: Recorded, start: Start) -> Followed:
         if start.origin == NONE:
@@ -82,6 +100,7 @@ class Follower:
         keeps_on = self.judges_rows or is_given
         if self.env.only_replays and len(episode.action) > 1:
             free = self._run(episode, start, np.inf)
+            free.states[0] = start.state  # to the last bit, which reading it back may round
             own = Followed(free, self._drift(episode, free), False)
             return own if free.exact.all() else self._standing_in(episode, free) or own
         close = self._run(episode, start, 1, gives_up=not keeps_on)

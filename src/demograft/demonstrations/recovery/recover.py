@@ -174,6 +174,7 @@ class Recovery:
             follower = self._follower(spans, may_replace and self._consecutive)
             for number, rows in enumerate(spans):
                 episode, start = self._recorded(rows), self._start(rows[0], number)
+                start = follower.best_start(episode, start)
                 found, drift, replaces, doubt, paid_alike[rows] = follower.follow(episode, start)
                 span, position = slice(rows[0], rows[-1] + 1), int(recording.position[rows[0]])
                 (states[span], outcomes[span], exact[span]), replaced[span] = found, replaces
@@ -240,7 +241,8 @@ class Recovery:
         labels = {} if recording.task.spec.success else recording.labels  # by another definition
         success = labels.get("success", np.broadcast_to(np.nan, recording.rows))
         known = self._stored.read(rows), recording.reward[rows], success[rows]
-        return Recorded(observation, recording.actions(rows), following, *known)
+        is_terminated = "terminated" in recording.flags and recording.flags["terminated"][rows[-1]]
+        return Recorded(observation, recording.actions(rows), following, *known, is_terminated)
 
 
 def _spread(size: int, most: int) -> np.ndarray:

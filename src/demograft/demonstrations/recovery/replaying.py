@@ -22,6 +22,7 @@ class Recorded(NamedTuple):
     stored: np.ndarray  # state vectors, NaN where unknown
     reward: np.ndarray  # NaN where unknown
     success: np.ndarray  # 1, 0 or NaN
+    is_terminated: bool  # whether its last row is marked so
 
 
 class Replay(NamedTuple):
@@ -78,6 +79,7 @@ def replay(
             misfit = fitter.misfit(after.observation, episode.next_observation[row])
         exact[row] = misfit <= CLOSE and not is_lost
         missed += not exact[row]
-        if gives_up and missed > PATIENCE + MISSED_SHARE * row:
+        is_over = after.terminated and env.only_replays  # No replay goes on from there.
+        if is_over or (gives_up and missed > PATIENCE + MISSED_SHARE * row):
             break
     return Replay(states, outcomes, exact)

@@ -45,7 +45,7 @@ def find_start(
     known = np.isfinite(stored)
     needs_seed = env.task.layout.is_foreign or env.is_random
     if seed is None and is_reset and needs_seed and not known.any():
-        seed = _matching_seed(env, fitter, observation)
+        seed = _matching_seed(env, observation)
     merged = np.where(
         known,
         stored,
@@ -76,11 +76,11 @@ def find_start(
     return Start(state, FITTED if left <= NEAR else NONE)
 
 
-def _matching_seed(env: Environment, fitter: Fitter, observation: np.ndarray) -> int | None:
+def _matching_seed(env: Environment, observation: np.ndarray) -> int | None:
     """The seed that gives this first observation. It brings back what no fit can. Where seeds
     share observations, a match may be chance."""
     seen = env.first_observations
-    seeds = np.flatnonzero((np.abs(seen - observation) <= fitter.allowed(observation)).all(axis=1))
+    seeds = np.flatnonzero(np.isclose(seen, observation, rtol=2e-7, atol=1e-7).all(axis=1))
     is_telling = len(seeds) == 1 and len(np.unique(seen, axis=0)) == len(seen)
     return int(seeds[0]) if is_telling else None
 

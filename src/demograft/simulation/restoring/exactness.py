@@ -139,7 +139,7 @@ def _check(copies: list[Instance], episode: Episode) -> _Checked:
     due, astray, unexplained = episode.outcomes, None, None
     if engine := copies[0].layout.engine:
         astray = difference(played.outcomes, due, loosely(due))
-        return _Checked(played, route, f"no snapshot holds {engine}'s contacts", astray)
+        return _Checked(episode, route, f"no snapshot holds {engine}'s contacts", astray)
     if route is None:  # as where its states were fitted, or its steps drew other random numbers
         astray = difference(played.outcomes, due, loosely(due))
         played = replayed(copies[0], episode.routes[-1], episode.states)

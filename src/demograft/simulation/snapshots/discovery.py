@@ -1,11 +1,11 @@
 """Finding an environment's snapshot layout, by watching what changes as episodes are played.
 
 A snapshot holds MuJoCo's integration state, the rows of the model that change, and the attributes
-that change and are numbers or collections of words: in the environment, its wrappers and the objects
-that they hold. It leaves out random generators, which a branch seeds anew; the counts of time limits, which
-start afresh; and readings of the clock and lists that grow at every step, which are logs. Text,
-closures, globals and compiled libraries' memory cannot be held, and are restored by replay. So are
-the `engines`, of which only the bodies are held.
+that change and are numbers or collections of words: in the environment, its wrappers and the
+objects that they hold. It leaves out random generators, which a branch seeds anew; the counts of
+time limits, which start afresh; and readings of the clock and lists that grow at every step, which
+are logs. Other text, closures, globals and compiled libraries' memory cannot be held, and are
+restored by replay. So are the `engines`, of which only the bodies are held.
 """
 
 import random
