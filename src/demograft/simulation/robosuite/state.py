@@ -21,7 +21,7 @@ OF_CONTROLLERS = (
     "last_err", "summed_err", "saturated", "derr_buf.buf", "derr_buf.ptr", "derr_buf._size",
     "reference_target_pos", "reference_target_orn", "init_pos", "init_ori",
 )  # fmt: skip
-OF_MOBILE_ROBOTS = ("goal_pos", "goal_ori")
+OF_MOBILE_ROBOTS = ("goal_pos", "goal_ori", "origin_pos", "origin_ori")
 OF_TASKS = (
     "scene.materials", "chosen_object", "wiped", "suite.hammer.handle_length",
     "suite.hammer.head_halfsize", "suite.hammer.total_size",
