@@ -35,7 +35,7 @@ class World:
     """Memory of a C library, known by its address. `slip` outlasts the episode."""
 
     addresses = itertools.count(2**32, 64)
-    memory: dict = {}  # noqa: RUF012
+    memory: dict = {}
 
     def __init__(self):
         self.library, self.address = ctypes.c_void_p(1), next(self.addresses)
@@ -65,7 +65,7 @@ class Native(Walk):
 class Shelved(Walk):
     """Its state methods take ids."""
 
-    shelf: list = []  # noqa: RUF012
+    shelf: list = []
 
     def __init__(self, wrapped=False):
         self.wrapped = wrapped

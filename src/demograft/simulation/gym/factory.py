@@ -65,7 +65,7 @@ class Factory:
                     if step.terminated or step.truncated:
                         break
         self.give_back([instance])
-        first, second = map(np.hstack, tries)
+        first, second = (np.hstack(each).astype(np.float32) for each in tries)
         return first if np.array_equal(first, second) else None
 
     @cached_property

@@ -89,4 +89,5 @@ def _episode(instance: Instance, other: Instance | None = None) -> np.ndarray:
         seen.append(outcome)
         if other and step == 0:
             list(other.play(1, 2))
-    return np.hstack(seen)
+    # A sum over a set, such as PushT's coverage, differs in its last bits from run to run.
+    return np.hstack(seen).astype(np.float32)
