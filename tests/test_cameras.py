@@ -106,6 +106,7 @@ def test_every_scene_is_drawn_with_its_things_in_their_places(env, quality):
 
 
 @draws
+@pytest.mark.oldest
 def test_fast_keeps_thin_shapes_and_what_hides_them(ring):
     _, rows = after_resets(ring, 2)
     rows["qpos"][1] = rows["observation"][1, 4:] + [0.12, 0]  # partly under the roof
@@ -163,8 +164,8 @@ def test_full_equals_gymnasiums_own_frames(env, camera, monkeypatch):
 
 @draws
 @pytest.mark.slow
+@pytest.mark.simulator("metaworld")
 def test_full_equals_meta_worlds_own_frames(monkeypatch):
-    pytest.importorskip("metaworld")
     monkeypatch.setenv("MUJOCO_GL", "osmesa")
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     task = make_task("meta_world:Sparse-v0", {"env_name": "pick-place-v3"})

@@ -72,6 +72,7 @@ def copied(tmp_path, monkeypatch):
             del sys.modules[name]
 
 
+@pytest.mark.oldest
 def test_only_what_is_imported_or_opened_is_taken(copied, tmp_path):
     used = {
         "helper.py": "",

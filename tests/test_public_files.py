@@ -1,5 +1,6 @@
 """The known answers for the public files."""
 
+import json
 import pickle
 import shutil
 
@@ -16,6 +17,12 @@ from demograft.simulation.tasks import make_task
 pytestmark = pytest.mark.slow
 
 
+def audited(files, out, env, **options):
+    """The table, and the audit that `load` makes on the way."""
+    report = demograft.load(files, env=env, out=out, **options)
+    return pd.read_parquet(out), report
+
+
 def returns(table):
     return table.groupby("episode_id")["reward"].sum().tolist()
 
@@ -30,12 +37,13 @@ def returns(table):
 )
 def test_2iwil(public, tmp_path, name, counts, best):
     file, env = public / f"2iwil/{name}-v2_mixture.npy", f"{name}-v5"
-    report = demograft.audit(file, env=env)
+    table, report = audited(
+        file, tmp_path / "out", env, confidence=file.with_stem(f"{file.stem}_conf")
+    )
     assert [
         report[key] for key in ("rows", "distinct_rows", "out_of_bounds_rows", "clipped_rows")
     ] == counts
     assert (report["ordering"], report["action_shift"]) == ("unordered", 0)
-    table = loaded(file, tmp_path / "out", env, confidence=file.with_stem(f"{file.stem}_conf"))
     assert [table["count"].sum(), len(table)] == counts[:2]
     good = table.query("confidence > 0.5")
     assert 1000 * np.average(good["reward"], weights=good["count"]) == pytest.approx(best, abs=1)
@@ -43,26 +51,24 @@ def test_2iwil(public, tmp_path, name, counts, best):
 
 def test_vild_expert(public, tmp_path):
     file, env = public / "vild/HalfCheetah-v2_TRAJ-N10000_normal0.00.h5", "HalfCheetah-v5"
-    report = demograft.audit(file, env=env)
+    table, report = audited(file, tmp_path / "out", env, shift_actions=1)
     assert (report["episodes"], report["ordering"], report["action_shift"]) == (
         10,
         "consecutive",
         1,
     )
     with pytest.raises(DemograftError, match="--shift-actions 1"):
-        loaded(file, tmp_path / "out", env)
-    assert np.mean(returns(loaded(file, tmp_path / "out", env, shift_actions=1))) == pytest.approx(
-        4_129, abs=1
-    )
+        loaded(file, tmp_path / "refused", env)
+    assert np.mean(returns(table)) == pytest.approx(4_129, abs=1)
     assert demograft.audit(tmp_path / "out", env=env)["action_shift"] == 0
 
 
 def test_vild_noisy(public, tmp_path):
     files = sorted(public.glob("vild/*N1000_*"))
-    table = loaded(files, tmp_path / "out", "HalfCheetah-v5")
+    table, report = audited(files, tmp_path / "out", "HalfCheetah-v5")
     assert returns(table) == pytest.approx([4_020, 1_853, 1_090, 568, -46, -178], abs=1)
     assert (table["terminated"].sum(), table["truncated"].sum()) == (0, 6)
-    assert demograft.audit(files, env="HalfCheetah-v5")["replay_error"] < 0.03
+    assert report["replay_error"] < 0.03
 
 
 @pytest.mark.parametrize(
@@ -71,7 +77,7 @@ def test_vild_noisy(public, tmp_path):
 )
 def test_cs285(public, tmp_path, name, expected, better):
     file, env = public / f"cs285/expert_data_{name}-v4.pkl", f"{name}-v4"
-    table, report = loaded(file, tmp_path / "out", env), demograft.audit(file, env=env)
+    table, report = audited(file, tmp_path / "out", env)
     assert returns(table) == pytest.approx(expected, abs=1)
     assert (table["terminated"].sum(), table["truncated"].sum()) == (0, 2)
     assert report["replay_error"] < 1e-11
@@ -110,26 +116,35 @@ def first_successes(report):
 
 def test_the_door_of_dapg_and_of_minari(public, tmp_path):
     env, pickled = "AdroitHandDoorSparse-v1", public / "dapg/door-v0_demos.pickle"
-    scenes = [
-        each["init_state_dict"]["door_body_pos"] for each in pickle.loads(pickled.read_bytes())
-    ]
-    # Without the options of its resets, the Minari set has only its observations to go by.
+    episodes = pickle.loads(pickled.read_bytes())
+    scenes = np.array([each["init_state_dict"]["door_body_pos"] for each in episodes])
+    lengths = [len(each["actions"]) for each in episodes]
+    assert (len(lengths), sum(lengths)) == (25, 6_729)
+    # Without the options of its resets, the Minari set has only its observations to go by. It holds
+    # the same episodes, so a few will do.
+    some = [0, 7, 8, 16]
     minari = shutil.copytree(public / "minari/D4RL/door/human-v2", tmp_path / "minari")
     (main := minari / "data/main_data.hdf5").chmod(0o644)
+    (about := minari / "data/metadata.json").chmod(0o644)
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"total_episodes": len(some)}))
     with h5py.File(main, "a") as file:
-        for episode in file.values():
-            episode.attrs.clear()
+        for number in range(25):
+            file[name := f"episode_{number}"].attrs.clear()
+            if number in some:
+                file.move(name, f"episode_{some.index(number)}")
+            else:
+                del file[name]
     due = {8: 187, 11: 165, 16: 210, 18: 196, 22: 183, 23: 178, 24: 165}
     place = next(each.place for each in make_task(env).state_parts if "frame" in each.name)
-    for source in (pickled, minari):
-        found = first_successes(demograft.load(source, env=env, out=tmp_path / "demos"))
-        assert {k: v for k, v in found.items() if k not in (10, 19)} == pytest.approx(due, abs=4)
-        table = pd.read_parquet(tmp_path / "demos")
-        assert (table["episode_id"].nunique(), len(table)) == (25, 6_729)
+    for source, numbers in ((pickled, range(25)), (minari, some)):
+        table, report = audited(source, tmp_path / "demos", env)
+        found = {numbers[k]: v for k, v in first_successes(report).items() if k not in (10, 19)}
+        assert found == pytest.approx({k: v for k, v in due.items() if k in numbers}, abs=4)
+        assert list(table.groupby("episode_id").size()) == [lengths[k] for k in numbers]
         assert table["state_exact"].all()
         np.testing.assert_allclose(table["reward"], np.where(table["success"], 10, -0.1), rtol=1e-6)
         firsts = matrix(table.query("step == 0")["simulator_state"])
-        np.testing.assert_allclose(firsts[:, place], scenes, atol=2e-3)
+        np.testing.assert_allclose(firsts[:, place], scenes[numbers], atol=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,8 @@ def played(env, actions, seed=7):
     "env",
     [
         ERRANDS, "own_envs:WrappedErrands-v0", CRANE, "Pendulum-v1", "MountainCarContinuous-v0",
-        "Pusher-v5", "AdroitHandRelocateSparse-v1", "AntMaze_UMaze-v5",
+        pytest.param("Pusher-v5", marks=pytest.mark.oldest), "AdroitHandRelocateSparse-v1",
+        "AntMaze_UMaze-v5",
     ],
 )  # fmt: skip
 def test_a_used_copy_continues_from_a_snapshot_to_the_last_bit(env):
@@ -197,8 +198,8 @@ def test_a_table_from_before_layouts_still_branches(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.simulator("metaworld")
 def test_meta_world_restores_and_its_copies_agree():
-    pytest.importorskip("metaworld")
     arguments = {"env_name": "pick-place-v3"}
     task = make_task("metaworld:Meta-World/MT1", arguments)
     first, second, actions = task.instance(), task.instance(), np.full((5, 4), 0.5)

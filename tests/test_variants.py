@@ -30,6 +30,7 @@ def edited(env, mass=1, damping=1, friction=1, crippled=()):
 
 
 @pytest.mark.parametrize("env", ["HalfCheetah-v5", "Hopper-v5", "Ant-v5", "on Gymnasium"])
+@pytest.mark.oldest
 def test_variants_side_by_side_each_equal_gymnasium_with_the_same_edits(env):
     task = make_task(env) if "-" in env else gymnasium_task("x", {}, gymnasium.spec("Hopper-v5"))
     simulator, ids = task.simulator(4, 2), np.arange(4)
