@@ -17,15 +17,17 @@ from demograft.demonstrations.exportable import (
     check_descriptions,
     episodes_to_export,
 )
+from demograft.demonstrations.robosuite_export import name_values, playback
 from demograft.formats.writers import filter_key, flat, lerobot, minari, per_state, robomimic
 from demograft.formats.writers.rows import Exported
 from demograft.simulation.gym.instance import make_env
+from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.tasks import task_of
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_scores
 
 FORMATS = ("minari", "d4rl", "csv", "npz-per-state", "robomimic", "lerobot")
-DEFAULT_MASK, DEFAULT_FPS = "demograft", 30
+DEFAULT_MASK, DEFAULT_FPS, ROBOSUITE_FPS = "demograft", 30, 20
 CLOCK_NAMES = ("control_hz", "control_freq", "dt")  # as PushT, robosuite and MuJoCo have them
 OPTION_FORMATS = {
     "source": ["robomimic"],
@@ -93,6 +95,7 @@ def export(
     if not options.source:  # whose copy has all that the file has
         rows.cameras = cameras_to_export(rows, format, options.allow_missing)
         check_descriptions(stored, format, options.allow_missing)
+    is_robosuites = robosuite.is_named(rows.task.env)
     match format:
         case "minari":
             minari.write(rows, out, _env_spec(stored))
@@ -105,8 +108,10 @@ def export(
         case "robomimic" if options.source:
             filter_key.write(rows, out, options.source, options.mask or DEFAULT_MASK)
         case "robomimic":
-            robomimic.write(rows, out, options.mask)
+            robomimic.write(rows, out, options.mask, playback(rows) if is_robosuites else None)
         case "lerobot":
+            if is_robosuites:
+                name_values(rows)
             lerobot.write(rows, out, options.fps or max(1, round(_frame_rate(stored))))
 
 
@@ -114,6 +119,8 @@ def _frame_rate(table: Table) -> float:
     """Steps a second, as the table's files or else its environment say."""
     if "fps" in table.metadata.origin:
         return float(table.metadata.origin["fps"])
+    if robosuite.is_named(table.task.env):
+        return float(table.task.env_args.get("control_freq", ROBOSUITE_FPS))
     clock, shown = dict[str, Any](), None
     with suppress(DemograftError):  # it is not installed
         if spec := task_of(table.task, table.path).source:

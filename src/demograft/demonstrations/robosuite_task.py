@@ -1,5 +1,6 @@
 """The robosuite task that files were made on, with the robot and the controller that they name."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,10 +9,12 @@ from demograft.demonstrations.unnamed import Files
 from demograft.formats.names import quoted
 from demograft.formats.robomimic import STATES, made_on
 from demograft.formats.source import Request, Source, flat_states, width
-from demograft.simulation.robosuite.arguments import PREFIX, imported, plain_arguments
+from demograft.simulation.robosuite.arguments import PREFIX, plain_arguments
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task
 
+# robosuite's own tasks, which are told from MimicGen's and LIBERO's even where it is missing.
+OWN = re.compile(r"Lift|Stack|Door|Wipe|ToolHang|(NutAssembly|PickPlace|TwoArm)[A-Za-z]*")
 # MimicGen's tasks that have the objects of one of robosuite's, by their names before `_D0`.
 NEAREST = {
     "Square": "NutAssemblySquare", "Stack": "Stack", "PickPlace": "PickPlace",
@@ -26,8 +29,8 @@ def named_task(files: Files, env: str, env_args: Mapping[str, Any] | None) -> Ta
     task = make_task(env, own | dict(env_args or {}), described)
     for request, source in files:
         name = made_on(source.origin)[0]
-        if name and PREFIX + name != env and task.installed:
-            if _is_robosuites(name):
+        if name and PREFIX + name != env:
+            if OWN.fullmatch(name):
                 raise request.refuse(f"was made for {PREFIX}{name}, not {env}. Check --env.")
             source.warnings.append(
                 f"The file was made on {quoted(name)}, which is not one of robosuite's own tasks. "
@@ -43,44 +46,35 @@ def stated_task(files: Files) -> Task | None:
     A user who picks the observation's arrays wants to learn from those.
     """
     (request, first), sources = files[0], [source for _, source in files]
-    name, has_states = (
-        made_on(first.origin)[0],
-        (flat_states(k) or "qpos" in k.columns for k in sources),
-    )
-    if not (name and all(has_states)) or "observation" in request.keys:
+    if not (name := made_on(first.origin)[0]) or "observation" in request.keys:
         return None
-    if any(each.is_own or made_on(each.origin)[0] != name for each in sources):
-        return None
-    family, is_mimicgens, _ = name.rpartition("_D")
+    for source in sources:
+        has_states = flat_states(source) or "qpos" in source.columns
+        if source.is_own or not has_states or made_on(source.origin)[0] != name:
+            return None
+    cause = f"{quoted(name)} is not one of robosuite's own tasks."
+    if nearest := NEAREST.get(name.partition("_")[0]):
+        cause += f" --env {PREFIX}{nearest} has its objects, but may draw other scenes."
     try:
-        if not is_mimicgens and _is_robosuites(name):
+        if OWN.fullmatch(name):
             return named_task(files, PREFIX + name, None)
-        cause = f"{quoted(name)} is not one of robosuite's own tasks."
-        if family in NEAREST:
-            cause += f" --env {PREFIX}{NEAREST[family]} has its objects, and draws other scenes."
     except DemograftError as error:
         cause = str(error).removeprefix(f"{request.path}: ")
         if bare := [each for each, source in files if flat_states(source) == "observation"]:
             raise bare[0].refuse(
-                f"has no observations, so robosuite has to make them from its states. {cause} To "
-                f"learn from the bare states, pass --key observation={STATES}."
+                f"has no observations, so they have to be simulated, but {cause} To learn from "
+                f"the bare states, pass --key observation={STATES}."
             ) from None
     for source in sources:
-        source.warnings.append(f"Its task is not simulated, so it can only be cloned. {cause}")
+        source.warnings.append(f"Its rows can only be cloned, since {cause}")
     return None
 
 
-def _is_robosuites(name: str) -> bool:
-    kind = imported().environments.REGISTERED_ENVS.get(name)
-    return kind is not None and kind.__module__.startswith("robosuite.")
-
-
 def _arguments(request: Request, source: Source) -> dict[str, Any]:
-    is_named = source.task and source.task.env.startswith(PREFIX)
+    if source.task and source.task.is_named:  # and then `make_task` takes them from there
+        return {}
     try:
-        return plain_arguments(
-            source.task.env_args if source.task and is_named else made_on(source.origin)[1]
-        )
+        return plain_arguments(made_on(source.origin)[1])
     except DemograftError as error:
         raise request.refuse(f"its {error}") from None
 

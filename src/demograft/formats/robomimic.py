@@ -25,6 +25,7 @@ STATES = "states"  # the simulator's, which is not the observation, as it is in 
 PART_ORDER = "demograft_obs_order"  # the attribute in which our own files list the parts of `obs/`
 UNSCALED = "actions_unscaled"  # in our own files, where `actions` had to be scaled to ±1
 OWN_ARGUMENTS = "demograft_env_args"  # in our own files' `env_args`: the table's, as it spells them
+RECORDED_MODEL = "recorded_model_file"  # in our own files, where `model_file` is today's
 BARE_NOTE = f"The file has no obs/, so its {STATES} are the observations."
 LIBERO_NOTE = (
     "LIBERO records each observation after its row's action. The rows are kept as they are stored, "
@@ -76,7 +77,7 @@ def _add_descriptions(source: Source, data: h5py.Group, masks: dict[str, set[str
     keys, models = [], list[str | None]()
     for name in source.episode_names:
         keys.append(json.dumps([key for key in masks if name in masks[key]]) if masks else None)
-        xml = data[name].attrs.get(MODEL_FILE)
+        xml = data[name].attrs.get(RECORDED_MODEL, data[name].attrs.get(MODEL_FILE))
         models.append(None)
         if isinstance(xml, str | bytes) and xml:
             packed = pack(xml if isinstance(xml, bytes) else xml.encode(errors="surrogateescape"))

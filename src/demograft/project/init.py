@@ -2,8 +2,11 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import h5py
 
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import MANIFEST, is_unfinished, output_folder
@@ -12,6 +15,8 @@ from demograft.base.paths import as_paths, readable, short_names
 from demograft.base.progress import log
 from demograft.base.temporary import temporary_folder
 from demograft.demonstrations.load import load
+from demograft.demonstrations.opening import open_recordings
+from demograft.demonstrations.settings import LoadSettings
 from demograft.formats.minari import data_folder
 from demograft.formats.registry import files_beside
 from demograft.project.git import commit_all, git, ignored
@@ -23,6 +28,7 @@ from demograft.rollouts.judging import with_stages
 from demograft.rollouts.signal import find_signal
 from demograft.rollouts.success import row_success
 from demograft.simulation.restoring.verification import missing_states
+from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import define_success, make_task
 from demograft.simulation.user_code import ENVS, locate
@@ -78,6 +84,8 @@ def init(
             f"{readable(folder.resolve())}: DVC cannot work under a name that is not UTF-8. Choose "
             "another folder."
         )
+    if files and recipe != NO_ENV_RECIPE:
+        env, env_args = _as_the_files_say(files, env, env_args, keys)
     name = recipe or ((OWN_DATA_RECIPE if env else NO_ENV_RECIPE) if files else DEFAULT_RECIPE)
     source, yaml = _recipe_folder(name), editing_yaml()
     params = yaml.load(source / PARAMS_FILE)
@@ -136,6 +144,23 @@ def init(
         for each in list(target.iterdir()):
             each.rename(folder / each.name)
         target.rmdir()
+
+
+def _as_the_files_say(
+    files: list[Path],
+    env: str | None,
+    env_args: Mapping[str, Any] | None,
+    keys: Mapping[str, str] | None,
+) -> tuple[str | None, Mapping[str, Any] | None]:
+    """robosuite's files name their task and its arguments, which params.yaml then states."""
+    if robosuite.is_named(env) if env else all(map(h5py.is_hdf5, files)):
+        with ExitStack() as resources:
+            checked = LoadSettings.parse({"keys": keys or {}}).keys
+            spec = open_recordings(files, env, env_args, checked, resources)[0].task.spec
+        if spec.is_named:
+            log.info("The task is %s, with the robot and the controller of the files.", spec.env)
+            return spec.env, spec.env_args
+    return env, env_args
 
 
 def _try_loading(

@@ -235,6 +235,8 @@ def _reads_users_files(env: str, args: dict[str, Any]) -> bool:
 
 
 def _robosuite_task(env: str, args: dict[str, Any], described: TaskSpec | None) -> Task:
+    """Its robot and controller come from the user's files, so nobody has to name them again."""
+    args = described.env_args | args if described and described.env == env else args
     if not (install := packages.install_advice(env)):
         with user_code.blaming(env):
             return gymnasium_task(env, args, robosuite.source(env, args))

@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -13,12 +14,13 @@ from demograft.base.outputs import output_file
 from demograft.base.paths import natural_order
 from demograft.base.progress import log
 from demograft.formats import hdf5
-from demograft.formats.robomimic import PART_ORDER, STATES, UNSCALED
+from demograft.formats.robomimic import PART_ORDER, RECORDED_MODEL, STATES, UNSCALED
 from demograft.formats.source import FILTER_KEYS
 from demograft.formats.writers.cameras import Camera
 from demograft.formats.writers.rows import FURTHER, Exported, by_episode
 from demograft.trajectories.frames import NEXT
 from demograft.trajectories.models import MODEL_FILE, read_model, stored_models
+from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 GYM = 2  # robomimic's number for that kind of environment
 FLAT = "flat"  # its name for an observation that has no parts
@@ -34,14 +36,23 @@ NAMES = {  # of a demo's datasets
 }
 
 
-def write(rows: Exported, out: Path, mask: str | None) -> None:
+class Playback(NamedTuple):
+    """What robomimic needs to make a robosuite task, and to play its episodes."""
+
+    env_args: dict[str, Any]
+    episodes: Iterator[tuple[Rows, str]]  # the states and the model, if not the table's own
+
+
+def write(rows: Exported, out: Path, mask: str | None, playback: Playback | None = None) -> None:
     """Demos are numbered from 0, and any filter key `mask` names them all."""
     task, scaling = rows.task, _action_scaling(rows)
     names = NAMES if task.is_named else NAMES | {"simulator_state": STATES}
     ends = np.cumsum([spaces.width(leaf) for leaf in spaces.leaves(task.observations)])
     parts = [name.replace("/", ".") or FLAT for name in spaces.leaf_names(task.observations)]
     known, models = _unused(PROPRIO, parts), stored_models(rows.table.path)
-    if rows.state:
+    if rows.state and playback:
+        log.warning("robomimic's rollouts lack obs/%s. Train on the robot's own keys.", known)
+    elif rows.state:
         log.info("The columns of --state are obs/%s. Name it among the low_dim keys.", known)
     images = _image_keys(rows, {f"obs/{part}" for part in (*parts, known)})
     with output_file(out) as path, hdf5.new_file(path, rows.about) as file:
@@ -52,8 +63,11 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
             said = {name: episode[name][0] for name in ATTRIBUTES if name in episode}
             demo.attrs.update({k: v for k, v in said.items() if v not in (None, "")})
             demo.attrs["num_samples"] = size
+            states, xml = next(playback.episodes) if playback else ({}, "")
+            episode |= states
+            demo.attrs.update({MODEL_FILE: xml} if xml else {})
             if model := models.get(episode.get(MODEL_FILE, [""])[0]):
-                demo.attrs[MODEL_FILE] = read_model(model)
+                demo.attrs[RECORDED_MODEL if xml else MODEL_FILE] = read_model(model)
             listed[f"demo_{number}"] = episode.get(FILTER_KEYS, [None])[0]
             for role, group in (("observation", "obs"), ("next_observation", "next_obs")):
                 values = np.split(episode[role], ends[:-1], axis=1) if role in episode else []
@@ -63,17 +77,22 @@ def write(rows: Exported, out: Path, mask: str | None) -> None:
             for key, camera in images.items():
                 camera.store(demo, key, rows.episodes[number])
             if task.is_named and episode.keys() >= {"qpos", "qvel"}:
-                # As MuJoCo's states are flattened there: the time, which tables lack, comes first.
-                demo[STATES] = np.hstack([np.zeros((size, 1)), episode["qpos"], episode["qvel"]])
+                # As MuJoCo's states are flattened there: the time, which few tables have, is first.
+                time = episode["simulator_state"][:, :1] if playback else np.zeros((size, 1))
+                demo[STATES] = np.hstack([time, episode["qpos"], episode["qvel"]])
             elif task.is_named and "simulator_state" in episode:
                 demo[STATES] = episode["simulator_state"]
+            if playback and rows.has_other_parts:  # so that `load` makes the task's observations
+                episode = {k: v for k, v in episode.items() if k not in STATE_COLUMNS}
             if scaling:
                 scaled = (episode["action"] - scaling["action_offset"]) / scaling["action_scale"]
                 episode |= {UNSCALED: episode["action"], "action": scaled.astype(np.float32)}
             demo.update({names[k]: hdf5.storable(episode[k]) for k in names if k in episode})
             demo["dones"] = (np.arange(size) == size - 1).astype(np.int64)
         as_gym = {"env_name": task.env, "type": GYM, "env_kwargs": task.env_args}
-        env_args = json.dumps(rows.origin.get("env_args", as_gym))
+        env_args = json.dumps(
+            playback.env_args if playback else rows.origin.get("env_args", as_gym)
+        )
         data.attrs.update(scaling, total=rows.count, env_args=env_args)
         data.attrs[PART_ORDER] = json.dumps(parts)
         _write_filter_keys(file, mask, listed)

@@ -3,23 +3,24 @@ values, with a mark on whatever is simulated, with any scores as their confidenc
 imitation with a teacher's action in the place of the noisy one that was executed."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress, pairwise
 from typing import Any, Literal
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
 from demograft.base import spaces
 from demograft.base.progress import log, progress
 from demograft.base.spec import TaskSpec
-from demograft.formats.source import EXECUTED, MARKS
+from demograft.formats.source import EXECUTED, FLAT_STATES, MARKS
 from demograft.formats.writers.cameras import Camera
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import (
     RECORDED,
+    RECORDED_PARTS,
     RECORDED_SIZE,
     STATE_COLUMNS,
     Rows,
@@ -69,9 +70,17 @@ class Exported:
 
     def __post_init__(self) -> None:
         self.task, self.origin = self.table.task, self.table.metadata.origin
-        if self.values == "recorded" and (size := self.origin.get(RECORDED_SIZE)):
-            wider = {"observation_space": spaces.to_json(Box(-np.inf, np.inf, (size,)))}
-            self.task = TaskSpec.model_validate(self.task.model_dump() | wider)
+        # Whether the observations are a file's, and laid out as in another version of the task.
+        self.has_other_parts = self.values == "recorded" and RECORDED_SIZE in self.origin
+        if self.has_other_parts:
+            whole = [("", self.origin[RECORDED_SIZE])]
+            self.split_observations(self.origin.get(RECORDED_PARTS) or whole)
+
+    def split_observations(self, parts: Iterable[tuple[str, int]]) -> None:
+        """Write them in parts of these names and widths. A part with no name is the whole."""
+        boxes = [(name, Box(-np.inf, np.inf, (width,))) for name, width in parts]
+        space = spaces.to_json(Dict(boxes) if boxes[0][0] else boxes[0][1])
+        self.task = TaskSpec.model_validate(self.task.model_dump() | {"observation_space": space})
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -108,7 +117,8 @@ class Exported:
             log.info("The action is the teacher's. The one that moved the task is %s.", EXECUTED)
         if known["count"]:
             log.info("Repeated rows are written once, with their count.")
-        if self.values == "recorded" and known["observation_simulated"]:
+        is_replay = known["observation_simulated"] and FLAT_STATES not in self.origin
+        if self.values == "recorded" and is_replay:
             log.warning(
                 "%s: %s rows are a replay, and the table has not kept the observations and rewards "
                 "that it replaced. To export those, load the original files again.",
@@ -161,7 +171,7 @@ class Exported:
 
     def _put_back_recorded(self, batch: Rows) -> None:
         replayed, is_recorded = batch.get("observation_simulated"), {}
-        if self.task.observation_size != self.table.task.observation_size:
+        if self.has_other_parts:
             # The file has another version's columns, and none of the table's own values fit those.
             unknown = np.full_like(batch["recorded_observation"], np.nan)
             batch |= {"observation": unknown, "final_observation": unknown}
@@ -172,7 +182,7 @@ class Exported:
                 batch[name] = _where(is_recorded[name], batch[column], batch[name])
             if (mark := f"{name}_simulated") in batch:
                 batch[mark] = batch[mark] & ~is_recorded[name]
-        if replayed is None or "observation" not in is_recorded:
+        if replayed is None or "observation" not in is_recorded or FLAT_STATES in self.origin:
             return
         replayed = replayed & is_recorded["observation"]
         # The rest of a replay has drifted from the recording, and does not belong beside it.
