@@ -78,9 +78,7 @@ def _cameras(rows: Exported, task: Task | None) -> dict[str, Any]:
         view = View.of(stored)
         own = {*view.cameras} & {*(camera_names(task.model) if task else view.names)}
         if others := [name for name in view.names if name not in own]:
-            log.warning(
-                "robomimic's rollouts lack %s, which robosuite has not.", shown(others)
-            )
+            log.warning("robomimic's rollouts lack %s, which robosuite has not.", shown(others))
         if view.quality != "full":
             log.warning("robomimic's rollouts will look different. Render with --quality full.")
         cameras = [each for each in cameras if each.name not in others]

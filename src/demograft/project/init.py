@@ -1,5 +1,6 @@
 """`init`: a new project, with the pipeline's files and a first commit."""
 
+import math
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
+import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.outputs import MANIFEST, is_unfinished, output_folder
@@ -15,6 +17,7 @@ from demograft.base.paths import as_paths, readable, short_names
 from demograft.base.progress import log
 from demograft.base.temporary import temporary_folder
 from demograft.demonstrations.load import load
+from demograft.demonstrations.marks import read_marks
 from demograft.demonstrations.opening import open_recordings
 from demograft.demonstrations.settings import LoadSettings
 from demograft.formats.minari import data_folder
@@ -47,6 +50,7 @@ COPIED = (
     "constraints.txt",
 )
 MOST_BYTES_IN_GIT = 50 * 10**6
+SHORTEST_HORIZON = 200  # of a robosuite task, which otherwise gets twice its usual demonstration
 PROFILE_SCENES = 8  # in the place of branches, where none can be made
 
 
@@ -156,10 +160,15 @@ def _as_the_files_say(
     if robosuite.is_named(env) if env else all(map(h5py.is_hdf5, files)):
         with ExitStack() as resources:
             checked = LoadSettings.parse({"keys": keys or {}}).keys
-            spec = open_recordings(files, env, env_args, checked, resources)[0].task.spec
-        if spec.is_named:
-            log.info("The task is %s, with the robot and the controller of the files.", spec.env)
-            return spec.env, spec.env_args
+            opened = open_recordings(files, env, env_args, checked, resources)
+        if (spec := opened[0].task.spec).is_named:
+            # robosuite ends no episode early, so its long default would be most of a study's time.
+            ends = (np.flatnonzero(read_marks(each).ends) for each in opened)
+            usual = np.median(np.concatenate([np.diff(each, prepend=-1) for each in ends]))
+            horizon = max(SHORTEST_HORIZON, 100 * math.ceil(2 * usual / 100))
+            own = {"horizon": horizon} | spec.env_args
+            log.info("The task is %s, with a horizon of %d steps.", spec.env, own["horizon"])
+            return spec.env, own
     return env, env_args
 
 

@@ -18,6 +18,7 @@ from demograft.demonstrations.repairs import Repair, rows_out
 from demograft.demonstrations.settings import LAGS
 from demograft.formats.names import quoted
 from demograft.formats.source import SCENE
+from demograft.simulation.robosuite import arguments as robosuite
 
 JOINED = "simulator_state"
 JUDGED_EPISODES, JUDGED_ROWS = 3, 24
@@ -68,6 +69,8 @@ class StoredStates:
                 if task.has_state_methods:
                     width, due = self._columns[JOINED].width, task.state_widths[JOINED]
                     raise wrong_state_width(recording.request, task, JOINED, width, due) from None
+        if self.whole and robosuite.is_named(task.spec.env):
+            self.env.observes = False  # It observes accelerations, so only steps can judge a state.
         runs = [
             np.unique(np.linspace(first, last, JUDGED_ROWS).astype(int))
             for first, last in zip(firsts[:JUDGED_EPISODES], lasts)

@@ -90,10 +90,8 @@ def write(rows: Exported, out: Path, mask: str | None, playback: Playback | None
             demo.update({names[k]: hdf5.storable(episode[k]) for k in names if k in episode})
             demo["dones"] = (np.arange(size) == size - 1).astype(np.int64)
         as_gym = {"env_name": task.env, "type": GYM, "env_kwargs": task.env_args}
-        env_args = json.dumps(
-            playback.env_args if playback else rows.origin.get("env_args", as_gym)
-        )
-        data.attrs.update(scaling, total=rows.count, env_args=env_args)
+        env_args = playback.env_args if playback else rows.origin.get("env_args", as_gym)
+        data.attrs.update(scaling, total=rows.count, env_args=json.dumps(env_args))
         data.attrs[PART_ORDER] = json.dumps(parts)
         _write_filter_keys(file, mask, listed)
 
