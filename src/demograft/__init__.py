@@ -7,7 +7,10 @@ package costs nothing and running a policy does not load torch.
 from importlib import import_module
 from typing import Any
 
+from demograft.base import rounding
+
 __version__ = "0.2.0"
+rounding.limit_numpy()
 
 _MODULES = {
     "ATD3Settings": "learning.algorithms.td3",
@@ -74,6 +77,7 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'demograft' has no attribute {name!r}")
+    rounding.limit_blas()
     return getattr(import_module(f"demograft.{_MODULES[name]}"), name)
 
 

@@ -27,7 +27,7 @@ class Neighbours:
         """Rows (n, k) near each query other than its own, and weights that favour the nearest."""
         count = min(NEIGHBOURS + 1, len(self._rows))
         distances, places = self._tree.query(queries / self._scale, list(range(1, count + 1)))
-        rows, weights = self._rows[places], (distances + 1e-6) ** -4.0
+        rows, weights = self._rows[places], np.float_power(distances + 1e-6, -4)
         if count > 1:
             own = rows == own_rows[:, None]
             own[:, -1] |= (count > NEIGHBOURS) & ~own.any(axis=1)

@@ -110,11 +110,11 @@ def _excess(each: Measure, usual: np.ndarray, wary: bool = False) -> np.ndarray:
 
 def _badness(faults: Iterable[np.ndarray]) -> np.ndarray:
     """A norm of the faults, which the worst one leads. A merit hardly makes up for a fault."""
-    return np.cbrt(sum(np.logaddexp(0, each) ** 3 for each in faults))
+    return np.float_power(sum(np.float_power(np.logaddexp(0, each), 3) for each in faults), 1 / 3)
 
 
 def _quality(badness: np.ndarray) -> np.ndarray:
-    return 1 / (1 + (badness / HALF_AT) ** 4)
+    return 1 / (1 + np.float_power(badness / HALF_AT, 4))
 
 
 def _measure(
@@ -130,11 +130,10 @@ def _measure(
     local = {name: spans.smoothed(values, radius) for name, values in by_row.items()}
 
     # Where some episodes fall and others last to the time limit, lasting is no fault.
-    lasted, length = ~spans.terminated & spans.terminated.any(), np.log(spans.length)
-    # What is added before a logarithm keeps two small values from making a large ratio.
+    lasted, length = ~spans.terminated & spans.terminated.any(), _log(spans.length, 0)
     course = [(name, _log(spans.highest(values))) for name, values in local.items()] + [
-        ("pauses", np.log(spans.mean(activity.idle) + 0.1)),
-        ("pauses", np.log(spans.mean(activity.paused) + 0.15)),
+        ("pauses", _log(spans.mean(activity.idle), 0.1)),
+        ("pauses", _log(spans.mean(activity.paused), 0.15)),
         ("short", -length),
         ("long", np.where(lasted, np.nan, length)),
     ]
@@ -142,15 +141,16 @@ def _measure(
         course.append(("jumps", _log(spans.highest(by_row["jumps"]))))
     if stage is not None:
         for name, rows, due in (("start", spans.first, 0), ("ending", spans.last, 1)):
-            course.append((name, np.log(local["novelty"][rows] + 0.2)))
+            course.append((name, _log(local["novelty"][rows], 0.2)))
             # A gait ends in any phase of its stride, which is no fault.
             if np.quantile(astray := np.abs(stage[rows] - due), 0.25) < SHARED_WITHIN:
-                course.append((name, np.log(astray + 0.2)))
+                course.append((name, _log(astray, 0.2)))
 
     episodes = [Measure(name, _log(spans.mean(x)), name == "jitter") for name, x in by_row.items()]
     episodes += [Measure(name, np.where(spans.length < SHORTEST, np.nan, x)) for name, x in course]
     return episodes, [Measure(name, _log(values)) for name, values in local.items()]
 
 
-def _log(distances: np.ndarray) -> np.ndarray:
-    return np.log(distances + 0.02)
+def _log(values: np.ndarray, added: float = 0.02) -> np.ndarray:
+    """What is `added` keeps two small values from making a large ratio."""
+    return np.log(values + added, dtype=np.float32)

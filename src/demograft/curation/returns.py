@@ -13,6 +13,7 @@ import math
 
 import numpy as np
 from scipy.signal import lfilter
+from scipy.special import expit
 
 from demograft.curation.neighbours import Neighbours
 from demograft.curation.spans import Spans
@@ -36,7 +37,7 @@ def path_values(spans: Spans, returns: np.ndarray, gamma: float) -> np.ndarray:
     last, episode, (near, weights) = spans.last, spans.episode, _continuations(spans)
     # Within an episode, v = own + reach · (the value that follows the episode).
     through = np.append(lfilter([1 - gamma], [1, -gamma], returns[::-1])[::-1], 0)
-    reach = gamma ** (last[episode] + 1 - np.arange(len(returns)))
+    reach = np.float_power(gamma, last[episode] + 1 - np.arange(len(returns)))
     own = through[:-1] - reach * through[last + 1][episode]
 
     first, carried, target = (weights * own[near]).sum(axis=1), weights * reach[near], episode[near]
@@ -72,7 +73,7 @@ def two_groups(values: np.ndarray) -> tuple[float, float]:
 
 def logistic(values: np.ndarray, good: np.ndarray | float, gap: np.ndarray | float) -> np.ndarray:
     """The confidence, which is 0.5 halfway between `good` and `good - gap`."""
-    return np.exp(-np.logaddexp(0, -SHARPNESS * (0.5 + (values - good) / gap)))
+    return expit(SHARPNESS * (0.5 + (values - good) / gap))
 
 
 def split(values: np.ndarray, smallest_gap: float = 0.0) -> np.ndarray:

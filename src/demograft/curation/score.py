@@ -9,12 +9,14 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_path
 from demograft.base.outputs import output_file
 from demograft.base.progress import log
+from demograft.base.rounding import one_blas_thread
 from demograft.curation.methods import METHODS, NothingKnown
 from demograft.curation.settings import ScoreSettings
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_sidecar, write_sidecar
 
 
+@one_blas_thread()
 def score(
     demos: Path | str, *, out: Path | str, augmentations: Path | str | None = None, **settings: Any
 ) -> dict[str, int]:
