@@ -159,7 +159,7 @@ def test_sac_takes_priorities_a_share_of_demonstrations_and_hindsight_together(m
     Player(experience).play(4)
     shown = {tuple(row) for row in Table(maze / "demos").read(["action"])["action"]}
     for batch in experience.batches(1):
-        assert [tuple(row) in shown for row in batch.action.numpy()] == [False] * 32 + [True] * 8
+        assert [tuple(row) in shown for row in batch.action] == [False] * 32 + [True] * 8
         # After two steps the ball is still near its last place, so each new goal is reached.
         np.testing.assert_allclose(batch.reward[:32], 1 - 100 * batch.action[:32, 0], atol=1e-4)
         experience.agent.critic_loss(batch)

@@ -15,10 +15,9 @@ from demograft import ContextSACSettings, DemograftError
 from demograft.learning.algorithms.context_sac import (
     ContextExperience,
     ContextSAC,
-    contrastive_loss,
-    contrasts,
 )
 from demograft.learning.buffers.replay import Transitions
+from demograft.learning.networks.context import contrastive_loss, contrasts
 from demograft.policies.file import save_policy
 from demograft.rollouts.loop import roll_out
 from demograft.simulation.tasks import make_task

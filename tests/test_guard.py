@@ -153,8 +153,9 @@ def test_a_short_sighted_run_never_ends_below_its_clone(steps, reward, lure, tmp
 @pytest.mark.slow
 def test_a_success_learner_that_goes_wrong_leaves_the_clone(steps, tmp_path, monkeypatch):
     def backwards(agent, batch, number, decay):
-        last = agent.target_actor.weights["bias.1"]
-        return last.sub_(1).sum()
+        target = agent.target_actor.weights
+        target.views(target.flat)["bias.1"] -= 1
+        return np.zeros(())
 
     monkeypatch.setattr(SuccessAgent, "update", backwards)
     demos, rates = demonstrate(tmp_path, 1.0), []

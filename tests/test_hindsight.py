@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from learning_parts import Player, make_run
@@ -21,6 +20,7 @@ from demograft.learning.buffers.sampler import Priority, Sampler, SumTree, TDErr
 from demograft.learning.hindsight.information import InformationPriority, MutualInformation
 from demograft.learning.hindsight.sampler import Relabeller
 from demograft.learning.off_policy.agent import Batch
+from demograft.learning.rewards.gail import steepest_slope
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
 
@@ -269,7 +269,7 @@ def test_updates_feed_their_errors_back_and_are_weighted():
                 agent.critic_loss(batch),
                 agent.critic_loss(batch._replace(weight=None)),
             )
-            assert (weighted < 0.99 * plain) == (number == 1)
+            assert (weighted.item() < 0.99 * plain.item()) == (number == 1)
     assert source.sampler.priority.values.max() == pytest.approx(50**0.6, rel=0.01)
 
 
@@ -313,7 +313,7 @@ def test_intrinsic_rewards_follow_their_schedules():
     settings = {"base": "sac", "goal_weight": 0, "gripper_columns": [0, 1]}
     settings |= {"mi_weight": [[0, 2], [10, 0]], "entropy_weight": [[10, 0], [20, 3]]}
     run, agent, source = parts(ticks=12, intrinsic=["mutual_information", "entropy"], **settings)
-    agent.sample_action = lambda seen: (None, torch.tensor([-5.0, 10, 99]))
+    agent.sample_action = lambda seen, weights: (None, np.float32([-5.0, 10, 99]))
     rows, informative = source.buffer[np.arange(3)], source.reward.learned[0]
     due = {5: informative(rows), 10: [0, 0, 0], 30: [0, -0.6, -3]}
     assert due[5].any()
@@ -337,10 +337,7 @@ def test_the_discriminator_pays_for_steps_like_the_demonstrations(maze, seen):
             source.reward.update(source.sampler, source.demos)
         judge, own = source.reward.learned[0], source.buffer[np.arange(200)]
         assert judge(source.demos.buffer[np.arange(80)]).mean() > judge(own).mean() + 0.3
-        inputs = torch.as_tensor(judge.inputs(own)).requires_grad_()
-        slopes.append(
-            torch.autograd.grad(judge.discriminator(inputs).sum(), inputs)[0].norm(dim=1).mean()
-        )
+        slopes.append(steepest_slope(judge.discriminator, judge.inputs(own)).mean().item())
     assert slopes[0] < 1.3 < slopes[1]
     assert judge(own).min() == -2
     changed = judge(own._replace(action=-own.action)) != judge(own)
@@ -356,12 +353,12 @@ def test_the_imitation_reward_is_weighted_or_kept_apart(maze):
             source.sampler.rewarded(rows, False).reward,
         )
         np.testing.assert_allclose(reward, np.stack([0 * log_d, log_d], 1) if two else log_d / 4)
-    views = agent.critic.views(agent.critic.flat)
-    views["weight.2"][:], views["bias.2"][:, 0, 0] = 0, torch.tensor([4.0, 8, 2, 16])
+    views = agent.critic.views
+    views["weight.2"][:], views["bias.2"][:, 0, 0] = 0, np.float32([4.0, 8, 2, 16])
     agent.target_critic.update(1.0)
     batch = next(source.batches(1))
     assert agent.value(batch, batch.action).item() == 0.75 * 4 + 0.25 * 8
-    rewards = torch.tensor([[1.0], [2.0]]).expand_as(batch.reward)
+    rewards = np.broadcast_to(np.float32([[1], [2]]), batch.reward.shape)
     batch = batch._replace(reward=rewards, terminated=0, discount=0.5)
     assert agent.critic_loss(batch).item() == (4 - 2) ** 2 + 0 + (8 - 6) ** 2 + (16 - 6) ** 2
 
@@ -370,15 +367,15 @@ def test_relabelled_demonstrations_stand_beside_each_batch_and_are_cloned_where_
     _, agent, source = imitating(maze, clone_weight=2, base="ddpg")
     shown = {tuple(row) for row in Table(maze / "demos").read(["action"])["action"]}
     for batch in source.batches(3):
-        assert {tuple(row) for row in batch.action[64:].numpy()} <= shown
+        assert {tuple(row) for row in batch.action[64:]} <= shown
         assert batch.clone_weight.tolist() == [0] * 64 + [10] * 16
-    assert len(batch.observation[64:, DESIRED].unique(dim=0)) > 4  # which their own goals are
+    assert len(np.unique(batch.observation[64:, DESIRED], axis=0)) > 4  # which their own goals are
     agent.critic.values = lambda seen, action, weights=None: action[None, :, 0]
-    stored_action, zeros = torch.tensor([[0.5, 0], [-0.5, 0]]), torch.zeros(2)
+    stored_action, zeros = np.float32([[0.5, 0], [-0.5, 0]]), np.zeros(2, np.float32)
     seen = batch.observation[:2]
     batch = Batch(seen, stored_action, zeros, seen, zeros, zeros, clone_weight=zeros + 4)
     agent.critic_loss(batch)
-    assert agent.actor_objective(batch, torch.zeros(2, 2), None).tolist() == [[-1, 0]]
+    assert agent.actor_objective(batch, np.zeros((2, 2), np.float32), None).tolist() == [[-1, 0]]
 
 
 def test_a_share_of_the_episodes_branches_from_the_demonstrations(maze):

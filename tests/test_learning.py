@@ -1,6 +1,5 @@
 import contextlib
 import json
-import math
 
 import gymnasium
 import numpy as np
@@ -16,9 +15,12 @@ from demograft.learning.algorithms import graft_return, ppo
 from demograft.learning.curve import CURVE_SEED
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.critics import ValueCritic
-from demograft.learning.networks.network import Network
+from demograft.learning.networks.functions import to_numpy
+from demograft.learning.networks.torch_weights import TorchWeights
+from demograft.learning.networks.weights import Weights
 from demograft.learning.registry import LEARNERS
 from demograft.learning.rewards.compose import make_reward
+from demograft.learning.settings import LearnerSettings
 from demograft.learning.starts import Branches, DemoStates
 from demograft.learning.success import agent as success_agent
 from demograft.policies.policy import Policy
@@ -130,6 +132,27 @@ def trained(algorithm, folder, out, **settings):
 
 def weights(out):
     return np.concatenate(list(demograft.load_policy(out).weights.values()), axis=None)
+
+
+def test_its_losses_have_torchs_gradients(algorithm, given, tmp_path, monkeypatch):
+    """No step is taken, so that both runs see the same weights and rows throughout."""
+    runs = []
+
+    def noted(weights, gradient, *_):
+        runs[-1].append(to_numpy(gradient).copy())
+        return True
+
+    for kind in (Weights, TorchWeights):
+        monkeypatch.setattr(kind, "adam", noted)
+    short = {"steps": 5} if QUICK[algorithm]["steps"] < 1000 else {}
+    short |= {"clone_steps": 3} if "clone_steps" in QUICK[algorithm] else {}
+    for device in (None, "cpu"):
+        runs.append([])
+        monkeypatch.setattr(LearnerSettings, "torch_device", device)
+        trained(algorithm, given, tmp_path / str(device), curve_points=0, workers=1, **short)
+    assert len(runs[0]) == len(runs[1]) > 4
+    for ours, theirs in zip(*runs):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-3 * abs(theirs).max())
 
 
 def test_every_learner_has_a_case():
@@ -282,7 +305,7 @@ def test_an_update_ends_once_the_policy_has_moved_too_far(hopper, tmp_path):
         moved.append(np.abs(demograft.load_policy(tmp_path / "out").weights["bias.0"]).max())
     assert moved[0] == pytest.approx(0.02, rel=0.01)  # one step of Adam
     assert moved[1] > 0.05
-    assert ppo.approximate_kl(torch.tensor([2.0, 0.5]).log()) == pytest.approx(0.25)
+    assert ppo.approximate_kl(np.log([2.0, 0.5])) == pytest.approx(0.25)
 
 
 @pytest.mark.slow
@@ -315,31 +338,11 @@ def test_cloning_weights_rows_by_count_and_confidence(hopper_episodes, tmp_path)
 
 def test_rescaling_the_critic_changes_no_value():
     rng = np.random.default_rng(0)
-    critic, inputs = (
-        ValueCritic([3, 8], rng, "cpu"),
-        torch.randn(10, 3, generator=torch.manual_seed(0)),
-    )
+    critic, inputs = ValueCritic([3, 8], rng, None), rng.standard_normal((10, 3), np.float32)
     before = critic.value(inputs)
     critic.rescale(rng.normal(50, 20, 1000))
     np.testing.assert_allclose(critic.statistics[:2], [50, 20], rtol=0.05)
     np.testing.assert_allclose(critic.value(inputs), before, atol=1e-4)
-
-
-def test_descent_is_torchs_adam_with_clipping_and_stops_at_nan():
-    ours, theirs = (
-        Network({"x": np.float32([3, -2])}, "cpu"),
-        torch.tensor([3.0, -2.0], requires_grad=True),
-    )
-    optimiser = torch.optim.Adam([theirs], 0.3)
-    for _ in range(20):
-        ours.optimiser_step(ours.weights["x"].pow(4).sum(), 0.3, max_norm=2.0)
-        optimiser.zero_grad()
-        theirs.pow(4).sum().backward()
-        torch.nn.utils.clip_grad_norm_([theirs], 2.0)
-        optimiser.step()
-    torch.testing.assert_close(ours.weights["x"], theirs, atol=1e-4, rtol=0)
-    with pytest.raises(DemograftError, match="NaN"):
-        ours.optimiser_step(ours.weights["x"].sum() * math.nan, 0.3)
 
 
 def test_rows_are_drawn_in_proportion():

@@ -19,6 +19,7 @@ from demograft.gait.rewards import NAMES
 from demograft.learning.algorithms.sac import SAC, squashed_log_prob
 from demograft.learning.algorithms.td3 import ATD3, TD3
 from demograft.learning.buffers.replay import NONE, ReplayBuffer, Transitions
+from demograft.learning.networks.functions import to_numpy
 from demograft.learning.off_policy import loop, value_bias
 from demograft.learning.off_policy.agent import Agent, Batch
 from demograft.learning.off_policy.experience import Experience
@@ -71,8 +72,8 @@ def parts(env="Hopper-v5", env_args=None, tables=(), algorithm=TD3, **settings):
 
 
 def constant_critics(critic, first, second):
-    views = critic.views(critic.flat)
-    views["weight.2"][:], views["bias.2"][:, 0, 0] = 0, torch.tensor([first, second])
+    views = critic.views
+    views["weight.2"][:], views["bias.2"][:, 0, 0] = 0, np.float32([first, second])
 
 
 @pytest.mark.parametrize(
@@ -102,8 +103,8 @@ def test_the_td3_and_atd3_losses(algorithm, loss, value):
     constant_critics(agent.critic, 6, 2)
     agent.target_critic.update(1.0)
     constant_critics(agent.critic, 1, 4)
-    observation, action = torch.ones(2, 11), torch.zeros(2, 3)
-    rest = torch.tensor([1.0, 3]), observation, torch.tensor([0.0, 1]), torch.full((2,), 0.5)
+    observation, action = np.ones((2, 11), np.float32), np.zeros((2, 3), np.float32)
+    rest = np.float32([1.0, 3]), observation, np.float32([0.0, 1]), np.float32([0.5, 0.5])
     batch = Batch(observation, action, *rest)
     assert agent.critic_loss(batch).item() == pytest.approx(loss)
     assert agent.value(batch, action).item() == value
@@ -119,15 +120,22 @@ def test_sacs_log_probability_target_and_temperature():
     torch.testing.assert_close(found, squashed.log_prob(sample.tanh()).sum(1))
     assert squashed_log_prob(sample + 100, noise, log_std).isfinite().all()
 
-    ones = torch.ones(4)
-    batch = Batch(torch.ones(4, 11), torch.zeros(4, 3), ones, torch.ones(4, 11), 0 * ones, ones / 2)
+    ones = np.ones(4, np.float32)
+    batch = Batch(
+        np.ones((4, 11), np.float32),
+        np.zeros((4, 3), np.float32),
+        ones,
+        np.ones((4, 11), np.float32),
+        0 * ones,
+        ones / 2,
+    )
     for target, direction in ((5.0, 1), (-5.0, -1)):
         _, agent, _ = parts(algorithm=SAC, temperature=2, target_entropy=target)
         agent.actor_loss(batch)
         assert agent.temperature == pytest.approx(2 * math.exp(direction * 0.003))
     constant_critics(agent.critic, 6, 2)
     agent.target_critic.update(1.0)
-    agent.sample_action = lambda observation: (batch.action, -3 * ones)
+    agent.sample_action = lambda observation, weights: (batch.action, -3 * ones)
     y = 1 + 0.5 * (2 + 3 * agent.temperature)
     assert agent.critic_loss(batch).item() == pytest.approx((6 - y) ** 2 + (2 - y) ** 2)
 
@@ -136,9 +144,10 @@ def test_bfloat16_keeps_large_values_exact_enough():
     values = []
     for precision in ("float32", "bfloat16"):
         critic = parts(precision=precision)[1].critic
-        critic.views(critic.flat)["bias.2"][:] = 500.7
-        values.append(critic.values(torch.ones(3, 11), torch.ones(3, 3)))
-    assert 0 < (values[0] - values[1]).abs().max() < 0.01
+        critic.views["bias.2"][:] = 500.7
+        inputs = map(critic.tensor, (np.ones((3, 11)), np.ones((3, 3))))
+        values.append(to_numpy(critic.values(*inputs)))
+    assert 0 < abs(values[0] - values[1]).max() < 0.01
 
 
 @given(st.integers(3, 60), st.integers(1, 5), st.integers(0, 99))
@@ -320,7 +329,7 @@ def test_every_part_at_once_resumes_exactly_and_the_diagnostics_change_nothing(
 def test_update_threads_are_used_repeat_and_are_set_back(tmp_path, monkeypatch):
     before, used, update = torch.get_num_threads(), set(), Agent.update
     monkeypatch.setattr(Agent, "update", lambda *a: used.add(torch.get_num_threads()) or update(*a))
-    wide = {"steps": 32, "warmup_steps": 0, "update_ratio": 0.2, "critic_hidden": [256, 256]}
+    wide = {"steps": 32, "warmup_steps": 0, "update_ratio": 0.2, "encoder": "gru"}
     for name in "ab":
         demograft.train("sac", env="Echo-v0", out=tmp_path / name, update_threads=2, **wide)
     assert contents(tmp_path / "a") == contents(tmp_path / "b")

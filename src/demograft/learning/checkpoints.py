@@ -6,10 +6,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-import torch
+import numpy as np
+import safetensors.numpy
 
 from demograft.base.outputs import write_bytes
+from demograft.learning.networks.functions import asarray, to_numpy
 from demograft.simulation.simulator import Simulator
 
 
@@ -32,19 +33,19 @@ def save_checkpoint(path: Path, state: Any, progress: Any) -> None:
     for prefix, leaf in _leaves(state):
         arrays = leaf.state_dict() if isinstance(leaf, Simulator) else {"": leaf}
         for name, array in arrays.items():
-            tensors[prefix + name] = torch.as_tensor(array).cpu().contiguous().clone()
-    write_bytes(path, safetensors.torch.save(tensors, {"progress": json.dumps(progress)}))
+            tensors[prefix + name] = np.array(to_numpy(array), order="C")
+    write_bytes(path, safetensors.numpy.save(tensors, {"progress": json.dumps(progress)}))
 
 
 def load_checkpoint(path: Path, state: Any) -> Any:
     """Copy the saved arrays into `state`, and return the progress that was saved with them."""
-    with safetensors.safe_open(path, "pt") as file:
+    with safetensors.safe_open(path, "np") as file:
         for prefix, leaf in _leaves(state):
             if isinstance(leaf, Simulator):
                 names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-                leaf.load_state_dict({n[len(prefix) :]: file.get_tensor(n).numpy() for n in names})
+                leaf.load_state_dict({n[len(prefix) :]: file.get_tensor(n) for n in names})
             else:
-                torch.as_tensor(leaf).copy_(file.get_tensor(prefix))
+                leaf[...] = asarray(file.get_tensor(prefix), leaf)
         return json.loads(file.metadata()["progress"])
 
 

@@ -1,13 +1,12 @@
 """2IWIL's classifier (Wu et al., 2019): a confidence for every row, from labels on some."""
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import softplus
 
 from demograft.base.scaling import divisor
 from demograft.learning.inputs import WeightedRows
-from demograft.learning.networks.network import MLP, one_thread
+from demograft.learning.networks.autograd import Tensor
+from demograft.learning.networks.functions import exp, softplus
+from demograft.learning.networks.network import MLP
 from demograft.trajectories.reader import Table
 from demograft.trajectories.sidecars import read_labels
 
@@ -29,7 +28,7 @@ def risk(labelled: Tensor, confidence: Tensor, unlabelled: Tensor, beta: float) 
     """Return E_l[r·ℓ(g)] + max(0, E_l[(1 − r − β)·ℓ(−g)] + β·E_u[ℓ(−g)]), for logits g."""
     negative = ((1 - confidence - beta) * softplus(labelled)).mean()
     negative = negative + beta * softplus(unlabelled).mean()
-    return (confidence * softplus(-labelled)).mean() + negative.clamp(min=0)
+    return (confidence * softplus(-labelled)).mean() + negative.clip(0)
 
 
 def classify(demos: Table, rng: np.random.Generator, hints: np.ndarray | None = None) -> np.ndarray:
@@ -48,13 +47,12 @@ def classify(demos: Table, rng: np.random.Generator, hints: np.ndarray | None = 
     beta = float(np.average(unlabelled, weights=rows["count"]))
     # Every row is a fair sample of the unlabelled distribution, and the others alone may not be.
     samplers = WeightedRows(weights), WeightedRows(rows["count"])
-    network = MLP([features.shape[1], *HIDDEN], rng, "cpu")
+    network = MLP([features.shape[1], *HIDDEN], rng, None)
     inputs, targets = network.tensor(features), network.tensor(1 - known if swapped else known)
-    with one_thread():
-        for step in range(STEPS):
-            first, second = (each.draw(rng, BATCH_SIZE) for each in samplers)
-            loss = risk(network(inputs[first]), targets[first], network(inputs[second]), beta)
-            network.optimiser_step(loss, LEARNING_RATE * (1 - step / STEPS))
-        with torch.no_grad():
-            found = torch.cat([network(part) for part in inputs.split(ROWS_AT_ONCE)])
-    return np.where(unlabelled, (-found if swapped else found).sigmoid().numpy(), labels)
+    for step in range(STEPS):
+        first, second = (each.draw(rng, BATCH_SIZE) for each in samplers)
+        loss = risk(network(inputs[first]), targets[first], network(inputs[second]), beta)
+        network.optimiser_step(loss, LEARNING_RATE * (1 - step / STEPS))
+    parts = np.split(inputs, range(ROWS_AT_ONCE, len(inputs), ROWS_AT_ONCE))
+    found = np.concatenate([network(part, network.held) for part in parts])
+    return np.where(unlabelled, exp(-softplus(found if swapped else -found)), labels)

@@ -73,8 +73,8 @@ class StudentSettings(BCSettings):
     curve_points: CurvePoints = 0
     # Frames with a longer side than this, in pixels, are shrunk to it.
     image_size: ImageSize = 96
-    # The type of the hidden layers in updates. `auto` is bfloat16 from a width of 128, on a CPU
-    # that multiplies that natively.
+    # The type of the hidden layers in updates. `auto` is float32. With bfloat16, torch computes
+    # them, and rounds by the CPU.
     precision: Precision = "auto"
 
     @model_validator(mode="after")

@@ -50,7 +50,7 @@ def rollout_shares(returns: np.ndarray, filtered: bool) -> np.ndarray:
     """
     behind = returns - returns.max(axis=1, keepdims=True)
     spread = returns.std(axis=1, keepdims=True) + 1e-8
-    merit = behind == 0 if filtered else np.exp(behind / spread)
+    merit = behind == 0 if filtered else np.float_power(np.e, behind / spread)
     return merit / merit.sum(axis=1, keepdims=True)
 
 

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from torch import Tensor
-
 from demograft.base.settings import BatchSize, Positive
 from demograft.learning.curve import is_curve_point
 from demograft.learning.inputs import WeightSettings
 from demograft.learning.networks.actor import Actor
+from demograft.learning.networks.autograd import Tensor
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy

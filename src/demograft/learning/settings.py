@@ -6,10 +6,10 @@ code. A learner's settings class inherits the parts that it has, so all its keys
 
 import re
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import torch
 from pydantic import Field, field_validator, model_validator
 
 from demograft.base.errors import DemograftError
@@ -88,10 +88,15 @@ class LearnerSettings(Part):
         """The variants that it trains on."""
         return []
 
+    @property
+    def torch_device(self) -> str | None:
+        """Where torch computes its gradients, or None if the compiled kernels do."""
+        return None if self.device == "cpu" else self.device
+
     @field_validator("device")
     @classmethod
     def _present(cls, device: str) -> str:
-        if device == "cuda" and not torch.cuda.is_available():
+        if device == "cuda" and not import_module("torch").cuda.is_available():
             raise ValueError("torch finds no CUDA device here, so use cpu")
         return device
 

@@ -11,11 +11,11 @@ from demograft.base.errors import DemograftError, NotFinite, reading
 from demograft.base.hashing import hash_json, hash_path, software
 from demograft.base.machine import worker_count
 from demograft.base.outputs import keep_unfinished, output_folder, write_bytes, write_json
+from demograft.base.rounding import one_blas_thread, torch_threads
 from demograft.base.settings import Seed, Settings
 from demograft.learning.board import Board
 from demograft.learning.curve import LearningCurve
 from demograft.learning.inputs import GIVEN, has_scenes, open_inputs, unread_input
-from demograft.learning.networks.network import one_thread
 from demograft.learning.registry import find_learner
 from demograft.learning.run import Run
 from demograft.policies.file import POLICY_FILE, load_policy, policy_path
@@ -111,7 +111,8 @@ def train(
     with (
         output_folder(out, "policy", key, OUTPUT_BYTES) as draft,
         closing(Board(tensorboard, out, key)) as board,
-        one_thread(),
+        one_blas_thread(),
+        torch_threads(1),
     ):
         task.announce()
         starts = starts_learned_from(inputs.demos, start)

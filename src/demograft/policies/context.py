@@ -35,7 +35,7 @@ class Context(Settings):
             for name, shape in self.shapes(inputs).items()
         }
         # Each cell starts by keeping its value for 2 to 100 steps (Tallec and Ollivier, 2018).
-        keep = np.log(rng.uniform(1, 100, self.memory))
+        keep = np.log(rng.uniform(1, 100, self.memory), dtype=np.float32)
         weights[PREFIX + "bias"][: 2 * self.memory] = np.r_[-keep, keep]
         return weights
 

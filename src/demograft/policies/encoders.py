@@ -64,11 +64,10 @@ def slide(window: np.ndarray, observation: np.ndarray, first: np.ndarray) -> np.
 
 
 def join(parts: list[Any], xp: Any) -> Any:
-    """Side by side. In torch the first decides the type, and whether they are a pair of twins'."""
+    """Side by side. In torch the first decides whether they are a pair of twins'."""
     if xp is np:
         return np.concatenate(parts, axis=-1)
-    first = parts[0]
-    return xp.cat([each.to(first.dtype).expand(*first.shape[:-1], -1) for each in parts], -1)
+    return xp.cat([each.expand(*parts[0].shape[:-1], -1) for each in parts], -1)
 
 
 def _split(x: Any, parts: int, xp: Any) -> list[Any]:

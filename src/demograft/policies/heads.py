@@ -2,7 +2,7 @@
 
 A *sample* is what the distribution drew; the *action* is that sample within the space's bounds.
 Learners score samples, never clipped actions. Sampling is NumPy; `log_prob` and `entropy` take
-torch tensors.
+a loss's tensors, and `xp` is the module with their functions.
 """
 
 import math
@@ -50,7 +50,7 @@ class GaussianHead:
     def split(self, outputs: Any, xp: Any = np) -> tuple[Any, Any]:
         mean, log_std = outputs[:, : self.size], outputs[:, self.size :].clip(*LOG_STD_RANGE)
         if self.bounding == "tanh_action":
-            centre, half = (xp.asarray(each, device=mean.device) for each in self.scale)
+            centre, half = (each if xp is np else xp.asarray(each, mean) for each in self.scale)
             return (xp.tanh(mean) - centre) / half, log_std
         return xp.tanh(mean) if self.bounding == "tanh_mean" else mean, log_std
 
@@ -68,16 +68,19 @@ class GaussianHead:
     def to_sample(self, action: np.ndarray) -> np.ndarray:
         centre, half = self.scale
         unit = (action - centre) / half
-        return np.arctanh(unit.clip(-0.999, 0.999)) if self.bounding == "tanh" else unit
+        if self.bounding != "tanh":
+            return unit
+        unit = unit.clip(-0.999, 0.999).astype(np.float32)
+        return np.log((1 + unit) / (1 - unit)) / 2  # NumPy's arctanh rounds by the CPU.
 
     def log_prob(self, outputs: Any, sample: Any, xp: Any) -> Any:
         mean, log_std = self.split(outputs, xp)
-        z = (sample - mean) * (-log_std).exp()
-        return (-0.5 * z.square() - log_std).sum(-1) - 0.5 * math.log(2 * math.pi) * self.size
+        z = (sample - mean) * xp.exp(-log_std)
+        return (-0.5 * z**2 - log_std).sum(1) - 0.5 * math.log(2 * math.pi) * self.size
 
     def entropy(self, outputs: Any, xp: Any) -> Any:
         _, log_std = self.split(outputs, xp)
-        return log_std.sum(-1) + 0.5 * math.log(2 * math.pi * math.e) * self.size
+        return log_std.sum(1) + 0.5 * math.log(2 * math.pi * math.e) * self.size
 
 
 @dataclass(frozen=True)
@@ -98,11 +101,12 @@ class CategoricalHead:
         return action
 
     def log_prob(self, outputs: Any, sample: Any, xp: Any) -> Any:
-        return outputs.log_softmax(-1).gather(1, sample.long())[:, 0]
+        chosen = sample == xp.asarray(np.arange(self.outputs), sample)
+        return (xp.log_softmax(outputs) * chosen).sum(1)
 
     def entropy(self, outputs: Any, xp: Any) -> Any:
-        log_probs = outputs.log_softmax(-1)
-        return -(log_probs.exp() * log_probs).sum(-1)
+        log_probs = xp.log_softmax(outputs)
+        return -(xp.exp(log_probs) * log_probs).sum(1)
 
 
 @dataclass(frozen=True)

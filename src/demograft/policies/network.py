@@ -1,6 +1,6 @@
-"""A multilayer perceptron, written once for NumPy (acting) and torch (learning).
+"""A multilayer perceptron that acts with NumPy, and so needs no compiled code of ours.
 
-Weights are a dict of arrays of either library, and `xp` is that library's module.
+Its parts also serve torch: weights are a dict of arrays of either library, whose module is `xp`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "tanh": lambda xp, x: xp.tanh(x),
     "relu": lambda xp, x: x.clip(0) if xp is np else x.relu_(),  # whose gradient is quicker
     "leaky_relu": lambda xp, x: xp.maximum(x, 0.01 * x),
-    "elu": lambda xp, x: x.clip(0) + xp.expm1(x.clip(None, 0)),
+    "elu": lambda xp, x: x.clip(0) + (xp.exp(x.clip(None, 0)) - 1),
     "silu": lambda xp, x: x * (1 + xp.tanh(x / 2)) / 2,
     "sigmoid": lambda xp, x: (1 + xp.tanh(x / 2)) / 2 if xp is np else x.sigmoid(),
 }
@@ -38,23 +38,21 @@ def new_mlp(
 
 
 def linear(weights: Mapping[str, Any], layer: int | str, x: Any, xp: Any = np) -> Any:
-    """In torch, the product has the weight's type, and a stack of weights gives a stack of them."""
+    """In torch, a stack of weights gives a stack of products."""
     weight, bias = weights[f"weight.{layer}"], weights[f"bias.{layer}"]
     if xp is np:
         return x @ weight + bias
     if weight.ndim == 2:
-        return xp.addmm(bias, x.to(weight.dtype), weight)
-    if weight.shape[-1] == 1:  # on which a batched product is several times slower
-        return (x * weight.mT).sum(-1, keepdim=True) + bias
-    return xp.baddbmm(bias, x.to(weight.dtype).expand(len(weight), -1, -1), weight)
+        return xp.addmm(bias, x, weight)
+    return xp.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
 
 
-def mlp(weights: Mapping[str, Any], x: Any, activation: str, xp: Any = np) -> Any:
+def mlp(weights: Mapping[str, Any], x: Any, activation: str) -> Any:
     """(n, inputs) → (n, outputs), with no activation on the last layer."""
     layer = 0
     while True:
-        x = linear(weights, layer, x, xp)
+        x = linear(weights, layer, x)
         layer += 1
         if f"weight.{layer}" not in weights:
             return x
-        x = ACTIVATIONS[activation](xp, x)
+        x = ACTIVATIONS[activation](np, x)

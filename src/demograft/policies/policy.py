@@ -226,13 +226,13 @@ class Policy:
         values = np.concatenate([np.arange(each) for each in choices])
         return ~discrete, np.repeat(np.flatnonzero(discrete), choices), values
 
-    def outputs(self, normalised: Any, weights: Mapping[str, Any], xp: Any = np) -> Any:
-        encoded = self.architecture.encoder(weights, normalised, xp)
-        return mlp(weights, encoded, self.architecture.activation, xp)
+    def outputs(self, normalised: Any) -> Any:
+        encoded = self.architecture.encoder(self.weights, normalised)
+        return mlp(self.weights, encoded, self.architecture.activation)
 
     def act(self, window: np.ndarray, rng: np.random.Generator | None) -> Choice:
         """`window` is (n, window_size). No `rng`, no noise."""
-        return self.choose(self.outputs(self.normalise(window), self.weights), window, rng)
+        return self.choose(self.outputs(self.normalise(window)), window, rng)
 
     def choose(
         self, outputs: np.ndarray, window: np.ndarray, rng: np.random.Generator | None

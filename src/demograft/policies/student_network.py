@@ -1,30 +1,19 @@
 """A student's network: convolutions for each camera, and a perceptron on all that it sees."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demograft.base.rounding import torch_threads
 from demograft.policies.senses import PATCH
 from demograft.trajectories.frames import Size
 
 CONVOLUTIONS = ((32, 2), (64, 2), (64, 1))  # the channels and stride of each 3 × 3 layer
 PATCH_CHANNELS, FEATURES = 32, 128
 MID_GREY, CONTRAST = 128.0, 64.0  # a frame enters as (its bytes − MID_GREY) / CONTRAST
-
-
-@contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """Sums round differently on other counts of threads."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def camera_encoder(height: int, width: int) -> nn.Sequential:
@@ -73,7 +62,7 @@ class StudentNetwork(nn.Module):
         return {name: each.cpu().numpy().copy() for name, each in tensors.items()}
 
     def run(self, state: np.ndarray, frames: Sequence[np.ndarray]) -> np.ndarray:
-        with one_torch_thread(), torch.inference_mode():
+        with torch_threads(1), torch.inference_mode():
             images = [as_images(torch.from_numpy(each)) for each in frames]
             return self(torch.tensor(state, dtype=torch.float32), images).numpy()
 

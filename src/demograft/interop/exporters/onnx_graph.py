@@ -70,8 +70,6 @@ def _described(name: str, dtype: type, shape: tuple[int, ...]) -> onnx.ValueInfo
 class Value(NDArrayOperatorsMixin):
     """It has what policies use of an array. Indexing, joining and splitting are by columns."""
 
-    device = "cpu"
-
     def __init__(self, graph: Graph, name: str, width: int) -> None:
         self.graph, self.name, self.shape = graph, name, (-1, width)
 
@@ -80,8 +78,6 @@ class Value(NDArrayOperatorsMixin):
         return self.graph.op(kind, [self, *others], width, **attributes)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> "Value":
-        if ufunc is np.expm1:
-            return self.op("Exp") - 1
         inputs = tuple(each if isinstance(each, Value) else np.float32(each) for each in inputs)
         widths = [each.shape[-1] for each in inputs if each.shape]
         width = widths[-1] if ufunc is np.matmul else max(widths)

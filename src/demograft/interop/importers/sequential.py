@@ -115,7 +115,7 @@ def _require_same_outputs(network: Any, ending: str | None, policy: Policy, sour
         ours = policy.act(observations, None).action
         theirs = theirs.clip(*spaces.bounds(policy.task.actions))
     else:
-        logits = torch.from_numpy(policy.outputs(observations, policy.weights))
+        logits = torch.from_numpy(policy.outputs(observations))
         ours = (ENDINGS[ending](logits) if ending else logits).numpy()
     tolerance = 1e-2 * max(float(np.abs(theirs).max()), 0.01)
     if theirs.shape != ours.shape or not np.allclose(ours, theirs, atol=tolerance):

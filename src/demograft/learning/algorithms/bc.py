@@ -7,17 +7,15 @@ trains a perceptron, and `students` a student.
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from demograft.base.errors import DemograftError
 from demograft.learning.cloning_settings import BCSettings, StudentSettings
 from demograft.learning.inputs import WeightedRows, has_scenes, mix
 from demograft.learning.labelled import augmentation_rows, demonstration_rows
 from demograft.learning.networks.actor import Actor
+from demograft.learning.networks.autograd import Tensor
 from demograft.learning.offline import clone
 from demograft.learning.run import Run
-from demograft.learning.students.learn import learn_student
 from demograft.policies.policy import Policy
 from demograft.trajectories.schema import concatenate, take
 
@@ -27,6 +25,8 @@ def learn(run: Run, settings: BCSettings) -> Policy:
     if share and inputs.augmentations is None:
         raise DemograftError("augmentation_share: needs rollouts. Give --augmentations.")
     if isinstance(settings, StudentSettings):
+        from demograft.learning.students.learn import learn_student  # which imports torch
+
         return learn_student(run, settings)
     rows = concatenate([*demonstration_rows(inputs, settings)])
     if table := inputs.augmentations:
@@ -40,11 +40,11 @@ def learn(run: Run, settings: BCSettings) -> Policy:
     # Cloning says nothing about an input that never varies in the file, such as contact forces
     # that were not recorded. Its random weights would steer the policy where it does vary.
     policy.weights["weight.0"][np.ptp(policy.normalise(seen), axis=0) == 0] = 0
-    actor, chooser = Actor(policy, settings.device), WeightedRows(rows["weight"])
+    actor, chooser = Actor(policy, settings.torch_device), WeightedRows(rows["weight"])
     observations, targets = actor.cloning_batch(rows)
 
     def batch_loss() -> Tensor:
-        batch = torch.as_tensor(chooser.draw(run.rng, settings.batch_size))
+        batch = chooser.draw(run.rng, settings.batch_size)
         return actor.cloning_loss(observations[batch], targets[batch], settings.choice_noise)
 
     clone(run, settings, actor, batch_loss)

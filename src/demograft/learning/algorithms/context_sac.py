@@ -5,21 +5,21 @@ agent takes several updates on steps of those, and the gradients that the critic
 contexts go back through the episodes together.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, field_validator, model_validator
-from torch import Tensor
-from torch.nn.functional import logsigmoid, normalize
 
 from demograft.base.settings import Count, Positive, Share
 from demograft.learning.algorithms.sac import SAC, SACKeys
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.buffers.sampler import Sampler, SumTree
 from demograft.learning.inputs import WeightedRows
-from demograft.learning.networks.network import Network, TargetNetwork, Weights
+from demograft.learning.networks.autograd import Tensor
+from demograft.learning.networks.functions import to_numpy, with_gradient
+from demograft.learning.networks.network import TargetNetwork
 from demograft.learning.off_policy.agent import Batch
 from demograft.learning.off_policy.experience import Experience
 from demograft.learning.off_policy.loop import improve
@@ -27,14 +27,13 @@ from demograft.learning.rewards.compose import make_reward
 from demograft.learning.rewards.reward import in_task_terms
 from demograft.learning.run import Run
 from demograft.learning.settings import Objections, Requirements
-from demograft.policies.context import PREFIX, Context
+from demograft.policies.context import Context
 from demograft.policies.encoders import EncoderSize
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step
 from demograft.simulation.task import Task
 
 CONTRASTED_STEPS = 8  # of each episode, as queries and again as keys
-TEMPERATURE = 0.1  # of the contrastive loss
 MAX_GRAD_NORM = 1.0  # of the encoder
 FROM_TABLE, GONE = -1, -2  # stand in the place of a variant; tables count as one more
 
@@ -88,64 +87,6 @@ def learn(run: Run, settings: ContextSACSettings) -> Policy:
     return improve(ContextExperience(run, agent))
 
 
-class ContextEncoder(Network):
-    """The context's LSTM in training, which reads whole episodes at once."""
-
-    def __init__(self, policy: Policy, device: str) -> None:
-        assert policy.architecture.context is not None
-        self._context = policy.architecture.context
-        super().__init__({k: v for k, v in policy.weights.items() if k.startswith(PREFIX)}, device)
-
-    def __call__(self, inputs: np.ndarray, weights: Weights | None = None) -> Tensor:
-        """Return the context at each of the (steps, episodes). Padding affects no earlier step."""
-        weights = weights or self.weights
-        layer = [weights[PREFIX + name] for name in ("input", "state", "bias")]
-        blank = self.tensor(np.zeros((1, inputs.shape[1], self._context.memory)))
-        # cuDNN's kernel wants its weights in a layout of its own, and is not repeatable.
-        with torch.backends.cudnn.flags(enabled=False):
-            hidden, _, _ = torch.lstm(
-                self.tensor(inputs), (blank, blank), [*layer, torch.zeros_like(layer[-1])],
-                has_biases=True, num_layers=1, dropout=0.0, train=True, bidirectional=False,
-                batch_first=False,
-            )  # fmt: skip
-        return self._context.read(weights, hidden)
-
-
-def contrasts(
-    mode: str, variant: np.ndarray, reward: np.ndarray, weight: float
-) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-    """Yield the positive episodes, the negative ones and their weight, for each variant that has
-    both kinds. `reward` holds each episode's mean reward.
-    """
-    for own in (variant == each for each in np.unique(variant)):
-        if mode == "ccm":
-            positive, negative = own, ~own
-        else:
-            among = own if mode == "satesac" else np.ones_like(own)
-            worse = np.flatnonzero(among)[np.argsort(reward[among], kind="stable")]
-            negative = np.isin(np.arange(len(own)), worse[: len(worse) // 2])
-            positive = own & (reward > reward[negative].max(initial=-np.inf))
-        if positive.any() and negative.any():
-            lead = 1 if mode == "ccm" else reward[positive].mean() - reward[negative].mean()
-            yield positive, negative, float(np.clip(weight * lead, 0, 1))
-
-
-def contrastive_loss(
-    mode: str, queries: Tensor, keys: Tensor, variant: np.ndarray, reward: np.ndarray, weight: float
-) -> Tensor:
-    """Return the mean loss over the variants. `queries` and `keys` are (steps, episodes, size)."""
-    size = len(variant)
-    queries, keys = (normalize(each, dim=-1).flatten(0, 1) for each in (queries, keys))
-    logits = (queries @ keys.T / TEMPERATURE).view(-1, size, len(keys) // size, size)
-    # For each pair of episodes, these are the losses of calling them alike and unlike.
-    alike, unlike = (-logsigmoid(each).mean((0, 2)) for each in (logits, -logits))
-    loss = logits.new_zeros(())
-    for positive, negative, share in contrasts(mode, variant, reward, weight):
-        pull, push = alike[positive][:, positive].mean(), unlike[positive][:, negative].mean()
-        loss = loss + share * (pull + push)
-    return loss / len(np.unique(variant))
-
-
 class ContextSAC(SAC):
     """Its stored observations, and those in its batches, begin with the context."""
 
@@ -153,6 +94,8 @@ class ContextSAC(SAC):
     checkpointed = (*SAC.checkpointed, "encoder", "target_encoder")
 
     def __init__(self, task: Task, settings: ContextSACSettings, rng: np.random.Generator) -> None:
+        from demograft.learning.networks.context import ContextEncoder  # which imports torch
+
         super().__init__(task, settings, rng)
         self.encoder = ContextEncoder(self.policy, settings.device)
         self.target_encoder = TargetNetwork(self.encoder)
@@ -161,7 +104,7 @@ class ContextSAC(SAC):
             task.spec.action_size,
         )
         self.decay = 1.0
-        self.gradients: list[Tensor] = []  # of each update's loss, with respect to its contexts
+        self.gradients: list[np.ndarray] = []  # of each update's loss, with respect to its contexts
 
     def sync(self) -> None:
         super().sync()
@@ -178,13 +121,14 @@ class ContextSAC(SAC):
         return np.hstack([context, self.policy.standardise(observation)])
 
     def critic_loss(self, batch: Batch) -> Tensor:
-        batch.observation.requires_grad_()
-        return super().critic_loss(batch)
+        self._seen = with_gradient(batch.observation)
+        return super().critic_loss(batch._replace(observation=self._seen))
 
     def update_critics(self, batch: Batch, loss: Tensor, decay: float) -> None:
         rate, self.decay = self.settings.critic_learning_rate * decay, decay
-        (gradient,) = self.critic.optimiser_step(loss, rate, None, batch.observation)
-        self.gradients.append(gradient[: self.settings.batch_size, : self.settings.context_size])
+        (gradient,) = self.critic.optimiser_step(loss, rate, math.inf, self._seen)
+        size, width = self.settings.batch_size, self.settings.context_size
+        self.gradients.append(to_numpy(gradient)[:size, :width])
 
 
 class ContextExperience(Experience):
@@ -235,7 +179,7 @@ class ContextExperience(Experience):
         acted = np.vstack([0 * rows.action[0], *policy.unit(rows.action)])
         inputs = np.stack(np.split(np.hstack([acted, policy.standardise(seen)]), len(slots) + 1))
         contexts = self.agent.encoder(inputs)
-        found = contexts.detach().cpu().numpy()
+        found = to_numpy(contexts)
         buffer.arrays.observation[slots[real], :width] = found[:-1][real]
         buffer.arrays.next_observation[slots[real], :width] = found[1:][real]
         if isinstance(priority, SumTree):
@@ -254,7 +198,9 @@ class ContextExperience(Experience):
             agent.gradients.clear()
             yield from self.draw_batches(settings.context_updates)
             inputs, contexts, slots, real, drawn = self._encoded
-            passed_back = contexts.flatten(0, 1)[drawn] * torch.cat(agent.gradients)
+            passed_back = contexts.flatten(0, 1)[drawn] * agent.encoder.tensor(
+                np.vstack(agent.gradients)
+            )
             loss = passed_back.sum() / settings.context_updates
             if settings.mode != "tesac":
                 loss = loss + self._contrastive_loss(inputs, contexts, slots, real)
@@ -265,6 +211,8 @@ class ContextExperience(Experience):
     def _contrastive_loss(
         self, inputs: np.ndarray, contexts: Tensor, slots: np.ndarray, real: np.ndarray
     ) -> Tensor:
+        from demograft.learning.networks.context import contrastive_loss
+
         agent, settings, episodes = self.agent, self.settings, np.arange(slots.shape[1])
         steps = self.run.rng.integers(real.sum(axis=0), size=(2, CONTRASTED_STEPS, len(episodes)))
         keys = agent.encoder(inputs, agent.target_encoder.weights)[steps[1], episodes]

@@ -1,7 +1,6 @@
 """Goal-conditioned cloning, on demonstrations that are relabelled as in hindsight replay."""
 
 import numpy as np
-from torch import Tensor
 
 from demograft.base.settings import Count, Widths
 from demograft.learning.buffers.replay import ReplayBuffer
@@ -10,6 +9,7 @@ from demograft.learning.hindsight.sampler import Relabeller
 from demograft.learning.hindsight.settings import LEAST_STD, RelabelSettings
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.actor import Actor
+from demograft.learning.networks.autograd import Tensor
 from demograft.learning.offline import OfflineSettings, clone
 from demograft.learning.run import Run
 from demograft.learning.settings import CurvePoints
@@ -35,7 +35,7 @@ def learn(run: Run, settings: GoalBCSettings) -> Policy:
     every = goals.transitions(goals.choose(buffer.add_episodes(stored, ages), run.rng))
     seen = policy.as_seen(every.observation)
     policy.set_statistics(seen.mean(0, np.float64), seen.std(0, np.float64).clip(LEAST_STD))
-    actor = Actor(policy, settings.device)
+    actor = Actor(policy, settings.torch_device)
 
     def batch_loss() -> Tensor:
         rows = goals.transitions(goals.choose(chooser.draw(run.rng, settings.batch_size), run.rng))

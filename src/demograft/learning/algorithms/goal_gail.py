@@ -4,13 +4,13 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from torch.nn.functional import logsigmoid
 
 from demograft.base.schedule import Schedule
 from demograft.base.settings import Positive, Weight, Widths
 from demograft.learning.algorithms import her
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.hindsight.settings import GoalRewardForm
+from demograft.learning.networks.functions import softplus, to_numpy
 from demograft.learning.rewards.compose import GAIL
 from demograft.learning.rewards.gail import GAILReward
 from demograft.learning.run import Run
@@ -63,7 +63,7 @@ class GoalGAILReward(GAILReward):
         return np.hstack([normalise(rows.observation), then])
 
     def __call__(self, rows: Transitions) -> np.ndarray:
-        return logsigmoid(-self.logits(rows)).clamp(min=-self._bound).cpu().numpy()
+        return -to_numpy(softplus(self.logits(rows))).clip(None, self._bound)
 
 
 def learn(run: Run, settings: GoalGAILSettings) -> Policy:

@@ -161,7 +161,7 @@ def fastest_clone(
     normalizer, clones = ActionNormalizer(blank, demos.rows["action"]), {}
     for each in choices:
         layers = new_mlp([blank.input_size, *settings.hidden, normalizer.size], run.rng, 0.1)
-        clones[each] = FeatureActor(layers, normalizer, noise, settings.device)
+        clones[each] = FeatureActor(layers, normalizer, noise, settings.torch_device)
         fit_clone(run, demos, clones[each], settings.clone_steps, each)
 
     def rate(look_ahead: int) -> float:

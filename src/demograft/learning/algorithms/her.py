@@ -9,7 +9,6 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 
 from demograft.base.schedule import Schedule
@@ -20,6 +19,7 @@ from demograft.learning.buffers.replay import ReplayBuffer, Transitions
 from demograft.learning.buffers.sampler import SumTree
 from demograft.learning.hindsight.information import InformationPriority, MutualInformation
 from demograft.learning.hindsight.settings import GoalSettings
+from demograft.learning.networks.functions import to_numpy
 from demograft.learning.off_policy.agent import Agent
 from demograft.learning.off_policy.experience import Experience, MakePriority
 from demograft.learning.off_policy.loop import improve
@@ -144,11 +144,10 @@ class EnergyPriority(SumTree):
         self.set(slots, (gained + ENERGY_FLOOR)[episode] / np.bincount(episode)[episode])
 
 
-@torch.no_grad()
 def entropy_reward(agent: SAC, rows: Transitions) -> np.ndarray:
     """Return clip(−0.02·log π, −1, 0), for an action that the policy draws there now."""
-    _, log_prob = agent.sample_action(agent.inputs(rows)[0])
-    return (-ENTROPY_SCALE * log_prob).clamp(-1, 0).cpu().numpy()
+    _, log_prob = agent.sample_action(agent.inputs(rows)[0], agent.actor.held)
+    return (-ENTROPY_SCALE * to_numpy(log_prob)).clip(-1, 0)
 
 
 def action_distance(policy: Policy, rules: GoalRules, cells: int, rows: Transitions) -> np.ndarray:
@@ -170,7 +169,7 @@ def assemble(run: Run, settings: HERSettings, gail: MakeReward | None = None) ->
     priority: MakePriority | None = None
     if settings.estimates_information:
         gripper, stored = own[settings.gripper_columns or rules.gripper], settings.mi_estimator
-        estimator = MutualInformation(gripper, position, run.rng, settings.device, stored)
+        estimator = MutualInformation(gripper, position, run.rng, settings.torch_device, stored)
         # With a weight of 0 the estimator still learns, which the priority needs.
         paid = "mutual_information" in settings.intrinsic
         terms.append(Term(estimator, settings.mi_weight if paid else 0))

@@ -7,13 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
 from pydantic import JsonValue, model_serializer
 
 from demograft.base.errors import DemograftError
+from demograft.base.rounding import torch_threads
 from demograft.base.settings import Count
 from demograft.interop.importers.importing import read_any_policy
-from demograft.interop.importers.sequential import from_sequential
 from demograft.learning.inputs import INPUTS
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
@@ -54,13 +53,17 @@ class JobSettings(LearnerSettings):
 
 def learn(run: Run, settings: JobSettings) -> Policy:
     """The function's steps cannot be counted, so the run is reported with all of its `steps`."""
+    import torch  # which the perceptrons' learners do without
+
+    from demograft.interop.importers.sequential import from_sequential
+
     name, spec = settings.function, run.task.spec
     function, paths = import_function(name, Path()), run.inputs.paths
     with TemporaryDirectory(dir=run.draft.scratch) as folder:
         files = [paths[key].resolve() if key in paths else None for key in INPUTS]
         env_args, options = deepcopy((spec.env_args, settings.settings))
         job = Job(spec.env, env_args, run.seed, settings.steps, options, Path(folder), *files)
-        with blaming(name):
+        with blaming(name), torch_threads(1):
             result = function(job)
         if isinstance(result, torch.nn.Module):
             policy = from_sequential(result, spec, f"{name}: the network that it returned")

@@ -5,9 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-import torch
 from pydantic import Field, model_validator
-from torch import Tensor
 
 from demograft.base.errors import DemograftError, NotFinite
 from demograft.base.progress import log
@@ -18,7 +16,9 @@ from demograft.learning.curve import is_curve_point
 from demograft.learning.guard import Guard, Validation
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.actor import Actor, CloningSettings
+from demograft.learning.networks.autograd import Tensor
 from demograft.learning.networks.critics import ValueCritic
+from demograft.learning.networks.functions import detach, exp, minimum
 from demograft.learning.rewards.compose import OnlineRewardSettings, make_reward
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
@@ -104,15 +104,15 @@ def actor_loss(
     log_ratio: Tensor, advantage: Tensor, entropy: Tensor | None, settings: PPOSettings
 ) -> Tensor:
     """Return minus the clipped surrogate and the entropy bonus. Ratios are (batch, heads)."""
-    ratio = (log_ratio.sum(1, keepdim=True) if settings.clipping == "joint" else log_ratio).exp()
-    clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-    loss = -torch.minimum(ratio * advantage[:, None], clipped * advantage[:, None]).mean()
+    ratio = exp(log_ratio.sum(1).reshape(-1, 1) if settings.clipping == "joint" else log_ratio)
+    clipped = ratio.clip(1 - settings.clip, 1 + settings.clip)
+    loss = -minimum(ratio * advantage[:, None], clipped * advantage[:, None]).mean()
     return loss if entropy is None else loss - settings.entropy_weight * entropy.sum(1).mean()
 
 
 def approximate_kl(log_ratio: Tensor) -> float:
     """Return an estimate of KL(old ‖ new) that is never negative."""
-    return (log_ratio.expm1() - log_ratio).mean().item()
+    return (exp(log_ratio) - 1 - log_ratio).mean().item()
 
 
 def learn(run: Run, settings: PPOSettings) -> Policy:
@@ -129,7 +129,7 @@ def improve(
 ) -> Policy:
     """Train `start` by PPO, or else a new policy, which also learns its observation statistics.
     With a `validation`, a guard keeps the run from ending below `start`."""
-    log_std = np.log(settings.noise or NOISE)
+    log_std = math.log(settings.noise or NOISE)
     policy = start or Policy.new(run.task.spec, settings.hidden, log_std, run.rng)
     starts = make_starts(run, settings, policy, demos)
     if settings.state_dependent_noise:
@@ -191,9 +191,9 @@ def _collect(collector: Collector, policy: Policy, steps: int, rng: np.random.Ge
 
 class PPO:
     def __init__(self, run: Run, settings: PPOSettings, policy: Policy) -> None:
-        self._run, self._settings, self.actor = run, settings, Actor(policy, settings.device)
+        self._run, self._settings, self.actor = run, settings, Actor(policy, settings.torch_device)
         sizes = [policy.input_size, *settings.critic_hidden]
-        self.critic = ValueCritic(sizes, run.rng, settings.device)
+        self.critic = ValueCritic(sizes, run.rng, settings.torch_device)
         if settings.clone_weight:
             self._demos = run.inputs.required_demos.read(["observation", "action"])
             self._demo_rows = WeightedRows(run.inputs.row_weights(settings))
@@ -212,12 +212,11 @@ class PPO:
         critic.rescale(raw + value)
         target, sample = actor.tensor(raw + value), actor.tensor(rollout.sample)
         advantage = actor.tensor((raw - raw.mean()) / (raw.std() + 1e-8))
-        with torch.no_grad():
-            outputs = actor.outputs(observation)
-            old_log_prob, entropy = actor.log_prob(outputs, sample), actor.entropy(outputs).mean(0)
-        epochs = (torch.as_tensor(rng.permutation(len(raw))) for _ in range(settings.epochs))
+        outputs = actor.outputs(observation, actor.held)
+        old_log_prob, entropy = actor.log_prob(outputs, sample), actor.entropy(outputs).mean(0)
+        epochs = (rng.permutation(len(raw)) for _ in range(settings.epochs))
         parts = min(settings.minibatches, len(raw))
-        minibatches = [rows for each in epochs for rows in each.tensor_split(parts)]
+        minibatches = [rows for each in epochs for rows in np.array_split(each, parts)]
         max_norm = settings.max_grad_norm
 
         def fit_critic() -> float:
@@ -231,7 +230,7 @@ class PPO:
             for rows in () if critic_only else minibatches:
                 outputs = actor.outputs(observation[rows])
                 log_ratio = actor.log_prob(outputs, sample[rows]) - old_log_prob[rows]
-                if (moved := approximate_kl(log_ratio.detach().sum(1))) > settings.max_kl:
+                if (moved := approximate_kl(detach(log_ratio).sum(1))) > settings.max_kl:
                     break
                 bonus = actor.entropy(outputs) if settings.entropy_weight else None
                 loss = actor_loss(log_ratio, advantage[rows], bonus, settings)
@@ -242,8 +241,7 @@ class PPO:
             return moved
 
         # The two networks share nothing, so they can learn on a core each.
-        threads = min(self._run.workers, 2)
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        with ThreadPoolExecutor(min(self._run.workers, 2)) as pool:
             value_loss, kl = pool.map(lambda fit: fit(), (fit_critic, fit_actor))
         if not math.isfinite(kl):
             raise NotFinite("Training diverged: the policy is NaN. Lower learning_rate.")

@@ -4,9 +4,10 @@ import math
 from typing import Annotated, Any
 
 from pydantic import Field
-from torch import Tensor
 
 from demograft.base.settings import Positive, Share, Weight
+from demograft.learning.networks.autograd import Tensor
+from demograft.learning.networks.functions import tanh
 from demograft.learning.off_policy.agent import Agent, Batch
 from demograft.learning.off_policy.settings import OffPolicySettings, RobotSettings
 from demograft.simulation.task import Task
@@ -39,12 +40,12 @@ class ATD3Settings(TD3Settings):
 
 class TD3(Agent[TD3Keys]):
     def next_action(self, batch: Batch) -> Tensor:
-        return self.actor.gaussian(batch.next_observation, self.target_actor.weights)[0].tanh()
+        return tanh(self.actor.gaussian(batch.next_observation, self.target_actor.weights)[0])
 
     def smoothed(self, action: Tensor) -> Tensor:
         limit = self.settings.target_noise_clip
-        noise = self.standard_normal(action).mul_(self.settings.target_noise).clamp_(-limit, limit)
-        return (action + noise).clamp_(-1, 1)
+        noise = (self.settings.target_noise * self.standard_normal(action)).clip(-limit, limit)
+        return (action + noise).clip(-1, 1)
 
     def next_values(self, batch: Batch) -> Tensor:
         action = self.smoothed(self.next_action(batch))
@@ -52,8 +53,8 @@ class TD3(Agent[TD3Keys]):
 
     def actor_loss(self, batch: Batch) -> Tensor:
         unsquashed, _ = self.actor.gaussian(batch.observation)
-        penalty = self.settings.saturation_weight * unsquashed.square().mean()
-        return penalty - self.value(batch, unsquashed.tanh())
+        penalty = self.settings.saturation_weight * (unsquashed**2).mean()
+        return penalty - self.value(batch, tanh(unsquashed))
 
     def value(self, batch: Batch, action: Tensor) -> Tensor:
         """Return the mean of Q₁."""
@@ -72,9 +73,9 @@ class ATD3(TD3):
 
     def error(self, values: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
         """Return TD3's error minus β(Q₁ − Q₂)²."""
-        disagreement = self.settings.disagreement_weight * values.diff(dim=0).square().mean()
+        disagreement = self.settings.disagreement_weight * ((values[0] - values[1]) ** 2).mean()
         return super().error(values, target, weight) - disagreement
 
     def value(self, batch: Batch, action: Tensor) -> Tensor:
         """Return the mean of ½(Q₁ + Q₂)."""
-        return self.actor_objective(batch, action, self.critic.both).mean()
+        return self.actor_objective(batch, action, self.critic.held).mean()

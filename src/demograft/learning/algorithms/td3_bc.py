@@ -7,13 +7,14 @@ near the demonstrations alone, since the teacher's actions are not worth imitati
 from collections.abc import Callable
 
 import numpy as np
-from torch import Tensor
 
 from demograft.base.settings import Count, Positive, Share, Widths
 from demograft.learning.algorithms.td3 import TD3, TD3Settings
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.buffers.tables import read_episodes
 from demograft.learning.inputs import WeightedRows, mix
+from demograft.learning.networks.autograd import Tensor
+from demograft.learning.networks.functions import detach, tanh
 from demograft.learning.off_policy.agent import Batch
 from demograft.learning.offline import OfflineSettings, take_gradient_steps
 from demograft.learning.rewards.compose import GAIL, TASK, RewardSettings, make_reward
@@ -49,8 +50,8 @@ class TD3BCSettings(OfflineSettings, RewardSettings):
 
 def actor_loss(value: Tensor, action: Tensor, stored: Tensor, value_weight: float) -> Tensor:
     """Return ‖π(s) − a‖² − α·Q / mean|Q|."""
-    scale = value_weight / value.detach().abs().mean().clamp(min=1e-8)
-    return (action - stored).square().mean() - scale * value.mean()
+    scale = value_weight / max(abs(detach(value)).mean().item(), 1e-8)
+    return ((action - stored) ** 2).mean() - scale * value.mean()
 
 
 class TD3BC(TD3):
@@ -60,7 +61,7 @@ class TD3BC(TD3):
         self, run: Run, settings: TD3BCSettings, seen: Transitions, shown: Callable[[], Transitions]
     ) -> None:
         scale = 1 / (float(np.abs(seen.reward).mean()) * 10 or 1)  # keeps Q of the order of 10
-        own = {"noise": ACTING_NOISE, "reward_scale": scale, "precision": "float32"}
+        own = {"noise": ACTING_NOISE, "reward_scale": scale}
         super().__init__(run.task, TD3Settings().model_copy(update=dict(settings) | own), run.rng)
         form = self.policy.architecture
         self.policy.architecture = form.model_copy(update={"activation": "tanh"})
@@ -69,7 +70,7 @@ class TD3BC(TD3):
 
     def actor_loss(self, batch: Batch) -> Tensor:
         observation, stored = self.inputs(self._shown())
-        action = self.actor.gaussian(observation)[0].tanh()
+        action = tanh(self.actor.gaussian(observation)[0])
         value = self.critic.values(observation, action, self.critic.first)[0]
         return actor_loss(value, action, stored, self._value_weight)
 

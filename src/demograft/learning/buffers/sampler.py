@@ -81,10 +81,10 @@ class TDErrorPriority(SumTree):
     def importance_weights(self, slots: np.ndarray, progress: float) -> np.ndarray:
         """Return (NP)^−β over the batch's highest. β reaches 1 as the run's `progress` does."""
         priority = self.values[slots]
-        return (priority.min() / priority) ** (FIRST_BETA + (1 - FIRST_BETA) * progress)
+        return np.float_power(priority.min() / priority, FIRST_BETA + (1 - FIRST_BETA) * progress)
 
     def update(self, slots: np.ndarray, td_errors: np.ndarray) -> None:
-        self.set(slots, priority := (td_errors.astype(np.float64) + LEAST_ERROR) ** EXPONENT)
+        self.set(slots, priority := np.float_power(td_errors + LEAST_ERROR, EXPONENT))
         np.maximum(self._highest, priority.max(), out=self._highest)
 
 

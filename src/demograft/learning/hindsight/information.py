@@ -1,13 +1,10 @@
 """The mutual information of the gripper's and the object's positions (MUSIC; Zhao et al., 2021)."""
 
 import json
-import math
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-import torch
-from torch import Tensor
 
 from demograft.base.errors import DemograftError, reading
 from demograft.base.outputs import write_bytes
@@ -16,9 +13,11 @@ from demograft.base.spec import require_version
 from demograft.learning.buffers.replay import ReplayBuffer, Transitions
 from demograft.learning.buffers.sampler import Priority, Sampler
 from demograft.learning.hindsight.settings import LEAST_STD
+from demograft.learning.networks.autograd import Tensor
+from demograft.learning.networks.functions import exp, log, tanh, to_numpy
 from demograft.learning.networks.network import Network
 from demograft.learning.rewards.reward import Draw, LearnedReward
-from demograft.policies.network import mlp, mlp_shapes, new_mlp
+from demograft.policies.network import mlp_shapes, new_mlp
 
 FORMAT_VERSION, ESTIMATOR_FILE = 1, "mi_estimator.safetensors"
 HIDDEN, LEARNING_RATE = 128, 1e-3
@@ -37,7 +36,7 @@ class MutualInformation(LearnedReward):
         gripper: np.ndarray,
         target: np.ndarray,
         rng: np.random.Generator,
-        device: str = "cpu",
+        device: str | None = None,
         start: Path | None = None,
     ) -> None:
         self._columns, self._split, self._rng = np.r_[gripper, target], len(gripper), rng
@@ -57,9 +56,9 @@ class MutualInformation(LearnedReward):
         apart = joint.copy()
         apart[..., self._split :] = joint[:, order, self._split :]
         inputs = self._network.tensor(np.stack([joint, apart]))
-        statistic = mlp(self._network.weights, inputs.flatten(0, -2), "relu", torch).tanh()
-        together, shuffled = statistic.view(inputs.shape[:-1])
-        return together.mean(1) - shuffled.logsumexp(1) + math.log(len(order))
+        statistic = tanh(self._network.weights.mlp(inputs.reshape(-1, inputs.shape[-1]), "relu"))
+        both = statistic.reshape(*inputs.shape[:-1])
+        return both[0].mean(1) - log(exp(both[1]).mean(1))
 
     def update(self, agent: Draw, demos: Draw | None) -> dict[str, float]:
         """Raise the bound. The steps are drawn in random order, so rolling them shuffles them."""
@@ -71,11 +70,10 @@ class MutualInformation(LearnedReward):
         self._network.optimiser_step(-found, LEARNING_RATE)
         return {"mutual_information": found.item()}
 
-    @torch.no_grad()
     def of_steps(self, rows: Transitions) -> np.ndarray:
         """Return Î for each transition, whose two observations are swapped to shuffle them."""
         pairs = np.stack([rows.observation, rows.next_observation], axis=1)
-        return self.lower_bound(pairs, np.array([1, 0])).cpu().numpy()
+        return to_numpy(self.lower_bound(pairs, np.array([1, 0])))
 
     def __call__(self, rows: Transitions) -> np.ndarray:
         return (REWARD_SCALE * self.of_steps(rows)).clip(0, 1) - 1

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from demograft.base import spaces
-from demograft.learning.networks.network import MLP, Network, Weights
+from demograft.learning.networks.autograd import Tensor
+from demograft.learning.networks.functions import join, to_numpy
+from demograft.learning.networks.network import MLP, Network
+from demograft.learning.networks.weights import Weights
 from demograft.learning.off_policy.settings import OffPolicySettings
-from demograft.policies.encoders import join
-from demograft.policies.network import mlp, new_mlp
+from demograft.policies.network import new_mlp
 from demograft.policies.policy import Policy
 
 STATISTICS_RATE = 0.1
@@ -22,7 +22,7 @@ class ValueCritic(MLP):
 
     checkpointed = (*MLP.checkpointed, "statistics")
 
-    def __init__(self, sizes: Sequence[int], rng: np.random.Generator, device: str) -> None:
+    def __init__(self, sizes: Sequence[int], rng: np.random.Generator, device: str | None) -> None:
         super().__init__(sizes, rng, device)
         self._last = len(sizes) - 1
         self.statistics = np.array([0.0, 1.0, 0.0])  # mean, std, and the updates so far
@@ -31,16 +31,14 @@ class ValueCritic(MLP):
         """Start a new critic near `value`, which bootstrapping would take many rounds to reach."""
         self.statistics[0] = value
 
-    @torch.no_grad()
     def value(self, observation: Tensor) -> np.ndarray:
         mean, std, _ = self.statistics
-        return mean + std * self(observation).cpu().numpy()
+        return mean + std * to_numpy(self(observation, self.held))
 
     def loss(self, observation: Tensor, target: Tensor) -> Tensor:
-        mean, std, _ = self.statistics
-        return (self(observation) - (target - mean) / std).square().mean()
+        mean, std, _ = self.statistics.tolist()
+        return ((self(observation) - (target - mean) / std) ** 2).mean()
 
-    @torch.no_grad()
     def rescale(self, targets: np.ndarray) -> None:
         """Move the statistics towards those of `targets`, leaving every value as it is."""
         mean, std, updates = self.statistics
@@ -48,15 +46,15 @@ class ValueCritic(MLP):
         new_mean = mean + rate * (targets.mean() - mean)
         variance = (1 - rate) * std**2 + rate * np.square(targets - new_mean).mean()
         new_std = max(np.sqrt(variance), 1e-4)
-        self.weights[f"weight.{self._last}"].mul_(std / new_std)
-        self.weights[f"bias.{self._last}"].mul_(std).add_(mean - new_mean).div_(new_std)
+        weight, bias = (self.views[f"{kind}.{self._last}"] for kind in ("weight", "bias"))
+        weight *= float(std / new_std)
+        bias[:] = bias * float(std / new_std) + float((mean - new_mean) / new_std)
         self.statistics[:] = new_mean, new_std, updates + 1
 
 
 class Critic(Network):
-    """Q(s, a). An actor's loss reads its weights as the detached views `both` and `first`."""
+    """Q(s, a). An actor's loss reads its weights without their gradient."""
 
-    both: Weights  # of every twin
     first: Weights  # of Q₁ alone
 
     def values(self, window: Tensor, action: Tensor, weights: Weights | None = None) -> Tensor:
@@ -81,13 +79,11 @@ class TwinCritic(Critic):
             new_mlp(sizes, rng, 0.1) | self._encoder.new(width, rng) for _ in range(twins * rewards)
         ]
         stacked = {name: np.stack([np.atleast_2d(each[name]) for each in made]) for name in made[0]}
-        super().__init__(stacked, settings.device, settings.precision)
-        self.both = {name: each.detach() for name, each in self.weights.items()}
-        self.first = {name: each[:rewards] for name, each in self.both.items()}
+        super().__init__(stacked, settings.torch_device, settings.precision)
+        self.first = self.weights.held(rewards)
 
     def values(self, window: Tensor, action: Tensor, weights: Weights | None = None) -> Tensor:
         """Return Q for normalised windows and actions within ±1, as (twins, [rewards,] batch)."""
         weights = weights or self.weights
-        inputs = join([self._encoder(weights, window, torch), action], torch)
-        values = mlp(weights, inputs, "relu", torch).squeeze(-1)
-        return values if self._rewards == 1 else values.unflatten(0, (-1, self._rewards))
+        values = weights.mlp(join([weights.encoded(self._encoder, window), action]), "relu")
+        return values.reshape(-1, *[self._rewards] * (self._rewards > 1), window.shape[0])

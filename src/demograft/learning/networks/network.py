@@ -1,141 +1,85 @@
-"""A network's weights as tensors, with their optimiser and their target copy.
-
-This takes the place of `torch.nn` and `torch.optim`, which spend more time on each of a small
-network's tensors than its gradient takes. `benchmarks/network_speed.py` measures the difference.
-"""
+"""A network in training, with its optimiser and its target copy."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.optim.adam import adam
 
 from demograft.base.errors import NotFinite
 from demograft.learning.checkpoints import Stateful
-from demograft.policies.network import mlp, new_mlp
-from demograft.policies.student_network import one_torch_thread
-from demograft.rollouts.loop import one_blas_thread
-
-Weights = Mapping[str, Tensor]
-WIDE = 128  # in narrower layers, bfloat16 does not repay the greater cost of each call
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Small networks gain little from more, and the result must not depend on the core count."""
-    with one_torch_thread(), one_blas_thread():
-        yield
-
-
-def precision_type(precision: str, device: str, width: int) -> torch.dtype:
-    """`auto` is bfloat16 for a wide network on a CPU that multiplies that natively."""
-    if precision == "auto":
-        native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-        precision = "bfloat16" if native and device == "cpu" and width >= WIDE else "float32"
-    return getattr(torch, precision)
+from demograft.learning.networks.autograd import Tensor, gradients
+from demograft.learning.networks.functions import to_numpy
+from demograft.learning.networks.weights import Weights
+from demograft.policies.network import new_mlp
 
 
 class Network(Stateful):
-    """Trains the NumPy `arrays` with Adam. Its `weights` are all views of one vector, `flat`.
+    """Trains the NumPy `arrays` with Adam: compiled, or with torch on the given `device`."""
 
-    With a lower `precision`, all but the last layer are views of a `rounded` copy of that vector.
-    """
-
-    checkpointed: tuple[str, ...] = ("flat", "rounded", "_adam")
+    checkpointed: tuple[str, ...] = ("weights.flat", "_moments", "_steps")
 
     def __init__(
-        self, arrays: Mapping[str, np.ndarray], device: str, precision: str = "float32"
+        self, arrays: Mapping[str, np.ndarray], device: str | None, precision: str = "float32"
     ) -> None:
-        self.device = device
-        self._shapes = {name: array.shape for name, array in arrays.items()}
-        self.flat = self.tensor(np.concatenate(list(arrays.values()), axis=None))
-        width = max(shape[-1] for shape in self._shapes.values())
-        self.rounded = self.flat.to(precision_type(precision, device, width))
-        self.weights = self.mixed_precision(self.flat, self.rounded)
-        for each in self.weights.values():
-            each.requires_grad_()
-        self._gradient, mean, square = (torch.zeros_like(self.flat) for _ in range(3))
-        self._gradients = list(self.views(self._gradient).values())
-        self._adam = mean, square, torch.zeros((), device=device)  # two moments and a step count
+        if device:
+            from demograft.learning.networks.torch_weights import TorchWeights  # slow to import
+
+        self.weights = TorchWeights(arrays, device, precision) if device else Weights(arrays)
+        self.held, self.tensor = self.weights.held(), self.weights.tensor
+        self.views = self.weights.views(self.weights.flat)  # through which the weights can be set
+        self._moments = self.tensor(np.zeros((2, len(self.weights.flat))))
+        self._steps = np.zeros((), np.int64)
         self.gradient_mask: Tensor | None = None  # 0 for a weight that stays as it is
 
     @property
     def optimiser_steps(self) -> int:
-        return int(self._adam[-1])
-
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.float32, device=self.device)
-
-    def views(self, flat: Tensor) -> dict[str, Tensor]:
-        parts = flat.split([math.prod(shape) for shape in self._shapes.values()])
-        return {k: p.view(shape).detach() for (k, shape), p in zip(self._shapes.items(), parts)}
-
-    def mixed_precision(self, flat: Tensor, rounded: Tensor) -> dict[str, Tensor]:
-        """The last layer stays exact: bfloat16 would round a value of 500 to the nearest 2."""
-        last = sum(f"weight.{layer}" in self._shapes for layer in range(len(self._shapes))) - 1
-        exact = {k: v for k, v in self.views(flat).items() if k.endswith(f".{last}")}
-        return self.views(rounded) | exact
+        return int(self._steps)
 
     def optimiser_step(
-        self, loss: Tensor, learning_rate: float, max_norm: float | None = None, *inputs: Tensor
-    ) -> tuple[Tensor, ...]:
+        self, loss: Tensor, learning_rate: float, max_norm: float = math.inf, *inputs: Tensor
+    ) -> list[Tensor]:
         """Take one Adam step on `loss`, and return its gradients for any further `inputs`."""
-        parts = torch.autograd.grad(loss, [*self.weights.values(), *inputs])
-        for place, part in zip(self._gradients, parts):
-            place.copy_(part)
-        gradient, (mean, square, count) = self._gradient, self._adam
+        gradient, *others = gradients(loss, [self.weights.leaf, *inputs])
         if self.gradient_mask is not None:
-            gradient.mul_(self.gradient_mask)
-        norm = gradient.norm().item()
-        if not math.isfinite(norm + loss.item()):
+            gradient *= self.gradient_mask
+        step = gradient, self._moments, learning_rate, max_norm, self.optimiser_steps + 1
+        if not (math.isfinite(loss.item()) and self.weights.adam(*step)):
             raise NotFinite("Training diverged: the loss is NaN or infinite. Lower learning_rate.")
-        if max_norm is not None and norm > max_norm:
-            gradient.mul_(max_norm / norm)
-        adam(
-            [self.flat], [gradient], [mean], [square], [], [count], fused=True, amsgrad=False,
-            beta1=0.9, beta2=0.999, lr=learning_rate, weight_decay=0.0, eps=1e-8, maximize=False,
-        )  # fmt: skip
-        self.rounded.copy_(self.flat)
-        return parts[len(self.weights) :]
+        self._steps[...] = step[-1]
+        return others
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Give the weights these values."""
-        for name, each in self.views(self.flat).items():
-            each.copy_(self.tensor(arrays[name]))
-        self.rounded.copy_(self.flat)
+        for name, each in self.views.items():
+            each[...] = self.tensor(arrays[name])
 
     def forget_momentum(self) -> None:
         """Start Adam afresh, for another loss."""
-        for each in self._adam:
-            each.zero_()
+        self._moments[...], self._steps[...] = 0, 0
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Return a copy of the weights."""
-        return {k: each.numpy() for k, each in self.views(self.flat.to("cpu", copy=True)).items()}
+    def arrays(self, weights: Weights | None = None) -> dict[str, np.ndarray]:
+        """Return a copy of its own weights, or of its target's."""
+        return self.weights.views(to_numpy((weights or self.weights).flat).copy())
 
 
 class MLP(Network):
     """A perceptron with one output. `sizes` are the widths of its input and hidden layers."""
 
-    def __init__(self, sizes: Sequence[int], rng: np.random.Generator, device: str) -> None:
+    def __init__(self, sizes: Sequence[int], rng: np.random.Generator, device: str | None) -> None:
         super().__init__(new_mlp([*sizes, 1], rng, output_gain=0.1), device)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return mlp(self.weights, inputs, "tanh", torch)[:, 0]
+    def __call__(self, inputs: Tensor, weights: Weights | None = None) -> Tensor:
+        return (weights or self.weights).mlp(inputs, "tanh").reshape(-1)
 
 
 class TargetNetwork(Stateful):
     """A Polyak average of a network's weights, used for TD targets."""
 
-    checkpointed = ("_flat", "_rounded")
+    checkpointed = ("weights.flat",)
 
     def __init__(self, network: Network) -> None:
-        self._source, self._flat = network.flat, network.flat.clone()
-        self._rounded = self._flat.to(network.rounded.dtype)
-        self.weights = network.mixed_precision(self._flat, self._rounded)
+        self._source = network.weights
+        self.weights = self._source.held(flat=1 * self._source.flat)
 
     def update(self, rate: float) -> None:
-        self._rounded.copy_(self._flat.lerp_(self._source, rate))
+        self.weights.follow(self._source, rate)

@@ -1,19 +1,21 @@
 """What an off-policy algorithm is: a policy, its critics, and an update of both from a batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium.spaces import Box
-from torch import Tensor
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.networks.actor import Actor
+from demograft.learning.networks.autograd import Tensor
 from demograft.learning.networks.critics import Critic, TwinCritic
-from demograft.learning.networks.network import TargetNetwork, Weights
+from demograft.learning.networks.functions import detach, minimum, to_numpy
+from demograft.learning.networks.network import TargetNetwork
+from demograft.learning.networks.weights import Weights
 from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
@@ -50,7 +52,8 @@ def require_box(task: Task) -> None:
 
 def td_target(batch: Batch, next_values: Tensor) -> Tensor:
     """Return y = r + γ(1 − terminated)·min(Q₁′, Q₂′)."""
-    return batch.reward + batch.discount * (1 - batch.terminated) * next_values.amin(0)
+    lowest = minimum(next_values[0], next_values[-1])
+    return batch.reward + batch.discount * (1 - batch.terminated) * lowest
 
 
 class Agent(Stateful, Generic[S]):
@@ -73,7 +76,7 @@ class Agent(Stateful, Generic[S]):
         self.stored_sizes = self.policy.window_size, spaces.width(self.policy.output_space)
 
     def make_networks(self) -> tuple[Actor, Critic]:
-        actor = Actor(self.policy, self.settings.device, self.settings.precision)
+        actor = Actor(self.policy, self.settings.torch_device, self.settings.precision)
         return actor, TwinCritic(self.policy, self.settings, self.twins, self.rng)
 
     def sync(self) -> None:
@@ -90,18 +93,18 @@ class Agent(Stateful, Generic[S]):
     def critic_loss(self, batch: Batch) -> Tensor:
         target = td_target(batch, self.next_values(batch))
         values = self.critic.values(batch.observation, batch.action)
-        self._latest = values.detach(), target
+        self._latest = detach(values), target
         return self.error(values, target, batch.weight)
 
     def error(self, values: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
         """Return the mean of (Q₁ − y)² + (Q₂ − y)², with each row multiplied by its `weight`."""
-        squares = (values - target).square()
+        squares = (values - target) ** 2
         return (squares if weight is None else squares * weight).sum() / target.shape[-1]
 
     def td_errors(self) -> np.ndarray:
         """Return |δ| for each row of the latest batch, as the mean over the critics."""
         values, target = self._latest
-        return (values - target).abs().flatten(0, -2).mean(0).cpu().numpy()
+        return abs(to_numpy(values - target)).reshape(-1, target.shape[-1]).mean(0)
 
     def update(self, batch: Batch, number: int, decay: float) -> Tensor:
         """Make update `number` with the learning rates times `decay`. Return the critics' loss."""
@@ -126,8 +129,8 @@ class Agent(Stateful, Generic[S]):
         values = _mixed(self.critic.values(batch.observation, action, critics), batch)
         if batch.clone_weight is None:
             return values
-        better = _mixed(self._latest[0], batch)[0] > values[0]
-        return values - batch.clone_weight * better * (action - batch.action).square().sum(1)
+        better = _mixed(self._latest[0], batch)[0] > detach(values)[0]
+        return values - batch.clone_weight * better * ((action - batch.action) ** 2).sum(1)
 
     def entropy_bonus(self, window: np.ndarray, sample: np.ndarray) -> np.ndarray | float:
         """Return what the critics count beside the scaled reward, for the policy's `sample`."""
@@ -156,13 +159,19 @@ class Agent(Stateful, Generic[S]):
         following = self.normalise(rows.next_observation)
         rest = rows.reward * self.settings.reward_scale, following, rows.terminated, discount
         columns = *self.inputs(rows), *map(self.actor.tensor, rest)
-        for seen, action, reward, *more in zip(*(each.tensor_split(count) for each in columns)):
-            yield Batch(seen, action, reward.t(), *more)._replace(**extras)
+        for seen, action, reward, *more in split(columns, count):
+            yield Batch(seen, action, reward.swapaxes(0, -1), *more, **extras)
 
     def standard_normal(self, like: Tensor) -> Tensor:
         return self.actor.tensor(self.rng.standard_normal(like.shape, np.float32))
 
 
+def split(columns: Iterable[Tensor], count: int) -> Iterator[tuple[Tensor, ...]]:
+    """Yield the `columns` of each of `count` batches of equal size."""
+    return zip(*(each.reshape(count, -1, *each.shape[1:]) for each in columns))
+
+
 def _mixed(values: Tensor, batch: Batch) -> Tensor:
     """Return (1 − w)Q₁ + wQ₂ where those are the values of two rewards, and otherwise `values`."""
-    return values if values.ndim == 2 else values[:, 0].lerp(values[:, 1], batch.second_share)
+    share = batch.second_share
+    return values if len(values.shape) == 2 else (1 - share) * values[:, 0] + share * values[:, 1]

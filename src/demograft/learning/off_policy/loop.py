@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import torch
-
 from demograft.base.progress import log
+from demograft.base.rounding import torch_threads
 from demograft.learning.collector import Collector
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.curriculum.starts import Curriculum
@@ -62,7 +61,7 @@ class Loop:
         self._warmup = -(-max(0, settings.warmup - experience.filled) // self._size)
         self._explorer = explorer
         # Its thread starts at the first use, and ends with the loop.
-        self._updater = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
+        self._updater = ThreadPoolExecutor(1)
         self._warming = explorer if self.run.inputs.policy else Exploring(self.agent.policy, 1)
         self.collector = Collector(starts, experience.reward, self.agent.policy, self._ticks)
         self.collector.every_state = bool(experience.states)
@@ -73,7 +72,6 @@ class Loop:
         run, agent, experience, guard = self.run, self.agent, self._experience, self._guard
         per_round, points = max(1, STEPS_PER_ROUND // self._size), agent.settings.curve_points
         total, solved = -(-self._ticks // per_round), False
-        torch.set_num_threads(agent.settings.update_threads)  # `train` sets this back
         parts = [agent, experience, self.collector, guard, state]
         for number in run.rounds("off-policy", total, parts):
             agent.sync()  # in case a checkpoint has been restored
@@ -145,8 +143,9 @@ class Loop:
     def _learn(self, batches: Iterable[Batch], first: int) -> dict[str, float]:
         """Update the agent on each of the `batches`, from update number `first`. Return metrics."""
         total, loss = self._updates_before(self._ticks), None
-        for number, batch in enumerate(batches, first):
-            loss = self.agent.update(batch, number, 1 - number / total)
+        with torch_threads(self.agent.settings.update_threads):
+            for number, batch in enumerate(batches, first):
+                loss = self.agent.update(batch, number, 1 - number / total)
         return {} if loss is None else {"value_loss": loss.item(), **self.agent.metrics()}
 
     def _publish(self, metrics: dict[str, float]) -> None:

@@ -48,10 +48,11 @@ class OffPolicySettings(
     critic_hidden: Widths = [128, 128]  # the widths of each critic's layers
     learning_rate: Positive = 2e-3  # the actor's learning rate, which falls linearly to 0
     critic_learning_rate: Positive = 2e-3  # each critic's learning rate, which falls to 0
-    # The type of the hidden layers in updates. `auto` is bfloat16 from a width of 128, on a CPU
-    # that multiplies that natively.
+    # The type of the hidden layers in updates. `auto` is float32. With bfloat16, torch computes
+    # them, and rounds by the CPU.
     precision: Precision = "auto"
-    # Torch's threads. More help only wide networks, and may round differently.
+    # Torch's threads, for bfloat16 and for recurrent or convolutional networks. More than one may
+    # round differently.
     update_threads: Annotated[int, Field(ge=1, le=256)] = 1
     gamma: Share = 0.99  # the discount
     n_step: Annotated[int, Field(ge=1, le=100)] = 3  # rewards in a target, before it bootstraps
@@ -64,6 +65,10 @@ class OffPolicySettings(
     strategy: Strategy = "none"
     priority: Literal["uniform", "td_error"] = "uniform"  # how stored steps are drawn
     demo_batch_size: DemoBatchSize = 0  # demonstration rows that are added to each batch
+
+    @property
+    def torch_device(self) -> str | None:
+        return self.device if self.precision == "bfloat16" else super().torch_device
 
     @property
     def ratio(self) -> float:
@@ -147,6 +152,10 @@ class SingleStepSettings(RelabelSettings, OffPolicySettings):
     encoder: EncoderKind = "mlp"  # the network that reads a window of observations
     seq_len: SeqLen | None = None  # observations in a window; null: 1 for mlp, and otherwise 2
     encoder_size: EncoderSize = 32  # the width of the gru or cnn
+
+    @property
+    def torch_device(self) -> str | None:
+        return super().torch_device if self.encoder == "mlp" else self.device
 
     def architecture(self, task: Task | None = None) -> dict[str, Any]:
         seq_len = self.seq_len or (1 if self.encoder == "mlp" else 2)

@@ -27,7 +27,7 @@ def value_bias(experience: Experience) -> dict[str, float]:
     skipped: dict[str, float] = {"value_skipped": int((~restored).sum())}
     if not restored.any():
         return skipped
-    values = agent.critic.values(*agent.inputs(buffer[slots[restored]]), agent.critic.both)
+    values = agent.critic.values(*agent.inputs(buffer[slots[restored]]), agent.critic.held)
     estimate, truth = values.mean().item() / settings.reward_scale, float(earned[restored].mean())
     error = {"value_error": (estimate - truth) / abs(truth)} if truth else {}
     return {"value_estimate": estimate, "value_true": truth, **error, **skipped}
@@ -66,5 +66,5 @@ def true_returns(experience: Experience, slots: np.ndarray, rng: np.random.Gener
         paid, seen = (played[name][episodes[place]] for name in ("reward", "seen"))
         past = buffer.arrays.next_observation[buffer.history(slots[place]), -width:]
         paid = reward.with_gait(paid, np.concatenate([past, seen]))
-        returns[place] = paid @ gamma ** np.arange(len(paid))
+        returns[place] = paid @ np.float_power(gamma, np.arange(len(paid)))
     return returns

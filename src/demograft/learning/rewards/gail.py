@@ -3,25 +3,24 @@
 D = σ(logit) is the probability that a step is the agent's (Ho and Ermon, 2016).
 """
 
-from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
-import torch
 from pydantic import Field
-from torch import Tensor
-from torch.nn.functional import softplus
 
 from demograft.base.scaling import divisor
 from demograft.base.settings import BatchSize, Positive, Weight, Widths
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.inputs import WeightedRows, WeightSettings
+from demograft.learning.networks.autograd import Tensor, gradients
+from demograft.learning.networks.functions import softplus, to_numpy, with_gradient
 from demograft.learning.networks.network import MLP
 from demograft.learning.rewards.reward import Draw, LearnedReward, in_task_terms
 from demograft.learning.run import Run
 from demograft.learning.settings import LearnerSettings
 from demograft.policies.policy import Policy
 
+SLOPE_STEP = 0.01  # in standard deviations of the inputs
 DiscriminatorSteps = Annotated[int, Field(ge=1, le=1000)]
 
 
@@ -43,11 +42,20 @@ class NegativeDemos(NamedTuple):
     share: float
 
 
-def discriminator_loss(logits: Sequence[Tensor], share: float) -> Tensor:
+def discriminator_loss(logits: Tensor, share: float) -> Tensor:
     """Return −(1 − share)·E_agent log D − E_demos log(1 − D) − share·E_negatives log D, from the
     logits of those kinds of rows in that order."""
     loss = softplus(logits[1]).mean() + (1 - share) * softplus(-logits[0]).mean()
     return loss + share * softplus(-logits[2]).mean() if share else loss
+
+
+def steepest_slope(network: MLP, inputs: Tensor) -> Tensor:
+    """Return ‖∇ logit‖ as a difference along that gradient, which needs no second derivative."""
+    leaf = with_gradient(inputs)
+    gradient = to_numpy(*gradients(network(leaf, network.held).sum(), [leaf]))
+    length = np.linalg.norm(gradient, axis=1, keepdims=True).clip(1e-20)
+    step = network.tensor(SLOPE_STEP * gradient / length)
+    return (network(inputs + step) - network(inputs - step)) / (2 * SLOPE_STEP)
 
 
 class GAILReward(LearnedReward):
@@ -64,7 +72,7 @@ class GAILReward(LearnedReward):
         self.positives = WeightedRows(run.inputs.row_weights(settings))  # the demonstrations' class
         self.negatives: NegativeDemos | None = None
         sizes = [self.input_size or pairs.shape[1], *settings.discriminator_hidden]
-        self.discriminator = MLP(sizes, run.rng, settings.device)
+        self.discriminator = MLP(sizes, run.rng, settings.torch_device)
 
     def _standardised(self, pairs: np.ndarray) -> np.ndarray:
         return ((pairs - self._centre) / self._scale).clip(-10, 10).astype(np.float32)
@@ -72,12 +80,12 @@ class GAILReward(LearnedReward):
     def inputs(self, rows: Transitions) -> np.ndarray:
         return self._standardised(np.hstack(in_task_terms(rows, self._policy)[:2]))
 
-    @torch.no_grad()
     def logits(self, rows: Transitions) -> Tensor:
-        return self.discriminator(self.discriminator.tensor(self.inputs(rows)))
+        network = self.discriminator
+        return network(network.tensor(self.inputs(rows)), network.held)
 
     def __call__(self, rows: Transitions) -> np.ndarray:
-        return softplus(-self.logits(rows)).cpu().numpy()
+        return to_numpy(softplus(-self.logits(rows)))
 
     def update(self, agent: Draw, demos: Draw | None) -> dict[str, float]:
         settings, network, rng, poor = self._settings, self.discriminator, self._rng, self.negatives
@@ -86,13 +94,11 @@ class GAILReward(LearnedReward):
             shown = [self.inputs(agent(size))]
             shown += [self.inputs(demos(size)) if demos else pairs[self.positives.draw(rng, size)]]
             shown += [pairs[poor.rows.draw(rng, size)]] if poor else []
-            logits = network(inputs := network.tensor(np.concatenate(shown))).split(size)
+            logits = network(network.tensor(np.concatenate(shown))).reshape(len(shown), size)
             total = loss = discriminator_loss(logits, poor.share if poor else 0)
             if settings.gradient_penalty:
-                own, demonstrated, *_ = inputs.split(size)
-                between = own.lerp(demonstrated, network.tensor(rng.random((size, 1))))
-                logit = network(between.requires_grad_()).sum()
-                (slope,) = torch.autograd.grad(logit, between, create_graph=True)
-                total = loss + settings.gradient_penalty * (slope.norm(dim=1) - 1).square().mean()
+                between = network.tensor(shown[0] + (shown[1] - shown[0]) * rng.random((size, 1)))
+                penalty = ((steepest_slope(network, between) - 1) ** 2).mean()
+                total = loss + settings.gradient_penalty * penalty
             network.optimiser_step(total, settings.discriminator_learning_rate)
         return {"discriminator_loss": loss.item()}

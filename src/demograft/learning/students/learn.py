@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from demograft.base.errors import DemograftError
+from demograft.base.rounding import torch_threads
 from demograft.base.scaling import SMALLEST_STD, RunningMeanStd
 from demograft.learning.cloning_settings import StudentSettings
 from demograft.learning.labelled import augmentation_rows, demonstration_rows
@@ -30,6 +31,7 @@ STEPS_BETWEEN_READS = 25
 LARGE_BLOCK = 31 * 2**20  # bytes
 
 
+@torch_threads(1)
 def learn_student(run: Run, settings: StudentSettings) -> Policy:
     inputs, spec, cameras = run.inputs, run.task.spec, settings.cameras
     tables = [(inputs.required_demos, demonstration_rows(inputs, settings))]

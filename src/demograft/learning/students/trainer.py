@@ -12,7 +12,6 @@ from torch.optim.adamw import adamw
 from demograft.base.errors import NotFinite
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.cloning_settings import StudentSettings
-from demograft.learning.networks.network import precision_type
 from demograft.learning.students.model import Loss, StudentModel
 from demograft.learning.students.rows import Examples
 from demograft.policies.policy import Policy
@@ -48,8 +47,7 @@ class StudentTrainer(Stateful):
         )
         self._moments.append([each.new_zeros(()) for each in self._weights])  # the step counts
         self._square_error = self._weights[0].new_ones(int(model.student.log_std_outputs().sum()))
-        width = max(settings.hidden, default=0)
-        self._precision = precision_type(settings.precision, settings.device, width)
+        self._precision = torch.bfloat16 if settings.precision == "bfloat16" else torch.float32
         self.policy: Policy = model.student
 
     def sync(self) -> None:

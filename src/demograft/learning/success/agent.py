@@ -1,23 +1,24 @@
 """The actor and the critic: deterministic policy gradients, held near the successful actions."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import layer_norm, mse_loss
 
 from demograft.base.settings import BatchSize, Count, Share, Steps
 from demograft.learning.buffers.replay import Transitions
 from demograft.learning.curriculum.starts import HOLD_STEPS
 from demograft.learning.networks.actor import Actor
+from demograft.learning.networks.autograd import Tensor, gradients
 from demograft.learning.networks.critics import Critic
-from demograft.learning.networks.network import Network, Weights
-from demograft.learning.off_policy.agent import Agent, Batch
+from demograft.learning.networks.functions import detach, join, to_numpy, with_gradient
+from demograft.learning.networks.network import Network
+from demograft.learning.networks.weights import Weights
+from demograft.learning.off_policy.agent import Agent, Batch, split
 from demograft.learning.off_policy.settings import OffPolicySettings, UpdateRatio
 from demograft.learning.success.normalizer import ActionNormalizer
-from demograft.policies.network import linear, mlp, new_mlp
+from demograft.policies.network import new_mlp
 from demograft.simulation.task import Task
 
 TARGET_NOISE = 0.2  # on the next action, which smooths the critic as in TD3
@@ -50,7 +51,11 @@ class FeatureActor(Actor):
     """A network that gives the features of actions. Its `policy` is the same as an ordinary one."""
 
     def __init__(
-        self, layers: dict[str, np.ndarray], normalizer: ActionNormalizer, noise: float, device: str
+        self,
+        layers: dict[str, np.ndarray],
+        normalizer: ActionNormalizer,
+        noise: float,
+        device: str | None,
     ) -> None:
         Network.__init__(self, layers, device)
         self.normalizer, self._noise = normalizer, noise
@@ -62,20 +67,12 @@ class FeatureActor(Actor):
             layers or self.arrays(), self._noise
         ).weights
 
-    def outputs(self, normalised: Tensor) -> Tensor:
-        return mlp(self.weights, normalised, "tanh", torch)
-
 
 class NormalisedCritic(Critic):
     """Layer normalisation keeps the values of unseen actions bounded (Ball et al., 2023)."""
 
     def values(self, window: Tensor, action: Tensor, weights: Weights | None = None) -> Tensor:
-        weights = weights or self.weights
-        x, last = torch.cat([window, action], 1), len(weights) // 2 - 1
-        for layer in range(last):
-            x = linear(weights, layer, x, torch)
-            x = layer_norm(x, x.shape[1:]).relu()
-        return linear(weights, last, x, torch).squeeze(1)
+        return (weights or self.weights).mlp(join([window, action]), "normalised_relu").reshape(-1)
 
 
 class SuccessAgent(Agent[ResolvedSettings]):
@@ -107,10 +104,10 @@ class SuccessAgent(Agent[ResolvedSettings]):
         # With no bias, a normalised layer would see only the direction of a short input.
         layers["bias.0"][:] = self.rng.normal(0, 2 / np.sqrt(sizes[0]), sizes[1])
         self.actor.forget_momentum()
-        return self.actor, NormalisedCritic(layers, self.settings.device)
+        return self.actor, NormalisedCritic(layers, self.settings.torch_device)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {k: each.cpu().numpy().copy() for k, each in self.target_actor.weights.items()}
+        return self.actor.arrays(self.target_actor.weights)
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.actor.load(arrays)
@@ -131,19 +128,19 @@ class SuccessAgent(Agent[ResolvedSettings]):
         """The averaged actor hardly moves in a round, so all its actions are computed at once."""
         columns = dict(rows._asdict(), discount=discount * (1 - rows.terminated), **extras)
         tensors = {name: self.actor.tensor(each) for name, each in columns.items()}
-        chosen = mlp(self.target_actor.weights, tensors["next_observation"], "tanh", torch)
-        chosen += TARGET_NOISE * self.standard_normal(chosen)
-        tensors["next_action"] = self.normalizer.choose(chosen.clamp(*self._bounds))
-        for parts in zip(*(each.tensor_split(count) for each in tensors.values())):
+        chosen = self.actor.outputs(tensors["next_observation"], self.target_actor.weights)
+        chosen = (chosen + TARGET_NOISE * self.standard_normal(chosen)).clip(*self._bounds)
+        tensors["next_action"] = self.actor.tensor(self.normalizer.choose(to_numpy(chosen)))
+        for parts in split(tensors.values(), count):
             yield Batch(**dict(zip(tensors, parts)))
 
     def critic_loss(self, batch: Batch) -> Tensor:
         """With one critic and no row weights, this takes fewer calls than the general form."""
         assert batch.next_action is not None
         weights = self.target_critic.weights
-        later = self.critic.values(batch.next_observation, batch.next_action, weights).clamp_(0, 1)
+        later = self.critic.values(batch.next_observation, batch.next_action, weights).clip(0, 1)
         value = self.critic.values(batch.observation, batch.action)
-        return mse_loss(value, batch.reward + batch.discount * later)
+        return ((value - (batch.reward + batch.discount * later)) ** 2).mean()
 
     def update(self, batch: Batch, number: int, decay: float) -> Tensor:
         """The learning rates do not decay, since a run that solves its task ends early."""
@@ -161,12 +158,14 @@ class SuccessAgent(Agent[ResolvedSettings]):
         not depend on the task."""
         assert batch.cloned_action is not None
         output = self.actor.outputs(batch.observation)
-        bounded = output.detach().clamp(*self._bounds).requires_grad_()
+        bounded = with_gradient(detach(output).clip(*self._bounds))
         values = self.critic.values(batch.observation, bounded, self.target_critic.weights)
-        (gradient,) = torch.autograd.grad(values.sum(), bounded)
-        size, rate = gradient.square().mean().sqrt().item(), SCALE_RATE if self.gradient_size else 1
+        (gradient,) = gradients(values.sum(), [bounded])
+        size = math.sqrt((gradient**2).mean().item())
+        rate = SCALE_RATE if self.gradient_size else 1
         self.gradient_size += rate * (size - self.gradient_size)
         pull = float(self.step_size / (self.gradient_size + 1e-12))
-        cloning = mse_loss(output[: len(batch.cloned_action)], batch.cloned_action) / 2
-        beyond = mse_loss(output, bounded.detach())
-        return self.settings.clone_weight * cloning + beyond - pull * (gradient * output).mean()
+        cloning = (output[: len(batch.cloned_action)] - batch.cloned_action) ** 2
+        beyond = (output - detach(bounded)) ** 2
+        pulled = (beyond - pull * gradient * output).mean()
+        return pulled + self.settings.clone_weight / 2 * cloning.mean()

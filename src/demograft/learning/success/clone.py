@@ -1,12 +1,12 @@
 """The first policy: a clone of a few demonstrations that also works a little way off them."""
 
 import numpy as np
-from torch import Tensor
 
 from demograft.base.scaling import SMALLEST_STD
 from demograft.learning import offline
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.inputs import WeightedRows
+from demograft.learning.networks.autograd import Tensor
 from demograft.learning.run import Run
 from demograft.learning.starts import reset
 from demograft.learning.success.agent import FeatureActor
@@ -60,7 +60,7 @@ def fit_clone(
         batch = chooser.draw(run.rng, BATCH_SIZE)
         noise = INPUT_NOISE * run.rng.standard_normal((BATCH_SIZE, inputs.shape[1]), np.float32)
         output = actor.outputs(actor.tensor(inputs[batch] + noise))
-        return (output - actor.tensor(targets[batch])).square().mean()
+        return ((output - actor.tensor(targets[batch])) ** 2).mean()
 
     settings = offline.OfflineSettings.model_construct(steps=steps, curve_points=0)
     phase = f"cloning {look_ahead} steps ahead" if look_ahead else "cloning"

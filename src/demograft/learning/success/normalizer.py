@@ -1,7 +1,5 @@
 """Actions as vectors of real numbers, in which one critic and one actor serve any action space."""
 
-from typing import Any
-
 import numpy as np
 
 from demograft.policies.heads import GaussianHead
@@ -63,12 +61,11 @@ class ActionNormalizer:
         actions = [head.to_action(head.sample(own, None)) for head, own in heads]
         return np.hstack(actions, dtype=np.float32)
 
-    def choose(self, features: Any) -> Any:
-        """Make each choice in a tensor one-hot, in place."""
+    def choose(self, features: np.ndarray) -> np.ndarray:
+        """Make each choice one-hot, in place."""
         for choice in self._choices:
             own = features[:, choice]
-            best = own.argmax(1, keepdim=True)
-            own.zero_().scatter_(1, best, 1.0)
+            own[:] = own.argmax(1, keepdims=True) == np.arange(own.shape[1])
         return features
 
     def to_policy(self, layers: dict[str, np.ndarray], noise: float) -> Policy:
@@ -79,5 +76,5 @@ class ActionNormalizer:
         policy.weights |= {k: each.copy() for k, each in layers.items() if k not in (weight, bias)}
         policy.weights[weight][:, self._outputs] = layers[weight] * gain
         policy.weights[bias][self._outputs] = layers[bias] * gain + self._mean
-        policy.set_log_std(np.log(noise * self._spread[self._continuous]))
+        policy.set_log_std(np.log(noise * self._spread[self._continuous], dtype=np.float32))
         return policy
