@@ -30,7 +30,7 @@ def audit(
     workers: int | None = None,
 ) -> dict[str, Any]:
     """Check demonstration files against the simulator or, without `env`, only their structure.
-    Nothing is written.
+    robosuite's files name their own task. Nothing is written.
 
     Returns totals, and under `files` each file's own figures with its `findings` in plain words.
     """

@@ -51,9 +51,9 @@ def load(
 ) -> dict[str, Any]:
     """Merge `files` into a table in the folder `out`, and return their audit.
 
-    Without `env`, nothing is simulated. `confidence` is a file with a label for each row of all
-    the files in turn, or a CSV with a rating for whole episodes. `settings` are those of
-    `LoadSettings`.
+    Without `env`, only a robosuite task that the files name is simulated. `confidence` is a file
+    with a label for each row of all the files in turn, or a CSV with a rating for whole episodes.
+    `settings` are those of `LoadSettings`.
     """
     options, threads, out = LoadSettings.parse(settings), worker_count(workers), Path(out)
     paths = as_paths(files, "files")

@@ -7,12 +7,14 @@ this simulator even where the file's next state is a little off, as under anothe
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
+import mujoco
 import numpy as np
 
 from demograft.base.errors import DemograftError
 from demograft.base.progress import progress
-from demograft.demonstrations.check import NOT_JUDGED, OTHER_VERSION_SHARE, Verdict
+from demograft.demonstrations.check import NOT_JUDGED, Verdict
 from demograft.demonstrations.columns import WideColumn, mapped_array
 from demograft.demonstrations.continuity import CLEARLY
 from demograft.demonstrations.inspection import FEWEST_ROWS, Inspection
@@ -26,9 +28,14 @@ from demograft.demonstrations.stepping import Simulated
 from demograft.formats.source import FLAT_STATES
 from demograft.simulation.restoring.outcomes import ROUNDING, distance
 from demograft.simulation.robosuite.recordings import Recorded, read_episode
+from demograft.simulation.task import Task
 from demograft.trajectories.models import MODEL_FILE, read_model
 
 NEAR = 0.01  # metres or radians, within which a step has to end at the file's next state
+MOST_MISSED = 0.5  # of the joints' way, on average. The files of robosuite 1.4 have up to 0.1.
+LEAST_SPREAD = 0.05  # that a joint is taken to have, though it may hardly move
+FAR_AWAY = 5  # metres
+FREE = int(mujoco.mjtJoint.mjJNT_FREE)
 TRIED_EPISODES, TRIED_ROWS = 2, 64  # on which the actions are tried at each lag
 
 
@@ -45,20 +52,43 @@ def _is_finite(recording: Recording, rows: np.ndarray) -> np.ndarray:
     return np.asarray(np.isfinite(values).all(axis=1))
 
 
-def _play(recording: Recording, rows: np.ndarray, lag: int = 0) -> Recorded:
-    name = recording.labels[MODEL_FILE][rows[0]] if MODEL_FILE in recording.labels else None
+def _model(recording: Recording, row: int) -> str | None:
+    names, carried = recording.labels.get(MODEL_FILE), recording.source.carried
+    name = None if names is None else names[row]
+    if carried is not None and MODEL_FILE in carried.column_names:  # one of our own tables
+        name = carried[MODEL_FILE][recording.source_row[row]].as_py()
     model = recording.source.models.get(name or "")
+    return read_model(model) if model else None
+
+
+def _play(recording: Recording, rows: np.ndarray, lag: int = 0) -> Recorded:
     states, actions = recording.fetch(FLAT_STATES, rows), recording.actions(rows + lag)
     try:
         with running(recording.task):
-            return read_episode(recording.task, states, actions, model and read_model(model))
+            return read_episode(recording.task, states, actions, _model(recording, rows[0]))
     except DemograftError as error:
         raise recording.refuse(f"from {recording.place(rows[0])}, {error}") from None
 
 
-def _errors(drift: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Of each step, in standard deviations of the `positions`, some of which hardly move."""
-    return distance(drift, 0 * drift, np.maximum(positions.std(axis=0), NEAR))
+def _objects(task: Task) -> np.ndarray:
+    """The seven columns of `qpos` that each free body has."""
+    model: Any = task.model
+    return np.asarray(model.jnt_qposadr[model.jnt_type == FREE][:, None] + np.arange(7))
+
+
+def _errors(task: Task, drift: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Of each step, in standard deviations. Only the joints count, since those show what an action
+    means, while objects' contacts differ between versions of MuJoCo."""
+    spread = np.maximum(positions.std(axis=0), LEAST_SPREAD)
+    spread[_objects(task)] = 0
+    return distance(drift, 0 * drift, spread)
+
+
+def _apart(task: Task, drift: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Each step's largest difference, but for the objects that the task has put far away."""
+    objects = _objects(task)
+    unused = objects[np.abs(first[objects[:, 0]]) > FAR_AWAY]
+    return np.asarray(np.delete(drift, unused, axis=1).max(axis=1))
 
 
 def best_lag(recording: Recording) -> tuple[int, float | None]:
@@ -72,7 +102,8 @@ def best_lag(recording: Recording) -> tuple[int, float | None]:
 
     def error(lag: int) -> float:
         drifts = ((_play(recording, k, lag).drift, k) for k in runs[:TRIED_EPISODES])
-        return float(np.mean([_errors(d, _positions(recording, k)).mean() for d, k in drifts]))
+        errors = [_errors(recording.task, drift, _positions(recording, k)) for drift, k in drifts]
+        return float(np.concatenate(errors).mean())
 
     if not runs or (as_stored := error(0)) < 10 * ROUNDING:
         return 0, None
@@ -100,8 +131,9 @@ def play_states(file: Inspection) -> tuple[Inspection, Verdict, Recovered]:
             for name, values in (played.states | seen).items():
                 found[name][rows] = values
             reward[rows], success[rows], later = played.rewards, played.successes, rows[1:]
-            error[later], apart[later] = _errors(played.drift, positions), played.drift.max(axis=1)
-            gap[later] = _errors(np.diff(positions, axis=0), positions)
+            error[later] = _errors(task, played.drift, positions)
+            gap[later] = _errors(task, np.diff(positions, axis=0), positions)
+            apart[later] = _apart(task, played.drift, positions[0])
             drift = float(error[later].mean()) if len(later) else None
             reports.append(EpisodeReport(recording.position[rows[0]], STORED, drift, True, None))
             advance(len(rows))
@@ -120,6 +152,9 @@ def play_states(file: Inspection) -> tuple[Inspection, Verdict, Recovered]:
         state_layout=task.state_layout,
         repairs=(Repair("play_states", size, " ".join(_in_words(recording, apart)), "note"),),
     )
+    if lacking := sum(_model(recording, row) is None for row in recording.firsts):
+        text = f"Episodes with no {MODEL_FILE}, whose objects' sizes and places are a guess"
+        file = file.repaired(recording, Repair("guess_scenes", lacking, f"{text}: {lacking:,}."))
     recording = replace(
         recording.with_mark("observation_simulated", everywhere),
         wide=wide | {"action": recording.wide["action"]},
@@ -139,8 +174,7 @@ def _verdict(file: Inspection, error: np.ndarray, gap: np.ndarray) -> Verdict:
         f"{share:.0%} of the way there. It may be of another controller or control_freq, or have "
         "rows left out: check --env-arg."
     )
-    is_wrong = share > OTHER_VERSION_SHARE
-    return Verdict(float(np.nanmedian(error)), rows, mismatch if is_wrong else None)
+    return Verdict(float(np.nanmedian(error)), rows, mismatch if share > MOST_MISSED else None)
 
 
 def _in_words(recording: Recording, apart: np.ndarray) -> Iterator[str]:
