@@ -10,7 +10,7 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.progress import log
 from demograft.simulation.gym.instance import Instance, seeded_globals
-from demograft.simulation.gym.making import another
+from demograft.simulation.gym.making import another, connection_of
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.layout import Bodies, Layout
 
@@ -87,6 +87,10 @@ def _episode(instance: Instance, other: Instance | None = None) -> np.ndarray:
     seen = []
     for step, outcome in enumerate(instance.play(0, REPEATED_STEPS)):
         seen.append(outcome)
+        # What is left over may show in pictures alone, as PushT's last action does. A new copy
+        # of PyBullet costs as much as an episode, which is too much to pay for that.
+        if step == 0 and instance.layout.engine and not connection_of(instance.env):
+            seen += instance.save().values()
         if other and step == 0:
             list(other.play(1, 2))
     # A sum over a set, such as PushT's coverage, differs in its last bits from run to run.
