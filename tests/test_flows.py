@@ -33,7 +33,7 @@ class Served:
         self.env = {
             "PREFECT_HOME": str(folder / "prefect"),
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
-            "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             **{f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in UNUSED_SERVICES},
             "MUJOCO_GL": "disable",  # Every run's report would draw the same animations.
             "TMPDIR": str(self.temporary),
@@ -310,6 +310,7 @@ def test_a_restart_keeps_edits_queues_nothing_twice_and_fits_the_form_to_the_stu
     wait_for(queued)
     served.stop()
     edit_params(served.project, lambda params: params["stages"].update(augment=[]))
+    served.env["PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS"] = "2"
     served.start()
 
     assert fields() == {"episodes", "seeds", "other"}

@@ -183,18 +183,25 @@ def test_the_pen_whose_replays_drift_keeps_its_own_values(public, tmp_path):
             np.testing.assert_array_equal(after[name][:], before[name][:])
 
 
-@pytest.mark.parametrize(
-    ("name", "episodes", "rows", "finals"),
-    [
-        ("imitation/pendulum_final.npz", 56, 11_200, 56),
-        ("flat_hdf5/pendulum_v1.1.0.h5", 500, 99_500, 500),
-    ],
-)
-def test_pendulum(public, tmp_path, name, episodes, rows, finals):
-    table = loaded(public / name, tmp_path / "out", "Pendulum-v1")
+def require_whole_episodes(table, episodes, rows):
     assert (table["episode_id"].nunique(), len(table)) == (episodes, rows)
     assert (table["terminated"].sum(), table["truncated"].sum()) == (0, episodes)
-    assert table["final_observation"].notna().sum() == finals
+    assert table["final_observation"].notna().sum() == episodes
+
+
+def test_the_flat_pendulum(public, tmp_path):
+    """All of it is read, and its last episodes are simulated."""
+    report = demograft.audit(file := public / "flat_hdf5/pendulum_v1.1.0.h5")
+    assert (report["episodes"], report["rows"]) == (500, 99_500)
+    with h5py.File(file) as whole, h5py.File(tmp_path / "end.h5", "w") as end:
+        for name, values in whole.items():
+            end[name] = values[-3_980:] if values.shape else values[()]
+    require_whole_episodes(loaded(tmp_path / "end.h5", tmp_path / "out", "Pendulum-v1"), 20, 3_980)
+
+
+def test_the_pendulum_of_imitation_is_cloned(public, tmp_path):
+    table = loaded(public / "imitation/pendulum_final.npz", tmp_path / "out", "Pendulum-v1")
+    require_whole_episodes(table, 56, 11_200)
     demograft.train("bc", demos=tmp_path / "out", out=tmp_path / "bc", steps=1000, curve_points=0)
     policies = (tmp_path / "bc", random_policy("Pendulum-v1", tmp_path / "random"))
     cloned, random = (

@@ -6,16 +6,21 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
-_ONE_AT_A_TIME = threading.RLock()
+# The streams belong to the whole process, so two threads must not each put back what they found.
+_DIVERTING, _SILENCING = threading.Lock(), threading.RLock()
 
 
 @contextmanager
 def diverted() -> Iterator[None]:
     """Send what Python or a C library prints to standard error."""
-    with _pointed(1, 2), redirect_stdout(sys.stderr):
+    with ExitStack() as stack:
+        if _DIVERTING.acquire(blocking=False):
+            stack.callback(_DIVERTING.release)
+            stack.enter_context(_pointed(1, 2))
+            stack.enter_context(redirect_stdout(sys.stderr))
         yield
 
 
@@ -23,11 +28,12 @@ def diverted() -> Iterator[None]:
 def quiet() -> Iterator[None]:
     """Drop all that is printed, such as a simulator's banners."""
     with (
-        _ONE_AT_A_TIME,
+        _SILENCING,
         Path(os.devnull).open("w") as nowhere,
+        _pointed(1, nowhere.fileno()),
         _pointed(2, nowhere.fileno()),
         redirect_stderr(io.StringIO()),  # A log handler may keep this, so it stays open.
-        diverted(),
+        redirect_stdout(sys.stderr),
     ):
         yield
 

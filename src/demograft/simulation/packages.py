@@ -4,7 +4,7 @@ import importlib
 import os
 import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from importlib.metadata import PackageNotFoundError, requires, version
 from importlib.util import find_spec
 from types import ModuleType
@@ -14,7 +14,7 @@ import gymnasium
 from packaging.requirements import Requirement
 
 from demograft.base.errors import DemograftError
-from demograft.base.printing import quiet
+from demograft.base.printing import diverted, quiet
 
 
 class Package(NamedTuple):
@@ -38,7 +38,7 @@ PACKAGES = (
     ),
     Package(("gym_hil",), ("gym_hil/",), "pip install gym-hil==0.1.14"),
     Package(("gym_pusht",), ("gym_pusht/",), "pip install gym-pusht==0.1.8"),
-    Package(("panda_gym",), ("panda",), "pip install panda-gym==3.0.7"),
+    Package(("panda_gym", "pybullet"), ("panda",), "pip install panda-gym==3.0.7"),
     Package(("Box2D",), ("bipedalwalker", "carracing", "lunarlander"), "pip install Box2D pygame"),
     Package(
         ("dm_control", "shimmy"),
@@ -91,8 +91,8 @@ def load(module: str) -> ModuleType:
 
 
 def without_banners(env: str) -> AbstractContextManager[None]:
-    """For making an environment. What the user's own prints is left to be seen."""
-    return quiet() if package_of(env) else nullcontext()
+    """For making an environment. What the user's own prints can still be seen."""
+    return quiet() if package_of(env) else diverted()
 
 
 def advice(env: str, error: Exception) -> str | None:

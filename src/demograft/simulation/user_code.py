@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -85,7 +85,7 @@ def import_module(env: str, home: Path) -> ModuleType:
     for folder in (home.resolve(), home.resolve() / ENVS):
         if path and path.parent == folder and str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
-    with blaming(env), nullcontext() if module in sys.modules else diverted():
+    with blaming(env), diverted():
         return importlib.import_module(module)
 
 
