@@ -285,7 +285,7 @@ def gymnasium_task(env: str, args: dict[str, Any], source: EnvSpec) -> Task:
         )
         made.reset(seed=0)
         with closing(probe(made, env)) as instance:
-            instance.reset(0)
+            instance.reset_plainly(0)
             widths = {name: len(each) for name, each in instance.save().items()}
             seconds = instance.time_steps()
     return Task(spec, None, source, widths, instance.layout, instance.has_state_methods, seconds)
