@@ -15,7 +15,12 @@ from demograft.simulation.tasks import make_task
     ("env", "arguments", "own"),
     [
         # The hand and its opening, but not their copies from the step before, or the goal.
-        ("benchmarks.meta_world:Sparse-v0", {"env_name": "push-v3"}, [0, 1, 2, 3]),
+        pytest.param(
+            "benchmarks.meta_world:Sparse-v0",
+            {"env_name": "push-v3"},
+            [0, 1, 2, 3],
+            marks=pytest.mark.simulator("metaworld"),
+        ),
         # The joints and the palm, but not the latch, the hinge, the handle or the flag.
         ("AdroitHandDoorSparse-v1", {}, [*range(27), 29, 30, 31]),
         ("FetchPickAndPlace-v4", {}, [6, 7, 8, 15, 16, *range(26, 31)]),
@@ -25,8 +30,6 @@ from demograft.simulation.tasks import make_task
     ],
 )
 def test_the_robots_own_columns_are_found(env, arguments, own):
-    if "meta_world" in env:
-        pytest.importorskip("metaworld")
     task = make_task(env, arguments, home=ROOT)
     assert own_columns(task, np.eye(2, 1).repeat(task.spec.observation_size, 1)) == own
 

@@ -97,6 +97,7 @@ def test_a_stored_policy_acts_as_it_did(name):
         np.testing.assert_allclose(action, due, atol=1e-4)
 
 
+@pytest.mark.oldest
 def test_stored_tables_open_whole_and_can_be_worked_on(tmp_path):
     demos, rollouts = FIRST / "demos", FIRST / "rollouts"
     for table in (demos, rollouts):

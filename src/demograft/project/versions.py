@@ -13,7 +13,7 @@ from demograft import __version__
 from demograft.base.hashing import LIBRARY, NUMERIC_PACKAGES, library_hash, releases
 
 ENVIRONMENT, VERSIONS = "data/environment.json", "data/plans/_versions.json"
-LEARNING = ("safetensors", "scipy", "torch")
+LEARNING = ("numba", "safetensors", "scipy", "torch")
 DRAWING = ("av", "fast-simplification", "pillow")  # Only frames and videos depend on these.
 # Only the report depends on these packages and on this part of the library.
 PLOTTING, REPORTING = ("matplotlib",), "reporting"

@@ -151,7 +151,7 @@ def _replaying(
 def _refusal(task: Task, table: Table, miss: str | None) -> Restoring:
     fault = (
         f"{table.path}: its states do not continue its episodes in {task.spec.env}: {miss}. Check "
-        "the environment's arguments, or record or load the demonstrations again."
+        "the environment's arguments and versions, or record or load the demonstrations again."
     )
     return Restoring(
         None, np.ones(table.rows, bool), fault if task.batched else f"{fault} {advice(task)}"
