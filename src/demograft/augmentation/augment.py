@@ -20,11 +20,12 @@ from demograft.base.hashing import hash_json, hash_path, software
 from demograft.base.machine import worker_count
 from demograft.base.outputs import check_folder, output_folder, write_bytes
 from demograft.base.progress import log, progress
-from demograft.policies.file import load_policy_for, policy_path
+from demograft.policies.file import load_policy, load_policy_for, policy_path
 from demograft.policies.policy import Policy
-from demograft.rollouts.judging import success_of_policies, with_stages
+from demograft.rollouts.judging import with_stages
 from demograft.rollouts.signal import SuccessSignal, find_signal
 from demograft.rollouts.success import task_has_success
+from demograft.simulation.success import remembered_success
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import require_same_rewards, task_for
 from demograft.simulation.user_code import code_hash
@@ -62,7 +63,7 @@ def augment(
     options, out = AugmentSettings.parse(settings), Path(out)
     table = Table(demos, "demonstrations")
     if not (success or table.task.success):
-        success = success_of_policies(env or table.task.env, policy)
+        success = remembered_success(table.task.env, {Path(policy): load_policy(policy).task})
     task = with_stages(task_for(table, env, env_args, success), table)
     task.require_variants(options.dynamics)
     reward = None if options.reward is None else load_reward(options.reward)

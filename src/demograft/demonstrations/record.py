@@ -15,7 +15,7 @@ from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
-from demograft.rollouts.judging import success_of_policies
+from demograft.rollouts.judging import task_of_policies
 from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.settings import RecordSettings
 from demograft.rollouts.success import episode_results
@@ -23,7 +23,6 @@ from demograft.simulation.restoring.exactness import verify
 from demograft.simulation.restoring.replays import Episode
 from demograft.simulation.success import code_origin
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata, Rows, concatenate, take
 from demograft.trajectories.writer import write_table
 
@@ -50,7 +49,7 @@ def record(
     """
     options, threads = RecordSettings.parse(settings), worker_count(workers)
     given = [policy_path(path) for path in as_paths(policies, "policies")]
-    task = make_task(env, env_args, success=success or success_of_policies(env, *given))
+    task = task_of_policies(env, env_args, success, *given)
     paths = dict(zip(short_names(given), given))
     actors = {name: open_actor(path, task) for name, path in paths.items()}
     if options.successes and not task.reports_success:

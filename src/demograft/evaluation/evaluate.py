@@ -18,9 +18,8 @@ from demograft.evaluation.live import open_window
 from demograft.evaluation.settings import EvaluateSettings
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rendering.sight import view_of
-from demograft.rollouts.judging import success_of_policies
+from demograft.rollouts.judging import task_of_policies
 from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END
-from demograft.simulation.tasks import make_task
 from demograft.trajectories.schema import Metadata
 from demograft.trajectories.sidecars import EPISODES, VARIANTS, write_records
 from demograft.trajectories.writer import write_table
@@ -56,7 +55,7 @@ def evaluate(
             with output_folder(Path(out), "episodes") as draft:
                 write_json(draft.folder / METRICS_FILE, metrics)
         return metrics
-    task = make_task(env, env_args, success=success or success_of_policies(env, policy))
+    task = task_of_policies(env, env_args, success, policy)
     options.require_suited(task)
     actor, hooks = open_actor(policy, task), options.open_hooks(task, Path())
     view = view_of(actor, options.quality)

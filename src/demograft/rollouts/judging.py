@@ -1,7 +1,9 @@
 """Which definition of success a command goes by, and a table's rows as that one judges them."""
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +14,22 @@ from demograft.policies.file import load_policy
 from demograft.policies.scripted import is_scripted
 from demograft.rollouts.success import row_success, staged_success
 from demograft.simulation.restoring.starts import step_once, stored_starts, usable_starts
+from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.success import CODE, code_origin, remembered_success
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import define_success
+from demograft.simulation.tasks import define_success, make_task, require_name
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import take
 
 
-def success_of_policies(env: str, *paths: Path | str | None) -> str | None:
-    """The definition of success that these policies were trained with, if they had one."""
-    files = [Path(each) for each in paths if each is not None and not is_scripted(each)]
-    return remembered_success(env, {each: load_policy(each).task for each in files})
+def task_of_policies(
+    env: str, env_args: Mapping[str, Any] | None, success: str | None, *paths: Path | str
+) -> Task:
+    """The task that the user names, with what they leave unsaid as these policies were trained."""
+    require_name(env)
+    made_for = {Path(each): load_policy(each).task for each in paths if not is_scripted(each)}
+    described = next(iter(made_for.values()), None) if robosuite.is_named(env) else None
+    return make_task(env, env_args, described, success=success or remembered_success(env, made_for))
 
 
 def with_stages(task: Task, demos: Table) -> Task:
