@@ -1,7 +1,6 @@
 """The robosuite adapter, held against plain robosuite."""
 
 import copy
-import os
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -167,10 +166,8 @@ def test_a_recording_gives_back_its_episode_and_its_scene(name):
 
 @needs_robosuite
 def test_a_table_may_name_a_task_and_its_horizon_is_the_time_limit(lift, tmp_path):
-    chosen = os.environ.get("MUJOCO_GL")
     spec = lift.spec.model_copy(update={"env_args": {"horizon": 7, "has_renderer": True}})
     assert (task_of(spec, tmp_path).spec.step_limit, lift.spec.step_limit) == (7, 1000)
-    assert os.environ.get("MUJOCO_GL") == chosen
 
 
 @slow

@@ -55,7 +55,7 @@ def source(env: str, args: Mapping[str, Any]) -> EnvSpec:
     if not (type(horizon) is int and horizon > 0):
         raise DemograftError("argument horizon: should be a whole number from 1.")
     maker = "demograft.simulation.robosuite.environment:RobosuiteEnv"
-    return EnvSpec(name, maker, max_episode_steps=horizon, kwargs={"env_name": name})
+    return EnvSpec(name, maker, max_episode_steps=horizon, kwargs={"task_name": name})
 
 
 def plain_arguments(args: Mapping[str, Any]) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def _original(name: str, arguments: str, bare: bool = True) -> Any:
     robosuite, made = imported(), make_arguments(name, json.loads(arguments))
     task: Any = robosuite.environments.REGISTERED_ENVS[name]
 
-    class RobotEnv(task):  # type: ignore[misc]  # robosuite registers any other name as a task
+    class RobotEnv(task):  # robosuite registers any other name as a task
         def edit_model_xml(self, xml: str) -> str:
             root = ElementTree.fromstring(super().edit_model_xml(xml))
             _remove_visuals(root)

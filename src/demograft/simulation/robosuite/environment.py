@@ -29,8 +29,8 @@ _goes_fast: dict[tuple[str, str], bool] = {}  # for each task and its arguments
 class RobosuiteEnv(gymnasium.Env):
     """One of robosuite's tasks. It observes the robot's own state, and then that of the objects."""
 
-    def __init__(self, env_name: str, **arguments: Any) -> None:
-        self._key = key = env_name, json.dumps(plain_arguments(arguments), sort_keys=True)
+    def __init__(self, task_name: str, **arguments: Any) -> None:
+        self._key = key = task_name, json.dumps(plain_arguments(arguments), sort_keys=True)
         self.suite = suite = new_environment(*key)
         self.model, self.data = suite.sim.model._model, suite.sim.data._data
         self.scene, self.n_substeps = Scene(suite), stepping.substeps(suite)
@@ -56,7 +56,7 @@ class RobosuiteEnv(gymnasium.Env):
         suite, generator = self.suite, self.np_random.bit_generator
         if self._draws_object:  # robosuite draws from a set, whose order differs between processes
             count = len(getattr(suite, f"{self._kind}_to_id"))
-            suite.single_object_mode, self.chosen_object = 2, self.np_random.integers(count)
+            suite.single_object_mode, self.chosen_object = 2, int(self.np_random.integers(count))
         suite.rng.bit_generator.state = generator.state
         self.scene.draw()
         suite.reset()

@@ -62,7 +62,7 @@ def _play(
     copy.reset(0)
     env.scene.read(root)
     env.scene.settle()
-    saved, steps, drift = [], [], []
+    saved, steps, drift = list[Rows](), [], []
     for row, action in zip(states, actions):
         if saved:
             drift.append(np.abs(data.qpos - row[1 : 1 + size]))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from demograft.simulation.snapshots import places, values
-from demograft.simulation.snapshots.layout import COLUMN, Attribute, Layout, MujocoField
+from demograft.simulation.snapshots.layout import COLUMN, Attribute, Held, Layout, MujocoField
 from demograft.simulation.snapshots.places import Key, Path
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ RESETS = 4  # which show what differs from scene to scene
 
 def layout_of(env: "RobosuiteEnv") -> Layout:
     """This resets it. It has to have taken a step, after which every attribute has its size."""
-    held = (*_fields(env), *_attributes(env))
+    held: tuple[Held, ...] = (*_fields(env), *_attributes(env))
     # A restore needs no reset before it, which `reset_simulates` lets a branch leave out.
     layout = Layout(data=(*ROOT, Key("data")), held=held, reset_simulates=True)
     states = []
@@ -45,8 +45,9 @@ def layout_of(env: "RobosuiteEnv") -> Layout:
 
 def _fields(env: "RobosuiteEnv") -> Iterator[MujocoField]:
     model, scene = env.model, env.scene
-    for name in ("time", "qacc_warmstart", "act", *["sensordata"] * bool(scene.markers)):
-        yield MujocoField(f"data.{name}", "data", name, None, np.size(getattr(env.data, name)))
+    for name in ("time", "ctrl", "qacc_warmstart", "act", *["sensordata"] * bool(scene.markers)):
+        if size := np.size(getattr(env.data, name)):
+            yield MujocoField(f"data.{name}", "data", name, None, size)
     dirt = [model.geom(each.visual_geoms[0]).id for each in scene.markers]
     rows = {"geom_size": scene.geoms, "geom_pos": scene.geoms, "geom_rgba": dirt}
     for name, ids in (rows | {"body_pos": scene.bodies, "body_quat": scene.bodies}).items():
