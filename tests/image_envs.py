@@ -55,3 +55,31 @@ class Camera(gymnasium.ObservationWrapper):
 ENVS = {"Nested-v0": Nested, "Paired-v0": Paired, "Wrapped-v0": lambda: Camera(Nested())}
 for name, maker in ENVS.items():
     gymnasium.register(name, maker, max_episode_steps=6)
+
+
+class Gantry(gymnasium.Env):
+    """A hand trails an unobserved target that actions move, and drags a box while it grips."""
+
+    observation_space = Dict(box=PLACE, hand=Box(-np.inf, np.inf, (3,)))
+    action_space = Box(np.float32([-1, -1, 0]), np.float32([1, 1, 2]))
+
+    def __init__(self, random_box=False):
+        self.random_box = random_box
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hand, self.target, self.grip = np.zeros(2), np.zeros(2), 0.0
+        self.box = self.np_random.uniform(-0.1, 0.1, 2) if self.random_box else np.full(2, 0.05)
+        return self._get_obs(), {}
+
+    def step(self, action):
+        self.target, self.grip = self.target + 0.025 * action[:2], float(action[2])
+        move = 0.5 * (self.target - self.hand)
+        self.hand, self.box = self.hand + move, self.box + move * (self.grip > 1)
+        return self._get_obs(), float(self.box[0] > 0.06), False, False, {}
+
+    def _get_obs(self):
+        return {"hand": np.float32([*self.hand, self.grip]), "box": np.float32(self.box)}
+
+
+gymnasium.register("Gantry-v0", Gantry, max_episode_steps=12)

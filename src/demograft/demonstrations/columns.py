@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+from gymnasium import Space
 
+from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.limits import MAX_ROWS, require_within
 from demograft.formats.names import NAME_ROLES
@@ -21,6 +24,7 @@ from demograft.formats.source import (
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import ROBOTS, make_task
 
+MOST_PARTS = 12  # of an observation, among which those that a file lacks are looked for
 GAP_ROWS = 1024  # rows nearer than this are fetched in one read
 OBSERVATIONS = ("observation", "next_observation")
 
@@ -123,6 +127,10 @@ def wide_columns(
     if size != spec.observation_size:
         kept = task.observed_state.columns_from(size) if task.observed_state else None
         mapped_from = size
+        if total is None and (lacked := unrecorded_parts(task, size)):
+            # Until replays fill those parts in, they repeat another column.
+            is_recorded = ~columns_of(spec.observations, lacked)
+            kept = (np.cumsum(is_recorded) - 1).clip(0)
     if kept is None or widths["action"] != spec.action_size:
         raise _wrong_width(request, source, task, size, widths["action"], total)
     if total is not None:
@@ -137,6 +145,24 @@ def wide_columns(
             raise wrong_state_width(request, task, role, width, due[role])
         wide[role] = WideColumn(columns[role], kept if role in OBSERVATIONS else slice(None))
     return wide, mapped_from
+
+
+def unrecorded_parts(task: Task, size: int | None) -> list[str]:
+    """The parts of the task's observation that one of `size` values lacks, if widths tell which."""
+    space, names = task.spec.observations, spaces.leaf_names(task.spec.observations)
+    if not size or task.state_is_whole or not task.installed or len(names) > MOST_PARTS:
+        return []
+    widths = dict(zip(names, map(spaces.width, spaces.leaves(space))))
+    choices = (each for count in range(1, len(names)) for each in combinations(names, count))
+    lacked = task.spec.observation_size - size
+    fitting = [each for each in choices if sum(widths[name] for name in each) == lacked]
+    return list(fitting[0]) if len(fitting) == 1 else []
+
+
+def columns_of(space: Space, parts: list[str]) -> np.ndarray:
+    """Mark the columns of these parts."""
+    widths = [spaces.width(leaf) for leaf in spaces.leaves(space)]
+    return np.repeat([name in parts for name in spaces.leaf_names(space)], widths)
 
 
 def wrong_state_width(

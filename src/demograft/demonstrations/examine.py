@@ -4,7 +4,7 @@ Each repair takes an `Inspection` and returns another, and each check only reads
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,9 @@ from demograft.demonstrations.repairs import (
     flags,
     layout,
     padding,
+    resets,
     rewards,
+    units,
     values,
 )
 from demograft.demonstrations.scan import Scan
@@ -45,6 +47,7 @@ class ActionShift(NamedTuple):
     error_as_stored: float | None = None  # the replay error without that shift
     applied: int = 0
     unshifted: Scan | None = None  # of the rows before the shift dropped some
+    is_proved: bool = False  # Each first observation is where its action leads from a reset.
 
 
 class Checked(NamedTuple):
@@ -116,6 +119,9 @@ def examine(
         return AuditResult(file.repaired(marked, consecutive=not marked.ends.all()), ActionShift())
     file, found = _find_episodes(_repair_layout(file))
     stored_rows = file.scan.counts["stored"]
+    file, error_as_stored = resets.replay_from_resets(file)
+    if error_as_stored is not None:
+        found = ActionShift(1, error_as_stored, is_proved=True)
     file, found, recovery = _align_actions(file, found, shift)
     checked = _check_transitions(file, recovery, accept_mismatch)
     if checked.recovered and (cut := padding.drop_replayed_copies(file, checked.file)) is not file:
@@ -179,7 +185,10 @@ def _best_shift(file: Inspection, trials: Trials) -> ActionShift:
 def _align_actions(
     file: Inspection, found: ActionShift, shift: int | None
 ) -> tuple[Inspection, ActionShift, Started]:
-    started = start_recovery(file)
+    started = Started() if found.is_proved else start_recovery(file)
+    if (converted := _convert_actions(file, started)) is not file:
+        file, started = converted, start_recovery(converted)
+        found = _best_shift(file, RowTrials(file, 8)) if file.steps_rows else found
     if not file.consecutive:
         return file, found, started
     if recovery := started.recovery:
@@ -189,9 +198,20 @@ def _align_actions(
     aligned = values.shift_actions(file, applied)
     if applied <= 0:  # a later action has taken that row away already
         aligned = final_rows.drop_final_rows(aligned)
-    if recovery and aligned.recording is not file.recording:
+    if found.is_proved or (recovery and aligned.recording is not file.recording):
         started = start_recovery(aligned)
     return aligned, found, started
+
+
+def _convert_actions(file: Inspection, started: Started) -> Inspection:
+    if not (started.recovery or file.steps_rows):
+        return file
+    trials = cache(started.recovery.trials if started.recovery else partial(RowTrials, file, 8))
+
+    def error_with(scale: np.ndarray) -> float:
+        return min(error_of(file, trials(), lag, partial(np.multiply, scale)) for lag in (0, 1))
+
+    return units.convert_actions(file, error_with)
 
 
 def _check_transitions(file: Inspection, started: Started, accept_mismatch: bool) -> Checked:

@@ -120,8 +120,10 @@ def _replay(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     file, error, env = result.file, figures["replay_error"], result.file.task.spec.env
     if shift := figures["action_shift"]:
         after = f", and {error:.2g}" if shift == result.shift.applied and error is not None else ""
+        proof = "Each observation comes after its row's action, so `load` realigns them. "
         yield warning(
             f"The actions are shifted: row i{shift:+d} holds the action taken in row i's state. "
+            f"{proof * result.shift.is_proved}"
             f"The replay error is {figures['replay_error_as_stored']:.2g} standard deviations as "
             f"stored{after or ', and less'} with --shift-actions {shift}."
         )
@@ -220,6 +222,7 @@ def _rewards(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     if file.simulates and not figures["mismatch"]:
         rows = file.sample()
         rows = rows[file.scan.usable[rows] & file.starts(rows)["known"]]
+        rows = rows if file.steps_rows else rows[~file.recording.inexact[rows]]
         if count := int((~np.isfinite(file.simulate(rows).reward)).sum()):
             yield warning(
                 f"The simulated reward is NaN, or the simulation diverges, in {count:,} of "
@@ -240,7 +243,7 @@ def _rewards(figures: Figures, result: AuditResult) -> Iterator[Finding]:
 def _columns(figures: Figures, result: AuditResult) -> Iterator[Finding]:
     file, recording = result.file, result.file.recording
     spec, robot, own = file.task.spec, file.task.observed_state, recording.source.task
-    if recording.mapped_from and not file.states_are_true:
+    if recording.mapped_from and robot:
         yield warning(
             f"Observations have {recording.mapped_from} values, as in other versions of this "
             f"task. The {spec.observation_size} that {spec.env} observes are learned from."

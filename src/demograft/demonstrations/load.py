@@ -38,6 +38,10 @@ from demograft.trajectories.sidecars import AUDIT
 from demograft.trajectories.writer import write_table
 
 
+class ShiftedActions(DemograftError):
+    """A file's actions look shifted, and only its owner can say whether they are."""
+
+
 def load(
     files: Sequence[Path | str] | Path | str,
     *,
@@ -201,11 +205,11 @@ def _require_loadable(result: AuditResult, shift: int | None, accept_mismatch: b
     if scan.fault:
         count = scan.counts["unusable"]
         raise recording.refuse(f"{scan.fault}. Mend or remove such rows; there are {count:,}.")
-    if shift is None and best:
-        raise recording.refuse(
-            f"the actions are shifted: row i{best:+d} holds the action taken in row i's state. "
-            f"Pass --shift-actions {best} to realign them, or --shift-actions 0 to take the file "
-            "as it is (in params.yaml: load.shift_actions)."
+    if shift is None and best and not result.shift.is_proved:
+        raise ShiftedActions(
+            f"{recording.request.name}: the actions are shifted: row i{best:+d} holds the action "
+            f"taken in row i's state. Pass --shift-actions {best} to realign them, or "
+            "--shift-actions 0 to take the file as it is (in params.yaml: load.shift_actions)."
         )
     if shift and not result.file.consecutive:
         raise recording.refuse(

@@ -16,7 +16,7 @@ from demograft.base.params_file import PARAMS_FILE, editing_yaml
 from demograft.base.paths import as_paths, readable, short_names
 from demograft.base.progress import log
 from demograft.base.temporary import temporary_folder
-from demograft.demonstrations.load import load
+from demograft.demonstrations.load import ShiftedActions, load
 from demograft.demonstrations.marks import read_marks
 from demograft.demonstrations.opening import open_recordings
 from demograft.demonstrations.settings import LoadSettings
@@ -175,11 +175,14 @@ def _as_the_files_say(
 def _try_loading(
     files: list[Path], task: Task | None, keys: Mapping[str, str] | None, out: Path
 ) -> Trial:
-    settings: dict[str, Any] = {"keys": keys or {}, "accept_mismatch": True, "shift_actions": 0}
+    settings: dict[str, Any] = {"keys": keys or {}, "accept_mismatch": True}
     if task is None:
         return Trial(load(files, out=out, **settings), Table(out))
     named = task.spec.model_dump(include={"env", "env_args", "success"})
-    audit = load(files, out=out, **named, **settings)
+    try:
+        audit = load(files, out=out, **named, **settings)
+    except ShiftedActions:
+        audit = load(files, out=out, shift_actions=0, **named, **settings)
     demos = Table(out)
     signal = find_signal(with_stages(task, demos), demos)
     rows = demos.read(["step", "reward"])
@@ -247,7 +250,7 @@ def _require_fit(
 def _fit_to(params: Any, task: Task | None, trial: Trial) -> None:
     """Fit the recipe to the user's files."""
     for figures in trial.audit["files"]:
-        if figures["action_shift"]:
+        if figures["action_shift"] != figures["shift_applied"]:
             log.warning(
                 "%s: the actions are shifted. The pipeline will stop until load.shift_actions "
                 "is set in params.yaml; %d fits best.", figures["file"], figures["action_shift"],

@@ -19,6 +19,8 @@ from demograft.demonstrations.recovery.recovered import EpisodeReport, Recovered
 from demograft.demonstrations.recovery.replaying import Recorded
 from demograft.demonstrations.recovery.starts import (
     NONE,
+    REPLAYED_START,
+    STORED,
     Start,
     as_seed,
     confirmed,
@@ -95,6 +97,8 @@ class Recovery:
         observation, stored = recording.fetch("observation", rows)[0], self._stored.read(rows)[0]
         is_reset = episode is not None and self._consecutive
         start = find_start(self._env, self._fitter, observation, stored, seed, is_reset)
+        if start.origin == STORED and recording.marked(REPLAYED_START)[row]:
+            start = start._replace(origin=REPLAYED_START)
         if is_reset and not recording.ends[row]:
             start = confirmed(self._env, self._fitter, start, self._recorded(row + np.arange(2)))
         if len(self._starts) < 4 * TRIED_ROWS:

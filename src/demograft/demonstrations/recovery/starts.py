@@ -10,9 +10,11 @@ from demograft.demonstrations.recovery.replaying import CLOSE, Recorded
 
 STORED, SEED, FITTED, NONE = "stored", "seed", "fitted", "none"
 SCENE_FITTED, POSE_FITTED = "stored pose, fitted scene", "stored scene, fitted pose"
+REPLAYED_START = "reset and first action"
 IN_WORDS = {
     STORED: "the first state is the file's own",
     SEED: "the first state comes from its seed",
+    REPLAYED_START: "the first state is where the first action leads from a reset",
     FITTED: "the first state is fitted to the first observation",
     SCENE_FITTED: "the first pose is the file's own, and the scene is fitted to the observation",
     POSE_FITTED: "the scene is the file's own, and the first pose is fitted to the observation",
