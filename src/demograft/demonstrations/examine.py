@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demograft.base.rounding import one_blas_thread
 from demograft.demonstrations import check
 from demograft.demonstrations.check import NOT_JUDGED, Verdict
 from demograft.demonstrations.inspection import WINDOW_ROWS, Inspection, inspect
@@ -106,6 +107,7 @@ class AuditResult:
         return np.asarray(lengths + abs(self.shift.applied) == limit)
 
 
+@one_blas_thread()
 def examine(
     recording: Recording, threads: int, shift: int | None = None, accept_mismatch: bool = False
 ) -> AuditResult:
@@ -195,6 +197,8 @@ def _align_actions(
         found = _best_shift(file, recovery.trials())
     applied = found.best if shift is None else shift
     found = found._replace(applied=applied, unshifted=file.scan if applied else None)
+    if found.is_proved and applied == found.best:
+        file = resets.move_outcomes(file)
     aligned = values.shift_actions(file, applied)
     if applied <= 0:  # a later action has taken that row away already
         aligned = final_rows.drop_final_rows(aligned)

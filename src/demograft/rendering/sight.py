@@ -10,7 +10,6 @@ from demograft.base.images import observed_cameras
 from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
 from demograft.policies.senses import Sight
-from demograft.rendering.cameras import open_cameras
 from demograft.rendering.view import Quality, View
 from demograft.rollouts.windows import Sensor, true_observation
 from demograft.simulation.simulator import Simulator
@@ -47,6 +46,8 @@ def sensor_for(
     if (view := view_of(policy, quality)) is None:
         yield read
         return
+    from demograft.rendering.cameras import open_cameras  # which takes half a second
+
     assert isinstance(policy, Policy)
     assert policy.architecture.student is not None
     (shape,) = set(policy.architecture.student.cameras.values())

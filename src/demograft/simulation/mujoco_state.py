@@ -27,7 +27,7 @@ DERIVED = (
     "site_xpos", "site_xmat", "subtree_com", "subtree_linvel", "subtree_angmom", "cdof", "cinert",
     "cvel", "cacc", "cfrc_int", "cfrc_ext", "sensordata", "qacc", "ten_length", "ten_velocity",
     "actuator_length", "actuator_velocity", "actuator_force", "qfrc_actuator", "qfrc_bias",
-    "qfrc_passive", "qfrc_constraint",
+    "qfrc_passive", "qfrc_constraint", "qM" if hasattr(mujoco.MjData, "qM") else "M",
 )  # fmt: skip
 # On these warnings MuJoCo resets the simulation and carries on.
 DIVERGENCE = [

@@ -22,6 +22,7 @@ from demograft.simulation.gym.instance import Instance
 from demograft.simulation.restoring.outcomes import ROUNDING, distance
 
 TRIED_EPISODES, TRIED_STEPS = 3, 6
+STILL = 1e-3  # is added to each column's deviation, or rounding would count in one that is at rest
 
 
 class Errors(NamedTuple):
@@ -61,13 +62,23 @@ def replay_from_resets(file: Inspection) -> tuple[Inspection, float | None]:
     return filled, before if is_late else None
 
 
+def move_outcomes(file: Inspection) -> Inspection:
+    """Where each observation follows its row's action, the reward and success go with that."""
+    recording, at = file.recording, file.recording.in_episode(1)
+    reward = np.where(at < 0, np.float32(np.nan), recording.reward[at])
+    labels = {k: v[at] if k == "success" else v for k, v in recording.labels.items()}
+    by_position = np.array(recording.file_reward)
+    by_position[recording.position] = reward
+    return file.repaired(replace(recording, reward=reward, file_reward=by_position, labels=labels))
+
+
 class _Player:
     def __init__(self, file: Inspection, instance: Instance, lacked: list[str]) -> None:
         recording, space = file.recording, file.task.spec.observations
         self._instance, self._lacked, firsts = instance, lacked, recording.firsts
         self._spans = [*map(slice, firsts, np.append(firsts[1:], recording.rows))]
         is_lacked = columns_of(space, lacked)
-        self._std = file.std * ~is_lacked
+        self._std = (file.std + STILL) * ~is_lacked
         given = recording.labels["seed"][firsts] if "seed" in recording.labels else None
         given = recording.source.episode_seeds if given is None else given
         seeds = [*map(as_seed, () if given is None else given)]

@@ -41,7 +41,8 @@ def convert_actions(file: Inspection, error_with: Callable[[np.ndarray], float])
         return file
     found = float(np.exp(best.x))
     # Steps and their inverses are usually round numbers.
-    factor = min(float(f"{found:.2g}"), 1 / float(f"{1 / found:.2g}"), found, key=error)
+    rounded = min(float(f"{found:.2g}"), 1 / float(f"{1 / found:.2g}"), key=error)
+    factor = rounded if error(rounded) < 2 * best.fun + ROUNDING else found
     text = (
         f"Action columns {np.flatnonzero(is_small).tolist()} reach only {used[moves].max():.2g}, "
         f"and are in other units than the task's, such as metres. They are multiplied by "

@@ -11,6 +11,7 @@ from demograft.base import spaces
 from demograft.base.progress import log
 from demograft.simulation.gym.instance import Instance, seeded_globals
 from demograft.simulation.gym.making import another, connection_of
+from demograft.simulation.headless import lagging_fields
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.layout import Bodies, Layout
 
@@ -26,7 +27,7 @@ def probe(env: gymnasium.Env, name: str) -> Instance:
     instance = Instance(env, Layout(state_methods=_has_state_methods(env, name)))
     try:
         with seeded_globals(0):
-            instance.layout = instance.discover()
+            instance.layout = replace(instance.discover(), learned=lagging_fields(env))
         instance.layout = replace(instance.layout, counter_limit=_counter_limit(instance))
         if instance.layout.is_foreign and not instance.layout.renews:
             instance.layout = _kept_apart(instance)
