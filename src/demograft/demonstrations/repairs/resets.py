@@ -127,18 +127,20 @@ class _Player:
         """The file with the whole observations of those replays that follow it, if most do."""
         if not self.resets_decide:
             return None
-        recording, lost, path = file.recording, [], file.recording.request.temporary_folder()
-        whole = mapped_array(path / "rows", (recording.rows, file.task.spec.observation_size))
+        recording, lost, drift = file.recording, [], 0.0
+        path = recording.request.temporary_folder() / "rows"
+        whole = mapped_array(path, (recording.rows, file.task.spec.observation_size))
         with progress(f"Completing {recording.name} (rows)", recording.rows) as advance:
             for number, rows in enumerate(np.r_[each] for each in self._spans):
                 seen, rewards = self._play(number, recording.actions(rows))
                 whole[rows], own = seen[1:] if is_late else seen[:-1], recording.reward[rows]
                 is_judged = np.isfinite(own).all() and is_sparse(own) and is_sparse(rewards)
+                earns_else = is_judged and not np.isclose(own.sum(), rewards.sum())
                 error = self._error(whole[rows], recording.fetch("observation", rows))
-                if error > OTHER_VERSION or (
-                    is_judged and not np.isclose(own.sum(), rewards.sum())
-                ):
+                if error > OTHER_VERSION or earns_else:
                     lost.append(rows)
+                else:
+                    drift = max(drift, error)
                 if 2 * len(lost) > len(self._spans):
                     return None
                 advance(len(rows))
@@ -150,8 +152,9 @@ class _Player:
         text = (
             f"The file does not record {shown(self._lacked)}, which {file.task.spec.env} observes. "
             f"Replays from the task's resets follow what it does record in "
-            f"{len(self._spans) - len(lost):,} of {len(self._spans):,} episodes. The table holds "
-            "those replays, marked observation_simulated. recorded_observation keeps the file's."
+            f"{len(self._spans) - len(lost):,} of {len(self._spans):,} episodes, to within "
+            f"{drift:.2g} standard deviations. The table holds those replays, marked "
+            "observation_simulated, and recorded_observation keeps the file's."
         )
         if lost:
             text += f" The others are left out, the first at {recording.place(lost[0][0])}."
