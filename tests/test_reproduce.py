@@ -11,7 +11,7 @@ from demograft import DemograftError
 from demograft.cli import app
 from demograft.project.comparison import first_difference, outside_tolerance
 from demograft.project.git import commit_all
-from demograft.project.reproduce import _conclude
+from demograft.project.reproduce import Output, _conclude, _tolerated
 
 TRAIN = "src/demograft/learning/train.py"
 UNSEEDED = """
@@ -126,18 +126,41 @@ def test_each_metric_has_a_tolerance_of_its_own(key, near, far, tmp_path):
     assert moved_to(far).startswith(f"seeds_study.{key}")
 
 
+GRAPH = {"load": [], "teacher": ["load"], "augment": ["teacher"], "render@frames": ["augment"]}
+GRAPH |= {"train@td3": ["load"], "train@student": ["load"], "evaluate@student": ["train@student"]}
+GRAPH |= {"report": ["evaluate@student", "train@td3"]}
+CPU, PACKAGE, NO_AVX2 = ({name: ("a", "b")} for name in ("CPU model", "numpy", "CPU avx2"))
+
+
 @pytest.mark.parametrize(
-    ("metrics", "other_machine", "reproduced"),
+    ("machine", "stage", "metrics", "reproduced"),
     [
-        ("metrics within tolerance", True, True),
-        ("metrics within tolerance", False, False),
-        ("different", True, False),
+        (CPU, "train@student", "metrics within tolerance", True),
+        (CPU, "render@frames", "metrics within tolerance", True),
+        (CPU, "train@student", "different", False),
+        (CPU, "train@td3", "metrics within tolerance", False),
+        (CPU, "augment", "same bytes", False),
+        (CPU | PACKAGE, "augment", "metrics within tolerance", True),
+        (NO_AVX2, "teacher", "metrics within tolerance", True),
+        ({}, "train@student", "metrics within tolerance", False),
     ],
 )
-def test_other_bytes_are_excused_only_on_another_machine(metrics, other_machine, reproduced):
+def test_another_cpu_excuses_only_torch_and_drawing(
+    machine, stage, metrics, reproduced, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("demograft.project.reproduce.has_avx2", lambda: True)
+    for name in ("teacher", "train@td3", "train@student"):
+        (tmp_path / name).mkdir()
+        about = json.dumps({"uses_torch": "student" in name})
+        (tmp_path / name / "training.json").write_text(about)
+    tolerated = _tolerated(GRAPH, {k: Output(k, "", False) for k in GRAPH}, machine, tmp_path)
     outputs = [
-        {"stage": "train", "path": "policy", "verdict": "different"},
+        {"stage": stage, "path": "output", "verdict": "different"},
         {"stage": "report", "path": "metrics", "verdict": metrics},
     ]
-    result = _conclude(outputs, {"train": [], "report": ["train"]}, {"metrics"}, other_machine)
-    assert (result["reproduced"], result["origins"]) == (reproduced, ["train"])
+    result = _conclude(outputs, GRAPH, {"metrics"}, tolerated)
+    assert (result["reproduced"], result["origins"][0]) == (reproduced, stage)
+    if machine == CPU:
+        named = "render@frames, train@student, evaluate@student, report"
+        assert ", ".join(result["by_tolerance"]) == named
+        assert f"every stage but {named}, which" in result["summary"]

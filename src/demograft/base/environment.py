@@ -11,14 +11,9 @@ from typing import Any
 import numpy as np
 
 from demograft.base.hashing import software
+from demograft.base.rounding import has_avx2
 
-# These choose the kernels of NumPy, OpenBLAS, torch and MKL.
-KERNEL_VARIABLES = (
-    "NPY_DISABLE_CPU_FEATURES",
-    "OPENBLAS_CORETYPE",
-    "ATEN_CPU_CAPABILITY",
-    "MKL_ENABLE_INSTRUCTIONS",
-)
+KERNEL_VARIABLES = ("ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")  # These choose torch's code.
 # The names in /proc/cpuinfo that tell a CPU's model: on x86, on Arm, on POWER and on RISC-V.
 MODEL_FIELDS = (
     "model name", "cpu family", "model", "CPU implementer", "CPU part", "CPU variant", "cpu",
@@ -32,6 +27,7 @@ def environment(*packages: str) -> dict[str, Any]:
         "architecture": platform.machine(),
         "model": _cpu_model(),
         "instructions": " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", [])),
+        "avx2": has_avx2(),
         **{name: os.environ[name] for name in KERNEL_VARIABLES if name in os.environ},
     }
     return {"format_version": 1, "cpu": cpu, "packages": software(*packages)}

@@ -26,12 +26,16 @@ def limit_numpy() -> None:
         os.environ.setdefault("NPY_DISABLE_CPU_FEATURES", wider)
 
 
+def has_avx2() -> bool:
+    from numpy._core._multiarray_umath import __cpu_features__ as features
+
+    return bool(features.get("AVX2") and features["FMA3"])
+
+
 @cache
 def limit_blas() -> None:
     """Have each loaded OpenBLAS choose its kernels again, as it did when it was loaded."""
-    from numpy._core._multiarray_umath import __cpu_features__ as has  # type: ignore
-
-    if has.get("AVX2") and has["FMA3"]:
+    if has_avx2():
         os.environ["OPENBLAS_CORETYPE"] = KERNELS
         for each in ThreadpoolController().select(internal_api="openblas").lib_controllers:
             if each.architecture != KERNELS and hasattr(each.dynlib, "gotoblas_dynamic_init"):

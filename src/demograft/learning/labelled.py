@@ -1,5 +1,6 @@
 """The rows that are cloned, in batches, each row with its label as `action` and with a `weight`."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -50,7 +51,7 @@ def rollout_shares(returns: np.ndarray, filtered: bool) -> np.ndarray:
     """
     behind = returns - returns.max(axis=1, keepdims=True)
     spread = returns.std(axis=1, keepdims=True) + 1e-8
-    merit = behind == 0 if filtered else np.float_power(np.e, behind / spread)
+    merit = behind == 0 if filtered else np.float_power(math.e, behind / spread)
     return merit / merit.sum(axis=1, keepdims=True)
 
 

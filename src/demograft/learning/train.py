@@ -129,7 +129,9 @@ def train(
             raise DemograftError(
                 f"{error} The last good policy is {out / STOPPED / POLICY_FILE}."
             ) from error
-        return _write(run, learned, about)
+        form = learned.architecture
+        uses_torch = learner.function or options.torch_device or form.student or form.context
+        return _write(run, learned, about | {"uses_torch": bool(uses_torch)})
 
 
 def _write(run: Run, policy: Policy, about: dict[str, Any]) -> dict[str, Any]:

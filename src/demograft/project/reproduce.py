@@ -10,6 +10,7 @@ from demograft.base.environment import differences
 from demograft.base.errors import DemograftError
 from demograft.base.launcher import Echo
 from demograft.base.progress import log
+from demograft.base.rounding import has_avx2
 from demograft.project.comparison import first_difference, outside_tolerance
 from demograft.project.git import git
 from demograft.project.graph import open_repo, read_graph, stage_graph
@@ -19,6 +20,8 @@ from demograft.project.worktree import Worktree
 
 SAME_BYTES, SAME_CONTENTS = "same bytes", "same contents"
 WITHIN_TOLERANCE, DIFFERENT = "metrics within tolerance", "different"
+DRAWING_STAGES = ("render", "video", "report")  # Their names begin so.
+Differences = dict[str, tuple[str, str]]
 
 
 class Output(NamedTuple):
@@ -34,7 +37,8 @@ def reproduce(
 
     The default is the last commit that changed dvc.lock, since later ones have no results.
     Returns a verdict for each of the `outputs`, `notes` on the CPU and packages, the stages where
-    the differences start (`origins`), a `summary`, and whether the commit was `reproduced`.
+    the differences start (`origins`), those that may differ here (`by_tolerance`), a `summary`, and
+    whether the commit was `reproduced`.
     """
     last_run = ("log", "-1", "--format=%H", "--", "dvc.lock")
     revision = revision or git(Path(project), *last_run) or "HEAD"
@@ -64,9 +68,10 @@ def reproduce(
         ]
         with open_repo(tree.root) as repo:
             graph = stage_graph(read_graph(repo))
+        tolerated = _tolerated(graph, found, machine, tree.root)
     notes += [f"{name} was {then} and is {now}." for name, (then, now) in machine.items()]
     metrics = {path for path, each in expected.items() if each.is_metric}
-    conclusion = _conclude(outputs, graph, metrics, bool(machine))
+    conclusion = _conclude(outputs, graph, metrics, tolerated)
     return {"revision": tree.commit, **conclusion, "notes": notes, "outputs": outputs}
 
 
@@ -119,22 +124,40 @@ def _judge(old: Output, new: Output, stored: Path, made: Path) -> dict[str, str]
     return {"verdict": DIFFERENT, "detail": detail}
 
 
+def _tolerated(
+    graph: dict[str, list[str]], outputs: dict[str, Output], machine: Differences, root: Path
+) -> set[str]:
+    """The stages that may give other bytes here. Among CPUs with AVX2, those are the ones that
+    draw or use torch, and what follows from them."""
+    if not machine:
+        return set()
+    if not has_avx2() or "CPU avx2" in machine or any(not k.startswith("CPU ") for k in machine):
+        return set(graph)
+    trainings = ((each.stage, root / path / "training.json") for path, each in outputs.items())
+    first = {k for k, file in trainings if file.exists() and _read(file).get("uses_torch")}
+    first |= {stage for stage in graph if stage.startswith(DRAWING_STAGES)}
+    return first | _downstream(graph, first)
+
+
+def _downstream(graph: dict[str, list[str]], stages: set[str]) -> set[str]:
+    later = set[str]()
+    for stage, upstream in graph.items():
+        if (stages | later).intersection(upstream):
+            later.add(stage)
+    return later
+
+
 def _conclude(
     outputs: list[dict[str, str]],
     graph: dict[str, list[str]],
     metrics: set[str],
-    other_machine: bool,
+    tolerated: set[str],
 ) -> dict[str, Any]:
     different = [each for each in outputs if each["verdict"] == DIFFERENT]
-    stages, downstream = {each["stage"] for each in different}, set[str]()
-    for stage, upstream in graph.items():
-        if (stages | downstream).intersection(upstream):
-            downstream.add(stage)
-    origins = [stage for stage in graph if stage in stages - downstream]
-    # Rounding differs between CPUs and package versions, and learning amplifies it.
-    excused = (
-        other_machine and bool(metrics) and not any(each["path"] in metrics for each in different)
-    )
+    stages = {each["stage"] for each in different}
+    origins = [stage for stage in graph if stage in stages - _downstream(graph, stages)]
+    are_near = bool(metrics) and not any(each["path"] in metrics for each in different)
+    excused, by_tolerance = are_near and stages <= tolerated, [k for k in graph if k in tolerated]
     where = f"{len(different)} of {len(outputs)} outputs differ, first in {', '.join(origins)}"
     if not different:
         exact = sum(each["verdict"] == SAME_BYTES for each in outputs)
@@ -145,13 +168,23 @@ def _conclude(
         )
     else:
         summary = f"Not reproduced: {where}."
-    return {"reproduced": not different or excused, "summary": summary, "origins": origins}
+    if by_tolerance and len(by_tolerance) < len(graph):
+        summary += (
+            f" Equal bytes were demanded of every stage but {', '.join(by_tolerance)}, which were "
+            "compared by the metrics' tolerances."
+        )
+    verdict = {"reproduced": not different or excused, "summary": summary}
+    return verdict | {"origins": origins, "by_tolerance": by_tolerance}
 
 
-def _machine_differences(stored: Path, root: Path) -> dict[str, tuple[str, str]]:
+def _read(file: Path) -> Any:
+    return json.loads(file.read_bytes())
+
+
+def _machine_differences(stored: Path, root: Path) -> Differences:
     if not (stored / ENVIRONMENT).exists():
         return {}
-    found = differences(*(json.loads((top / ENVIRONMENT).read_bytes()) for top in (stored, root)))
+    found = differences(*(_read(top / ENVIRONMENT) for top in (stored, root)))
     if library_of(root).is_relative_to(root):  # the library is then part of the commit
         found.pop("demograft", None)
     return found

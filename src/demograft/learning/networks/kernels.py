@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 from numpy import float32
 
 RELU, TANH, NORMALISED_RELU, LEAKY_RELU, ELU, SIGMOID, SILU = range(7)
@@ -29,7 +29,7 @@ VECTORS = 4 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
-inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inner = register_jitable(error_model="numpy")
 
 
 class _Vectors:
@@ -116,8 +116,7 @@ def _tile(vectors: int, is_full: bool) -> Any:
 _wide_tile, _edge_tile = _tile(VECTORS, True), _tile(1, False)
 
 
-@intrinsic
-def _dot(_: Any, left: Any, right: Any) -> Any:
+def _lanes_of_dot(_: Any, left: Any, right: Any) -> Any:
     """Each lane sums every sixteenth product, and the lanes are then added in halves."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -134,6 +133,9 @@ def _dot(_: Any, left: Any, right: Any) -> Any:
         return builder.extract_element(sums, cgutils.int32_t(0))
 
     return types.float32(left, right), write
+
+
+_dot: Any = intrinsic(_lanes_of_dot)
 
 
 @inner

@@ -16,10 +16,12 @@ from demograft.learning.networks.functions import detach, with_gradient
 class Weights:
     """Stacked parts are those of twin networks. `leaf` stands for the vector `flat` in a loss."""
 
+    twins: int | None = None
+
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.shapes = {name: each.shape for name, each in arrays.items()}
         self.flat = self.tensor(np.concatenate(list(arrays.values()), axis=None))
-        self.leaf, self.twins = with_gradient(self.flat), None
+        self.leaf = with_gradient(self.flat)
         starts = dict(zip(arrays, accumulate((each.size for each in arrays.values()), initial=0)))
         names = [(f"weight.{k}", f"bias.{k}") for k in range(len(arrays)) if f"bias.{k}" in arrays]
         self.layers = np.array([(starts[w], starts[b], *self.shapes[w][-2:]) for w, b in names])
