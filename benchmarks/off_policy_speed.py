@@ -1,7 +1,7 @@
-"""Off-policy updates a second on one core: ours, ours with `torch.compile`, and SBX's on JAX.
+"""Off-policy updates a second on one core: ours, and SBX's on JAX, both in float32.
 
-Each contender is a new process with an empty compiler cache. Its start-up is the time of its first
-round of updates, less that of a later round. SBX needs `pip install sbx-rl`.
+Each update comes with one step of HalfCheetah. Each contender is a new process, they take turns,
+and a figure is that of the median round of all turns. SBX needs `pip install sbx-rl`.
 """
 
 import argparse
@@ -11,29 +11,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import pairwise
+from itertools import pairwise, product
 from statistics import median
 from unittest.mock import patch
 
 ENV, SIMULATIONS, ROUNDS = "HalfCheetah-v5", 16, 40  # a round has an update for each simulation
 SIZES = {"256, 256; 256": ([256, 256], 256), "128, 128; 128": ([128, 128], 128)}
+TURNS = 2
 POLICY_DELAY = {"td3": 2, "sac": 1}
 
 
-def ours(algorithm: str, layers: list[int], batch: int, compiles: bool) -> list[float]:
-    import torch
-
+def ours(algorithm: str, layers: list[int], batch: int) -> list[float]:
     import demograft
-    from demograft.learning.networks.actor import Actor
-    from demograft.learning.networks.critics import TwinCritic
     from demograft.learning.off_policy.agent import Agent
 
-    if compiles:  # These are all of the networks. Their gradients are compiled with them.
-        TwinCritic.values = torch.compile(TwinCritic.values, dynamic=False)
-        Actor.gaussian = torch.compile(Actor.gaussian, dynamic=False)
     settings = {"hidden": layers, "critic_hidden": layers, "batch_size": batch, "n_step": 1}
     settings |= {"simulations": SIMULATIONS, "update_ratio": 1, "warmup_steps": 0}
-    settings |= {"policy_delay": POLICY_DELAY[algorithm], "precision": "float32", "curve_points": 0}
+    settings |= {"policy_delay": POLICY_DELAY[algorithm], "curve_points": 0}
     times, update = [], Agent.update
 
     def timed(agent, batch, number, decay):
@@ -72,15 +66,9 @@ def peer(algorithm: str, layers: list[int], batch: int) -> list[float]:
     return times
 
 
-def cell(contender: str, algorithm: str, size: str, python: str) -> str:
-    with tempfile.TemporaryDirectory() as cache:
-        command = [python, __file__, "--one", contender, algorithm, size]
-        env = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout
-    times = json.loads(output.splitlines()[-1])
-    rounds = [later - earlier for earlier, later in pairwise(times)]
-    steady = median(rounds)
-    return f"{SIMULATIONS / steady:.0f} after {max(0, sum(rounds[:2]) - 2 * steady):.0f} s"
+def round_seconds(contender: str, algorithm: str, size: str, python: str) -> list[float]:
+    output = subprocess.check_output([python, __file__, "--one", contender, algorithm, size])
+    return [later - earlier for earlier, later in pairwise(json.loads(output.splitlines()[-1]))]
 
 
 if __name__ == "__main__":
@@ -91,14 +79,15 @@ if __name__ == "__main__":
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     if args.one:
         contender, algorithm, size = args.one
-        if contender == "sbx":
-            print(peer(algorithm, *SIZES[size]))
-        else:
-            print(ours(algorithm, *SIZES[size], compiles=contender == "compiled"))
+        print((peer if contender == "sbx" else ours)(algorithm, *SIZES[size]))
         sys.exit()
-    print("| | Layers; batch | Ours | With `torch.compile` | SBX |")
-    pythons = {"ours": sys.executable, "compiled": sys.executable, "sbx": args.sbx_python}
-    for algorithm in POLICY_DELAY:
-        for size in SIZES:
-            cells = [cell(name, algorithm, size, python) for name, python in pythons.items()]
-            print(f"| `{algorithm}` | {size} | {' | '.join(cells)} |", flush=True)
+    print("| | Layers; batch | Ours | SBX | Ratio |")
+    pythons = {"ours": sys.executable, "sbx": args.sbx_python}
+    for algorithm, size in product(POLICY_DELAY, SIZES):
+        rounds = {name: [] for name in pythons}
+        for _, name in product(range(TURNS), pythons):
+            rounds[name] += round_seconds(name, algorithm, size, pythons[name])
+        own, other = (SIMULATIONS / median(each) for each in rounds.values())
+        print(
+            f"| `{algorithm}` | {size} | {own:.0f} | {other:.0f} | {own / other:.2f} |", flush=True
+        )

@@ -7,17 +7,14 @@ and then that of an earlier commit. For that, the machine should be otherwise id
 
 import argparse
 import contextlib
-import io
 import json
-import subprocess
-import tarfile
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import psutil
-from common import measure
+from common import measure, source_of
 from runs import add_options, complete
 
 import demograft
@@ -91,10 +88,10 @@ def timed(name: str, source: Path, project: Path) -> float:
 
 def against_earlier(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, earlier = args.keep or Path(scratch), Path(scratch, "source")
-        archive = subprocess.check_output(["git", "archive", args.against], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(earlier, filter="data")
+        folder, earlier = (
+            args.keep or Path(scratch),
+            source_of(args.against, Path(scratch, "source")),
+        )
         print("| Study | Wall time | Processor time | A second run | Success |")
         now = timed("present", ROOT, folder.resolve() / "present")
         then = timed(args.against, earlier, folder.resolve() / "earlier")
