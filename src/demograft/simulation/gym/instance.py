@@ -313,8 +313,7 @@ class Instance:
         self.env.reset(seed=seed)
 
     def close(self) -> None:
-        if not (self.layout.shares_state and connection_of(self.env)):  # which the others use
-            close_env(self.env)
+        close_env(self.env, self.layout.shares_state)
 
     def flat(self, observation: Any) -> np.ndarray:
         flat = np.array(spaces.flatten(self._observations, observation))

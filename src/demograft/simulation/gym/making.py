@@ -29,10 +29,16 @@ def connection_of(env: gymnasium.Env) -> PyBullet | None:
     return vars(env.unwrapped).get(CONNECTION)
 
 
-def close_env(env: gymnasium.Env) -> None:
-    """A connection that it leaves open is closed once its own destructor has had the chance."""
-    env.close()
-    if (connection := connection_of(env)) and connection.is_open:
+def close_env(env: gymnasium.Env, shares_state: bool = False) -> None:
+    """A connection that it leaves open is closed once its own destructor has had the chance.
+
+    Copies that share a world call PyBullet without naming a connection. They all use the first,
+    which therefore stays open.
+    """
+    connection = connection_of(env)
+    if not (connection and shares_state):
+        env.close()
+    if connection and connection.is_open and (connection.client or not shares_state):
         weakref.finalize(env.unwrapped, connection.close)
 
 
