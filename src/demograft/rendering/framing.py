@@ -147,7 +147,8 @@ def _free_cameras(
 def _mounted(puppet: Puppet, subjects: Subjects, poses: Sequence[Rows]) -> str | None:
     """Of the model's cameras that the robot carries about, the one that sees most."""
     model, data = puppet.model, puppet.data
-    cameras = np.flatnonzero(moving_bodies(model)[model.cam_bodyid])
+    is_colour = np.array(["depth" not in each for each in camera_names(model)], bool)
+    cameras = np.flatnonzero(moving_bodies(model)[model.cam_bodyid] & is_colour)
     seen, eyes = np.zeros(len(cameras)), []
     for number, row in enumerate(poses):
         puppet.pose(row)
