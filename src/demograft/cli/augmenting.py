@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import demograft
+from demograft.base.printing import diverted
 from demograft.cli.options import (
     EnvArgs,
     OutFolder,
@@ -64,7 +65,8 @@ def augment(
     """Roll a policy out from the demonstrations' states, and from new scenes."""
     flags = arguments(locals(), "variant_set")
     flags["hold"] = None if hold.lower() == "null" else hold
-    counts = demograft.augment(**flags | {"variants": variant_sets(variants, variant_set)})
+    with diverted():
+        counts = demograft.augment(**flags | {"variants": variant_sets(variants, variant_set)})
     made = ["{rollouts:,} rollouts from {states:,} states"] if rollouts else []
     if scenes:
         failed = " of which {failed_scenes:,} failed" if counts["failed_scenes"] else ""

@@ -98,7 +98,10 @@ def load(
 ) -> None:
     """Audit demonstration files and merge them into one table."""
     flags = arguments(locals(), "shift_actions", "key")
-    report = demograft.load(**flags, shift_actions=_shifts(shift_actions), keys=pairs(key, "--key"))
+    with diverted():
+        report = demograft.load(
+            **flags, shift_actions=_shifts(shift_actions), keys=pairs(key, "--key")
+        )
     print(
         f"{out}: {report['rows']:,} {report['ordering']} rows read, {report['distinct_rows']:,} "
         f"distinct; episodes: {report['episodes']:,}"

@@ -83,7 +83,8 @@ def train(
         flags["variants"] = sets
     if both := sorted(chosen.keys() & flags.keys()):
         raise DemograftError(f"--set {both[0]}: is no setting of the algorithm. Use its own flag.")
-    training = demograft.train(**flags, **chosen)
+    with diverted():
+        training = demograft.train(**flags, **chosen)
     print(f"{out / 'policy.safetensors'}: {training['simulator_steps']:,} simulator steps")
 
 
@@ -190,7 +191,9 @@ def record(
     """Make demonstrations by running policies."""
     if episodes is None and successes is None:
         raise DemograftError("record: say how many to keep, with --episodes or --successes.")
-    for name, each in demograft.record(**_given(arguments(locals()))).items():
+    with diverted():
+        returns = demograft.record(**_given(arguments(locals())))
+    for name, each in returns.items():
         print(f"{name}: mean return {return_text(sum(each) / len(each))}")
 
 
@@ -208,7 +211,8 @@ def import_policy(
     ] = None,
 ) -> None:
     """Convert a Stable-Baselines3 or Spinning Up policy."""
-    demograft.import_policy(**arguments(locals()))
+    with diverted():
+        demograft.import_policy(**arguments(locals()))
     print(out)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 import demograft
+from demograft.base.printing import diverted
 from demograft.cli.options import (
     EnvArgs,
     OutFolder,
@@ -43,7 +44,8 @@ def render(
     scheduler: Scheduler = None,
 ) -> None:
     """Copy a table, with camera frames of its stored states."""
-    counts = demograft.render(**arguments(locals(), "camera"), cameras=camera)
+    with diverted():
+        counts = demograft.render(**arguments(locals(), "camera"), cameras=camera)
     print("{}: {frames:,} frames of {rows:,} rows".format(out, **counts))
 
 
@@ -76,5 +78,6 @@ def video(
     named = episode_names(episodes, context.args, "--episodes")
     is_count = episodes == named and len(named) == 1 and named[0].lstrip("-").isdecimal()
     chosen = int(named[0]) if is_count else named if episodes else 4
-    counts = demograft.video(**flags, episodes=chosen, cameras=camera or [])
+    with diverted():
+        counts = demograft.video(**flags, episodes=chosen, cameras=camera or [])
     print("{}: {frames:,} frames of {episodes} episodes".format(out, **counts))

@@ -33,6 +33,7 @@ class Job:
     demos: Path | None
     augmentations: Path | None
     scores: Path | None
+    success: str | None  # the definition of success, for `make_env`
 
 
 class JobSettings(LearnerSettings):
@@ -60,9 +61,10 @@ def learn(run: Run, settings: JobSettings) -> Policy:
     name, spec = settings.function, run.task.spec
     function, paths = import_function(name, Path()), run.inputs.paths
     with TemporaryDirectory(dir=run.draft.scratch) as folder:
-        files = [paths[key].resolve() if key in paths else None for key in INPUTS]
+        files = {key: paths[key].resolve() if key in paths else None for key in INPUTS}
         env_args, options = deepcopy((spec.env_args, settings.settings))
-        job = Job(spec.env, env_args, run.seed, settings.steps, options, Path(folder), *files)
+        named = spec.env, env_args, run.seed, settings.steps, options
+        job = Job(*named, Path(folder), **files, success=spec.success)
         with blaming(name), torch_threads(1):
             result = function(job)
         if isinstance(result, torch.nn.Module):
