@@ -225,3 +225,15 @@ def test_robomimics_observations_are_kept_and_exported(public, tmp_path):
         # Version 1.5 has the way from the cube to the gripper the other way round.
         seen = matrix(table["observation"])[:, -3:]
         np.testing.assert_allclose(seen[1:], -due["obs/object"][1:, -3:], atol=5e-3)
+
+
+@needs_robosuite
+@pytest.mark.slow
+def test_a_table_that_was_loaded_without_robosuite_can_be_given_its_task(collected, tmp_path):
+    demograft.load(collected[0], keys={"observation": "states"}, out=tmp_path / "bare")
+    assert not Table(tmp_path / "bare").task.is_named
+    demograft.load(tmp_path / "bare", env="robosuite:Lift", out=tmp_path / "out", workers=1)
+    found, due = map(pd.read_parquet, (tmp_path / "out", collected[0].with_name("table")))
+    np.testing.assert_allclose(matrix(found["qpos"]), matrix(due["qpos"]), atol=1e-6)
+    sizes = [matrix(each["simulator_state"])[0] for each in (found, due)]
+    np.testing.assert_allclose(*sizes, atol=1e-6)

@@ -113,7 +113,7 @@ def examine(
 ) -> AuditResult:
     """Repair a file and check it. Its actions are moved by `shift` rows, or else as fits best."""
     if recording.has(FLAT_STATES):
-        return _examine_states(inspect(read_marks(recording), threads), shift)
+        return _examine_states(inspect(read_marks(recording), threads), shift, accept_mismatch)
     file = layout.sort_own_rows(values.split_joined_states(inspect(recording, threads)))
     file = replace(file, steps_rows=file.has_row_states())
     if recording.source.is_own and not recording.task.installed and not shift:
@@ -146,13 +146,16 @@ def examine(
     )
 
 
-def _examine_states(file: Inspection, shift: int | None) -> AuditResult:
+def _examine_states(file: Inspection, shift: int | None, accept_mismatch: bool) -> AuditResult:
     """Such a file names its episodes, and all but its states and actions comes from those."""
     best, error_as_stored = best_lag(file.recording)
     found = ActionShift(best, error_as_stored, best if shift is None else shift)
     file, verdict, recovered = play_states(values.shift_actions(file, found.applied))
     fit = rewards.fit_rewards(file)
-    file = rewards.replace_rewards(file, fit)
+    if accept_mismatch and fit and not fit.same_function:
+        file = _with_inexact(file, np.isfinite(file.recording.reward))
+    else:
+        file = rewards.replace_rewards(file, fit)
     return AuditResult(
         file, found, verdict, recovered=recovered, reward_fit=fit, stored_rows=file.recording.rows
     )

@@ -14,6 +14,7 @@ from demograft.formats.writers.rows import Exported
 from demograft.rendering.episodes import Replayer, stored_episodes
 from demograft.rendering.lenses import camera_names
 from demograft.rendering.view import View
+from demograft.simulation.restoring.table_states import is_known
 from demograft.simulation.robosuite.arguments import PREFIX, imported, make_arguments
 from demograft.simulation.robosuite.recordings import model_file, observation_parts
 from demograft.simulation.task import Task
@@ -78,7 +79,7 @@ def _cameras(rows: Exported, task: Task | None) -> dict[str, Any]:
         view = View.of(stored)
         own = {*view.cameras} & {*(camera_names(task.model) if task else view.names)}
         if others := [name for name in view.names if name not in own]:
-            log.warning("robomimic's rollouts lack %s, which robosuite has not.", shown(others))
+            log.warning("robomimic's rollouts lack the cameras %s.", shown(others))
         if view.quality != "full":
             log.warning("robomimic's rollouts will look different. Render with --quality full.")
         cameras = [each for each in cameras if each.name not in others]
@@ -98,6 +99,9 @@ def _episodes(rows: Exported, task: Task) -> Iterator[tuple[Rows, str]]:
     table = rows.table
     replayer = Replayer(task, table.metadata, str(table.path))
     kept = repeat(True) if rows.kept is None else rows.kept
-    for episode in map(replayer.complete, compress(stored_episodes(task, table), kept)):
-        states = {name: episode[name] for name in task.state_widths}
+    for episode in compress(stored_episodes(task, table), kept):
+        if not is_known(task, episode)[0]:  # a log of observations, for which no state was found
+            yield {}, ""
+            continue
+        states = {k: v for k, v in replayer.complete(episode).items() if k in task.state_widths}
         yield states, model_file(task, {name: each[0] for name, each in states.items()})
