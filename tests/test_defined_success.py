@@ -9,6 +9,7 @@ from helpers import flat, make_episodes, random_policy
 import demograft
 from demograft import DemograftError
 from demograft.rollouts.judging import judged_rows
+from demograft.simulation.restoring.table_states import restoring
 from demograft.simulation.tasks import task_for
 from demograft.trajectories.reader import Table
 
@@ -30,7 +31,12 @@ class Slide(gymnasium.Env):
         info = {"place": self.place, "is_far": self.place > 1, "success": self.place > 50}
         return {"place": np.float32([self.place])}, -abs(self.place - 2), False, False, info
 
+class Hidden(Slide):
+    # Its place is in a closure, so its rows are restored by replay.
+    place = property(lambda self: self.get(), lambda self, to: setattr(self, "get", lambda: to))
+
 gymnasium.register("Slide-v0", Slide, max_episode_steps=12)
+gymnasium.register("Slide-v1", Hidden, max_episode_steps=12)
 
 def by_observation(obs): return obs["place"] > 1
 def by_info(info, bound=1): return info["place"] > bound
@@ -121,10 +127,12 @@ def test_a_file_cannot_choose_the_function(home, tmp_path, monkeypatch):
 
 
 def test_a_table_is_judged_again_by_another_or_an_edited_definition(home, tmp_path):
-    place = 2 + column("plain", "reward")  # as long as it is short of 2
-    for table in ("plain", "judged"):
-        task = task_for(Table(table), None, None, "info:place>0.5")
-        assert judged_rows(task, Table(table))[:5].tolist() == (place[:5] > 0.5).tolist()
+    place = 2 + column("plain", "reward")  # or as far short of 2 as it is beyond
+    demograft.load("log.npz", env="slide:Slide-v1", out=tmp_path / "replayed")
+    for table in map(Table, ("plain", "judged", tmp_path / "replayed")):
+        task = task_for(table, None, None, "info:place>0.5")
+        assert judged_rows(task, table).tolist() == (place > 0.5).tolist()
+    assert restoring(task, table).routes is not None
     (home / "edited.py").write_text("def far(info): return info['place'] > 9")
     demograft.load("log.npz", env=ENV, success="edited:far", out=tmp_path / "demos")
     (home / "edited.py").write_text("def far(info): return info['place'] > 1.0")

@@ -18,8 +18,9 @@ from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.success import CODE, code_origin, remembered_success
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import define_success, make_task, require_name
+from demograft.simulation.user_code import blaming
 from demograft.trajectories.reader import Table
-from demograft.trajectories.schema import take
+from demograft.trajectories.schema import Rows, take
 
 
 def task_of_policies(
@@ -61,11 +62,25 @@ def _simulated(task: Task, demos: Table) -> np.ndarray:
     if task.restores and bool(demos.metadata.state_layout) >= task.takes_snapshots:
         log.info("%s: judging its rows by %r.", demos.path, task.spec.success)
         for batch in stored_starts(task, demos, ["action", "state_exact"]):
-            rows = take(batch, usable_starts(task, batch, True))
-            if len(rows["row"]):
+            is_usable = usable_starts(task, batch, True)
+            by_replay = is_usable & batch.get("route", ~is_usable).astype(bool)
+            if by_replay.any():
+                found[batch["row"][by_replay]] = _replayed(task, take(batch, by_replay))
+            if len((rows := take(batch, is_usable & ~by_replay))["row"]):
                 found[rows["row"]] = step_once(task, rows, rows["action"], 1).success
     if np.isnan(found).all():
         raise not_judged(task, demos, f"load {demos.path} --env {task.spec.env}")
+    return found
+
+
+def _replayed(task: Task, rows: Rows) -> list[float]:
+    """Each episode is played once, since restoring every row would repeat its beginning."""
+    found, follows = [], np.diff(rows["row"], prepend=-2) == 1
+    with task.instances(1) as (instance,), blaming(task.spec.env):
+        for route, action, goes_on in zip(rows["route"], rows["action"], follows):
+            if not (goes_on and route.steps):
+                instance.follow(route)
+            found.append(instance.step(action).success)
     return found
 
 

@@ -103,7 +103,7 @@ def _number(value: Any) -> float | None:
 
 
 def _shown(value: Any) -> str:
-    return " ".join(str(value).split())[:60]
+    return f"{value:g}" if isinstance(value, float) else " ".join(str(value).split())[:60]
 
 
 def load_success(name: str, home: Path = Path()) -> InfoSuccess | FunctionSuccess:
