@@ -26,6 +26,7 @@ from demograft.simulation.task import Task
 from demograft.simulation.tasks import define_success, is_registered, make_task
 from demograft.trajectories.schema import RECORDED_PARTS
 
+PUSHT = "gym_pusht/PushT-v0"
 LABEL_ROLES = ("step", "timestamp", "success", *NAME_ROLES)
 
 
@@ -47,6 +48,9 @@ def open_recordings(
     requests = [Request(path, keys, resources, spec, scenes) for path in paths]
     sources = aligned([read_source(request) for request in requests])
     files = list(zip(requests, sources))
+    if env and task and (shown := _pusht_observation(task, sources[0])):
+        given = {**(env_args or {}), "obs_type": shown}
+        return open_recordings(paths, env, given, keys, resources, success)
     if env is None:
         task = stated_task(files)
     elif robosuite.is_named(env):
@@ -67,6 +71,14 @@ def open_recordings(
         if own:
             own.require_order(task.spec, path)
     return [_recording(*each, task) for each in zip(requests, short_names(paths), sources)]
+
+
+def _pusht_observation(task: Task, source: Source) -> str | None:
+    """The `obs_type` of a copy of PushT that holds the block's corners, as LeRobot's does."""
+    is_open = task.spec.env.endswith(PUSHT) and "obs_type" not in task.spec.env_args
+    observation = source.columns.get("observation")
+    has_corners = observation is not None and observation.shape[1:] == (18,)
+    return "environment_state_agent_pos" if is_open and has_corners else None
 
 
 def _is_same_environment(own: TaskSpec, task: Task) -> bool:

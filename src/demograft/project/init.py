@@ -18,7 +18,7 @@ from demograft.base.progress import log
 from demograft.base.temporary import temporary_folder
 from demograft.demonstrations.load import ShiftedActions, load
 from demograft.demonstrations.marks import read_marks
-from demograft.demonstrations.opening import open_recordings
+from demograft.demonstrations.opening import PUSHT, open_recordings
 from demograft.demonstrations.settings import LoadSettings
 from demograft.formats.minari import data_folder
 from demograft.formats.registry import files_beside
@@ -156,11 +156,15 @@ def _as_the_files_say(
     env_args: Mapping[str, Any] | None,
     keys: Mapping[str, str] | None,
 ) -> tuple[str | None, Mapping[str, Any] | None]:
-    """robosuite's files name their task and its arguments, which params.yaml then states."""
-    if robosuite.is_named(env) if env else all(map(h5py.is_hdf5, files)):
+    """robosuite's files name their task and its arguments, which params.yaml then states. PushT's
+    show their `obs_type`."""
+    is_pusht = bool(env and env.endswith(PUSHT))
+    if is_pusht or (robosuite.is_named(env) if env else all(map(h5py.is_hdf5, files))):
         with ExitStack() as resources:
             checked = LoadSettings.parse({"keys": keys or {}}).keys
             opened = open_recordings(files, env, env_args, checked, resources)
+        if is_pusht:
+            return env, opened[0].task.spec.env_args
         if (spec := opened[0].task.spec).is_named:
             # robosuite ends no episode early, so its long default would be most of a study's time.
             ends = (np.flatnonzero(read_marks(each).ends) for each in opened)
