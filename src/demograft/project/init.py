@@ -33,7 +33,7 @@ from demograft.rollouts.success import row_success
 from demograft.simulation.restoring.verification import missing_states
 from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.task import Task
-from demograft.simulation.tasks import define_success, make_task
+from demograft.simulation.tasks import define_success, make_task, require_name
 from demograft.simulation.user_code import ENVS, locate
 from demograft.simulation.user_files import imported_files, used_files
 from demograft.trajectories.reader import Table
@@ -88,7 +88,9 @@ def init(
             f"{readable(folder.resolve())}: DVC cannot work under a name that is not UTF-8. Choose "
             "another folder."
         )
-    if files and recipe != NO_ENV_RECIPE:
+    if env is not None:
+        require_name(env)
+    if files and (env or recipe not in (NO_ENV_RECIPE, *RECIPES_OF_ONE_TASK)):
         env, env_args = _as_the_files_say(files, env, env_args, keys)
     name = recipe or ((OWN_DATA_RECIPE if env else NO_ENV_RECIPE) if files else DEFAULT_RECIPE)
     source, yaml = _recipe_folder(name), editing_yaml()
