@@ -116,6 +116,16 @@ def test_a_mistake_gets_one_message(success, message, home):
         demograft.audit("log.npz", env=ENV, success=success)
 
 
+def test_rows_that_do_not_replay_are_judged_by_what_they_recorded(home, tmp_path):
+    log = dict(np.load("log.npz"))
+    np.savez(tmp_path / "other.npz", **log | {"actions": -log["actions"]})
+    judged = {"env": ENV, "success": "slide:by_observation", "accept_mismatch": True}
+    demograft.load(tmp_path / "other.npz", out=tmp_path / "demos", **judged)
+    assert not column(tmp_path / "demos", "state_exact").any()
+    listed, due = (demograft.episodes(each) for each in (tmp_path / "demos", "judged"))
+    assert [each["success_step"] for each in listed] == [each["success_step"] for each in due]
+
+
 def test_the_task_says_nothing_of_a_definition_that_it_lacks(home):
     assert "success" not in Table("plain").task.model_dump()
 

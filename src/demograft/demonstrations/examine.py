@@ -41,6 +41,8 @@ from demograft.demonstrations.trials import (
 )
 from demograft.demonstrations.velocities import estimate_last_velocities
 from demograft.formats.source import FLAT_STATES
+from demograft.simulation.simulator import Outcome
+from demograft.simulation.success import FunctionSuccess, judge_rows, load_success
 
 
 class ActionShift(NamedTuple):
@@ -80,6 +82,8 @@ class AuditResult:
     def knows_success(self) -> bool:
         """Whether the task reports success, and every row is simulated to find it."""
         file, size = self.file, self.file.recording.rows
+        if self._judge:
+            return True
         is_affordable = size <= REMEMBERED_ROWS or file.task.spec.success
         if not (file.replayed or (file.steps_rows and is_affordable)):
             return False
@@ -98,8 +102,25 @@ class AuditResult:
         recorded = None if self.file.task.spec.success else self.recorded_success(rows)
         if not self.knows_success:
             return recorded
-        simulated = self.file.outcomes(rows).success
+        simulated = self.file.outcomes(rows).success.copy()
+        if self._judge and (unknown := np.isnan(simulated)).any():
+            simulated[unknown] = self._as_recorded(self._judge, rows[unknown])
         return simulated if recorded is None else np.where(np.isnan(simulated), recorded, simulated)
+
+    @cached_property
+    def _judge(self) -> FunctionSuccess | None:
+        """The user's function, if it asks for no more than a file holds."""
+        name = self.file.task.spec.success
+        judge = load_success(name) if name else None
+        return judge if isinstance(judge, FunctionSuccess) and not judge.needs_gymnasium else None
+
+    def _as_recorded(self, judge: FunctionSuccess, rows: np.ndarray) -> np.ndarray:
+        recording, after = self.file.recording, self.file.next_observations(rows)
+        reward, ends = recording.reward[rows], recording.flag("terminated")[rows]
+        unknown = np.isnan(after).any(axis=1) | (np.isnan(reward) & ("reward" in judge.wanted))
+        outcome = Outcome(after, reward, ends, ends, unknown, None)
+        verdicts = judge_rows(judge, self.file.task.spec, recording.actions(rows), outcome)
+        return np.where(unknown, np.nan, verdicts)
 
     def at_limit(self, lengths: np.ndarray) -> np.ndarray:
         """Which episodes of these lengths had reached the time limit in the file."""

@@ -48,7 +48,7 @@ def judged_rows(task: Task, demos: Table) -> np.ndarray:
     defined, code = task.spec.success, code_origin(task.spec).get(CODE)
     if defined == STAGES:
         rows = demos.read(["reward", "terminated"])
-        return np.float64(rows["terminated"] & (rows["reward"] > 0))
+        return (rows["terminated"] & (rows["reward"] > 0)).astype(np.float64)
     if (defined, code) == (demos.task.success, demos.metadata.origin.get(CODE)):
         return row_success(demos)
     if (key := (demos.path, "success")) not in task.verdicts:

@@ -69,26 +69,26 @@ class FunctionSuccess:
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.name, self._function = name, function
-        self._wanted: list[str] = []
+        self.wanted: list[str] = []
         with blaming(name):
             parameters = inspect.signature(self._function).parameters
         for key, each in parameters.items():
             if each.kind == each.VAR_KEYWORD:
-                self._wanted += [other for other in PARAMETERS if other not in parameters]
+                self.wanted += [other for other in PARAMETERS if other not in parameters]
             elif key in PARAMETERS:
-                self._wanted.append(key)
+                self.wanted.append(key)
             elif each.default is each.empty:
                 raise DemograftError(
                     f"success: {name}: has a parameter {key!r}, for which there is no value. Name "
                     "its parameters from observation (or obs), info, reward, action, terminated "
                     "and env."
                 )
-        self.needs_gymnasium = bool({"info", "env"}.intersection(self._wanted))
+        self.needs_gymnasium = bool({"info", "env"}.intersection(self.wanted))
 
     def __call__(self, **given: Any) -> bool:
         given["obs"] = given["observation"]
         with blaming(f"success: {self.name}"):
-            value = self._function(**{key: given[key] for key in self._wanted})
+            value = self._function(**{key: given[key] for key in self.wanted})
         if (number := _number(value)) not in (0, 1):
             raise DemograftError(
                 f"success: {self.name}: returned {_shown(value)}. Make it return True or False."

@@ -26,6 +26,7 @@ class Job:
 
     env: str
     env_args: dict[str, Any]
+    success: str | None  # the definition of success, for `make_env`
     seed: int
     steps: int
     settings: dict[str, Any]
@@ -33,7 +34,6 @@ class Job:
     demos: Path | None
     augmentations: Path | None
     scores: Path | None
-    success: str | None  # the definition of success, for `make_env`
 
 
 class JobSettings(LearnerSettings):
@@ -61,10 +61,10 @@ def learn(run: Run, settings: JobSettings) -> Policy:
     name, spec = settings.function, run.task.spec
     function, paths = import_function(name, Path()), run.inputs.paths
     with TemporaryDirectory(dir=run.draft.scratch) as folder:
-        files = {key: paths[key].resolve() if key in paths else None for key in INPUTS}
+        files = [paths[key].resolve() if key in paths else None for key in INPUTS]
         env_args, options = deepcopy((spec.env_args, settings.settings))
-        named = spec.env, env_args, run.seed, settings.steps, options
-        job = Job(*named, Path(folder), **files, success=spec.success)
+        named = spec.env, env_args, spec.success, run.seed, settings.steps, options
+        job = Job(*named, Path(folder), *files)
         with blaming(name), torch_threads(1):
             result = function(job)
         if isinstance(result, torch.nn.Module):
