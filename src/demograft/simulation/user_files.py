@@ -32,6 +32,7 @@ TRIED_RESETS, TRIED_STEPS = 50, 4  # A reset may draw one of several files, as o
 ALWAYS = {"demograft", *NUMERIC_PACKAGES}
 # Simulators list these among their requirements, though no result depends on them.
 TOOLS = {"packaging", "pip", "setuptools", "typing-extensions", "wheel"}
+FILE_ATTRIBUTE = re.compile(r"""\b(file\w*|meshdir|texturedir|assetdir)\s*=\s*(["'])(.*?)\2""")
 
 
 def used_files(env: str, env_args: Mapping[str, Any]) -> dict[str, Path]:
@@ -133,30 +134,24 @@ def _watch(env: str, env_args: dict[str, Any], home: Path, hidden: Path | None) 
             writes = arguments[2] & os.O_ACCMODE == os.O_WRONLY or arguments[2] & os.O_TRUNC
             (written if writes else read).add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
 
-    def watched(load: Callable[..., Any], files_of: Callable[[str], list[str]]) -> Any:
+    def watched(load: Callable[..., Any], is_file: bool) -> Any:
         def load_model(*given: Any, **named: Any) -> Any:
             source = given[0] if given else named.get("filename") or named["xml"]
             with suppress(Exception):  # MuJoCo reports what is wrong with it.
-                read.update(map(os.path.abspath, files_of(source)))
+                text = Path(source).read_text(errors="replace") if is_file else source
+                files = _model_files(text, Path(source).parent if is_file else Path())
+                read.update(map(os.path.abspath, files))
             return load(*given, **named)
 
         return staticmethod(load_model)
-
-    # Older releases cannot list a model's files, which `_opened_unseen` then finds by trial.
-    files_of_model = getattr(mujoco, "mju_getXMLDependencies", lambda file: [file])
-
-    def files_of_text(xml: str) -> list[str]:
-        with temporary_folder() as scratch:
-            (scratch / "model.xml").write_text(xml)
-            return list(files_of_model(str(scratch / "model.xml")))
 
     sys.addaudithook(on_event)
     for owner, from_file, from_text in (
         (mujoco.MjModel, "from_xml_path", "from_xml_string"),
         (mujoco.MjSpec, "from_file", "from_string"),
     ):
-        setattr(owner, from_file, watched(getattr(owner, from_file), files_of_model))
-        setattr(owner, from_text, watched(getattr(owner, from_text), files_of_text))
+        setattr(owner, from_file, watched(getattr(owner, from_file), True))
+        setattr(owner, from_text, watched(getattr(owner, from_text), False))
     task = make_task(env, env_args)
     simulator, ids, actions = task.simulator(1), np.arange(1), random_actions(task.spec)
     for seed in range(TRIED_RESETS):
@@ -170,6 +165,23 @@ def _watch(env: str, env_args: dict[str, Any], home: Path, hidden: Path | None) 
         if hasattr(each, "__dict__")
     )
     return [*map(Path, read - written), *(Path(each) for each in modules if isinstance(each, str))]
+
+
+def _model_files(xml: str, folder: Path) -> set[Path]:
+    """The files that a MuJoCo model in `folder` names, wherever it may look for them. Only newer
+    releases of MuJoCo can list them."""
+    found, homes = set[Path](), {folder}
+    while True:
+        attributes = FILE_ATTRIBUTE.findall(re.sub(r"<!--.*?-->", "", xml, flags=re.S))
+        names = {value for key, _, value in attributes if key.startswith("file")}
+        folders = {"", *(value for key, _, value in attributes if key.endswith("dir"))}
+        paths = (Path(os.path.normpath(Path(*each))) for each in product(homes, folders, names))
+        new = {path for path in paths if path.is_file()} - found
+        found |= new
+        if not (models := [path for path in new if path.suffix in (".xml", ".mjcf")]):
+            return found
+        xml += "".join(path.read_text(errors="replace") for path in models)
+        homes |= {path.parent for path in models}
 
 
 def imports_of(file: Path) -> Iterator[tuple[int, list[str]]]:
