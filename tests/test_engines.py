@@ -2,17 +2,21 @@
 
 import ctypes
 import itertools
+import runpy
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Box
+from helpers import random_policy
 
 import demograft
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.tasks import make_task
+from demograft.trajectories.reader import Table
 
 PUSHT, PANDA = "gym_pusht/PushT-v0", "PandaPush-v3"
 COLUMNS = "observations", "actions", "rewards", "terminations", "truncations"
@@ -78,7 +82,7 @@ class Shelved(Walk):
         self.place = self.shelf[int(np.sum(key))]
 
 
-class Errands(Walk):
+class Chores(Walk):
     """Pays once for each place, of which random play reaches none."""
 
     def reset(self, seed=None, options=None):
@@ -94,7 +98,7 @@ class Errands(Walk):
         return seen, float(len(new) * len(self.done)), False, False, {}
 
 
-for kind in (Native, Shelved, Errands):
+for kind in (Native, Shelved, Chores):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=24)
 
 
@@ -119,9 +123,10 @@ def loaded(folder, env, seeds, act, steps=1000, **env_args):
 
 def assert_branches_continue(folder, demos, stride):
     """A branch that takes its row's action reaches the next row's observation."""
-    demograft.train("bc", env=None, demos=folder / "demos", out=folder / "bc", steps=1)
+    spec = Table(folder / "demos").task
+    policy = random_policy(spec.env, folder / "policy", env_args=spec.env_args)
     demograft.augment(
-        folder / "demos", policy=folder / "bc", out=folder / "branches", rollouts=1, horizon=1,
+        folder / "demos", policy=policy, out=folder / "branches", rollouts=1, horizon=1,
         stride=stride, workers=1,
     )  # fmt: skip
     branches = pd.read_parquet(folder / "branches")
@@ -174,7 +179,7 @@ def test_state_methods_that_take_ids_are_not_used(wrapped):
 
 
 def test_snapshots_hold_the_words_that_a_demonstration_moves(tmp_path, caplog):
-    demos = loaded(tmp_path, "Errands-v0", [0], lambda *_: np.float32([0.9]))
+    demos = loaded(tmp_path, "Chores-v0", [0], lambda *_: np.float32([0.9]))
     assert demos.state_exact.all()
     with caplog.at_level("INFO"):
         assert_branches_continue(tmp_path, demos, 1)
@@ -193,10 +198,10 @@ def test_pusht_starts_from_its_first_observation(obs_type, tmp_path):
         return np.float32(agent + 0.3 * (block - agent) + (10, 20)).clip(0, 512)
 
     make_task(PUSHT)
-    demos = loaded(tmp_path, PUSHT, [7000, 7001], push, 40, obs_type=obs_type)
+    demos = loaded(tmp_path, PUSHT, [7000, 7001], push, 24, obs_type=obs_type)
     assert demos.state_exact.all()
     assert "observation_simulated" not in demos
-    assert_branches_continue(tmp_path, demos, 13)
+    assert_branches_continue(tmp_path, demos, 9)
 
 
 @pytest.mark.simulator("Box2D")
@@ -242,3 +247,15 @@ def test_check_env_says_why_panda_gym_is_replayed_and_closes_its_connections():
     before = connections()
     assert "PyBullet's contacts" in demograft.check_env(PANDA)["replay_reason"]
     assert connections() <= before
+
+
+@pytest.mark.slow
+@pytest.mark.simulator("panda_gym")
+def test_a_push_that_follows_another_episode_keeps_its_success(tmp_path):
+    """The logger's second episode begins with the first one's contacts."""
+    script = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/scripted/panda_push.py"))
+    make_task(PANDA)
+    demos = loaded(tmp_path, PANDA, [2, 3], lambda _, seen: script["act"](seen))
+    assert demos.state_exact.all()
+    assert demos.groupby("episode_id").success.last().tolist() == [True, True]
+    assert_branches_continue(tmp_path, demos, 5)

@@ -79,7 +79,7 @@ def augment(folder, out="rollouts", **options):
         (GATE, {"memory": "none"}, "env.lock"),
         (GATE, {"memory": "key"}, "env.lock['gate']"),
         (GATE, {"memory": "numbers"}, "env.lock"),
-        (GATE, {"memory": "words"}, "replay"),
+        (GATE, {"memory": "words"}, "env.lock"),
         (GATE, {"memory": "text"}, "replay"),
         (GATE, {"memory": "closure"}, "replay"),
         (GATE, {"memory": "by copy"}, "replay"),
@@ -120,6 +120,13 @@ def test_a_random_episode_is_restored_and_its_branches_differ(memory, tmp_path):
     assert (moved[::2] != moved[1::2]).all()
 
 
+@pytest.fixture
+def high_seeds(monkeypatch):
+    """The log's seeds lie beyond those that are searched."""
+    monkeypatch.setattr("demograft.demonstrations.recovery.environment.SEARCHED_SEEDS", 8)
+
+
+@pytest.mark.usefixtures("high_seeds")
 def test_a_random_episode_that_no_seed_and_no_snapshot_gives_is_left_out(tmp_path):
     table, report, _ = load(tmp_path, without=("seed",), memory="text", noise=0.01)
     assert table.query("episode_id == 2")["simulator_state"].isna().all()
@@ -127,6 +134,7 @@ def test_a_random_episode_that_no_seed_and_no_snapshot_gives_is_left_out(tmp_pat
     assert "no snapshot holds env.lock" in warnings_of(report)
 
 
+@pytest.mark.usefixtures("high_seeds")
 def test_a_fitted_state_that_misses_its_next_observation_earns_nothing(tmp_path):
     table, *_ = load(tmp_path, without=("seed", "rewards"), noise=0.01, dense=True)
     assert 0 < table["state_exact"].sum() < len(table)

@@ -1,5 +1,6 @@
 """Users' environments on the Gymnasium path: naming, stepping and restoring them."""
 
+import contextlib
 import pickle
 import shutil
 
@@ -283,7 +284,12 @@ def test_an_environment_that_ignores_its_seed_is_warned_of(monkeypatch, caplog):
     demograft.check_env("Pendulum-v1")  # whose np_random is seeded for it
     assert not caplog.text
     monkeypatch.setattr(gymnasium.Env, "np_random", property(lambda _: np.random, lambda *_: None))
-    demograft.check_env("Pendulum-v1")
+    demograft.check_env("Pendulum-v1")  # and so are the global generators
+    assert not caplog.text
+    unseeded = property(lambda _: np.random.default_rng(), lambda *_: None)
+    monkeypatch.setattr(gymnasium.Env, "np_random", unseeded)
+    with contextlib.suppress(DemograftError):  # nor can it be restored
+        demograft.check_env("Pendulum-v1")
     assert "two resets with one seed differ" in caplog.text
 
 

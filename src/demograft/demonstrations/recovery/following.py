@@ -58,7 +58,7 @@ class Follower:
             if free.exact.all() or (ends_alike and self._standing_in(episode, free)):
                 return tried
             nudges = NUDGE * rng.uniform(-1, 1, len(start.state)) * drawn
-            tried = Start(start.state * (1 + nudges), FITTED)
+            tried = Start(start.state * (1 + nudges), FITTED, start.seed)
         return start
 
     def follow(self, episode: Recorded, start: Start) -> Followed:

@@ -12,6 +12,7 @@ from demograft.base.progress import log
 from demograft.simulation.gym.instance import Instance, seeded_globals
 from demograft.simulation.gym.making import another, connection_of
 from demograft.simulation.headless import lagging_fields
+from demograft.simulation.packages import package_of
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.layout import Bodies, Layout
 
@@ -46,7 +47,11 @@ def _has_state_methods(env: gymnasium.Env, name: str) -> bool:
         if first.ndim == 1 and first.size and np.array_equal(first, second):
             restore(first)
             return True
-    log.info("%s: its save_state and restore_state pass no array of numbers, and are unused.", name)
+    if not package_of(name):  # The user may have written them for demograft.
+        log.info(
+            "%s: snapshots take the place of its save_state and restore_state, which do not pass "
+            "its state as a flat array of numbers.", name,
+        )  # fmt: skip
     return False
 
 
