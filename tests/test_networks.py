@@ -16,7 +16,7 @@ from demograft.learning.networks.autograd import gradients
 from demograft.learning.networks.functions import to_numpy, with_gradient
 from demograft.learning.networks.network import MLP, Network, TargetNetwork
 from demograft.learning.rewards.gail import steepest_slope
-from demograft.policies.network import mlp_shapes
+from demograft.policies.network import ACTIVATIONS, mlp_shapes
 
 DEVICES = None, "cpu"  # compiled, and in torch
 
@@ -40,11 +40,11 @@ def assert_near(ours, theirs, share=2e-5):
     st.lists(st.sampled_from([1, 3, 15, 16, 17, 64, 83, 130]), min_size=2, max_size=4),
     st.sampled_from([1, 5, 6, 7, 40]),
     st.integers(0, 3),
-    st.sampled_from(kernels.KINDS),
+    st.sampled_from([*kernels.KINDS, *ACTIVATIONS]),
     st.integers(0, 99),
 )
 def test_a_perceptron_of_any_shape_has_torchs_outputs_and_gradients(sizes, rows, twins, kind, seed):
-    rng = np.random.default_rng(seed)
+    rng, twins = np.random.default_rng(seed), twins * (kind in kernels.KINDS)
     layers, x = random_layers(sizes, twins, rng), rng.normal(0, 2, (rows, sizes[0]))
     slope, results = rng.normal(size=(*[twins] * bool(twins), rows, sizes[-1])), []
     for network in (Network(layers, device) for device in DEVICES):

@@ -12,10 +12,10 @@ import numpy as np
 ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "tanh": lambda xp, x: xp.tanh(x),
     "relu": lambda xp, x: x.clip(0) if xp is np else x.relu_(),  # whose gradient is quicker
-    "leaky_relu": lambda xp, x: xp.maximum(x, 0.01 * x),
+    "leaky_relu": lambda xp, x: x.clip(0) + 0.01 * x.clip(None, 0),
     "elu": lambda xp, x: x.clip(0) + (xp.exp(x.clip(None, 0)) - 1),
     "silu": lambda xp, x: x * (1 + xp.tanh(x / 2)) / 2,
-    "sigmoid": lambda xp, x: (1 + xp.tanh(x / 2)) / 2 if xp is np else x.sigmoid(),
+    "sigmoid": lambda xp, x: (1 + xp.tanh(x / 2)) / 2,
 }
 
 

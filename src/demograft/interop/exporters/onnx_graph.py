@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 OPSET, IR_VERSION = 17, 8  # of 2022, which every current runtime reads
 OPERATORS = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "matmul": "MatMul",
-    "maximum": "Max", "equal": "Equal", "exp": "Exp", "tanh": "Tanh",
+    "equal": "Equal", "exp": "Exp", "tanh": "Tanh",
 }  # fmt: skip
 
 

@@ -19,8 +19,8 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, register_jitable
 from numpy import float32
 
-RELU, TANH, NORMALISED_RELU, LEAKY_RELU, ELU, SIGMOID, SILU = range(7)
-KINDS = ("relu", "tanh", "normalised_relu", "leaky_relu", "elu", "sigmoid", "silu")
+KINDS = ("relu", "tanh", "normalised_relu")  # of activation
+RELU, TANH, NORMALISED_RELU = range(3)
 ZERO, HALF, ONE, TWO = map(float32, (0, 0.5, 1, 2))  # Python's numbers would widen to float64
 TINY = float32(1e-30)  # Adam's moments are 0 below this, since subnormal numbers are slow.
 
@@ -97,9 +97,8 @@ def _tile(vectors: int, is_full: bool) -> Any:
         starts = [code.load(code.address(bias, column), k, mask) for k in range(vectors)]
         totals = [[cgutils.alloca_once_value(builder, each) for each in starts] for _ in rows]
         with cgutils.for_range(builder, depth) as loop:
-            right = [
-                code.load(code.address(b, loop.index, column), k, mask) for k in range(vectors)
-            ]
+            start = code.address(b, loop.index, column)
+            right = [code.load(start, k, mask) for k in range(vectors)]
             for place, sums in zip(rows, totals):
                 factor = code.splat(builder.load(code.address(a, place, loop.index)))
                 for total, each in zip(sums, right):
@@ -172,18 +171,12 @@ def _transposed(matrix: Any) -> Any:
 
 
 @inner
-def _expm1(x: Any) -> Any:
-    """eˣ − 1 for x ≤ 0: a series at x / 32, and then e²ˣ − 1 = u(u + 2) five times."""
-    r = max(x, float32(-20)) * float32(1 / 32)
+def _tanh(x: Any) -> Any:
+    """u = exp(−2|x|) − 1 is a series at a 32nd of that, which u(u + 2) doubles five times."""
+    r = min(abs(x), float32(10)) * float32(-1 / 16)
     u = r + r * r * (HALF + r * (float32(1 / 6) + r * (float32(1 / 24) + r * float32(1 / 120))))
     for _ in range(5):
         u *= u + TWO
-    return u
-
-
-@inner
-def _tanh(x: Any) -> Any:
-    u = _expm1(-TWO * abs(x))
     return math.copysign(u / (u + TWO), x)
 
 
@@ -205,20 +198,9 @@ def _activate(kind: int, x: Any, kept: Any, width: int) -> None:
     elif kind == RELU:
         for i in range(len(x)):
             x[i] = max(x[i], ZERO)
-    elif kind == TANH:
+    else:
         for i in range(len(x)):
             x[i] = _tanh(x[i])
-    else:  # Only imported policies have these. Each keeps its slope.
-        for i in range(len(x)):
-            z, s, u = x[i], HALF + HALF * _tanh(HALF * x[i]), _expm1(min(x[i], ZERO))
-            if kind == LEAKY_RELU:
-                x[i], kept[i] = (z, ONE) if z > 0 else (float32(0.01) * z, float32(0.01))
-            elif kind == ELU:
-                x[i], kept[i] = max(z, ZERO) + u, u + ONE
-            elif kind == SIGMOID:
-                x[i], kept[i] = s, s * (ONE - s)
-            else:
-                x[i], kept[i] = z * s, s * (ONE + z * (ONE - s))
 
 
 @inner
@@ -227,12 +209,9 @@ def _pass_back(kind: int, y: Any, kept: Any, width: int, gradient: Any) -> None:
     if kind == TANH:
         for i in range(len(y)):
             gradient[i] *= ONE - y[i] * y[i]
-    elif kind in (RELU, NORMALISED_RELU):
-        for i in range(len(y)):
-            gradient[i] *= float32(y[i] > 0)
     else:
         for i in range(len(y)):
-            gradient[i] *= kept[i]
+            gradient[i] *= float32(y[i] > 0)
     if kind == NORMALISED_RELU:
         ones = np.ones(width, float32)
         for row in range(len(y) // width):
@@ -278,7 +257,7 @@ def backward(
     weights: Any, layers: Any, kind: int, x: Any, hidden: Any, of_out: Any, *wanted: bool
 ) -> Any:
     """Return the gradients of the weights and of `x`, as far as each is `wanted`."""
-    of_weights, of_x = _empty((len(weights) * wanted[0],)), np.zeros(x.shape, float32)
+    of_weights, of_x = np.zeros(len(weights) * wanted[0], float32), np.zeros(x.shape, float32)
     zeros, ones = np.zeros(layers[:, 2:].max(), float32), np.ones((1, len(x)), float32)
     for twin in range(len(of_out)):
         gradient = of_out[twin]
@@ -317,10 +296,3 @@ def adam(
         mean[i], square[i] = first if abs(first) > TINY else ZERO, second if second > TINY else ZERO
         weights[i] -= size * first / (math.sqrt(second * unbias) + float32(1e-8))
     return True
-
-
-@compiled
-def follow(target: Any, source: Any, rate: float) -> None:
-    """Move `target` towards `source` by the share `rate`."""
-    for i in range(len(target)):
-        target[i] = source[i] - float32(1 - rate) * (source[i] - target[i])

@@ -82,4 +82,5 @@ class TargetNetwork(Stateful):
         self.weights = self._source.held(flat=1 * self._source.flat)
 
     def update(self, rate: float) -> None:
-        self.weights.follow(self._source, rate)
+        self.weights.flat *= 1 - rate
+        self.weights.flat += rate * self._source.flat

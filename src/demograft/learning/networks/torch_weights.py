@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,6 +50,3 @@ class TorchWeights(Weights):
             maximize=False,
         )  # fmt: skip
         return True
-
-    def follow(self, source: Self, rate: float) -> None:
-        self.flat.lerp_(source.flat, rate)

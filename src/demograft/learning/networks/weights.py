@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from demograft.learning.networks import kernels
+from demograft.learning.networks import functions, kernels
 from demograft.learning.networks.autograd import Tensor, Variable
 from demograft.learning.networks.functions import detach, with_gradient
+from demograft.policies.network import ACTIVATIONS
 
 
 class Weights:
@@ -48,11 +49,14 @@ class Weights:
 
     def mlp(self, x: Tensor, activation: str) -> Tensor:
         """(n, inputs) → ([twins,] n, outputs), with no activation on the last layer."""
-        inputs, layers, kind = (
-            np.ascontiguousarray(detach(x)),
-            self.layers,
-            kernels.KINDS.index(activation),
-        )
+        if activation in kernels.KINDS:
+            return self._through(self.layers, x, kernels.KINDS.index(activation))
+        for layer in self.layers[:-1]:  # Only imported policies have other activations.
+            x = ACTIVATIONS[activation](functions, self._through(layer[None], x))
+        return self._through(self.layers[-1:], x)
+
+    def _through(self, layers: np.ndarray, x: Tensor, kind: int = 0) -> Tensor:
+        inputs = np.ascontiguousarray(detach(x))
         if inputs.dtype != np.float32 or inputs.shape[1] != layers[0, 2]:  # Kernels check nothing.
             raise ValueError(f"{inputs.shape} of {inputs.dtype} does not fit this perceptron.")
         stack = self.shapes["weight.0"][:-2]
@@ -70,7 +74,3 @@ class Weights:
     def adam(self, gradient: Tensor, moments: Tensor, rate: float, limit: float, step: int) -> bool:
         """Take Adam's `step`-th step on the gradient, cut to the norm `limit`, if it is finite."""
         return kernels.adam(self.flat, gradient, moments, float(rate), float(limit), step)
-
-    def follow(self, source: Self, rate: float) -> None:
-        """Move towards `source` by the share `rate`."""
-        kernels.follow(self.flat, source.flat, float(rate))
