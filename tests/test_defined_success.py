@@ -134,6 +134,10 @@ def test_a_file_cannot_choose_the_function(home, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(DemograftError, match=r"may not choose what code runs.*--success"):
         demograft.augment("judged", env=ENV, policy="policy", out=tmp_path / "out")
+    monkeypatch.delitem(sys.modules, "slide")
+    demograft.load("judged", out=tmp_path / "again")
+    assert "slide" not in sys.modules
+    assert column(tmp_path / "again", "success").tolist() == column("judged", "success").tolist()
 
 
 def test_a_table_is_judged_again_by_another_or_an_edited_definition(home, tmp_path):

@@ -99,7 +99,7 @@ class AuditResult:
     def success(self, rows: np.ndarray) -> np.ndarray | None:
         """The same as the simulator says it. Where a row is not exact, the file knows better,
         unless the user has defined success."""
-        recorded = None if self.file.task.spec.success else self.recorded_success(rows)
+        recorded = None if self.file.task.defined_success else self.recorded_success(rows)
         if not self.knows_success:
             return recorded
         simulated = self.file.outcomes(rows).success.copy()
@@ -110,7 +110,7 @@ class AuditResult:
     @cached_property
     def _judge(self) -> FunctionSuccess | None:
         """The user's function, if it asks for no more than a file holds."""
-        name = self.file.task.spec.success
+        name = self.file.task.defined_success
         judge = load_success(name) if name else None
         return judge if isinstance(judge, FunctionSuccess) and not judge.needs_gymnasium else None
 

@@ -120,7 +120,8 @@ def _origin(results: list[AuditResult]) -> dict[str, Any]:
     spec = results[0].file.task.spec
     sizes = {"observation": spec.observation_size, "action": spec.action_size}
     origin |= {"task_has_success": True} if any(each.knows_success for each in results) else {}
-    origin |= _recorded_size([each.file.recording for each in results]) | code_origin(spec)
+    origin |= _recorded_size([each.file.recording for each in results])
+    origin |= code_origin(spec) if results[0].file.task.installed else {}
     names = {k: v for k, v in value_names(sources).items() if len(v) == sizes[k]}
     return origin | ({"value_names": names} if names else {})
 

@@ -45,7 +45,7 @@ def further_columns(result: AuditResult) -> list[str]:
         or not np.array_equal(_file_rewards(recording), recording.reward, equal_nan=True),
         "recorded_final_observation": recording.marked("next_set_aside").any()
         or recording.mapped_from,
-        "recorded_success": (result.knows_success or file.task.spec.success)
+        "recorded_success": (result.knows_success or file.task.defined_success)
         and "success" in labels,
         "timestamp": "timestamp" in labels,
         "seed": episode_seeds(result, recording.firsts).null_count < len(recording.firsts),

@@ -130,14 +130,14 @@ def open_inputs(
     """Open the tables and the scores in `paths`, and make the task, which they have to fit."""
     demos = Table(paths["demos"], "demonstrations") if "demos" in paths else None
     rollouts = Table(paths["augmentations"], "rollouts") if "augmentations" in paths else None
+    made_for = {each.path: each.task for each in (demos, rollouts) if each} | dict(policies)
+    success = success or remembered_success(env or (demos.task.env if demos else ""), made_for)
     if env is not None:
         task = make_task(env, env_args, demos.task if demos else None)
     elif demos:
         task = task_for(demos, None, env_args or None, success)
     else:
         raise DemograftError("env: without demonstrations, the task has to be named. Give --env.")
-    made_for = {each.path: each.task for each in (demos, rollouts) if each} | dict(policies)
-    success = success or task.spec.success or remembered_success(task.spec.env, made_for)
     task = define_success(task, success)
     if demos:
         task = with_stages(task.with_state_layout(demos.metadata.state_layout), demos)

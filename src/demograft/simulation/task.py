@@ -116,6 +116,11 @@ class Task:
         `GoalRules` offers the part of this that a Gymnasium goal environment has too."""
         return self.batched if isinstance(self.batched, GoalTask) else None
 
+    @property
+    def defined_success(self) -> str | None:
+        """The user's definition. That of a task which is not installed is only a file's word."""
+        return self.spec.success if self.installed else None
+
     @cached_property
     def reports_success(self) -> bool:
         """Whether the task says if an episode succeeded. Some only say so as an episode ends, so

@@ -75,6 +75,7 @@ def define_success(task: Task, success: str | None, home: Path = Path()) -> Task
     """The task with the user's definition of success, if there is one, which is tried at once."""
     if success is None or success == task.spec.success:
         return task
+    task.require_installed()
     judge, spec = load_success(success, home), task.spec
     if task.batched and judge.needs_gymnasium:
         if task.source is None:
@@ -87,12 +88,11 @@ def define_success(task: Task, success: str | None, home: Path = Path()) -> Task
     task = replace(plain, spec=spec, verdicts={})
     if task.spec.success_function:
         user_code.remember(success, {}, home)
-    if task.installed:
-        if isinstance(judge, InfoSuccess):
-            _require_key(plain, judge)
-        with task.instances(1) as (instance,), user_code.blaming(spec.env):
-            instance.reset(0)
-            instance.step(next(random_actions(spec))[0])
+    if isinstance(judge, InfoSuccess):
+        _require_key(plain, judge)
+    with task.instances(1) as (instance,), user_code.blaming(spec.env):
+        instance.reset(0)
+        instance.step(next(random_actions(spec))[0])
     return task
 
 
