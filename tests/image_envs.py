@@ -43,6 +43,23 @@ class Paired(Nested):
         return picture(self.place).transpose(2, 0, 1), self.place.copy()
 
 
+class Inline(Nested):
+    """No method gives its image, and it keeps the last one."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frame = picture(self.place)
+        return {"state": self.place.copy(), "pixels": {"top": self.frame}}, {}
+
+    def step(self, action):
+        outcome = super().step(action)[1:]
+        self.frame = picture(self.place)
+        return {"state": self.place.copy(), "pixels": {"top": self.frame}}, *outcome
+
+
+gymnasium.register("Inline-v0", Inline, max_episode_steps=6)
+
+
 class Camera(gymnasium.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -52,7 +69,11 @@ class Camera(gymnasium.ObservationWrapper):
         return {"wrist_image": picture(observation["state"]), "place": observation["state"]}
 
 
-ENVS = {"Nested-v0": Nested, "Paired-v0": Paired, "Wrapped-v0": lambda: Camera(Nested())}
+ENVS = {
+    "Nested-v0": "image_envs:Nested",
+    "Paired-v0": "image_envs:Paired",
+    "Wrapped-v0": lambda: Camera(Nested()),
+}
 for name, maker in ENVS.items():
     gymnasium.register(name, maker, max_episode_steps=6)
 

@@ -1,6 +1,7 @@
 """Observations that hold images: those are cameras, and the rest is the state."""
 
 import pickle
+import warnings
 
 import gymnasium
 import numpy as np
@@ -13,7 +14,9 @@ import demograft
 from demograft import DemograftError
 from demograft.base import spaces
 from demograft.base.images import observed_cameras, part_at
+from demograft.rendering.cameras import open_cameras
 from demograft.rendering.framing import choose_cameras
+from demograft.rendering.view import View
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.frames import open_frames
 from demograft.trajectories.reader import Table
@@ -98,6 +101,34 @@ def test_policies_act_alike_on_the_environments_own_observations(demos, tmp_path
             seen = env.step(due)[0]
     paired = demograft.make_env(name, cameras=[camera], size=20).reset(seed=0)[0]
     assert np.array_equal(policy.predict(paired)[0], policy.predict(paired["state"])[0])
+
+
+def test_images_that_no_method_gives_are_replayed_from_seeds():
+    name, task = "image_envs:Inline-v0", make_task("image_envs:Inline-v0")
+    simulator, one = task.simulator(1), np.arange(1)
+    simulator.reset(one, [4])
+    with open_cameras(task, View(cameras=["top"], size=SIDE)) as cameras:
+        for _ in range(3):
+            frame = cameras(simulator, one)["top"][0]
+            np.testing.assert_array_equal(frame, picture(simulator.observation[0]))
+            simulator.step(one, np.float32([[2, -1]]))
+    with pytest.raises(DemograftError, match=f"{name}: has no method that gives its images"):
+        choose_cameras(task, None)
+
+
+@pytest.mark.parametrize("name", ["Nested-v0", "Paired-v0"])
+def test_minaris_own_dataset_of_images_loads(name, tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env = minari.DataCollector(gymnasium.make(name))
+    env.reset(seed=0)
+    for _ in range(6):
+        env.step(np.float32([1, -0.5]))
+    with warnings.catch_warnings(action="ignore"):  # of the descriptions that it lacks
+        env.create_dataset("dot-v0")
+    demograft.load(tmp_path / "dot-v0", env=f"image_envs:{name}", out=tmp_path / "demos")
+    assert pd.read_parquet(tmp_path / "demos")["state_exact"].all()
+    assert open_frames(tmp_path / "demos").cameras == {CAMERAS[name]: (SIDE, SIDE)}
 
 
 def test_a_wrong_camera_is_refused_with_the_images_that_there_are():

@@ -234,7 +234,10 @@ def _align_actions(
 def _convert_actions(file: Inspection, started: Started) -> Inspection:
     if not (started.recovery or file.steps_rows):
         return file
-    trials = cache(started.recovery.trials if started.recovery else partial(RowTrials, file, 8))
+
+    @cache
+    def trials() -> Trials:
+        return started.recovery.trials() if started.recovery else RowTrials(file, 8)
 
     def error_with(scale: np.ndarray) -> float:
         return min(error_of(file, trials(), lag, partial(np.multiply, scale)) for lag in (0, 1))

@@ -12,6 +12,7 @@ from demograft.rendering.cameras import open_cameras
 from demograft.rendering.episodes import Replayer, stored_episodes
 from demograft.rendering.habits import habits
 from demograft.rendering.lenses import axes, camera_names
+from demograft.rendering.observed import require_methods
 from demograft.rendering.puppet import Puppet, moving_bodies
 from demograft.rendering.subjects import Subjects, seen_shares, subjects_of
 from demograft.rendering.view import OWN, Camera, View
@@ -42,6 +43,8 @@ def choose_cameras(task: Task, demos: Table) -> list[str]:
     robot, or else looks from the side."""
     task.require_installed()
     if images := observed_cameras(task.spec.observations):
+        if not habits(task).images:
+            require_methods(task)
         return [*images][:MOST_CAMERAS]
     if set(ROBOSUITE) <= set(camera_names(task.model)):
         return [*ROBOSUITE]

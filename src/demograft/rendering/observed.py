@@ -12,8 +12,12 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.images import part_at
+from demograft.simulation.gym.instance import make_env
+from demograft.simulation.gym.making import close_env
 from demograft.simulation.gym.observing import METHODS
 from demograft.simulation.snapshots.places import layers
+from demograft.simulation.task import Task
+from demograft.simulation.user_code import blaming
 
 Images = dict[spaces.Keys, np.ndarray]
 
@@ -40,6 +44,15 @@ class ImageMethods:
             )
         call = cache(partial(_call, env))
         return {keys: _image(call(name), keys) for keys, name in self._methods.items()}
+
+
+def require_methods(task: Task) -> None:
+    """Refuse a task whose images cannot be had for a restored state."""
+    assert task.source is not None
+    with blaming(task.spec.env):
+        env = make_env(task.source, task.spec.env_args, draws=True)
+        ImageMethods(env).ask(env)
+        close_env(env)
 
 
 def _names_in(method: Callable[..., Any]) -> set[str]:
