@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.vector.utils import concatenate, create_empty_array
 from image_envs import ENVS, picture
 
 import demograft
@@ -120,12 +121,14 @@ def test_images_that_no_method_gives_are_replayed_from_seeds():
 def test_minaris_own_dataset_of_images_loads(name, tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env = minari.DataCollector(gymnasium.make(name))
-    env.reset(seed=0)
-    for _ in range(6):
-        env.step(np.float32([1, -0.5]))
+    env, actions = gymnasium.make(name), np.float32([[1, -0.5]] * 6)
+    seen = [env.reset(seed=0)[0], *(env.step(each)[0] for each in actions)]
+    space, ends = env.observation_space, np.arange(6) == 5
+    joined = concatenate(space, seen, create_empty_array(space, len(seen)))
+    columns = {"rewards": np.zeros(6), "terminations": ends & False, "truncations": ends}
+    episode = minari.data_collector.EpisodeBuffer(observations=joined, actions=actions, **columns)
     with warnings.catch_warnings(action="ignore"):  # of the descriptions that it lacks
-        env.create_dataset("dot-v0")
+        minari.create_dataset_from_buffers("dot-v0", [episode], env)
     demograft.load(tmp_path / "dot-v0", env=f"image_envs:{name}", out=tmp_path / "demos")
     assert pd.read_parquet(tmp_path / "demos")["state_exact"].all()
     assert open_frames(tmp_path / "demos").cameras == {CAMERAS[name]: (SIDE, SIDE)}
