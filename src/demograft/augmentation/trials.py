@@ -9,7 +9,8 @@ from demograft.augmentation.scenes import scene_seeds
 from demograft.augmentation.shards import Teacher
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
-from demograft.rollouts.loop import one_blas_thread, roll_out
+from demograft.base.rounding import one_blas_thread
+from demograft.rollouts.loop import roll_out
 from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant

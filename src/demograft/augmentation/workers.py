@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from demograft.augmentation.shards import Shard, run_in_worker, run_shard
 from demograft.base.cluster import scheduler_address
-from demograft.rollouts.loop import one_blas_thread
+from demograft.base.rounding import one_blas_thread
 from demograft.simulation.gym.factory import install
 from demograft.simulation.gym.pool import Pool
 from demograft.simulation.processes import Worker
@@ -75,11 +75,11 @@ def _open_here(task: Task, workers: int) -> Iterator[Place]:
 
 def _run_sent(factory: bytes | None, shard: Shard) -> bytes:
     _set_up(shard.metadata.task.env, factory)
-    return run_in_worker(shard) if factory else run_shard(shard)
+    with one_blas_thread():
+        return run_in_worker(shard) if factory else run_shard(shard)
 
 
 @cache
 def _set_up(env: str, factory: bytes | None) -> None:
-    one_blas_thread()  # for the rest of this process, which runs only this job's shards
     if factory:
         install(env, factory)

@@ -11,12 +11,12 @@ from demograft.base.machine import worker_count
 from demograft.base.outputs import output_folder
 from demograft.base.paths import as_paths, short_names
 from demograft.base.progress import log, progress
+from demograft.base.rounding import one_blas_thread
 from demograft.policies.file import policy_path
 from demograft.policies.scripted import actor_hash, open_actor
 from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.judging import task_of_policies
-from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.settings import RecordSettings
 from demograft.rollouts.success import episode_results
 from demograft.simulation.restoring.exactness import verify

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from demograft.base import spaces
 from demograft.base.progress import progress
+from demograft.base.rounding import one_blas_thread
 from demograft.evaluation.hooks import LABEL, Hook, Hooks
 from demograft.evaluation.live import Window
 from demograft.evaluation.settings import EvaluateSettings
@@ -22,7 +23,6 @@ from demograft.policies.policy import Policy
 from demograft.policies.start_fingerprints import fingerprint
 from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
-from demograft.rollouts.loop import one_blas_thread
 from demograft.rollouts.success import episode_results, success_rates
 from demograft.rollouts.windows import Sensor
 from demograft.simulation.simulator import Simulator

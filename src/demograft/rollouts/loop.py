@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from demograft.policies.controller import Choice, Controller
 from demograft.rollouts.windows import Windows
@@ -23,11 +22,6 @@ class Step(NamedTuple):
     choice: Choice
     outcome: Outcome
     sensed: Any  # what the controller was given in the place of `observation`
-
-
-def one_blas_thread() -> threadpool_limits:
-    """Limit BLAS to one thread, since matrix products round differently on other counts."""
-    return threadpool_limits(1, "blas")
 
 
 def roll_out(
