@@ -18,7 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 ROW = re.compile(r"^\| ([^|]+) \| `(pip [^`]+)` \| `([^`]+)` \|", re.M)
 SCRIPT = """
-pip() {{ {uv} pip "$@" --quiet --native-tls; }}
+pip() {{ {uv} pip "$@" --quiet --system-certs; }}
 pip install -c constraints.txt ".[batched]"
 {install}
 cd "$VIRTUAL_ENV"
