@@ -120,10 +120,10 @@ def test_an_empty_cluster_is_asked_for_workers_and_late_ones_get_shards(
         wait_for(lambda: job.done() or client.sync(client.scheduler.adaptive_target), 60)
     dask.add_worker(MEETING=str(place))
     wait_for(lambda: job.done() or any(place.iterdir()))
-    dask.add_worker(4, MEETING=str(place), NPY_DISABLE_CPU_FEATURES="")
+    dask.add_worker(4, MEETING=str(place), ATEN_CPU_CAPABILITY="default")
     job.result(300)
     assert contents(tmp_path / "spread") == contents(tmp_path / "local")
-    assert caplog.text.count("differs, so its results' bytes may too: CPU NPY_DISABLE") == 1
+    assert caplog.text.count("differs, so its results' bytes may too: CPU ATEN_CPU") == 1
 
 
 def test_a_study_has_the_local_bytes_even_if_a_worker_dies_in_training(dask, study, tmp_path):

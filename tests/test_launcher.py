@@ -34,7 +34,7 @@ def test_a_module_sees_its_arguments_folder_and_variables(forked, launch, tmp_pa
 import atexit, json, os, sys
 atexit.register(print, "ended")
 seen = [__name__, sys.argv[1:], os.getcwd(), os.environ["COLOUR"], sys.stdin.read()]
-print(json.dumps([*seen, "torch" in sys.modules]))
+print(json.dumps([*seen, "demograft.learning.train" in sys.modules]))
 """
     first, last = launch(f"python -m script a=1 {'b' if forked else '$(echo b)'}", script)
     assert json.loads(first) == ["__main__", ["a=1", "b"], str(tmp_path), "red", "", forked]
