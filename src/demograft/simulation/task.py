@@ -97,6 +97,11 @@ class Task:
         return seed if self.batched else short_seed(seed)
 
     @property
+    def has_physics(self) -> bool:
+        """Whether a physics engine steps it."""
+        return self.layout.is_foreign or self.model is not None
+
+    @property
     def resets_slowly(self) -> bool:
         return bool(self.batched) or self.layout.reset_simulates
 

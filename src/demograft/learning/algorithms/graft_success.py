@@ -20,6 +20,7 @@ from demograft.learning.settings import Part
 from demograft.learning.starts import can_branch
 from demograft.learning.success.agent import FeatureActor, ResolvedSettings, SuccessAgent
 from demograft.learning.success.clone import blank_policy, fit_clone
+from demograft.learning.success.hindsight import relabelled_copies
 from demograft.learning.success.noise import CorrelatedNoise
 from demograft.learning.success.normalizer import ActionNormalizer
 from demograft.learning.success.sampler import SuccessExperience
@@ -29,6 +30,7 @@ from demograft.rollouts.loop import Step
 from demograft.rollouts.signal import SuccessSignal
 
 LOOK_AHEADS = (0.0, 0.04, 0.08, 0.16)  # as shares of the task's duration
+UPDATE_RATIOS = 0.25, 0.5  # for each step, without and with a physics engine, whose steps cost more
 NOISE, GUARD_EPISODES = 0.3, 32
 STREAK = 16  # after this many noiseless successes in a row, the policy is tested for being solved
 # A policy that succeeds 95% of the time passes this test once in a hundred tries.
@@ -44,6 +46,9 @@ class CurriculumKeys(Part):
     # The clone copies the action of so many steps later. Null tries several for a slow
     # demonstrator.
     look_ahead: Steps | None = None
+    # In a goal task, each episode is also learned with so many goals that it did achieve. Null is 4
+    # where the task has a `compute_reward`.
+    relabelled: Steps | None = None
     stop_when_solved: bool = True  # end once it fails in at most one of 128 new episodes
 
 
@@ -95,12 +100,15 @@ class SuccessValidation(Validation):
 def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Policy:
     demos = SuccessfulDemos(run, signal, "objective=return")
     validation, noise = SuccessValidation(run, given, demos), given.noise or NOISE
-    look_ahead, clone = fastest_clone(run, given, demos, validation, noise)
-    found = {"look_ahead": look_ahead, "noise": noise, **measured_settings(run, given, demos)}
+    found = measured_settings(run, given, demos) | {"noise": noise}
+    found["look_ahead"], clone = fastest_clone(run, given, demos, validation, noise)
     run.summary |= {"settings": given.model_dump() | found, "solved": False}
     run.inputs.given.add("task reward")
     n_step = int(np.clip(round(demos.duration / 12), 3, 10))
-    settings = ResolvedSettings.model_construct(**dict(given) | found, n_step=n_step)
+    ratio = UPDATE_RATIOS[run.task.has_physics]
+    settings = ResolvedSettings.model_construct(
+        **dict(given) | found, n_step=n_step, update_ratio=ratio
+    )
 
     curriculum = Curriculum(run, settings, demos)
     agent = SuccessAgent(run.task, settings, run.rng, clone)
@@ -130,13 +138,14 @@ def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Polic
 def measured_settings(
     run: Run, given: GraftSuccessSettings, demos: SuccessfulDemos
 ) -> dict[str, Any]:
-    """Return the values of the keys that follow from the demonstrations, unless they are given."""
+    """Return the values of the keys that follow from the task, unless they are given."""
     # At least a twentieth of the prize is left at the beginning of a path. Smaller values than
     # that are lost in the critic's errors.
     gamma = round(float(np.clip(1 - 3 / demos.duration, 0.98, 0.999)), 4)
     branches = given.reset_share != 1 and can_branch(run, given)
     return {
         "gamma": gamma if given.gamma is None else given.gamma,
+        "relabelled": relabelled_copies(run.task, given.relabelled),
         "reset_steps": given.reset_steps or demos.patience,
         "reset_share": given.reset_share if branches else 1.0,
     }
@@ -151,17 +160,15 @@ def fastest_clone(
 ) -> tuple[int, FeatureActor]:
     """Return a look-ahead and its clone. For a slow demonstrator, several are tried if that takes
     no more than a fifth of the steps."""
-    blank, choices = (
-        blank_policy(run, settings.hidden, demos, validation.simulator),
-        [settings.look_ahead or 0],
-    )
+    blank, offsets = blank_policy(run, settings.hidden, demos, validation.simulator)
+    choices = [settings.look_ahead or 0]
     affordable = len(LOOK_AHEADS) * EPISODES_AT_ONCE * validation.length <= settings.steps / 5
     if settings.look_ahead is None and demos.slow and affordable:
         choices = sorted({round(share * demos.duration) for share in LOOK_AHEADS})
     normalizer, clones = ActionNormalizer(blank, demos.rows["action"]), {}
     for each in choices:
-        layers = new_mlp([blank.input_size, *settings.hidden, normalizer.size], run.rng, 0.1)
-        clones[each] = FeatureActor(layers, normalizer, noise, settings.torch_device)
+        layers = new_mlp([offsets.size, *settings.hidden, normalizer.size], run.rng, 0.1)
+        clones[each] = FeatureActor(layers, offsets, normalizer, noise, settings.torch_device)
         fit_clone(run, demos, clones[each], settings.clone_steps, each)
 
     def rate(look_ahead: int) -> float:

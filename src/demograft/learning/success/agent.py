@@ -16,9 +16,11 @@ from demograft.learning.networks.functions import detach, join, to_numpy, with_g
 from demograft.learning.networks.network import Network
 from demograft.learning.networks.weights import Weights
 from demograft.learning.off_policy.agent import Agent, Batch, split
-from demograft.learning.off_policy.settings import OffPolicySettings, UpdateRatio
+from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.success.normalizer import ActionNormalizer
+from demograft.learning.success.offsets import Offsets
 from demograft.policies.network import new_mlp
+from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
 
 TARGET_NOISE = 0.2  # on the next action, which smooths the critic as in TD3
@@ -29,7 +31,6 @@ SCALE_RATE = 0.01  # of the moving average of the size of the critic's gradient
 class ResolvedSettings(OffPolicySettings):
     """The loop's settings: the user's, those that the demonstrations give, and these fixed ones."""
 
-    update_ratio: UpdateRatio = 0.25
     warmup_steps: Steps = 0
     fill_steps: Steps = 0  # the sampler has the demonstrations already
     buffer_size: Count = 150_000
@@ -37,6 +38,7 @@ class ResolvedSettings(OffPolicySettings):
     target_rate: Share = 0.02  # of both Polyak averages, at each update of their networks
     reset_steps: Count
     look_ahead: Steps
+    relabelled: Steps
 
     @property
     def whole_episodes(self) -> bool:
@@ -53,19 +55,21 @@ class FeatureActor(Actor):
     def __init__(
         self,
         layers: dict[str, np.ndarray],
+        offsets: Offsets,
         normalizer: ActionNormalizer,
         noise: float,
         device: str | None,
     ) -> None:
         Network.__init__(self, layers, device)
-        self.normalizer, self._noise = normalizer, noise
-        self.policy = normalizer.to_policy(layers, noise)
+        self.offsets, self.normalizer, self._noise = offsets, normalizer, noise
+        self.policy = self._as_policy(layers)
+
+    def _as_policy(self, layers: dict[str, np.ndarray]) -> Policy:
+        return self.normalizer.to_policy(self.offsets.folded(layers), self._noise)
 
     def sync(self, layers: dict[str, np.ndarray] | None = None) -> None:
         """Give the policy these `layers`, or else the network's own."""
-        self.policy.weights |= self.normalizer.to_policy(
-            layers or self.arrays(), self._noise
-        ).weights
+        self.policy.weights |= self._as_policy(layers or self.arrays()).weights
 
 
 class NormalisedCritic(Critic):
@@ -79,7 +83,7 @@ class SuccessAgent(Agent[ResolvedSettings]):
     """Q is the discounted prize for success, so it lies between 0 and 1. The policy that acts and
     is saved is `target_actor`, the Polyak average of the actor, which varies less.
 
-    Stored observations are normalised, and stored actions are features.
+    Stored observations are the networks' inputs, and stored actions are features.
     """
 
     actor: FeatureActor
@@ -92,14 +96,14 @@ class SuccessAgent(Agent[ResolvedSettings]):
         self.actor, self.normalizer = clone, clone.normalizer
         super().__init__(task, settings, rng, clone.policy)
         self._first_actor_update = CRITIC_WARMUP
-        self.stored_sizes = self.policy.input_size, self.normalizer.size
+        self.stored_sizes = clone.offsets.size, self.normalizer.size
         self._bounds = clone.tensor(self.normalizer.low), clone.tensor(self.normalizer.high)
         self.layers = self.arrays()  # those that act, as of the last `sync`
         self.gradient_size = np.zeros(())
         self.step_size = np.ones(())  # the factor on the critic's pull, which a guard may lower
 
     def make_networks(self) -> tuple[Actor, Critic]:
-        sizes = [self.policy.input_size + self.normalizer.size, *self.settings.critic_hidden, 1]
+        sizes = [self.actor.offsets.size + self.normalizer.size, *self.settings.critic_hidden, 1]
         layers = new_mlp(sizes, self.rng, 0.03)
         # With no bias, a normalised layer would see only the direction of a short input.
         layers["bias.0"][:] = self.rng.normal(0, 2 / np.sqrt(sizes[0]), sizes[1])
@@ -118,7 +122,7 @@ class SuccessAgent(Agent[ResolvedSettings]):
         self.actor.sync(self.layers)
 
     def to_stored(self, rows: Transitions) -> Transitions:
-        seen, following = map(self.policy.normalise, (rows.observation, rows.next_observation))
+        seen, following = map(self.actor.offsets, (rows.observation, rows.next_observation))
         action = self.normalizer.encode(rows.action)
         return Transitions(seen, action, rows.reward, following, rows.terminated)
 

@@ -10,6 +10,8 @@ from demograft.learning.networks.autograd import Tensor
 from demograft.learning.run import Run
 from demograft.learning.starts import reset
 from demograft.learning.success.agent import FeatureActor
+from demograft.learning.success.offsets import Offsets
+from demograft.learning.success.positions import find_pairs
 from demograft.policies.policy import Policy
 from demograft.simulation.simulator import Simulator
 
@@ -22,8 +24,8 @@ BATCH_SIZE = 128
 
 def blank_policy(
     run: Run, hidden: list[int], demos: SuccessfulDemos, simulator: Simulator
-) -> Policy:
-    """Return an untrained policy with its observation statistics.
+) -> tuple[Policy, Offsets]:
+    """Return an untrained policy with its observation statistics, and its network's inputs.
 
     One demonstration shows one scene, so the spread of a column is at least that of the resets.
     A column that hardly varies is not magnified, since its rounding would then steer the policy.
@@ -40,7 +42,10 @@ def blank_policy(
         spread = np.where(varies, np.maximum(spread, least), spread)
     policy = Policy.new(run.task.spec, hidden, 0.0, run.rng)
     policy.set_statistics(seen.mean(0), spread)
-    return policy
+    paths = [seen[end - length : end] for end, length in zip(demos.ends, demos.lengths)]
+    # One-hot inputs would move the columns.
+    pairs = [] if policy.architecture.one_hot else find_pairs(paths, np.vstack(firsts))
+    return policy, Offsets(policy, pairs)
 
 
 def fit_clone(
@@ -51,7 +56,7 @@ def fit_clone(
     Where actions are target positions, that makes the clone faster than its demonstrator.
     """
     later = np.minimum(np.arange(len(demos.last_row)) + look_ahead, demos.last_row)
-    inputs = actor.policy.normalise(demos.rows["observation"])
+    inputs = actor.offsets(demos.rows["observation"])
     targets = actor.normalizer.encode(demos.rows["action"][later])
     scores = 1 if demos.weights is None else demos.weights
     chooser = WeightedRows(np.where(demos.on_path, 1, FAILED_WEIGHT) * scores)

@@ -44,7 +44,5 @@ class CorrelatedNoise(Stateful):
         fresh = np.sqrt(1 - CORRELATION**2) * rng.standard_normal(self._noise.shape)
         self._noise[:] = CORRELATION * self._noise + fresh
         noise = self._level[:, None] * normalizer.noise_scale * self._noise
-        action = normalizer.decode(
-            mlp(agent.layers, agent.policy.normalise(window), "tanh") + noise
-        )
+        action = normalizer.decode(mlp(agent.layers, agent.actor.offsets(window), "tanh") + noise)
         return Choice(action, action, action)

@@ -13,6 +13,7 @@ from demograft.learning.off_policy.experience import Experience
 from demograft.learning.rewards.reward import RewardSum
 from demograft.learning.run import Run
 from demograft.learning.success.agent import ResolvedSettings, SuccessAgent
+from demograft.learning.success.hindsight import Hindsight
 from demograft.rollouts.loop import Step
 from demograft.rollouts.signal import SuccessSignal
 
@@ -27,6 +28,11 @@ STAGES_SHARE = 0.5  # of the prize, divided among the stages on the way to succe
 def stage_pay(signal: SuccessSignal, reward: np.ndarray) -> np.ndarray:
     """The share of the prize that steps with these rewards earn by finishing a subtask."""
     return (reward > 0) * (STAGES_SHARE / signal.stages if signal.stages else 0)
+
+
+def _paid(rows: Transitions, succeeds: np.ndarray, otherwise: np.ndarray | int = 0) -> Transitions:
+    share = np.where(rows.terminated, 1, PAID_SHARE)
+    return rows._replace(reward=np.where(succeeds, share, otherwise))
 
 
 class SuccessSampler(Sampler):
@@ -109,6 +115,7 @@ class SuccessExperience(Experience):
     """Stores the prize for success as the reward, in the place of the task's."""
 
     sampler: SuccessSampler
+    checkpointed = (*Experience.checkpointed, "_hindsight")
 
     def __init__(
         self, run: Run, agent: SuccessAgent, demos: SuccessfulDemos, curriculum: Curriculum
@@ -116,12 +123,15 @@ class SuccessExperience(Experience):
         super().__init__(run, agent, RewardSum(run, []), room=len(demos.last_row))
         self._signal, self._curriculum = demos.signal, curriculum
         self.sampler = SuccessSampler(self, demos)
+        self._hindsight = Hindsight(run, agent.settings) if agent.settings.relabelled else None
 
     def add(self, step: Step, rows: Transitions) -> None:
         succeeds = self._signal.of_step(step.outcome.reward, step.outcome.success)
-        for_stage = stage_pay(self._signal, step.outcome.reward)
-        paid = np.where(succeeds, np.where(rows.terminated, 1, PAID_SHARE), for_stage)
-        super().add(step, rows._replace(reward=paid))
+        super().add(step, _paid(rows, succeeds, stage_pay(self._signal, step.outcome.reward)))
+        if self._hindsight:
+            for copy in self._hindsight.episodes(step, rows._replace(reward=succeeds)):
+                stored = self.agent.to_stored(_paid(copy, copy.reward))
+                self.sampler.add_episodes(stored, np.arange(len(copy.reward)))
 
     def renew_statistics(self) -> None:
         """The clone's statistics stay."""

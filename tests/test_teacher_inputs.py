@@ -1,0 +1,186 @@
+"""What carries a teacher from one scene to all: offsets between positions, and hindsight."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict
+from helpers import contents
+from hypothesis import given
+from hypothesis import strategies as st
+from learning_parts import DASH, demonstrate, stop_after_each_checkpoint
+
+import demograft
+from demograft import DemograftError
+from demograft.learning.success import clone
+from demograft.learning.success.hindsight import Hindsight
+from demograft.learning.success.offsets import Offsets
+from demograft.learning.success.positions import find_pairs
+from demograft.policies.network import mlp, new_mlp
+from demograft.policies.policy import Policy
+from demograft.simulation.tasks import make_task
+
+ENV, NEAR = "Magnet-v0", 0.05
+SMALL = {"hidden": [32], "critic_hidden": [32], "clone_steps": 600, "curve_points": 0}
+POINT = Box(-9, 9, (3,))
+
+
+class Magnet(gymnasium.Env):
+    """A hand picks up a ball by coming near it, and has to bring it to a goal."""
+
+    action_space = Box(-1, 1, (3,))
+    observation_space = Dict(achieved_goal=POINT, desired_goal=POINT, observation=Box(-9, 9, (4,)))
+
+    def __init__(self, ends=True):
+        self.ends = ends
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        scene = self.np_random.uniform(-2, 2, 3) + self.np_random.uniform(-0.02, 0.02, (3, 3))
+        self.hand, self.ball, self.goal = scene + [[0, 0, 0.4], [0.3, 0.2, 0], [0, 0.6, 0.2]]
+        self.holds = False
+        return self.observe(), {}
+
+    def step(self, action):
+        move = 0.04 * np.asarray(action, float)
+        self.hand, self.ball = self.hand + move, self.ball + move * self.holds
+        self.holds = bool(self.holds or np.linalg.norm(self.hand - self.ball) < NEAR)
+        reward = float(self.compute_reward(self.ball, self.goal, {}))
+        return self.observe(), reward, self.ends and not reward, False, {"is_success": not reward}
+
+    def compute_reward(self, achieved, desired, info):
+        return (np.linalg.norm(achieved - desired, axis=-1) < NEAR) - 1.0
+
+    def observe(self):
+        parts = self.ball, self.goal, [*self.hand, self.holds]
+        return dict(zip(self.observation_space, map(np.float32, parts)))
+
+
+gymnasium.register(ENV, Magnet, max_episode_steps=45)
+
+
+def scripted(seed):
+    """The flat observations, actions and rewards of an episode, up to its success."""
+    env, rows, reward = Magnet(), [], -1
+    seen = env.reset(seed=seed)[0]
+    while reward:
+        way = env.goal - env.ball if env.holds else env.ball - env.hand
+        action = np.float32(way / max(0.1, np.linalg.norm(way)))
+        following, reward, *_ = env.step(action)
+        rows.append((np.hstack([*seen.values()]), action, reward))
+        seen = following
+    return [*map(np.array, zip(*rows))]
+
+
+RESETS = np.array([np.hstack([*Magnet().reset(seed=k)[0].values()]) for k in range(16)], float)
+
+
+def load(folder, ends=True):
+    seen, actions, rewards = scripted(100)
+    last = {"terminals" if ends else "timeouts": rewards == 0, "seed": np.full(len(seen), 100)}
+    np.savez(folder / "one.npz", observations=seen, actions=actions, rewards=rewards, **last)
+    demograft.load(folder / "one.npz", env=ENV, env_args={"ends": ends}, out=folder / "demos")
+    return folder / "demos"
+
+
+@pytest.fixture(scope="module")
+def demos(tmp_path_factory):
+    return load(tmp_path_factory.mktemp("magnet"))
+
+
+@given(
+    st.permutations(range(6)), st.integers(0, 999), st.sampled_from([1e-2, 1, 1e3]), st.booleans()
+)
+def test_positions_are_found_in_any_order_and_unit(order, seed, unit, is_padded):
+    def arranged(rows):
+        ball, goal, hand, holds = np.split(rows.astype(float), [3, 6, 9], axis=1)
+        padding = np.full((len(rows), 2), 0 if is_padded else 0.7)
+        turn = np.tile([1.0, 0, 0, 0], (len(rows), 1))
+        parts = unit * ball, unit * goal, unit * hand, holds, padding, turn
+        return np.hstack([parts[each] for each in order])
+
+    firsts = np.cumsum([0, *((3, 3, 3, 1, 2, 4)[each] for each in order)])
+    ball, goal, hand = (firsts[order.index(each)] for each in range(3))
+    pairs = find_pairs([arranged(scripted(seed)[0])], arranged(RESETS))
+    assert [each[:2] for each in pairs] == [(hand, ball), (ball, goal)]
+    assert all(np.linalg.norm(each.meeting) < 2 * NEAR * unit for each in pairs)
+
+
+@given(st.integers(0, 999))
+def test_unrelated_columns_are_no_positions(seed):
+    rng = np.random.default_rng(seed)
+    walk = rng.normal(size=(80, 30)).cumsum(0)
+    assert find_pairs([walk], rng.normal(size=(16, 30))) == []
+
+
+def test_the_saved_policy_acts_as_the_network_of_offsets_does():
+    rng, seen = np.random.default_rng(0), scripted(0)[0].astype(float)
+    policy = Policy.new(make_task(ENV).spec, [8], 0.0, rng)
+    policy.set_statistics(seen.mean(0), RESETS.std(0))
+    offsets = Offsets(policy, find_pairs([seen], RESETS))
+    layers = new_mlp([offsets.size, 8, 3], rng, 1.0)
+    assert offsets.size == 16
+    found = mlp(offsets.folded(layers), policy.normalise(seen), "tanh")
+    np.testing.assert_allclose(found, mlp(layers, offsets(seen), "tanh"), atol=1e-4)
+
+
+def test_with_offsets_the_clone_of_one_scene_succeeds_in_others(demos, tmp_path, monkeypatch):
+    def rate(name):
+        demograft.train("graft", demos=demos, out=tmp_path / name, steps=1, **SMALL)
+        return demograft.evaluate(tmp_path / name, env=ENV, episodes=30)["success_rate"]
+
+    assert rate("offsets") > 0.5
+    monkeypatch.setattr(clone, "find_pairs", lambda *_: [])
+    assert rate("none") < 0.2
+
+
+def copies_made(demos, out, monkeypatch, **settings):
+    made, episodes = [], Hindsight.episodes
+
+    def watched(*given):
+        made.extend(new := list(episodes(*given)))
+        return new
+
+    monkeypatch.setattr(Hindsight, "episodes", watched)
+    demograft.train("graft", demos=demos, out=out, steps=2500, **SMALL | settings)
+    return made
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_relabelled_episode_is_one_that_the_task_could_have_given(ends, tmp_path, monkeypatch):
+    copies = copies_made(load(tmp_path, ends), tmp_path / "out", monkeypatch)
+    assert len(copies) > 20
+    for copy in copies:
+        goal, after = copy.observation[0, 3:6], copy.next_observation
+        assert (np.vstack([copy.observation, after])[:, 3:6] == goal).all()
+        met = Magnet().compute_reward(after[:, :3], goal, {}) == 0
+        assert met.any()
+        assert Magnet().compute_reward(copy.observation[0, :3], goal, {}) == -1
+        assert (copy.reward == met).all()
+        assert (copy.terminated == (met & ends)).all()
+        assert not copy.terminated[:-1].any()
+
+
+def test_nothing_is_relabelled_where_success_is_not_the_goals(demos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "holding.py").write_text("def holds(env):\n    return env.holds")
+    assert not copies_made(demos, "out", monkeypatch, env=ENV, success="holding:holds")
+
+
+def test_relabelling_is_refused_for_a_task_without_goals(tmp_path):
+    with pytest.raises(DemograftError, match=r"relabelled: cannot be used.*has no goals"):
+        demograft.train(
+            "graft", env=DASH, demos=demonstrate(tmp_path), out=tmp_path / "out", relabelled=2
+        )
+
+
+def test_an_interrupted_run_with_hindsight_has_the_same_bytes(demos, tmp_path, monkeypatch):
+    settings = SMALL | {"demos": demos, "steps": 1300, "clone_steps": 50, "validation_share": 0}
+    demograft.train("graft", out=tmp_path / "whole", **settings)
+    stop_after_each_checkpoint(monkeypatch)
+    for _ in range(50):
+        try:
+            demograft.train("graft", out=tmp_path / "broken", **settings)
+            break
+        except KeyboardInterrupt:
+            continue
+    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
