@@ -21,7 +21,7 @@ from demograft.simulation.tasks import make_task
 
 ENV, NEAR = "Magnet-v0", 0.05
 SMALL = {"hidden": [32], "critic_hidden": [32], "clone_steps": 600, "curve_points": 0}
-POINT = Box(-9, 9, (3,))
+POINT, LAYOUT = Box(-9, 9, (3,)), np.array([[0, 0, 0.4], [0.3, 0.2, 0], [0, 0.6, 0.2]])
 
 
 class Magnet(gymnasium.Env):
@@ -36,7 +36,7 @@ class Magnet(gymnasium.Env):
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
         scene = self.np_random.uniform(-2, 2, 3) + self.np_random.uniform(-0.02, 0.02, (3, 3))
-        self.hand, self.ball, self.goal = scene + [[0, 0, 0.4], [0.3, 0.2, 0], [0, 0.6, 0.2]]
+        self.hand, self.ball, self.goal = scene + LAYOUT
         self.holds = False
         return self.observe(), {}
 

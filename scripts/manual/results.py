@@ -122,6 +122,14 @@ def students_costs() -> str:
     return _by("task", _runs("students"), cells)
 
 
+def simulators() -> str:
+    success, methods = _each_seed("success", ".0f", 100), ("teacher", "clone", "student")
+    cells = {f"{name.capitalize()}, %": _of("method", name, success) for name in methods}
+    cells["Teacher's steps, thousands"] = _of("method", "teacher", _each_seed("steps", ".0f", 1e-3))
+    cells["Seconds"] = _of("method", "teacher", _each_seed("seconds", ".0f"))
+    return _by("task", _runs("simulators"), cells)
+
+
 def study_seeds() -> str:
     runs = _runs("study")
     rows = (

@@ -20,7 +20,7 @@ from demograft.simulation.task import Task
 
 COPIES = 4
 TRUST = (
-    10  # it takes so many successes that the rules foresee to outweigh one episode they misjudge
+    10  # so many successes that the rules foresee outweigh one episode that they misjudge
 )
 
 
@@ -81,7 +81,6 @@ class Hindsight(Stateful):
             yield copy
 
     def _meets(self, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
-        paid = self._rules.reward(
-            np.vstack([achieved, goal]), np.tile(goal, (len(achieved) + 1, 1))
-        )
+        achieved = np.vstack([achieved, goal])
+        paid = self._rules.reward(achieved, np.tile(goal, (len(achieved), 1)))
         return paid[:-1] >= paid[-1]
