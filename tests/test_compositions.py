@@ -247,8 +247,10 @@ def test_the_progress_line_counts_steps_and_successes(tmp_path, monkeypatch, cap
     with caplog.at_level("INFO", "demograft"):
         settings = TINY | {"steps": 1024, "clone_steps": 200, "validation_share": 0}
         demograft.train("graft", env=DASH, demos=demos, out=tmp_path / "out", **settings)
-    assert "Training (cloning): 100 of 200 steps\n" in caplog.text
-    assert re.search(r"off-policy\): 768 of 1,024 steps; \d+% succeed from resets", caplog.text)
+    left = r"steps, with 0:\d\d:\d\d to go"
+    assert re.search(rf"Training \(cloning\): 100 of 200 {left}\n", caplog.text)
+    status = r"\d+% succeed from resets, and the frontier is .* demonstration 0"
+    assert re.search(rf"off-policy\): 768 of 1,024 {left}; {status}", caplog.text)
 
 
 @pytest.mark.parametrize("algorithm", LEARNERS)

@@ -95,6 +95,7 @@ def test_branching_solves_a_task_that_the_same_learner_from_resets_does_not(
     ]
     assert rates == [1, 0]
     assert branched["solved"]
+    assert branched["verdict"].startswith("Solved after")
     assert branched["simulator_steps"] <= 28_000
     assert branched["validation"][0]["result"] == 0  # the clone
     frontier = branched["frontier"]

@@ -10,7 +10,7 @@ from manual import follow
 NUMBER = re.compile(r"-?\d(?:[\d,]*\d)?(?:\.\d+)?(?:e-\d+)?")
 # A slow machine prints progress, and the guard speaks up only if it rejects a policy.
 OCCASIONAL = re.compile(
-    r".*: [\d,]+ of [\d,]+( steps.*)?|After [\d,]+ steps the policy .*|The clone is saved.*"
+    r".*: [\d,]+ of [\d,]+([ ,].*)?|After [\d,]+ steps the policy .*|The clone is saved.*"
 )
 
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from demograft.base.scene_maps import telling_columns
 from demograft.base.wording import return_text
 from demograft.reporting.demonstrations import Level
 from demograft.reporting.results import Experiment, Results, TeacherResult
-from demograft.reporting.scenes import telling_columns
 from demograft.reporting.setting import description
 from demograft.reporting.verdict import question, verdict, without_branches
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.markup import escape
@@ -39,13 +40,17 @@ def progress(
             )
         return
 
-    last_line = time.monotonic()
+    began, first = time.monotonic(), done
+    last_line = began
 
     def advance(amount: int, note: str = "") -> None:
         nonlocal done, last_line
         done += amount
         if time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
             count = f"{done:,} of {total:,} {unit}".rstrip()
+            if first < done < total:
+                left = (time.monotonic() - began) * (total - done) / (done - first)
+                count += f", with {timedelta(seconds=round(left))} to go"
             log.info("%s: %s%s", description, count, note and f"; {note}")
             last_line = time.monotonic()
 

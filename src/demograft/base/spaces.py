@@ -216,3 +216,9 @@ def _unsupported(name: str) -> DemograftError:
         f"{name} spaces are not supported. Use Box, Discrete, MultiDiscrete, or a Tuple or Dict "
         "of those."
     )
+
+
+def column_names(space: spaces.Space) -> list[str]:
+    """A name for each column of a flat observation, such as desired_goal[1]."""
+    named = zip(leaf_names(space), map(width, leaves(space)))
+    return [f"{name or 'observation'}[{n}]" for name, count in named for n in range(count)]

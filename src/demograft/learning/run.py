@@ -36,6 +36,7 @@ class Run:
     simulator_steps: int = 0
     last_good: Policy | None = None  # the latest policy that got through a round with no NaN
     metrics: dict[str, float] = field(default_factory=dict)  # the latest value of each loss
+    status: str = ""  # how it is going, where a learner has words for that
     summary: dict[str, Any] = field(default_factory=dict)  # further entries of training.json
 
     def rounds(self, phase: str, total: int, state: Any, gradient_steps: int = 0) -> Iterator[int]:
@@ -71,8 +72,8 @@ class Run:
                     cost = saved - now
 
     def _how_it_goes(self) -> str:
-        if "reset_success" in self.metrics:
-            return f"{self.metrics['reset_success']:.0%} succeed from resets"
+        if self.status:
+            return self.status
         returns = [point["return"] for point in self.curve.points if "return" in point]
         return f"the latest return is {return_text(returns[-1])}" if returns else ""
 

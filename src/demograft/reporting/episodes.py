@@ -5,9 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from demograft.base.scene_maps import Scenes
 from demograft.rollouts.success import row_success, stored_success, succeeded
 from demograft.trajectories.naming import first_rows
 from demograft.trajectories.reader import Table
+
+MOST_SCENES = 2000  # on a map
 
 
 class Episodes:
@@ -45,3 +48,10 @@ class Episodes:
     def is_scene(self) -> np.ndarray:
         """Of augmentations: the new scenes, which follow the branches."""
         return np.arange(len(self.ids))[::-1] < self.table.metadata.settings.get("scenes", 0)
+
+
+def scenes_of(seeds: list[Episodes], by_success: bool, among: np.ndarray | None = None) -> Scenes:
+    """Every seed is evaluated in the same scenes."""
+    outcomes = [each.success if by_success else each.returns for each in seeds]
+    chosen = slice(MOST_SCENES) if among is None else np.flatnonzero(among)[:MOST_SCENES]
+    return Scenes(seeds[0].observations[chosen], np.mean(outcomes, axis=0)[chosen])

@@ -13,14 +13,14 @@ from demograft.base.errors import DemograftError, reading
 from demograft.base.outputs import output_folder, write_bytes, write_json
 from demograft.base.params_file import read_params
 from demograft.base.progress import log
+from demograft.base.scene_maps import Scenes, scene_maps
 from demograft.learning.value_bias_plot import value_bias
 from demograft.reporting import animations, demonstration_plots, result_plots, setting, tables
-from demograft.reporting.episodes import Episodes
+from demograft.reporting.episodes import Episodes, scenes_of
 from demograft.reporting.evaluation_plots import context_maps, of_evaluations
 from demograft.reporting.gathering import gather, read_result
 from demograft.reporting.pages import render
 from demograft.reporting.results import Results, improvements
-from demograft.reporting.scenes import Scenes, scene_maps, scenes_of
 from demograft.reporting.verdict import Question, branches, question, verdict, without_branches
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import make_task

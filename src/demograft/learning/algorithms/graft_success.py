@@ -24,6 +24,7 @@ from demograft.learning.success.hindsight import relabelled_copies
 from demograft.learning.success.noise import CorrelatedNoise
 from demograft.learning.success.normalizer import ActionNormalizer
 from demograft.learning.success.sampler import SuccessExperience
+from demograft.learning.success.verdict import conclude
 from demograft.policies.network import new_mlp
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step
@@ -123,16 +124,19 @@ def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Polic
             return False
         explorer.streak[...] = 0
         if solved := validation.is_solved(agent.policy):
-            log.info(
-                "Solved after %s steps: it failed in no more than one of %d new scenes. Set "
-                "stop_when_solved=false to use all steps.", f"{run.simulator_steps:,}",
-                SOLVED_EPISODES,
-            )  # fmt: skip
+            run.summary["verdict"] = (
+                f"Solved after {run.simulator_steps:,} steps: it failed in no more than one of "
+                f"{SOLVED_EPISODES} new scenes."
+            )
+            log.info("%s Set stop_when_solved=false to use all steps.", run.summary["verdict"])
         run.summary["solved"] = solved
         return solved
 
     loop = Loop(SuccessExperience(run, agent, demos, curriculum), curriculum, explorer, guard)
-    return loop.train(is_solved, explorer)
+    policy = loop.train(is_solved, explorer)
+    if not run.summary["solved"]:
+        conclude(run, curriculum, demos)
+    return policy
 
 
 def measured_settings(

@@ -12,7 +12,7 @@ from demograft.rollouts.stages import successes_so_far
 from demograft.simulation.restoring.starts import stored_starts
 from demograft.trajectories.schema import Rows, concatenate, take
 
-COLUMNS = ("step", "observation", "action", "reward", "state_exact")
+COLUMNS = ("episode_id", "step", "observation", "action", "reward", "state_exact")
 LEAST_WEIGHT = 0.002  # added to each score, since every state on the way to success is needed
 
 
@@ -52,6 +52,9 @@ class SuccessfulDemos:
             self.weights = scores + np.repeat(
                 np.add.reduceat(scores, ends - lengths) / lengths, lengths
             )
+
+    def name(self, path: int) -> str:
+        return f"demonstration {self.rows['episode_id'][self.ends[path] - 1]}"
 
     def draw(self, rng: np.random.Generator, rows: np.ndarray, size: Any) -> np.ndarray:
         """Draw places among these `rows`, by their weights."""

@@ -11,6 +11,7 @@ import numpy as np
 from demograft.base.errors import DemograftError
 from demograft.learning.curriculum.bridge import Bridge
 from demograft.learning.curriculum.demos import SuccessfulDemos
+from demograft.learning.curriculum.outcomes import Outcomes
 from demograft.learning.run import Run
 from demograft.learning.settings import Requirements
 from demograft.learning.starts import (
@@ -69,7 +70,10 @@ class Curriculum(Starts):
     """Begins each episode from a state of a path, or from a reset."""
 
     _settings: CurriculumSettings
-    checkpointed = ("simulator", "frontiers", "source", "succeeded", "reset_success", "_history")
+    checkpointed = (
+        "simulator", "frontiers", "source", "succeeded", "reset_success", "_history",
+        "_first_seen", "_first_step", "latest_resets", "latest_branches",
+    )  # fmt: skip
 
     def __init__(self, run: Run, settings: CurriculumSettings, demos: SuccessfulDemos) -> None:
         super().__init__(run, settings)
@@ -79,6 +83,11 @@ class Curriculum(Starts):
         self.succeeded = np.zeros(self.simulator.size, bool)  # that episode, as of its latest step
         self.reset_success = np.zeros(())
         self._history = np.full((FRONTIER_POINTS + 2, len(HISTORY)), np.nan)
+        # Each episode's first observation, and the step of its path at which it began.
+        self._first_seen = np.zeros_like(self.simulator.observation)
+        self._first_step = np.zeros(self.simulator.size, np.int64)
+        self.latest_resets = Outcomes(run.task.spec.observation_size)
+        self.latest_branches = Outcomes(2)  # by their paths and those steps
         usable = np.zeros(len(demos.on_path), bool)
         if settings.branches:
             require_restoring(run.task, run.inputs.demos)
@@ -110,6 +119,27 @@ class Curriculum(Starts):
         return self.frontiers[self._branchable].clip(max=self._end)
 
     @property
+    def typical_path(self) -> int:
+        """The one whose frontier has come a middling way."""
+        order = np.argsort(self.progress(), kind="stable")
+        return int(self._branchable[order[(len(order) - 1) // 2]])
+
+    @property
+    def frontier_step(self) -> int:
+        """The step of that path at which its frontier is."""
+        length = self._demos.lengths[path := self.typical_path]
+        return int(length - math.ceil(min(1, self.frontiers[path]) * length))
+
+    def place(self) -> str:
+        """Where that frontier is, in words."""
+        frontier, name = self.frontiers[self.typical_path], self._demos.name(self.typical_path)
+        if frontier >= self._end:
+            return "at the resets"
+        if frontier > 1:
+            return f"{frontier - 1:.0%} of the way from the start of {name} to new scenes"
+        return f"at step {self.frontier_step} of {name}"
+
+    @property
     def taken_over(self) -> float:
         """The share of the way to success that the policy's own successes cover."""
         covered = self.progress().clip(max=1).mean() if self._has_frontier else 0
@@ -131,6 +161,7 @@ class Curriculum(Starts):
                 share = self.frontiers[self.source[branching]] * around
             self._branch(branching, drawn, share)
         simulator.steps_left[ids] = simulator.steps_left[ids].clip(max=simulator.limit)
+        self._first_seen[ids] = simulator.observation[ids]
 
     def _branch(self, ids: np.ndarray, drawn: np.ndarray, share: np.ndarray) -> None:
         """`drawn` are places among the branchable paths. `share` is measured as a frontier is."""
@@ -141,6 +172,7 @@ class Curriculum(Starts):
         columns = {name: demos.rows[name] for name in self._run.task.start_columns}
         starts, across = take(columns, row), (share - 1).clip(0, self._end - 1)
         on_bridge, on_path = across > 0, across == 0
+        self._first_step[ids] = demos.rows["step"][row]
         simulator.restore(ids[on_path], take(starts, on_path), longest, rng)
         if self._bridge and on_bridge.any():
             moved = self._bridge.between(ids[on_bridge], take(starts, on_bridge), across[on_bridge])
@@ -158,11 +190,13 @@ class Curriculum(Starts):
         holds = succeeds & ~self.succeeded & (simulator.steps_left > 0)
         simulator.steps_left[holds] = np.minimum(HOLD_STEPS, simulator.limit - simulator.age[holds])
         self.succeeded |= succeeds
-        ended = simulator.steps_left == 0
-        for path, success in zip(self.source[ended], self.succeeded[ended]):
+        for each in np.flatnonzero(simulator.steps_left == 0):
+            path, success = self.source[each], self.succeeded[each]
             if path == RESET:
+                self.latest_resets.add(self._first_seen[each], success)
                 self.reset_success += SUCCESS_RATE_STEP * (success - self.reset_success)
             else:
+                self.latest_branches.add(np.array([path, self._first_step[each]]), success)
                 self.frontiers += SHARED_MOVE if success else -SHARED_MOVE
                 self.frontiers[path] += OWN_MOVE if success else -OWN_MOVE
                 self.frontiers.clip(NEAREST, self._end + 0.1, out=self.frontiers)
@@ -171,6 +205,10 @@ class Curriculum(Starts):
     def begin_round(self, steps: int) -> None:
         apart = max(STEPS_PER_POINT, math.ceil(self._settings.steps / FRONTIER_POINTS))
         self._note(self._history[self._run.simulator_steps // apart])
+        self._run.status = f"{float(self.reset_success):.0%} succeed from resets"
+        if self._has_frontier:
+            self._run.metrics["frontier"] = float(self.progress().mean())
+            self._run.status += f", and the frontier is {self.place()}"
 
     def _note(self, point: np.ndarray) -> None:
         if self._has_frontier and np.isnan(point[0]):

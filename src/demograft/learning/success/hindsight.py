@@ -19,9 +19,7 @@ from demograft.simulation.goal_rules import GoalRules
 from demograft.simulation.task import Task
 
 COPIES = 4
-TRUST = (
-    10  # so many successes that the rules foresee outweigh one episode that they misjudge
-)
+TRUST = 10  # so many successes that the rules foresee outweigh one episode that they misjudge
 
 
 def relabelled_copies(task: Task, given: int | None) -> int:

@@ -9,22 +9,14 @@ from matplotlib.figure import Figure
 from demograft.base import spaces
 from demograft.base.figures import COLOURS, LINE, WIDTH, as_png, folded, with_legend
 from demograft.base.spec import TaskSpec
-from demograft.reporting.episodes import Episodes
 
-MOST_SCENES, MOST_DEMONSTRATIONS = 2000, 200
+MOST_DEMONSTRATIONS = 200
 STILL = 1e-5  # A column that spreads less than this share of the widest one does not vary.
 
 
 class Scenes(NamedTuple):
     observations: np.ndarray  # the first of each episode
     outcomes: np.ndarray  # the share of the seeds that succeed there, or else their mean return
-
-
-def scenes_of(seeds: list[Episodes], by_success: bool, among: np.ndarray | None = None) -> Scenes:
-    """Every seed is evaluated in the same scenes."""
-    outcomes = [each.success if by_success else each.returns for each in seeds]
-    chosen = slice(MOST_SCENES) if among is None else np.flatnonzero(among)[:MOST_SCENES]
-    return Scenes(seeds[0].observations[chosen], np.mean(outcomes, axis=0)[chosen])
 
 
 def telling_columns(observations: np.ndarray) -> list[int]:
@@ -45,24 +37,27 @@ def telling_columns(observations: np.ndarray) -> list[int]:
 
 
 def scene_maps(
-    maps: Mapping[str, Scenes], demonstrated: np.ndarray | None, task: TaskSpec, by_success: bool
+    maps: Mapping[str, Scenes],
+    demonstrated: np.ndarray | None,
+    task: TaskSpec,
+    by_success: bool,
+    shown: int | None = None,
 ) -> list[bytes]:
-    """A figure for each title, all on the same axes. There is none if the scenes are all alike."""
+    """A figure for each title, all on the same axes. There is none if the scenes are all alike.
+
+    The column `shown` is on one of the axes.
+    """
     everywhere = np.vstack([each.observations for each in maps.values()])
     if not (columns := telling_columns(everywhere)):
         return []
-    names = [_column_name(task, each) for each in columns]
+    if shown is not None and shown not in columns:
+        columns = [shown, columns[0]]
+    names = [spaces.column_names(task.observations)[each] for each in columns]
     marked = everywhere[:0] if demonstrated is None else demonstrated[:MOST_DEMONSTRATIONS]
     return [
         _map(title, scenes, columns, names, marked, everywhere, by_success)
         for title, scenes in maps.items()
     ]
-
-
-def _column_name(task: TaskSpec, column: int) -> str:
-    space = task.observations
-    parts = zip(spaces.leaf_names(space), map(spaces.width, spaces.leaves(space)))
-    return [f"{name or 'observation'}[{n}]" for name, width in parts for n in range(width)][column]
 
 
 @as_png
