@@ -1,4 +1,4 @@
-"""What carries a teacher from one scene to all: offsets between positions, and hindsight."""
+"""What carries a teacher from one scene to all: offsets, hindsight, and skipping pauses."""
 
 import gymnasium
 import numpy as np
@@ -11,6 +11,7 @@ from learning_parts import DASH, demonstrate, stop_after_each_checkpoint
 
 import demograft
 from demograft import DemograftError
+from demograft.learning.curriculum.pauses import in_pause
 from demograft.learning.success import clone
 from demograft.learning.success.hindsight import Hindsight
 from demograft.learning.success.offsets import Offsets
@@ -58,13 +59,15 @@ class Magnet(gymnasium.Env):
 gymnasium.register(ENV, Magnet, max_episode_steps=45)
 
 
-def scripted(seed):
+def scripted(seed, pause=0):
     """The flat observations, actions and rewards of an episode, up to its success."""
     env, rows, reward = Magnet(), [], -1
     seen = env.reset(seed=seed)[0]
     while reward:
         way = env.goal - env.ball if env.holds else env.ball - env.hand
         action = np.float32(way / max(0.1, np.linalg.norm(way)))
+        if env.holds and pause:
+            action, pause = 0 * action, pause - 1
         following, reward, *_ = env.step(action)
         rows.append((np.hstack([*seen.values()]), action, reward))
         seen = following
@@ -74,8 +77,8 @@ def scripted(seed):
 RESETS = np.array([np.hstack([*Magnet().reset(seed=k)[0].values()]) for k in range(16)], float)
 
 
-def load(folder, ends=True):
-    seen, actions, rewards = scripted(100)
+def load(folder, ends=True, pause=0):
+    seen, actions, rewards = scripted(100, pause)
     last = {"terminals" if ends else "timeouts": rewards == 0, "seed": np.full(len(seen), 100)}
     np.savez(folder / "one.npz", observations=seen, actions=actions, rewards=rewards, **last)
     demograft.load(folder / "one.npz", env=ENV, env_args={"ends": ends}, out=folder / "demos")
@@ -131,6 +134,23 @@ def test_with_offsets_the_clone_of_one_scene_succeeds_in_others(demos, tmp_path,
     assert rate("offsets") > 0.5
     monkeypatch.setattr(clone, "find_pairs", lambda *_: [])
     assert rate("none") < 0.2
+
+
+@given(st.integers(0, 99), st.integers(0, 200), st.sampled_from([0, 1e-4]))
+def test_only_a_long_pause_is_left_out(seed, pause, trembling):
+    seen, actions, _ = scripted(seed, pause)
+    seen = seen + trembling * np.random.default_rng(0).normal(size=seen.shape)
+    steps = np.arange(len(seen))
+    paused = in_pause(*(np.concatenate([each, each]) for each in (seen, actions, steps)))
+    waits = ~np.tile(actions, (2, 1)).any(1)
+    assert not (paused & ~waits).any()
+    assert (waits & ~paused).sum() == 2 * (pause if pause <= 30 else 4)
+
+
+def test_a_clone_goes_on_where_its_demonstrator_paused(tmp_path):
+    demos = load(tmp_path, pause=300)
+    demograft.train("graft", demos=demos, out=tmp_path / "out", steps=1, **SMALL)
+    assert demograft.evaluate(tmp_path / "out", env=ENV, episodes=30)["success_rate"] > 0.5
 
 
 def copies_made(demos, out, monkeypatch, **settings):

@@ -5,6 +5,7 @@ from typing import Any
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.progress import log
+from demograft.base.wording import counted
 from demograft.project.params import RENDERED
 from demograft.rendering.cameras import open_cameras
 from demograft.rendering.framing import choose_cameras
@@ -43,7 +44,7 @@ def fit_students(params: Any, task: Task, demos: Table, has_states: bool) -> Non
     for each in students:
         each["state"][:] = columns
         each["state"].fa.set_flow_style()
-    own = f"the robot's own columns of the observation, {columns}"
+    own = f"the robot's own {counted(len(columns), 'column')} of the observation"
     log.info(
         "The students see %s, and %s.", " and ".join(cameras),
         own if columns else "no column of the observation",

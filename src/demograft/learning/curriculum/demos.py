@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from demograft.base.errors import DemograftError
+from demograft.learning.curriculum.pauses import in_pause
 from demograft.learning.run import Run
 from demograft.rollouts.judging import judged_rows
 from demograft.rollouts.signal import SuccessSignal
@@ -17,7 +18,8 @@ LEAST_WEIGHT = 0.002  # added to each score, since every state on the way to suc
 
 
 class SuccessfulDemos:
-    """`rows` holds every episode up to its first success. A *path* is an episode that has one.
+    """`rows` holds every episode up to its first success, without long pauses. A *path* is an
+    episode that has a success.
 
     Path i is the `lengths[i]` rows before row `ends[i]`.
     """
@@ -40,9 +42,11 @@ class SuccessfulDemos:
                 f"to learn along. {why}, or set {otherwise}."
             )
         kept = np.flatnonzero(successes_so_far(succeeds, rows["step"]) - succeeds == 0)
+        kept = kept[~in_pause(*(rows[k][kept] for k in ("observation", "action", "step")))]
         self.rows: Rows = take(rows, kept)
         ends = np.append(np.flatnonzero(self.rows["step"] == 0)[1:], len(kept))
         lengths, good = np.diff(ends, prepend=0), succeeds[kept][ends - 1]
+        self.ages = np.arange(len(kept)) - np.repeat(ends - lengths, lengths)  # without pauses
         self.last_row = np.repeat(ends - 1, lengths)  # of each row's episode
         self.ends, self.lengths, self.on_path = ends[good], lengths[good], np.repeat(good, lengths)
         self.weights = None  # of the rows, where there are scores

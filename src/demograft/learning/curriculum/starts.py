@@ -127,8 +127,9 @@ class Curriculum(Starts):
     @property
     def frontier_step(self) -> int:
         """The step of that path at which its frontier is."""
-        length = self._demos.lengths[path := self.typical_path]
-        return int(length - math.ceil(min(1, self.frontiers[path]) * length))
+        demos, path = self._demos, self.typical_path
+        back = math.ceil(min(1, self.frontiers[path]) * demos.lengths[path])
+        return int(demos.rows["step"][demos.ends[path] - back])
 
     def place(self) -> str:
         """Where that frontier is, in words."""

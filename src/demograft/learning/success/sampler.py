@@ -52,11 +52,7 @@ class SuccessSampler(Sampler):
         self.paths = ReplayBuffer(*agent.stored_sizes, len(self._path_rows))
         capacity = min(self.buffer.capacity, SUCCESSES_CAPACITY)
         self.successes = ReplayBuffer(*agent.stored_sizes, capacity)
-        seen, ages, rows = (
-            demos.rows["observation"],
-            demos.rows["step"],
-            np.arange(len(demos.last_row)),
-        )
+        seen, ages, rows = demos.rows["observation"], demos.ages, np.arange(len(demos.ages))
         # A failed episode's last observation stands in for the one after it, which may be unknown.
         following = seen[np.minimum(rows + 1, demos.last_row)]
         ends = demos.on_path & (rows == demos.last_row)
