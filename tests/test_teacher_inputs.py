@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict
 from helpers import contents
@@ -144,11 +145,12 @@ def test_only_a_long_pause_is_left_out(seed, pause, trembling):
     paused = in_pause(*(np.concatenate([each, each]) for each in (seen, actions, steps)))
     waits = ~np.tile(actions, (2, 1)).any(1)
     assert not (paused & ~waits).any()
-    assert (waits & ~paused).sum() == 2 * (pause if pause <= 30 else 4)
+    assert (waits & ~paused).sum() == 2 * (pause if pause <= 30 else 0)
 
 
 def test_a_clone_goes_on_where_its_demonstrator_paused(tmp_path):
     demos = load(tmp_path, pause=300)
+    assert pd.read_parquet(demos)["state_exact"].all()
     demograft.train("graft", demos=demos, out=tmp_path / "out", steps=1, **SMALL)
     assert demograft.evaluate(tmp_path / "out", env=ENV, episodes=30)["success_rate"] > 0.5
 

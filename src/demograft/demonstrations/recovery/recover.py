@@ -30,7 +30,7 @@ from demograft.demonstrations.recovery.stored import StoredStates
 from demograft.demonstrations.settings import LAGS
 from demograft.demonstrations.trials import error_of, gap_of
 from demograft.simulation.restoring.exactness import verify
-from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, SUCCESS
+from demograft.simulation.restoring.outcomes import OBSERVATION, REWARD, ROUNDING, SUCCESS
 from demograft.simulation.restoring.replays import Episode
 from demograft.simulation.restoring.verification import restore_fault
 
@@ -131,9 +131,14 @@ class Recovery:
             else:
                 # Later phases may have state that random play does not show, such as a grasp.
                 found = self._row_trials()
-                if self._least_error(found) > SHOWN * gap_of(self._file, found):
+                error, is_unfitted = self._least_error(found), _is_unfitted(found)
+                if is_unfitted or error > SHOWN * gap_of(self._file, found):
                     firsts = self._episode_trials()
-                    is_better = self._least_error(firsts) < SHOWN * self._least_error(found)
+                    least = self._least_error(firsts)
+                    # Rows at rest have no error, even from a state that does not fit them.
+                    is_better = least < SHOWN * error or (
+                        is_unfitted and not _is_unfitted(firsts) and least <= max(error, ROUNDING)
+                    )
                     found = firsts if is_better else found
         self._tried = found
         return found
@@ -162,9 +167,8 @@ class Recovery:
 
     def fits_no_state(self) -> bool:
         """Whether most of the observations that were tried are of no state, unlike clean ones."""
-        failed = [start.origin == NONE for start, _ in self._tried.runs]
         enough = self._recording.rows >= FEWEST_ROWS
-        return enough and sum(failed) > len(failed) / 2 and self._tried.clean_error < FAILED
+        return enough and _is_unfitted(self._tried) and self._tried.clean_error < FAILED
 
     def recover_states(self, may_replace: bool) -> Recovered:
         """Replay every episode. If it `may_replace` them, a close replay stands in for one."""
@@ -247,6 +251,11 @@ class Recovery:
         known = self._stored.read(rows), recording.reward[rows], success[rows]
         is_terminated = "terminated" in recording.flags and recording.flags["terminated"][rows[-1]]
         return Recorded(observation, recording.actions(rows), following, *known, is_terminated)
+
+
+def _is_unfitted(trials: ReplayTrials) -> bool:
+    """Whether no state was found for most of their starts."""
+    return sum(start.origin == NONE for start, _ in trials.runs) > len(trials.runs) / 2
 
 
 def _spread(size: int, most: int) -> np.ndarray:

@@ -3,7 +3,6 @@
 import numpy as np
 
 LONG = 30  # steps; a shorter wait may be the task's own, as while a gripper closes
-KEPT = 3  # of a long pause's first steps
 SLOW = 0.1  # of the speed at which most of the way is covered; an object may still creep
 STEADY = 0.05  # of an action's range, within which it stays throughout a pause
 LEAST_RANGE = 0.1  # of the median range, so that a column which only trembles ends no pause
@@ -17,9 +16,8 @@ def in_pause(observation: np.ndarray, action: np.ndarray, step: np.ndarray) -> n
     paused, first = np.zeros(len(step), bool), 0
     for row in range(1, len(step) + 1):
         if row == len(step) or is_under_way[row] or abs(action[row] - action[first]).max() > STEADY:
-            # Its last row stays, since that may be the one that succeeds.
-            paused[first + KEPT : row - 1], first = row - first > LONG, row
-    return paused
+            paused[first:row], first = row - first > LONG, row
+    return paused & (step > 0) & (np.roll(step, -1) > 0)  # An episode keeps its two ends.
 
 
 def _by_range(values: np.ndarray) -> np.ndarray:
