@@ -67,6 +67,7 @@ def student(folder: Path, seed: int, own: dict[str, Any]) -> dict[str, Any]:
     if not made.exists():
         demograft.init(made, demos=demos, env=own["env"], env_args=own["env_args"])
     params, scenes = read_params(made), made / "scenes"
+    own = own | {"env_args": params["env_args"]}  # with the horizon that `init` chose
     teacher, settings = folder / f"teacher-{seed}", params["augment"] | {"seed": seed}
     counts = demograft.augment(demos, **own, policy=teacher, out=scenes, **settings)
     inputs = {"demos": made / "rendered_demos", "augmentations": made / "rendered"}

@@ -144,7 +144,7 @@ def _replaying(
     if miss:
         log.warning("%s: %d rows are left out, since %s.", table.path, lost.sum(), miss)
     if by_replay or miss:
-        log.info("%s: snapshots do not suffice, so its rows are restored by replay.", table.path)
+        log.info("Snapshots do not suffice, so the table's rows are restored by replay.")
     return Restoring(routes if by_replay or miss else None, lost)
 
 
