@@ -78,3 +78,11 @@ def test_any_task_with_a_success_signal_gets_the_study(shaping, tmp_path, caplog
     params = read_params(tmp_path / "p")
     assert params["teacher"]["graft"]["objective"] == "success"
     assert [each["given"] for each in params["experiments"].values()] == ["augmentations", "demos"]
+    assert params["augment"]["min_success"] == 0.5
+
+
+def test_a_weak_teacher_does_not_stop_a_study_of_many_demonstrations(tmp_path):
+    with np.load(demonstrate(tmp_path, 0.95).with_name("rows.npz")) as one:
+        np.savez(tmp_path / "many.npz", **{k: np.concatenate([v] * 100) for k, v in one.items()})
+    demograft.init(tmp_path / "p", demos=tmp_path / "many.npz", env=DASH)
+    assert read_params(tmp_path / "p")["augment"]["min_success"] == 0

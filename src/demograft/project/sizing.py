@@ -14,6 +14,7 @@ from demograft.simulation.variants import Varied
 
 MOST_STARTS, MOST_PROFILE_STARTS = 6000, 60  # for a longer file, the strides grow
 MOST_BESIDE_SCENES = 16, 8  # the same two, where the scenes make the dataset
+ENOUGH_TO_CLONE = 100  # episodes
 CURVE_EPISODES = 20  # a success rate over fewer episodes says little
 MOST_GAMMA = 0.999  # that `score` takes
 
@@ -34,6 +35,9 @@ def fit_sizes(params: Any, task: Task, audit: dict[str, Any]) -> None:
     if augments and rows > most:
         params["augment"]["stride"] *= math.ceil(rows / most)
         params["profile"]["stride"] = math.ceil(rows / most_profiled)
+    if has_scenes and audit["episodes"] >= ENOUGH_TO_CLONE:
+        log.info("So many episodes can teach a student, so a weak teacher will not stop the study.")
+        params["augment"]["min_success"] = 0
     # The recipes are sized for the batched path. An ordinary environment can be far slower.
     if task.installed and task.path == "gymnasium" and not has_scenes:
         fit_to_speed(params, rows, task.spec.step_limit, steps_per_second(task))
