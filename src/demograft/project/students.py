@@ -24,7 +24,8 @@ def fit_students(params: Any, task: Task, demos: Table, has_states: bool) -> Non
         if not has_states:
             raise DemograftError("The demonstrations have no states to draw.")
         cameras = choose_cameras(task, demos)
-        open_cameras(task, View(cameras=cameras, size=params["render"]["size"])).close()
+        opened = open_cameras(task, View(cameras=cameras, size=params["render"]["size"]))
+        opened.close()
     except DemograftError as error:
         log.warning(
             "%s. So this project renders nothing, and its students see the whole observation.",
@@ -35,6 +36,9 @@ def fit_students(params: Any, task: Task, demos: Table, has_states: bool) -> Non
             each["given"] = UNRENDERED[each["given"]]
             each["state"] = None
         return
+    if opened.by_route and params["stages"]["augment"] and params["augment"].get("scenes"):
+        log.info("Its pictures need each episode from its reset, so only scenes are augmentations.")
+        params["augment"]["rollouts"] = 0
     if spaces.images(task.spec.observations):  # What is observed beside images is the robot's.
         columns = list(range(task.spec.observation_size))
     else:

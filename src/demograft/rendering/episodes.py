@@ -81,7 +81,9 @@ class Replayer:
             rows = self._replay(episode, seed)
             if not (wrong := (np.abs(rows["observation"] - due) > allowed).any(axis=1)).any():
                 return episode | rows | {"observation": due}, None
-        if self._about.kind == "rollouts":
+        if self._about.kind == "rollouts" and self._by_route and None in starts[:1]:
+            fix = "A branch lacks the steps that led to it, so augment with --rollouts 0."
+        elif self._about.kind == "rollouts":
             fix = "Check the environment, or augment with --scenes, which stores every state."
         return episode | rows, (
             f"{where} has to be replayed to be drawn, and in {task.spec.env} its actions "

@@ -13,12 +13,12 @@ from demograft.base.outputs import write_bytes
 from demograft.base.progress import log
 from demograft.base.wording import counted
 from demograft.learning.curriculum.demos import SuccessfulDemos
-from demograft.learning.curriculum.outcomes import Outcomes
+from demograft.learning.curriculum.outcomes import KEPT, Outcomes
 from demograft.learning.curriculum.starts import Curriculum
 from demograft.learning.run import Run
 
 PICTURE_FILE = "stuck.png"
-FEWEST_EPISODES = 32  # from which anything is concluded
+FEWEST_EPISODES = 32  # from resets, from which anything is concluded
 ADVANCING = 0.15  # a frontier that came this far in the last third of the run has not stuck
 OFTEN = 0.2  # Once this share of the episodes from resets succeed, the frontier no longer matters.
 CLEAR_DIFFERENCE = 4.0  # in standard errors; it is the best of many splits
@@ -52,7 +52,7 @@ def _finding(run: Run, curriculum: Curriculum, demos: SuccessfulDemos) -> Findin
     history = run.summary["frontier"]
     if share >= OFTEN or (not history and len(resets) >= FEWEST_EPISODES):
         return _in_scenes(run, resets, demos)
-    if not history or len(branches) < FEWEST_EPISODES:
+    if not history or len(branches) < KEPT:
         return Finding("It had too few episodes to tell why. Raise steps.")
     means = np.array(history["mean"])
     early = np.array(history["simulator_steps"]) <= run.simulator_steps * 2 / 3
