@@ -1,9 +1,10 @@
 """What `init` lets the students of a user's task see."""
 
+import gymnasium
 import numpy as np
 import pytest
 from helpers import ROOT
-from learning_parts import DASH, demonstrate
+from learning_parts import DASH, Dash, demonstrate
 
 import demograft
 from demograft.base.params_file import read_params
@@ -86,3 +87,34 @@ def test_a_weak_teacher_does_not_stop_a_study_of_many_demonstrations(tmp_path):
         np.savez(tmp_path / "many.npz", **{k: np.concatenate([v] * 100) for k, v in one.items()})
     demograft.init(tmp_path / "p", demos=tmp_path / "many.npz", env=DASH)
     assert read_params(tmp_path / "p")["augment"]["min_success"] == 0
+
+
+class Painted(Dash):
+    """Its picture shows how many steps it took, which only a closure holds."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def reset(self, seed=None, options=None):
+        taken = []
+        self.note, self.render = lambda: taken.append(0), lambda: picture(len(taken))
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.note()
+        return super().step(action)
+
+
+def picture(shade):
+    return np.full((8, 8, 3), shade, np.uint8)
+
+
+def test_a_task_whose_pictures_need_whole_episodes_gets_no_branches(tmp_path):
+    gymnasium.register("Painted-v0", Painted, max_episode_steps=20)
+    demos = demonstrate(tmp_path, 0.95, Painted, "Painted-v0")
+    demograft.init(tmp_path / "p", demos=demos, env="Painted-v0")
+    params = read_params(tmp_path / "p")
+    assert (params["render"]["cameras"], params["augment"]["rollouts"]) == (["render"], 0)
