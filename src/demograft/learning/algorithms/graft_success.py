@@ -101,7 +101,7 @@ class SuccessValidation(Validation):
 def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Policy:
     demos = SuccessfulDemos(run, signal, "objective=return")
     validation, noise = SuccessValidation(run, given, demos), given.noise or NOISE
-    found = measured_settings(run, given, demos) | {"noise": noise}
+    found: dict[str, Any] = {"noise": noise, **measured_settings(run, given, demos)}
     found["look_ahead"], clone = fastest_clone(run, given, demos, validation, noise)
     run.summary |= {"settings": given.model_dump() | found, "solved": False}
     run.inputs.given.add("task reward")

@@ -46,7 +46,7 @@ def find_pairs(paths: list[np.ndarray], resets: np.ndarray) -> list[Pair]:
     carried = _best([], _carried(hands, paths, starts, (moves | drawn).sum(1)))
     if not (moved := np.unique([each.second for each in carried])).size:
         # The hand itself has to get somewhere. Padding of zeros would pass for part of a goal.
-        moved, goals = hands, goals[starts[:, goals].any(0).all(1)]
+        moved, goals = hands, goals[abs(starts[:, goals]).max(0).min(1) > 0]
     ends = _points(np.array([each[-1] for each in paths]))
     return _best(carried, _brought(moved, goals, ends, starts, drawn.sum(1)))[:MOST_PAIRS]
 
@@ -69,7 +69,7 @@ def _carried(
         for other in np.flatnonzero((waits.mean(0) > RESTING) & (way > CARRIED * whole)):
             approach = abs(moves[waits[:, other], hand]).sum(0)
             meeting = np.average(places[:, other] - places[:, hand], 0, shared[:, other])
-            pair = _if_met(hand, other, starts, meeting)
+            pair = _if_met(hand, int(other), starts, meeting)
             if pair and approach.min() > ASKEW * approach.sum():
                 yield varying[other] * way[other] ** 2 / whole[other], pair
 
