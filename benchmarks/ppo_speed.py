@@ -42,6 +42,7 @@ def peer(env, rounds, threads):
 
 
 if __name__ == "__main__":
+    ours("Hopper-v5", 1)  # Our imports are lazy, and the peer has had its own.
     for task in FILES:
         rates = ours(f"{task}-v5", 16), max(peer(f"{task}-v5", 4, threads) for threads in (1, 2))
         print(f"{task}: {rates[0]:,.0f} against {rates[1]:,.0f}, {rates[0] / rates[1]:.1f} times")

@@ -35,13 +35,18 @@ def update_microseconds(demos: str, is_earlier: bool) -> float:
         from demograft.learning.success.sampler import SuccessExperience
 
         drawing, learning = (SuccessExperience, "draw_batches"), (Loop, "_learn")
-    draw, learn, times = getattr(*drawing), getattr(*learning), []
-    setattr(*drawing, lambda *given: (times.append(-time.perf_counter()), draw(*given))[1])
-    setattr(*learning, lambda *given: (learn(*given), times.append(time.perf_counter()))[0])
+    draw, learn, draws, rounds = getattr(*drawing), getattr(*learning), [0.0], []
+
+    def timed(*given):
+        result = learn(*given)
+        rounds.append(time.perf_counter() - draws[-1])
+        return result
+
+    setattr(*drawing, lambda *given: (draws.append(time.perf_counter()), draw(*given))[1])
+    setattr(*learning, timed)
     settings = {"steps": 12_000, "clone_steps": 100, "curve_points": 0, "validation_share": 0}
     with tempfile.TemporaryDirectory() as out:
         demograft.train("graft", env=ENV, demos=demos, out=out, workers=1, **settings)
-    rounds = [start + end for start, end in zip(times[::2], times[1::2])]
     return 1e6 * median(rounds[len(rounds) // 2 :]) / UPDATES_IN_A_ROUND  # The actor learns too.
 
 

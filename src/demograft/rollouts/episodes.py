@@ -38,7 +38,7 @@ def run_episodes(
     total = options.episodes * max(1, len(variants))
     fitting = OBSERVED_VALUES_AT_ONCE // (task.spec.step_limit * task.spec.observation_size)
     at_once = max(EPISODES_AT_ONCE, min(VARIED_AT_ONCE, fitting) if variants else 0)
-    if task.has_physics:  # whose copies may each take tens of megabytes
+    if task.is_heavy:
         at_once = task.at_once(at_once)
     simulator = task.simulator(min(total, at_once), threads, total * task.spec.step_limit)
 

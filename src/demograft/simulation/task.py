@@ -35,6 +35,7 @@ from demograft.simulation.variants import Variant
 
 COPIES_AT_ONCE = 16  # Each copy of a Gymnasium environment may be slow to make.
 SUCCESS_SEARCH_STEPS = 1000
+ARM_FREEDOMS = 8  # those of an arm with a gripper
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,9 @@ class Task:
         return seed if self.batched else short_seed(seed)
 
     @property
-    def has_physics(self) -> bool:
-        """Whether a physics engine steps it."""
-        return self.layout.is_foreign or self.model is not None
+    def is_heavy(self) -> bool:
+        """Whether its steps and its copies are costly. No clock is read, so machines agree."""
+        return self.layout.is_foreign or (self.model is not None and self.model.nv >= ARM_FREEDOMS)
 
     @property
     def resets_slowly(self) -> bool:

@@ -31,7 +31,7 @@ from demograft.rollouts.loop import Step
 from demograft.rollouts.signal import SuccessSignal
 
 LOOK_AHEADS = (0.0, 0.04, 0.08, 0.16)  # as shares of the task's duration
-UPDATE_RATIOS = 0.25, 0.5  # for each step, without and with a physics engine, whose steps cost more
+UPDATE_RATIOS = 0.25, 0.5  # for each step of a light task, and of a heavy one
 NOISE, GUARD_EPISODES = 0.3, 32
 STREAK = 16  # after this many noiseless successes in a row, the policy is tested for being solved
 # A policy that succeeds 95% of the time passes this test once in a hundred tries.
@@ -106,7 +106,7 @@ def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Polic
     run.summary |= {"settings": given.model_dump() | found, "solved": False}
     run.inputs.given.add("task reward")
     n_step = int(np.clip(round(demos.duration / 12), 3, 10))
-    ratio = UPDATE_RATIOS[run.task.has_physics]
+    ratio = UPDATE_RATIOS[run.task.is_heavy]
     settings = ResolvedSettings.model_construct(
         **dict(given) | found, n_step=n_step, update_ratio=ratio
     )

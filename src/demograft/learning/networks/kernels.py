@@ -26,6 +26,7 @@ TINY = float32(1e-30)  # Adam's moments are 0 below this, since subnormal number
 
 LANES, ROWS = 16, 6  # A tile of a product has so many rows, and its sums stay in registers.
 VECTORS = 4 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 1
+WIDE = VECTORS * LANES
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
@@ -83,7 +84,8 @@ class _Vectors:
 
 
 def _tile(vectors: int, is_full: bool) -> Any:
-    """Return what writes the tile of `bias` + `a` × `b` that begins at `row` and `column`."""
+    """Return what writes the tile of `bias` + `a` × `b` that begins at `row` and `column`, where
+    `b` has only the tile's columns."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         code = _Vectors(context, builder, signature, arguments)
@@ -97,7 +99,7 @@ def _tile(vectors: int, is_full: bool) -> Any:
         starts = [code.load(code.address(bias, column), k, mask) for k in range(vectors)]
         totals = [[cgutils.alloca_once_value(builder, each) for each in starts] for _ in rows]
         with cgutils.for_range(builder, depth) as loop:
-            start = code.address(b, loop.index, column)
+            start = code.address(b, loop.index)
             right = [code.load(start, k, mask) for k in range(vectors)]
             for place, sums in zip(rows, totals):
                 factor = code.splat(builder.load(code.address(a, place, loop.index)))
@@ -139,15 +141,28 @@ _dot: Any = intrinsic(_lanes_of_dot)
 
 @inner
 def _product(a: Any, b: Any, bias: Any, out: Any) -> None:
-    """`out` = `bias` + `a` × `b`. Only `a` may be a transposed view."""
-    height, width = out.shape
-    whole = width - width % (VECTORS * LANES)
-    for column in range(0, whole, VECTORS * LANES):
+    """`out` = `bias` + `a` × `b`, of which either may be a transposed view.
+
+    A tile's columns of `b` are copied into a panel, since rows that lie a power of two apart would
+    push each other out of the cache.
+    """
+    (height, width), column, panel = out.shape, 0, _empty((len(b), WIDE))
+    while column < width:
+        is_wide, part = column + WIDE <= width, b[:, column:]
+        for k in range(len(b)):
+            source, target = part[k], panel[k]
+            if is_wide:
+                for i in range(WIDE):
+                    target[i] = source[i]
+            else:
+                for i in range(min(LANES, len(source))):
+                    target[i] = source[i]
         for row in range(0, height, ROWS):
-            _wide_tile(a, b, bias, out, row, column)
-    for column in range(whole, width, LANES):
-        for row in range(0, height, ROWS):
-            _edge_tile(a, b, bias, out, row, column)
+            if is_wide:
+                _wide_tile(a, panel, bias, out, row, column)
+            else:
+                _edge_tile(a, panel, bias, out, row, column)
+        column += WIDE if is_wide else LANES
 
 
 @inner
@@ -156,18 +171,6 @@ def _empty(shape: Any) -> Any:
     size = np.array(shape).prod()
     room = np.empty(size + LANES, float32)
     return room[-np.intp(room.ctypes.data // 4) % LANES :][:size].reshape(shape)
-
-
-@inner
-def _transposed(matrix: Any) -> Any:
-    height, width = matrix.shape
-    out = _empty((width, height))
-    for first in range(0, height, 8):  # rows at a time, which then stay in the cache
-        part, target = matrix[first : first + 8], out[:, first : first + 8]
-        for column in range(width):
-            for row in range(len(part)):
-                target[column, row] = part[row, column]
-    return out
 
 
 @inner
@@ -258,7 +261,7 @@ def backward(
 ) -> Any:
     """Return the gradients of the weights and of `x`, as far as each is `wanted`."""
     of_weights, of_x = np.zeros(len(weights) * wanted[0], float32), np.zeros(x.shape, float32)
-    zeros, ones = np.zeros(layers[:, 2:].max(), float32), np.ones((1, len(x)), float32)
+    zeros = np.zeros(layers[:, 2:].max(), float32)
     for twin in range(len(of_out)):
         gradient = of_out[twin]
         for layer in range(len(layers) - 1, -1, -1):
@@ -267,10 +270,13 @@ def backward(
             if wanted[0]:
                 of_weight, of_bias = _layer(of_weights, layers, layer, twin)
                 _product(seen.T, gradient, zeros, of_weight)
-                _product(ones, gradient, zeros, of_bias.reshape(1, -1))
+                for row in range(len(x)):
+                    own = gradient[row]
+                    for i in range(len(own)):
+                        of_bias[i] += own[i]
             if layer or wanted[1]:
                 later, gradient = gradient, _empty(seen.shape)
-                _product(later, _transposed(weight), zeros, gradient)
+                _product(later, weight.T, zeros, gradient)
             if layer:
                 kept = hidden[twin, layer - 1, 1]
                 _pass_back(kind, seen.reshape(-1), kept, len(weight), gradient.reshape(-1))
