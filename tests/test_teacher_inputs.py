@@ -14,7 +14,7 @@ import demograft
 from demograft import DemograftError
 from demograft.learning.curriculum.pauses import in_pause
 from demograft.learning.success import clone
-from demograft.learning.success.hindsight import Hindsight
+from demograft.learning.success.hindsight import Hindsight, relabelled_copies
 from demograft.learning.success.offsets import Offsets
 from demograft.learning.success.positions import find_pairs
 from demograft.policies.network import mlp, new_mlp
@@ -186,6 +186,18 @@ def test_nothing_is_relabelled_where_success_is_not_the_goals(demos, tmp_path, m
     monkeypatch.chdir(tmp_path)
     (tmp_path / "holding.py").write_text("def holds(env):\n    return env.holds")
     assert not copies_made(demos, "out", monkeypatch, env=ENV, success="holding:holds")
+
+
+class Pointing(Magnet):
+    def observe(self):
+        return super().observe() | {"observation": np.float32([*self.goal - self.ball, 0])}
+
+
+@pytest.mark.parametrize(("kind", "copies"), [(Magnet, 4), (Pointing, 0)])
+def test_nothing_is_relabelled_where_other_columns_give_the_goal_away(kind, copies):
+    gymnasium.register(name := f"Told{copies}-v0", kind, max_episode_steps=45)
+    task = make_task(name)
+    assert relabelled_copies(task, None, task.simulator(16)) == copies
 
 
 def test_relabelling_is_refused_for_a_task_without_goals(tmp_path):

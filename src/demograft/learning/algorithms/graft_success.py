@@ -48,7 +48,7 @@ class CurriculumKeys(Part):
     # demonstrator.
     look_ahead: Steps | None = None
     # In a goal task, each episode is also learned with so many goals that it did achieve. Null is 4
-    # where the task has a `compute_reward`.
+    # where the task has a `compute_reward`, and its other columns do not give the goal away.
     relabelled: Steps | None = None
     stop_when_solved: bool = True  # end once it fails in at most one of 128 new episodes
 
@@ -102,6 +102,7 @@ def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Polic
     demos = SuccessfulDemos(run, signal, "objective=return")
     validation, noise = SuccessValidation(run, given, demos), given.noise or NOISE
     found: dict[str, Any] = {"noise": noise, **measured_settings(run, given, demos)}
+    found["relabelled"] = relabelled_copies(run.task, given.relabelled, validation.simulator)
     found["look_ahead"], clone = fastest_clone(run, given, demos, validation, noise)
     run.summary |= {"settings": given.model_dump() | found, "solved": False}
     run.inputs.given.add("task reward")
@@ -149,7 +150,6 @@ def measured_settings(
     branches = given.reset_share != 1 and can_branch(run, given)
     return {
         "gamma": gamma if given.gamma is None else given.gamma,
-        "relabelled": relabelled_copies(run.task, given.relabelled),
         "reset_steps": given.reset_steps or demos.patience,
         "reset_share": given.reset_share if branches else 1.0,
     }

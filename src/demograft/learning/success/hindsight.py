@@ -16,14 +16,16 @@ from demograft.learning.run import Run
 from demograft.learning.success.agent import ResolvedSettings
 from demograft.rollouts.loop import Step
 from demograft.simulation.goal_rules import GoalRules
+from demograft.simulation.simulator import Simulator
 from demograft.simulation.task import Task
 
 COPIES = 4
+SAMPLED_RESETS, FIRST_SEED, ROUNDING = 64, 2**42, 1e-4
 TRUST = 10  # so many successes that the rules foresee outweigh one episode that they misjudge
 
 
-def relabelled_copies(task: Task, given: int | None) -> int:
-    """Return the value of `relabelled`. Left to itself, it is 0 for a task that has no rules."""
+def relabelled_copies(task: Task, given: int | None, simulator: Simulator) -> int:
+    """Return the value of `relabelled`. Left to itself, it is 0 where that cannot work."""
     if given == 0:
         return 0
     try:
@@ -32,11 +34,26 @@ def relabelled_copies(task: Task, given: int | None) -> int:
             raise DemograftError(f"{task.spec.env}: has no compute_reward method.")
         goal = np.zeros((1, task.spec.observation_size), np.float32)[:, rules.columns.desired]
         rules.reward(goal, goal)
+        if given is None and _repeats_goal(simulator, rules.columns.desired):
+            return 0
     except DemograftError as error:
         if given:
             raise DemograftError(f"relabelled: cannot be used, so leave it out. {error}") from error
         return 0
     return given or COPIES
+
+
+def _repeats_goal(simulator: Simulator, desired: slice) -> bool:
+    """Whether other columns give the goal away, as an offset to it does. They would then contradict
+    a new one."""
+    firsts = []
+    for first, ids in simulator.turns(SAMPLED_RESETS):
+        simulator.reset(ids, FIRST_SEED + first + ids)
+        firsts.append(simulator.observation[ids])
+    seen = np.vstack(firsts) - firsts[0][0]
+    goals, others = seen[:, desired], np.delete(seen, desired, axis=1)
+    missed = goals - others @ np.linalg.lstsq(others, goals, rcond=1e-6)[0]
+    return bool((abs(missed).max(0) < ROUNDING * abs(goals).max(0)).any())
 
 
 class Hindsight(Stateful):
