@@ -13,6 +13,7 @@ from metaworld.policies import ENV_POLICY_MAP
 
 ENV = "meta_world:Sparse-v0"
 FIRST_SEED = 10**6  # far from the seeds of an evaluation
+TASKS = sorted(name.removesuffix("-v3") for name in ENV_POLICY_MAP)
 
 
 class SuccessReward(gym.Wrapper):
@@ -38,7 +39,11 @@ def make(env_name: str, render_mode: str | None = None) -> gym.Env:
     return SuccessReward(env)
 
 
-def write_demonstrations(env_name: str, path: Path, episodes: int = 5) -> None:
+def arguments(task: str) -> dict:
+    return {"env_name": f"{task}-v3", "max_episode_steps": 200}
+
+
+def write_demonstrations(env_name: str, path: Path, episodes: int) -> None:
     """Write the scripted policy's first successful episodes, each cut at its success."""
     env, script = make(env_name), ENV_POLICY_MAP[env_name]()
     rows: list[tuple] = []

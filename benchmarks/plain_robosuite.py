@@ -5,6 +5,7 @@ A policy that sees cameras gets robosuite's own frames, turned upright, and need
 
 import argparse
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -42,28 +43,31 @@ def flat(seen: dict) -> np.ndarray:
     return np.concatenate([seen[name] for name in GROUPS if name in seen])
 
 
-def success_rate(
-    policy: Path | str, env_args: dict, episodes: int, seed: int, task: str = "Lift"
-) -> float:
-    """The share of the scenes `seed`, `seed + 1`, ... that succeed within the task's `horizon`.
-
-    An episode ends at its first success.
-    """
+def episodes(
+    policy: Path | str, env_args: dict, count: int, seed: int, task: str = "Lift"
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The observations and successes in the scenes `seed`, `seed + 1`, ..., up to the `horizon`."""
     loaded = demograft.load_policy(policy)
     pixels = getattr(loaded.observation_space, "spaces", {}).get("pixels", {})
     cameras = {name: space.shape for name, space in pixels.items()}
-    env, successes = make(task, env_args, cameras), 0
-    for scene in range(seed, seed + episodes):
-        seen, state, ended = reset(env, scene), None, False
+    env = make(task, env_args, cameras)
+    for scene in range(seed, seed + count):
+        seen, state, ended, rows = reset(env, scene), None, False, []
         while not ended:
             frames = {name: seen[f"{name}_image"][::-1] for name in cameras}
             observation = {"state": flat(seen), "pixels": frames} if cameras else flat(seen)
             action, state = loaded.predict(observation, state)
             seen, _, ended, _ = env.step(action)
-            if env._check_success():
-                successes, ended = successes + 1, True
+            rows.append((flat(seen), bool(env._check_success())))
+        yield tuple(map(np.array, zip(*rows)))
     env.close()
-    return successes / episodes
+
+
+def success_rate(
+    policy: Path | str, env_args: dict, count: int, seed: int, task: str = "Lift"
+) -> float:
+    """The share of those that end in success."""
+    return np.mean([succeeds[-1] for _, succeeds in episodes(policy, env_args, count, seed, task)])
 
 
 if __name__ == "__main__":
@@ -71,6 +75,6 @@ if __name__ == "__main__":
     parser.add_argument("policy", type=Path)
     parser.add_argument("--task", default="Lift")
     parser.add_argument("--env-args", type=json.loads, default={}, help="as JSON")
-    parser.add_argument("--episodes", type=int, default=100)
+    parser.add_argument("--episodes", dest="count", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     print(f"{success_rate(**vars(parser.parse_args())):.0%}")

@@ -30,7 +30,7 @@ FIXED = ("algorithm", "given", "curve_points")  # the keys of an experiment that
 def task_of(name: str) -> dict[str, Any]:
     if name == "door":
         return {"env": DOOR}
-    return {"env": meta_world.ENV, "env_args": {"env_name": f"{name}-v3", "max_episode_steps": 200}}
+    return {"env": meta_world.ENV, "env_args": meta_world.arguments(name)}
 
 
 def prepare(data: Path, work: Path, name: str) -> None:

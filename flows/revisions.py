@@ -32,7 +32,7 @@ from flows import ROOT
 from flows.pipeline import TASK_RUNNER, run_stages
 
 MOST_SWEEP_RUNS = 1000
-SWEPT = ("success_rate_any_step", "iqm_return", "imitation_error")  # A sweep shows the first found.
+SWEPT = ("success_rate", "iqm_return", "imitation_error")  # A sweep shows the first found.
 RUNS_AT_ONCE = 16  # of a sweep on a cluster. Each has a worktree, and so a copy of the data.
 
 

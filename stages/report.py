@@ -4,8 +4,8 @@ import demograft
 from stages import stage
 
 RESULTS = {
-    "success_rate_any_step": "success {:.1%} at any step",
     "success_rate": "success {:.1%} at the end",
+    "success_rate_any_step": "success {:.1%} at any step",
     "iqm_return": "return {:,.2f}",
     "imitation_error": "imitation error {:.4f}",
     "episodes": "{:,} episodes",

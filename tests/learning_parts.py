@@ -60,7 +60,7 @@ def demonstrate(folder, speed=0.3, kind=Dash, name=DASH, most=1000, **arguments)
 def make_run(env, env_args=None, *inputs):
     """A run that writes nothing. `inputs` are the demonstrations, augmentations and scores."""
     task, rng = make_task(env, env_args), np.random.default_rng(0)
-    return runs.Run(task, Inputs(*inputs), 0, rng, 1, None, None, None)
+    return runs.Run(task, Inputs(*inputs), 0, rng, 1, None, None, None, None)
 
 
 class Player:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import demograft
-from demograft.learning.off_policy.experience import Experience
+from demograft.learning.success.prize import Prize
 from demograft.rollouts.signal import signal_of
 from demograft.rollouts.stages import count_stages
 from demograft.simulation.success import reported_success
@@ -67,17 +67,20 @@ def test_success_is_the_last_stage_in_the_audit_and_the_listing(logged, tmp_path
 def test_the_learner_is_paid_for_stages_and_its_policy_is_judged_by_the_last(
     logged, tmp_path, monkeypatch
 ):
-    paid, add = [], Experience.add
+    paid, transitions = [], Prize.transitions
 
-    def watched(self, step, rows):
-        paid.extend(zip(step.outcome.reward > 0, rows.terminated, rows.reward))
-        add(self, step, rows)
+    def watched(self, episode):
+        last = transitions(self, episode).reward[-1]  # which spans no further step
+        paid.extend([(episode.reward[-1] > 0, episode.terminated[-1], last)])
+        for step in np.flatnonzero(episode.reward[:-1] > 0):
+            paid.append((True, False, transitions(self, episode.take(slice(step + 1))).reward[-1]))
+        return transitions(self, episode)
 
-    monkeypatch.setattr(Experience, "add", watched)
+    monkeypatch.setattr(Prize, "transitions", watched)
     demos, policy = logged[0] / "demos", tmp_path / "graft"
     small = {"steps": 600, "clone_steps": 200, "hidden": [16], "simulations": 4, "workers": 1}
     demograft.train("graft", demos=demos, out=policy, **small)
-    assert set(paid) == {(False, False, 0), (True, False, 0.5 / 3), (True, True, 1)}
+    assert set(paid) - {(False, False, 0)} == {(True, False, 0.5 / 3), (True, True, 1)}
     for limit, rate in ((30, 1), (10, 0)):  # Ten steps can lead past a post, but not three.
         found = demograft.evaluate(policy, env=ENV, env_args={"max_episode_steps": limit})
         assert found["success_rate"] == found["success_rate_any_step"] == rate

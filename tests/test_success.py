@@ -10,14 +10,11 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
 from helpers import edit_params, flat, policy_for
-from hypothesis import given
-from hypothesis import strategies as st
 from learning_parts import DASH as ENV
 from learning_parts import Dash, demonstrate
 
 import demograft
 from demograft import DemograftError
-from demograft.learning.buffers.replay import ReplayBuffer, Transitions
 from demograft.learning.curriculum.bridge import Bridge
 from demograft.learning.success import sampler
 from demograft.learning.success.normalizer import ActionNormalizer
@@ -314,27 +311,6 @@ def test_only_the_objective_or_else_the_reward_chooses_the_algorithm(slow, tmp_p
     ):
         with pytest.raises(DemograftError, match=message):
             graft(demos, tmp_path / "refused", **settings)
-
-
-@given(
-    st.lists(st.tuples(st.lists(st.booleans(), min_size=1, max_size=9), st.booleans()), min_size=1),
-    st.integers(1, 5),
-)
-def test_n_steps_of_a_prize_give_the_value_that_single_steps_do(episodes, n):
-    step = np.concatenate([np.arange(len(flags)) for flags, _ in episodes])
-    final = np.concatenate([[False] * (len(flags) - 1) + [ends] for flags, ends in episodes]) > 0
-    paid = np.concatenate([flags for flags, _ in episodes]) * np.where(final, 1, 0.1)
-    # The value after each step: 0.5 where an episode is cut, and otherwise that of its next row.
-    rows, after, value = np.arange(len(step)), np.full(len(step), 0.5), np.zeros(len(step))
-    for row in rows[::-1]:
-        if row + 1 < len(rows) and step[row + 1]:
-            after[row] = value[row + 1]
-        value[row] = paid[row] + (not final[row]) * (1 - paid[row]) * 0.9 * after[row]
-    buffer, blank = ReplayBuffer(1, 1, len(rows)), np.zeros((len(rows), 1))
-    buffer.add_episodes(Transitions(blank, blank, paid, after[:, None], final), step)
-    found, discount = buffer.n_step(rows, n, 0.9, prize=True)
-    bootstrapped = discount * (1 - found.terminated) * found.next_observation[:, 0]
-    np.testing.assert_allclose(found.reward + bootstrapped, value, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What carries a teacher from one scene to all: offsets, hindsight, and skipping pauses."""
+"""From one scene to all: the guide, offsets, hindsight, and skipping pauses."""
 
 import gymnasium
 import numpy as np
@@ -13,10 +13,10 @@ from learning_parts import DASH, demonstrate, stop_after_each_checkpoint
 import demograft
 from demograft import DemograftError
 from demograft.learning.curriculum.pauses import in_pause
-from demograft.learning.success import clone
-from demograft.learning.success.hindsight import Hindsight, relabelled_copies
+from demograft.learning.guide.hand import Pushes, find_hands
+from demograft.learning.guide.plans import Plan, find_plans
+from demograft.learning.success.hindsight import Hindsight, relabelling_rules
 from demograft.learning.success.offsets import Offsets
-from demograft.learning.success.positions import find_pairs
 from demograft.policies.network import mlp, new_mlp
 from demograft.policies.policy import Policy
 from demograft.simulation.tasks import make_task
@@ -60,9 +60,9 @@ class Magnet(gymnasium.Env):
 gymnasium.register(ENV, Magnet, max_episode_steps=45)
 
 
-def scripted(seed, pause=0):
+def scripted(seed, pause=0, kind=Magnet):
     """The flat observations, actions and rewards of an episode, up to its success."""
-    env, rows, reward = Magnet(), [], -1
+    env, rows, reward = kind(), [], -1
     seen = env.reset(seed=seed)[0]
     while reward:
         way = env.goal - env.ball if env.holds else env.ball - env.hand
@@ -78,17 +78,30 @@ def scripted(seed, pause=0):
 RESETS = np.array([np.hstack([*Magnet().reset(seed=k)[0].values()]) for k in range(16)], float)
 
 
-def load(folder, ends=True, pause=0):
-    seen, actions, rewards = scripted(100, pause)
+def load(folder, ends=True, pause=0, env=ENV):
+    seen, actions, rewards = scripted(100, pause, gymnasium.spec(env).entry_point)
     last = {"terminals" if ends else "timeouts": rewards == 0, "seed": np.full(len(seen), 100)}
     np.savez(folder / "one.npz", observations=seen, actions=actions, rewards=rewards, **last)
-    demograft.load(folder / "one.npz", env=ENV, env_args={"ends": ends}, out=folder / "demos")
+    demograft.load(
+        folder / "one.npz", env=env, env_args={} if ends else {"ends": ends}, out=folder / "demos"
+    )
     return folder / "demos"
 
 
 @pytest.fixture(scope="module")
 def demos(tmp_path_factory):
     return load(tmp_path_factory.mktemp("magnet"))
+
+
+def plans_of(seed, arranged=lambda rows: rows.astype(float)):
+    rng, env, pushes = np.random.default_rng(seed), Magnet(), []
+    for scene in range(64):
+        env.reset(seed=scene)
+        actions = np.repeat(rng.uniform(-0.5, 0.5, (2, 3)), 5, axis=0)
+        seen = arranged(np.array([np.hstack([*env.step(each)[0].values()]) for each in actions]))
+        pushes.append((seen[3], seen[4], actions[-1], seen[-1]))
+    hands, driven = find_hands(Pushes(*map(np.array, zip(*pushes))), 3)
+    return find_plans(hands, driven, arranged(scripted(seed)[0]), arranged(RESETS))
 
 
 @given(
@@ -104,37 +117,70 @@ def test_positions_are_found_in_any_order_and_unit(order, seed, unit, is_padded)
 
     firsts = np.cumsum([0, *((3, 3, 3, 1, 2, 4)[each] for each in order)])
     ball, goal, hand = (firsts[order.index(each)] for each in range(3))
-    pairs = find_pairs([arranged(scripted(seed)[0])], arranged(RESETS))
-    assert [each[:2] for each in pairs] == [(hand, ball), (ball, goal)]
+    plan = plans_of(seed, arranged)[0]
+    pairs = plan.pairs(path := arranged(scripted(seed)[0]), arranged(RESETS))
+    assert [(each.first.start, each.second.start) for each in pairs] == [(hand, ball), (ball, goal)]
     assert all(np.linalg.norm(each.meeting) < 2 * NEAR * unit for each in pairs)
+    weights = plan.weights(path)
+    np.testing.assert_allclose(weights.sum(1), 1)
+    np.testing.assert_allclose(weights[[0, plan.arrivals(path)[0], -1]], np.eye(3))
 
 
 @given(st.integers(0, 999))
-def test_unrelated_columns_are_no_positions(seed):
+def test_columns_that_the_actions_do_not_drive_are_no_hand(seed):
     rng = np.random.default_rng(seed)
-    walk = rng.normal(size=(80, 30)).cumsum(0)
-    assert find_pairs([walk], rng.normal(size=(16, 30))) == []
+    before, first, last = rng.normal(size=(3, 64, 30)).cumsum(0)
+    assert find_hands(Pushes(before, first, rng.normal(size=(64, 4)), last), 3)[0] == []
 
 
 def test_the_saved_policy_acts_as_the_network_of_offsets_does():
     rng, seen = np.random.default_rng(0), scripted(0)[0].astype(float)
     policy = Policy.new(make_task(ENV).spec, [8], 0.0, rng)
     policy.set_statistics(seen.mean(0), RESETS.std(0))
-    offsets = Offsets(policy, find_pairs([seen], RESETS))
+    offsets = Offsets(policy, plans_of(0)[0].pairs(seen, RESETS))
     layers = new_mlp([offsets.size, 8, 3], rng, 1.0)
     assert offsets.size == 16
     found = mlp(offsets.folded(layers), policy.normalise(seen), "tanh")
     np.testing.assert_allclose(found, mlp(layers, offsets(seen), "tanh"), atol=1e-4)
 
 
-def test_with_offsets_the_clone_of_one_scene_succeeds_in_others(demos, tmp_path, monkeypatch):
-    def rate(name):
-        demograft.train("graft", demos=demos, out=tmp_path / name, steps=1, **SMALL)
-        return demograft.evaluate(tmp_path / name, env=ENV, episodes=30)["success_rate"]
+class Scattered(Magnet):
+    """Its ball and goal lie far from where the demonstration has them, and its magnet is slow."""
 
-    assert rate("offsets") > 0.5
-    monkeypatch.setattr(clone, "find_pairs", lambda *_: [])
-    assert rate("none") < 0.2
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        scattered = self.np_random.uniform(-0.25, 0.25, (2, 3)) * (seed != 100)
+        self.ball, self.goal = self.ball + scattered[0], self.goal + scattered[1]
+        self.near = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        _, *outcome = super().step(action)
+        self.near += self.holds
+        self.holds = self.holds and self.near > 3
+        return self.observe(), *outcome
+
+
+gymnasium.register("Scattered-v0", Scattered, max_episode_steps=80)
+UNTRAINED = SMALL | {"learning_rate": 1e-12, "validation_share": 0}
+
+
+def clone_rate(demos, out, env=ENV, steps=1800, **settings):
+    demograft.train("graft", demos=demos, out=out, steps=steps, **UNTRAINED | settings)
+    return demograft.evaluate(out, env=env, episodes=30)["success_rate"]
+
+
+def test_with_offsets_the_clone_of_one_scene_succeeds_in_others(demos, tmp_path, monkeypatch):
+    assert clone_rate(demos, tmp_path / "offsets", guide=False) > 0.5
+    monkeypatch.setattr(Plan, "pairs", lambda *_: [])
+    assert clone_rate(demos, tmp_path / "none", guide=False) < 0.2
+
+
+def test_the_guide_carries_a_demonstration_into_scenes_that_its_clone_fails_in(tmp_path):
+    demos, task = load(tmp_path, env="Scattered-v0"), {"env": "Scattered-v0", "steps": 18_000}
+    task |= {"hidden": [64, 64], "clone_steps": 1500}
+    assert clone_rate(demos, tmp_path / "guided", **task) > 0.6
+    assert clone_rate(demos, tmp_path / "alone", **task, guide=False) < 0.2
 
 
 @given(st.integers(0, 99), st.integers(0, 200), st.sampled_from([0, 1e-4]))
@@ -151,19 +197,18 @@ def test_only_a_long_pause_is_left_out(seed, pause, trembling):
 def test_a_clone_goes_on_where_its_demonstrator_paused(tmp_path):
     demos = load(tmp_path, pause=300)
     assert pd.read_parquet(demos)["state_exact"].all()
-    demograft.train("graft", demos=demos, out=tmp_path / "out", steps=1, **SMALL)
-    assert demograft.evaluate(tmp_path / "out", env=ENV, episodes=30)["success_rate"] > 0.5
+    assert clone_rate(demos, tmp_path / "out", guide=False) > 0.5
 
 
 def copies_made(demos, out, monkeypatch, **settings):
-    made, episodes = [], Hindsight.episodes
+    made, episodes = [], Hindsight.copies_of
 
     def watched(*given):
         made.extend(new := list(episodes(*given)))
         return new
 
-    monkeypatch.setattr(Hindsight, "episodes", watched)
-    demograft.train("graft", demos=demos, out=out, steps=2500, **SMALL | settings)
+    monkeypatch.setattr(Hindsight, "copies_of", watched)
+    demograft.train("graft", demos=demos, out=out, steps=3500, **SMALL | settings)
     return made
 
 
@@ -177,7 +222,7 @@ def test_a_relabelled_episode_is_one_that_the_task_could_have_given(ends, tmp_pa
         met = Magnet().compute_reward(after[:, :3], goal, {}) == 0
         assert met.any()
         assert Magnet().compute_reward(copy.observation[0, :3], goal, {}) == -1
-        assert (copy.reward == met).all()
+        assert (copy.succeeds == met).all()
         assert (copy.terminated == (met & ends)).all()
         assert not copy.terminated[:-1].any()
 
@@ -196,8 +241,8 @@ class Pointing(Magnet):
 @pytest.mark.parametrize(("kind", "copies"), [(Magnet, 4), (Pointing, 0)])
 def test_nothing_is_relabelled_where_other_columns_give_the_goal_away(kind, copies):
     gymnasium.register(name := f"Told{copies}-v0", kind, max_episode_steps=45)
-    task = make_task(name)
-    assert relabelled_copies(task, None, task.simulator(16)) == copies
+    resets = np.array([np.hstack([*kind().reset(seed=k)[0].values()]) for k in range(64)], float)
+    assert bool(relabelling_rules(make_task(name), None, resets)) == bool(copies)
 
 
 def test_relabelling_is_refused_for_a_task_without_goals(tmp_path):

@@ -25,7 +25,7 @@ class AugmentSettings(Varied):
     # in this share of the steps. `auto` is the most, up to 0.3, that keeps four fifths of the
     # teacher's successes. Null: branches sample from the policy, and scenes have no noise.
     noise: float | Literal["auto"] | None = None
-    hold: Count | None = 10  # a scene ends after so many successful steps; null: at the time limit
+    hold: Count | None = 30  # a scene ends after so many successful steps; null: at the time limit
     # Stop with a diagnosis if a smaller share of the scenes succeeds. A study's default is 0.5.
     min_success: Share = 0.0
     seed: Seed = 0  # the seed of the scenes, of the noise and of the environment's random draws

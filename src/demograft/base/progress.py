@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
@@ -26,32 +26,31 @@ def show_log() -> None:
 @contextmanager
 def progress(
     description: str, total: int, done: int = 0, unit: str = ""
-) -> Iterator[Callable[..., None]]:
-    """Yield a function that advances a bar, or logs a line now and then without a terminal.
-    It takes the amount, and optionally a note on how the work is going."""
+) -> Iterator[Callable[..., float]]:
+    """Yield a function that advances a bar, or logs a line now and then without a terminal. It
+    takes the amount, and optionally a note on how the work is going. It returns the seconds that
+    are left."""
     console = Console(stderr=True)
-    if console.is_terminal:
-        ending = TextColumn(unit + "{task.fields[note]}", markup=False)
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn(), ending)
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(escape(description), total=total, completed=done, note="")
-            yield lambda amount, note="": bar.update(
-                task, advance=amount, note=note and f"; {note}"
-            )
-        return
-
+    ending = TextColumn(unit + "{task.fields[note]}", markup=False)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), ending)
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    task = bar.add_task(escape(description), total=total, completed=done, note="")
     began, first = time.monotonic(), done
     last_line = began
 
-    def advance(amount: int, note: str = "") -> None:
+    def advance(amount: int, note: str = "") -> float:
         nonlocal done, last_line
-        done += amount
-        if time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
+        done, note = done + amount, note and f"; {note}"
+        left = (time.monotonic() - began) * max(0, total - done) / max(1, done - first)
+        if console.is_terminal:
+            bar.update(task, advance=amount, note=note)
+        elif time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
             count = f"{done:,} of {total:,} {unit}".rstrip()
             if first < done < total:
-                left = (time.monotonic() - began) * (total - done) / (done - first)
                 count += f", with {timedelta(seconds=round(left))} to go"
-            log.info("%s: %s%s", description, count, note and f"; {note}")
+            log.info("%s: %s%s", description, count, note)
             last_line = time.monotonic()
+        return left
 
-    yield advance
+    with bar if console.is_terminal else nullcontext():
+        yield advance

@@ -23,3 +23,8 @@ class RunningMeanStd:
     def __call__(self) -> tuple[np.ndarray, np.ndarray]:
         mean, square = self.sums[1:] / self.sums[0].clip(1)
         return mean, np.sqrt((square - mean**2).clip(0))
+
+
+def length(vectors: np.ndarray) -> np.ndarray:
+    """Along the last axis."""
+    return np.sqrt(np.square(vectors).sum(-1))

@@ -101,6 +101,9 @@ def evaluate(
     observation_noise: Annotated[
         list[float] | None, Option(metavar="SIGMA", help="Also run with this noise. Repeatable.")
     ] = None,
+    action_delay: Annotated[
+        int, Option(metavar="STEPS", help="Each action takes effect so many steps late.")
+    ] = 0,
     gait_reference: Annotated[
         Path | None, Option(metavar="CSV", help="Human joint angles, for Walker2d.")
     ] = None,
@@ -149,9 +152,9 @@ def _evaluation_lines(metrics: dict[str, Any]) -> Iterator[str]:
         yield starts_text(metrics)
     if metrics.get("seen_starts") and "unseen" in metrics:
         yield f"on the other episodes: {success_text(metrics['unseen']).removesuffix('; ')}"
-    if "success_interval_any_step" in metrics:
-        low, high = map(percent, metrics["success_interval_any_step"])
-        yield f"95% interval of the success at any step: {low} to {high}"
+    if "success_interval" in metrics:
+        low, high = map(percent, metrics["success_interval"])
+        yield f"95% interval of the success at the end: {low} to {high}"
     if (error := metrics.get("imitation_error")) is not None:
         yield f"imitation error {error:.4f} on {metrics['held_out_episodes']} episodes"
     for name, shares in metrics.get("labels", {}).items():

@@ -87,7 +87,7 @@ class _Copier:
         recording: Recording,
         selection: RowSelection,
         first: int,
-        advance: Callable[[int], None],
+        advance: Callable[[int], object],
     ) -> None:
         self._writer, self._recording, self._source = writer, recording, recording.source
         self._first, self._advance, self._last = first, advance, selection.last

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from demograft.base import spaces
 from demograft.base.progress import progress
 from demograft.base.rounding import one_blas_thread
 from demograft.evaluation.hooks import LABEL, Hook, Hooks
@@ -24,15 +23,13 @@ from demograft.policies.start_fingerprints import fingerprint
 from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.success import episode_results, success_rates
-from demograft.rollouts.windows import Sensor
-from demograft.simulation.simulator import Simulator
+from demograft.rollouts.windows import Sensor, noisy_sensor
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
 from demograft.trajectories.schema import Rows, concatenate, take
 
 FORMAT_VERSION = 1
 UNLABELLED = "no label"
-NOISE_CLIP = 3.0  # standard deviations
 
 
 class EvaluationRun:
@@ -90,7 +87,7 @@ class EvaluationRun:
     def noisy(self) -> Iterator[Rows]:
         options = self._options
         for place, level in enumerate(sorted(set(options.observation_noise))):
-            noise = _sensor_noise(self._task, level, options.seed)
+            noise = noisy_sensor(self._task, level, np.random.default_rng([options.seed, 2]))
             for rows in self._simulated(f"Evaluating with noise {level:g}", noise):
                 self._noisy[level].append(episode_results(rows))
                 episode = rows["episode_id"] + place * options.episodes
@@ -105,7 +102,8 @@ class EvaluationRun:
             one_blas_thread(),
             progress(f"{name} (episodes)", total) as advance,
         ):
-            for rows in run_episodes(self._task, *self._run, noise is not None, variants, sensor):
+            conditions = noise is not None, variants, sensor, self._options.action_delay
+            for rows in run_episodes(self._task, *self._run, *conditions):
                 advance(int((rows["step"] == 0).sum()))
                 yield rows
 
@@ -180,20 +178,3 @@ class EvaluationRun:
             "diverged": int(totals["diverged"].sum()),
             "returns": totals["return"].tolist(),
         }
-
-
-def _sensor_noise(task: Task, level: float, seed: int) -> Sensor:
-    """Clipped Gaussian noise of σ `level`, in the observation's own units: on a built-in robot's
-    joint angles and velocities, and on every continuous column of any other task."""
-    if task.joints:
-        columns = np.concatenate(task.joints.joint_columns())
-    else:
-        columns = np.flatnonzero(~spaces.discrete_columns(task.spec.observations))
-    rng = np.random.default_rng([seed, 2])
-
-    def read(simulator: Simulator, ids: np.ndarray) -> np.ndarray:
-        noisy, shape = simulator.observation[ids], (len(ids), len(columns))
-        noisy[:, columns] += level * rng.standard_normal(shape).clip(-NOISE_CLIP, NOISE_CLIP)
-        return noisy
-
-    return read

@@ -12,7 +12,7 @@ from demograft.evaluation.hooks import Hook, users_hook
 from demograft.evaluation.phases import SHIPPED
 from demograft.gait.walker import has_gait
 from demograft.rendering.view import Quality
-from demograft.rollouts.settings import EpisodeSettings
+from demograft.rollouts.settings import Delay, EpisodeSettings, NoiseLevel
 from demograft.simulation.task import Task
 from demograft.simulation.variants import Varied
 
@@ -22,9 +22,8 @@ class EvaluateSettings(Varied, EpisodeSettings):
 
     # For each σ, the episodes are run again with that noise on the joint readings, or on every
     # continuous observation of a task that is no built-in robot.
-    observation_noise: Annotated[
-        list[Annotated[float, Field(ge=0, le=1e6, strict=True)]], Field(max_length=100)
-    ] = []
+    observation_noise: Annotated[list[NoiseLevel], Field(max_length=100)] = []
+    action_delay: Delay = 0  # Each action takes effect so many steps after it is chosen.
     gait_reference: NamedFile = None  # A CSV of human joint angles. Null is the built-in one.
     held_out: NamedFile = None  # Demonstrations to measure the imitation error on, or null.
     # How a camera policy's frames are drawn: `full` or `fast`. Null is as those it learned from.

@@ -32,8 +32,9 @@ def start_metrics(
         if has_success and not seen.all():
             metrics["unseen"] = success_rates(take(results, ~seen[number]), is_defined=True)
     if has_success:
-        interval = success_interval(results["success_any_step"] > 0, number)
-        metrics["success_interval_any_step"] = list(interval)
+        for ending in ("", "_any_step"):
+            interval = success_interval(results[f"success{ending}"] > 0, number)
+            metrics[f"success_interval{ending}"] = list(interval)
     return metrics
 
 

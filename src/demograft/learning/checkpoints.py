@@ -38,14 +38,16 @@ def save_checkpoint(path: Path, state: Any, progress: Any) -> None:
 
 
 def load_checkpoint(path: Path, state: Any) -> Any:
-    """Copy the saved arrays into `state`, and return the progress that was saved with them."""
+    """Copy the saved arrays into `state`, and return the progress that was saved with them.
+    A run with more steps has longer buffers, of which they fill the beginning."""
     with safetensors.safe_open(path, "np") as file:
         for prefix, leaf in _leaves(state):
             if isinstance(leaf, Simulator):
                 names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
                 leaf.load_state_dict({n[len(prefix) :]: file.get_tensor(n) for n in names})
             else:
-                leaf[...] = asarray(file.get_tensor(prefix), leaf)
+                saved = file.get_tensor(prefix)
+                leaf[(*map(slice, saved.shape), ...)] = asarray(saved, leaf)
         return json.loads(file.metadata()["progress"])
 
 

@@ -11,7 +11,6 @@ from demograft.learning.starts import Starts
 from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step, roll_out
-from demograft.rollouts.windows import Windows
 
 
 def transitions_of(step: Step) -> Transitions:
@@ -24,7 +23,7 @@ def transitions_of(step: Step) -> Transitions:
 class Collector(Stateful):
     """Gives the transitions of simulations whose episodes `starts` begins and `reward` pays."""
 
-    checkpointed = ("starts", "reward", "_windows.seen")
+    checkpointed = ("starts", "reward", "_windows.seen", "_windows.sent")
 
     def __init__(self, starts: Starts, reward: RewardSum, policy: Policy, steps: int) -> None:
         """Each simulation will take at most `steps` steps."""
@@ -34,7 +33,7 @@ class Collector(Stateful):
         if reward.gait:
             reward.gait.reserve(starts.simulator.size, min(starts.simulator.limit, steps))
         starts.begin()
-        self._windows = Windows(starts.simulator, policy)
+        self._windows = starts.windows(policy)
         self._playing: tuple[Controller, Iterator[Step]] | None = None
 
     def step(self, policy: Controller, rng: np.random.Generator) -> tuple[Step, Transitions]:

@@ -12,7 +12,7 @@ from demograft.policies.policy import Policy
 from demograft.rendering.sight import sensor_for
 from demograft.rollouts.episodes import run_episodes
 from demograft.rollouts.settings import EpisodeSettings
-from demograft.rollouts.success import AT_ANY_STEP, episode_results, success_rates
+from demograft.rollouts.success import AT_ANY_STEP, AT_THE_END, episode_results, success_rates
 from demograft.simulation.task import Task
 from demograft.trajectories.schema import Rows, concatenate
 
@@ -72,6 +72,6 @@ class LearningCurve:
             self.save(policy, f"checkpoints/step-{steps}.safetensors")
 
 
-def _rank(point: Mapping[str, float]) -> tuple[float, float]:
+def _rank(point: Mapping[str, float]) -> tuple[float, ...]:
     """Success counts before the return, on a task that defines it."""
-    return point.get(AT_ANY_STEP, 0), point["return"]
+    return point.get(AT_THE_END, 0), point.get(AT_ANY_STEP, 0), point["return"]

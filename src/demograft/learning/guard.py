@@ -11,6 +11,7 @@ from demograft.base.settings import Share
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.run import Run
 from demograft.learning.settings import SimulationSettings
+from demograft.policies.controller import Controller
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step, roll_out
 
@@ -77,6 +78,9 @@ class Validation:
     def steps_left(self) -> int:
         return self.budget - self._run.simulator_steps
 
+    def roll_out(self, policy: Controller, rng: np.random.Generator | None) -> Iterator[Step]:
+        return roll_out(self.simulator, policy, rng)
+
     def score(self, steps: Iterator[Step], episodes: int) -> np.ndarray:
         """Take the steps of this many episodes, and return the result of each."""
         raise NotImplementedError
@@ -87,7 +91,7 @@ class Validation:
         for start, ids in simulator.turns(episodes):
             simulator.reset(ids, VALIDATION_SEED + first + start + ids)
             simulator.steps_left[ids] = self.length
-            results.append(self.score(roll_out(simulator, policy, None), len(ids)))
+            results.append(self.score(self.roll_out(policy, None), len(ids)))
             self._run.simulator_steps += int(simulator.age[ids].sum())
         return np.concatenate(results)
 
@@ -137,6 +141,15 @@ class Guard(Stateful):
     def _done(self) -> np.ndarray:
         return self._checks[np.isfinite(self._checks[:, 0])]
 
+    @property
+    def checks_done(self) -> int:
+        return len(self._done)
+
+    def check(self) -> None:
+        """Check the learner now, and before that its clone if that has not been."""
+        for _ in range(1 if self.checks_done else 2):
+            self._check(last=False)
+
     def watch(self, progress: float) -> None:
         """Check the learner if that is due, this share of the way through the run."""
         schedule, done = self.schedule, len(self._done)
@@ -150,7 +163,8 @@ class Guard(Stateful):
         gives way to an earlier one that is clearly better."""
         learner, earlier = self._learner, self._done
         learner.sync()
-        results = self._validation.results(learner.policy, self.schedule.each)
+        policy = learner.policy if len(earlier) else self._clone
+        results = self._validation.results(policy, self.schedule.each)
         row = self._checks[len(earlier)]
         row[:] = self._run.simulator_steps, results.mean(), _standard_error(results), True, False
         if not len(earlier):
@@ -176,10 +190,10 @@ class Guard(Stateful):
             for name, each in learner.arrays().items():
                 self._best[name][...] = each
 
-    def final_policy(self, check: bool = True) -> Policy:
+    def final_policy(self, is_solved: bool = False) -> Policy:
         """Return the learner's policy if paired episodes show it to be no worse than the clone,
-        and otherwise the clone. Without `check`, no earlier policy takes the last one's place."""
-        if check and len(self._done) > 1:
+        and otherwise the clone. One that `is_solved` needs no further test."""
+        if not is_solved and len(self._done) > 1:
             self._check(last=True)
         self._learner.sync()
         policy, clone = self._learner.policy, self._clone
@@ -187,7 +201,9 @@ class Guard(Stateful):
             {"simulator_steps": int(steps), "result": float(mean), "went_back": bool(back)}
             for steps, mean, _, _, back in self._done
         ]
-        self._run.summary |= {"validation": checks, "saved": "clone"}
+        self._run.summary |= {"validation": checks, "saved": "trained" if is_solved else "clone"}
+        if is_solved:
+            return policy
         if all(np.array_equal(each, policy.weights[k]) for k, each in clone.weights.items()):
             return clone
         results, cloned = self._play_pairs(policy)

@@ -160,6 +160,10 @@ class Starts(Stateful):
         self.simulator.vary(settings.dynamics)
         self.simulator.limit = settings.episode_limit(run.task)
 
+    def windows(self, policy: Policy) -> Windows:
+        """What `policy` senses of the simulations, and how its actions reach them."""
+        return Windows(self.simulator, policy)
+
     def begin(self) -> None:
         """Start every simulation. The first episodes are cut at random, because on a task that
         never terminates they would otherwise stay in step."""

@@ -14,6 +14,7 @@ from demograft.base.outputs import keep_unfinished, output_folder, write_bytes, 
 from demograft.base.rounding import one_blas_thread, torch_threads
 from demograft.base.settings import Seed, Settings
 from demograft.learning.board import Board
+from demograft.learning.continuing import Continuation
 from demograft.learning.curve import LearningCurve
 from demograft.learning.inputs import GIVEN, has_scenes, open_inputs, unread_input
 from demograft.learning.registry import find_learner
@@ -58,7 +59,8 @@ def train(
 
     `algorithm` is a learner's name, or your own `module:function`. `settings` are the algorithm's,
     such as `GraftSettings`. Without `env`, the task is that of `demos`. An interrupted run
-    continues from its last checkpoint. `tensorboard` is a folder to log to. Returns the contents of
+    continues from its last checkpoint, and so does an unsolved `graft` that gets more `steps`.
+    `tensorboard` is a folder to log to. Returns the contents of
     `training.json`.
     """
     learner, start = find_learner(algorithm), None if policy is None else load_policy(policy)
@@ -105,9 +107,11 @@ def train(
     modules = [*task.spec.modules, *options.modules().values()]
     code = [code_hash(name, Path()) for name in modules]
     # A key of graft that is given at one objective's default may differ from the other's.
-    key = hash_json(
-        [about, sorted(settings), software("torch", *packages_of(modules, Path())), *code]
-    )
+    given = sorted(settings.keys() - {"steps"})
+    versions = software("torch", *packages_of(modules, Path()))
+    but_steps = about | {"settings": options.model_dump(exclude={"steps"})}
+    longer_key = hash_json([but_steps, given, versions, *code])
+    key = hash_json([longer_key, options.steps, "steps" in settings])
     with (
         output_folder(out, "policy", key, OUTPUT_BYTES) as draft,
         closing(Board(tensorboard, out, key)) as board,
@@ -118,7 +122,8 @@ def train(
         starts = starts_learned_from(inputs.demos, start)
         has_success = task_has_success(inputs.demos) or bool(start and start.task_has_success)
         curve = LearningCurve(task, options, workers, draft.folder, board, starts, has_success)
-        run = Run(task, inputs, seed, np.random.default_rng(seed), workers, draft, curve, board)
+        rng, continuation = np.random.default_rng(seed), Continuation(out, draft, longer_key)
+        run = Run(task, inputs, seed, rng, workers, draft, curve, board, continuation)
         try:
             learned = learner.learn(run, options)
         except NotFinite as error:
@@ -129,6 +134,7 @@ def train(
             raise DemograftError(
                 f"{error} The last good policy is {out / STOPPED / POLICY_FILE}."
             ) from error
+        continuation.finish(run.summary.get("solved", False))
         form = learned.architecture
         uses_torch = learner.function or options.torch_device or form.student or form.context
         return _write(run, learned, about | {"uses_torch": bool(uses_torch)})

@@ -10,7 +10,7 @@ from demograft.base.params_file import PARAMS_FILE, flatten, parse_yaml, read_pa
 from demograft.project.git import git
 
 METRICS_FILE = "data/report/metrics.json"
-RESULTS = ("success_rate_any_step", "iqm_return", "imitation_error")  # The first found is shown.
+RESULTS = ("success_rate", "iqm_return", "imitation_error")  # The first found is shown.
 # `dvc exp run` keeps its commits under the first of these, and the flows under the second.
 RUNS = ("refs/exps/??/*/*", "refs/heads/runs")
 

@@ -80,7 +80,7 @@ def _draw(
     folder: Path,
     cores: int,
     scheduler: str | None,
-    advance: Callable[[int], None],
+    advance: Callable[[int], object],
 ) -> list[Clip]:
     """Write the videos that `folder` lacks, and return the clips of all."""
     clips: list[list[Clip]] = []  # by the shard

@@ -12,7 +12,7 @@ import numpy as np
 from demograft.reporting import statistics
 from demograft.reporting.demonstrations import Demonstrations, Level
 from demograft.reporting.episodes import Episodes
-from demograft.rollouts.success import AT_ANY_STEP, RATES, starts_text
+from demograft.rollouts.success import AT_THE_END, RATES, starts_text
 
 GAIT_MEASURES = ("cycles", "short_cycles", "cadence", "symmetry", "human_likeness")
 
@@ -229,7 +229,7 @@ class Results:
         """The `rates`, with one entry for the two if they never differ."""
         pairs = [list(each.success.values()) for each in self.learners if each.success]
         if len(self.rates) == 2 and all(np.array_equal(a, b) for a, b in pairs):
-            return {AT_ANY_STEP: "at any step and at the end alike"}
+            return {AT_THE_END: "at the end and at any step alike"}
         return self.rates
 
     @property

@@ -38,7 +38,7 @@ def summary(results: Results) -> list[Column]:
         meaning = f"the share of {count:,} episodes that the task calls a success {when}"
         meaning += ", as the mean over the seeds" * several
         if len(results.distinct_rates) < len(results.rates):
-            words, meaning = "", f"{meaning}; the share at their last step is the same"
+            words, meaning = "", f"{meaning}; the share at any step is the same"
         add(f"Success {words}".strip(), meaning, lambda each, k=rate: percent(each.final(k)))  # type: ignore[misc]
     if several and results.rates:
         add("By seed", f"each seed's success {results.rates[key]}", lambda each: _seeds(each, key))

@@ -8,12 +8,12 @@ from scipy import stats
 from demograft.base.wording import counted
 from demograft.reporting.pages import number
 from demograft.reporting.results import Experiment, Results
-from demograft.rollouts.success import AT_THE_END, RATES, percent
+from demograft.rollouts.success import AT_ANY_STEP, RATES, percent
 
 # A control may differ from its experiment in these. A run measures the last for itself.
 CONTROLLED_KEYS = {
     "augmentation_share", "reset_share", "own_share", "branch_steps", "reset_steps", "exact_starts",
-    "curriculum", "curve_points", "curve_episodes", "checkpoints", "look_ahead",
+    "curriculum", "curve_points", "curve_episodes", "checkpoints", "look_ahead", "guide",
 }  # fmt: skip
 FAILING, RELIABLE = 0.5, 0.8  # success rates
 DECISIVE = 0.5  # A lead in success of this much is stated plainly, however few the seeds are.
@@ -104,8 +104,10 @@ def verdict(results: Results, asked: Question) -> tuple[str, str]:
         trials = counted(count, "new scene" if new else "episode")
         facts = f"{who} succeeds in {_result(subject, key, f' of {trials}')}"
         notes.append(f"success {results.distinct_rates[key]}")
-        if AT_THE_END in results.distinct_rates and subject.final(AT_THE_END) < subject.final(key):
-            notes.append(f"{percent(subject.final(AT_THE_END))} still succeed at the end")
+        if AT_ANY_STEP in results.distinct_rates and subject.final(AT_ANY_STEP) > subject.final(
+            key
+        ):
+            notes.append(f"{percent(subject.final(AT_ANY_STEP))} succeed at some step")
     elif key == "return":
         facts = f"{who} has a return of {_result(subject, key)}"
     else:

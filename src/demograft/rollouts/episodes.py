@@ -27,10 +27,12 @@ def run_episodes(
     is_noisy: bool = False,
     variants: Sequence[Variant] = (),
     sensor: Sensor = true_observation,
+    delay: int = 0,
 ) -> Iterator[Rows]:
     """Batches of whole episodes, numbered from 0. Each of any `variants` has them all in turn.
 
-    The policy sees what `sensor` reads. If that `is_noisy`, the rows keep its readings too.
+    The policy sees what `sensor` reads. If that `is_noisy`, the rows keep its readings too. Its
+    actions take effect `delay` steps late.
     """
     # The resets take the plain seeds, so the policy's noise needs a stream of its own.
     samples = options.stochastic or policy.always_samples
@@ -53,7 +55,7 @@ def run_episodes(
         variant, episode = np.divmod(first + ids, options.episodes)
         simulator.vary(variants, variant)
         simulator.reset(ids, options.seed + episode)
-        windows = Windows(simulator, policy, sensor)
+        windows = Windows(simulator, policy, sensor, delay)
         steps = roll_out(simulator, policy, rng, every_state=every_state, windows=windows)
         rows = to_rows(steps, further_columns)
         yield rows | {"episode_id": rows["episode_id"] + first}

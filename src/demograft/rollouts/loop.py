@@ -49,6 +49,8 @@ def roll_out(
             choice = policy.act(window, rng)
         if choice.state is not None:
             windows.seen[ids] = choice.state
+        if windows.sent.size:
+            choice = choice._replace(action=windows.send(ids, choice.action))
         yield Step(ids, *before, window, state, choice, simulator.step(ids, choice.action), sensed)
         first = False
 

@@ -9,6 +9,8 @@ from demograft.base.settings import Seed, Settings
 MOST_EPISODES = 1_000_000
 ATTEMPTS_PER_SUCCESS = 20
 Episodes = Annotated[int, Field(ge=1, le=MOST_EPISODES)]
+NoiseLevel = Annotated[float, Field(ge=0, le=1e6, strict=True)]
+Delay = Annotated[int, Field(ge=0, le=100, strict=True)]
 
 
 class EpisodeSettings(Settings):

@@ -9,7 +9,7 @@ from demograft.rollouts.judging import judged_rows
 from demograft.rollouts.loop import Step
 from demograft.rollouts.stages import count_stages, successes_so_far
 from demograft.rollouts.success import task_has_success
-from demograft.simulation.simulator import Simulator
+from demograft.simulation.simulator import Outcome, Simulator
 from demograft.simulation.task import Task
 from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows
@@ -42,12 +42,14 @@ class SuccessSignal(NamedTuple):
         said = success.astype(np.float64)  # a table's nulls become NaN
         return np.where(np.isnan(said), paid, said > 0)
 
+    def of_outcome(self, outcome: Outcome) -> np.ndarray:
+        return self.of_step(outcome.reward, outcome.success) & ~outcome.diverged
+
     def of_episodes(self, steps: Iterable[Step], simulator: Simulator) -> np.ndarray:
         """Which of the simulator's episodes succeed at any step. Each ends as soon as it does."""
         succeeded = np.zeros(simulator.size, bool)
         for step in steps:
-            outcome = step.outcome
-            done = step.ids[self.of_step(outcome.reward, outcome.success) & ~outcome.diverged]
+            done = step.ids[self.of_outcome(step.outcome)]
             succeeded[done], simulator.steps_left[done] = True, 0
         return succeeded
 

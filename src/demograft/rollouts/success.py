@@ -16,7 +16,8 @@ from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take
 
 AT_ANY_STEP, AT_THE_END = "success_rate_any_step", "success_rate"
-RATES = {AT_ANY_STEP: "at any step", AT_THE_END: "at the end"}  # their keys in metrics, and words
+# Their keys in metrics, and words. The first is the one by which a policy is judged.
+RATES = {AT_THE_END: "at the end", AT_ANY_STEP: "at any step"}
 
 
 def episode_results(rows: Rows) -> Rows:

@@ -29,7 +29,7 @@ class VideoFeature(NamedTuple):
 
 
 def write_videos(
-    camera: Camera, episodes: list[range], folder: Path, fps: int, advance: Callable[[int], None]
+    camera: Camera, episodes: list[range], folder: Path, fps: int, advance: Callable[[int], object]
 ) -> VideoFeature:
     key = camera.key(r"observation(\.[\w-]+)+", "observation.images.{}")
 

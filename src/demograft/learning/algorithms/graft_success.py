@@ -1,59 +1,61 @@
-"""`graft` under the success objective: clone, then learn off-policy along a reverse curriculum.
-
-It is off-policy because such simulators are slow. The policy learns to reach success and to hold it
-for a while; costs in the reward, and what follows the hold, do not count.
+"""`graft` under the success objective: carry the demonstrations into new scenes, clone that, and
+then learn off-policy along a reverse curriculum. It is off-policy because such simulators are slow.
 """
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from demograft.base.progress import log
 from demograft.base.settings import BatchSize, Count, Positive, Share, Steps, Weight, Widths
 from demograft.learning.curriculum.demos import SuccessfulDemos
-from demograft.learning.curriculum.starts import Curriculum
-from demograft.learning.guard import EPISODES_AT_ONCE, Guard, GuardSettings, Validation
+from demograft.learning.guard import EPISODES_AT_ONCE, Guard
+from demograft.learning.guide.trials import Guidance, find_guidance
 from demograft.learning.off_policy.loop import Loop
 from demograft.learning.run import Run
-from demograft.learning.settings import Part
 from demograft.learning.starts import can_branch
 from demograft.learning.success.agent import FeatureActor, ResolvedSettings, SuccessAgent
-from demograft.learning.success.clone import blank_policy, fit_clone
-from demograft.learning.success.hindsight import relabelled_copies
-from demograft.learning.success.noise import CorrelatedNoise
+from demograft.learning.success.attempts import Attempts
+from demograft.learning.success.clone import blank_policy, fit_clone, sample_resets
+from demograft.learning.success.hindsight import COPIES, Hindsight, relabelling_rules
+from demograft.learning.success.near_miss import finished
+from demograft.learning.success.noise import Explorer
 from demograft.learning.success.normalizer import ActionNormalizer
+from demograft.learning.success.offsets import Offsets
+from demograft.learning.success.real_arm import RealArmKeys
+from demograft.learning.success.rest import find_rest
 from demograft.learning.success.sampler import SuccessExperience
+from demograft.learning.success.validation import Referee, SuccessValidation, TestedSettings
 from demograft.learning.success.verdict import conclude
 from demograft.policies.network import new_mlp
 from demograft.policies.policy import Policy
-from demograft.rollouts.loop import Step
 from demograft.rollouts.signal import SuccessSignal
 
 LOOK_AHEADS = (0.0, 0.04, 0.08, 0.16)  # as shares of the task's duration
 UPDATE_RATIOS = 0.25, 0.5  # for each step of a light task, and of a heavy one
-NOISE, GUARD_EPISODES = 0.3, 32
-STREAK = 16  # after this many noiseless successes in a row, the policy is tested for being solved
-# A policy that succeeds 95% of the time passes this test once in a hundred tries.
-SOLVED_EPISODES, SOLVED_FAILURES = 128, 1
+NOISE = 0.3
 
 
-class CurriculumKeys(Part):
+class CurriculumKeys(RealArmKeys):
     """The keys that only the success objective has."""
 
     # `frontier` moves the branches back along each demonstration as the policy succeeds, and
     # `uniform` starts them anywhere along it.
     curriculum: Literal["frontier", "uniform"] = "frontier"
+    # First follow the demonstrations in new scenes, moved with their objects and goals.
+    guide: bool = True
+    # If no demonstration succeeds, look for a way to finish one, with up to half of the steps.
+    near_miss: bool = False
     # The clone copies the action of so many steps later. Null tries several for a slow
     # demonstrator.
     look_ahead: Steps | None = None
     # In a goal task, each episode is also learned with so many goals that it did achieve. Null is 4
     # where the task has a `compute_reward`, and its other columns do not give the goal away.
     relabelled: Steps | None = None
-    stop_when_solved: bool = True  # end once it fails in at most one of 128 new episodes
+    stop_when_solved: bool = True  # end once it fails in at most two of 100 new episodes
 
 
-class GraftSuccessSettings(CurriculumKeys, GuardSettings):
+class GraftSuccessSettings(CurriculumKeys, TestedSettings):
     """`graft` under the success objective, which is paid only for success and its stages."""
 
     objective: Literal["success"] = "success"  # learn to succeed
@@ -78,32 +80,36 @@ class GraftSuccessSettings(CurriculumKeys, GuardSettings):
         return {"scores"}
 
 
-class SuccessValidation(Validation):
-    """An episode's result is whether it succeeds, and it ends as soon as it does."""
-
-    def __init__(self, run: Run, settings: GraftSuccessSettings, demos: SuccessfulDemos) -> None:
-        super().__init__(run, settings, demos.patience, GUARD_EPISODES)
-        self._signal = demos.signal
-
-    def score(self, steps: Iterator[Step], episodes: int) -> np.ndarray:
-        return self._signal.of_episodes(steps, self.simulator)[:episodes].astype(np.float64)
-
-    def is_solved(self, policy: Policy) -> bool:
-        """Test `policy` in new scenes until it has failed too often."""
-        first, failures = self._run.simulator_steps, 0
-        for start, ids in self.simulator.turns(SOLVED_EPISODES):
-            failures += int((self.results(policy, len(ids), first + start) == 0).sum())
-            if failures > SOLVED_FAILURES:
-                return False
-        return True
-
-
 def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Policy:
-    demos = SuccessfulDemos(run, signal, "objective=return")
+    finish = partial(finished, run, given, signal) if given.near_miss else None
+    otherwise = "near_miss=true if one gets close, or " * signal.exists + "objective=return"
+    demos = SuccessfulDemos(run, signal, given, otherwise, finish)
     validation, noise = SuccessValidation(run, given, demos), given.noise or NOISE
     found: dict[str, Any] = {"noise": noise, **measured_settings(run, given, demos)}
-    found["relabelled"] = relabelled_copies(run.task, given.relabelled, validation.simulator)
-    found["look_ahead"], clone = fastest_clone(run, given, demos, validation, noise)
+    resets = sample_resets(run, validation.simulator)
+    rules = relabelling_rules(run.task, given.relabelled, resets)
+    found["relabelled"] = (given.relabelled or COPIES) if rules else 0
+
+    blank = blank_policy(run, given.hidden, demos, resets)
+    normalizer = ActionNormalizer(blank, demos.rows["action"])
+    spread = blank.weights["observation_std"]
+    rest = find_rest(run, demos, validation, spread, given.action_delay)
+    guidance = find_guidance(run, demos, validation, normalizer, rest, resets, given.guide)
+    # One-hot inputs would move the columns.
+    offsets = Offsets(blank, [] if blank.architecture.one_hot else guidance.pairs)
+
+    def clone_of(look_ahead: int) -> FeatureActor:
+        layers = new_mlp([offsets.size, *given.hidden, normalizer.size], run.rng, 0.1)
+        actor = FeatureActor(layers, offsets, normalizer, noise, given.torch_device)
+        fit_clone(run, demos, guidance.episodes, rest, actor, given.clone_steps, look_ahead)
+        return actor
+
+    clones = {each: clone_of(each) for each in look_aheads(given, demos, guidance, validation)}
+    rates = {
+        each: validation.results(clone.policy, EPISODES_AT_ONCE).mean() if len(clones) > 1 else 0
+        for each, clone in clones.items()
+    }
+    found["look_ahead"] = max(rates, key=rates.__getitem__)
     run.summary |= {"settings": given.model_dump() | found, "solved": False}
     run.inputs.given.add("task reward")
     n_step = int(np.clip(round(demos.duration / 12), 3, 10))
@@ -112,31 +118,19 @@ def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Polic
         **dict(given) | found, n_step=n_step, update_ratio=ratio
     )
 
-    curriculum = Curriculum(run, settings, demos)
-    agent = SuccessAgent(run.task, settings, run.rng, clone)
-    explorer = CorrelatedNoise(agent, curriculum, noise)
+    attempts = Attempts(run, settings, demos)
+    attempts.expect(guidance.rate)
+    agent = SuccessAgent(run.task, settings, run.rng, clones[settings.look_ahead])
+    explorer = Explorer(agent, attempts, noise)
+    hindsight = Hindsight(run, rules, settings.relabelled, demos.hold) if rules else None
+    experience = SuccessExperience(run, agent, demos, attempts, guidance.episodes, rest, hindsight)
     guard = Guard(run, validation, agent) if given.validation_share else None
     if guard:
         agent.step_size = guard.step_size
-    needed = SOLVED_EPISODES * validation.length + (guard.schedule.final_steps if guard else 0)
-
-    def is_solved() -> bool:
-        if not given.stop_when_solved or explorer.streak < STREAK or needed > validation.steps_left:
-            return False
-        explorer.streak[...] = 0
-        if solved := validation.is_solved(agent.policy):
-            run.summary["verdict"] = (
-                f"Solved after {run.simulator_steps:,} steps: it failed in no more than one of "
-                f"{SOLVED_EPISODES} new scenes."
-            )
-            log.info("%s Set stop_when_solved=false to use all steps.", run.summary["verdict"])
-        run.summary["solved"] = solved
-        return solved
-
-    loop = Loop(SuccessExperience(run, agent, demos, curriculum), curriculum, explorer, guard)
-    policy = loop.train(is_solved, explorer)
+    referee = Referee(run, given, validation, guard, attempts, experience)
+    policy = Loop(experience, attempts, explorer, referee).train([explorer, referee])
     if not run.summary["solved"]:
-        conclude(run, curriculum, demos)
+        conclude(run, attempts, demos)
     return policy
 
 
@@ -155,28 +149,15 @@ def measured_settings(
     }
 
 
-def fastest_clone(
-    run: Run,
+def look_aheads(
     settings: GraftSuccessSettings,
     demos: SuccessfulDemos,
-    validation: Validation,
-    noise: float,
-) -> tuple[int, FeatureActor]:
-    """Return a look-ahead and its clone. For a slow demonstrator, several are tried if that takes
-    no more than a fifth of the steps."""
-    blank, offsets = blank_policy(run, settings.hidden, demos, validation.simulator)
-    choices = [settings.look_ahead or 0]
+    guidance: Guidance,
+    validation: SuccessValidation,
+) -> list[int]:
+    """Those to try. They are several for a slow demonstrator whom no guide has sped up, if that
+    takes no more than a fifth of the steps."""
     affordable = len(LOOK_AHEADS) * EPISODES_AT_ONCE * validation.length <= settings.steps / 5
-    if settings.look_ahead is None and demos.slow and affordable:
-        choices = sorted({round(share * demos.duration) for share in LOOK_AHEADS})
-    normalizer, clones = ActionNormalizer(blank, demos.rows["action"]), {}
-    for each in choices:
-        layers = new_mlp([offsets.size, *settings.hidden, normalizer.size], run.rng, 0.1)
-        clones[each] = FeatureActor(layers, offsets, normalizer, noise, settings.torch_device)
-        fit_clone(run, demos, clones[each], settings.clone_steps, each)
-
-    def rate(look_ahead: int) -> float:
-        return validation.results(clones[look_ahead].policy, EPISODES_AT_ONCE).mean()
-
-    best = max(choices, key=rate) if len(choices) > 1 else choices[0]
-    return best, clones[best]
+    if settings.look_ahead is None and demos.slow and affordable and not guidance.rate:
+        return sorted({round(share * demos.duration) for share in LOOK_AHEADS})
+    return [settings.look_ahead or 0]

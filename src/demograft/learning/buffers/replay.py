@@ -105,18 +105,17 @@ class ReplayBuffer(Stateful):
         self.arrays.reward[numbers[numbers >= self.oldest] % self.capacity] += amount
 
     def n_step(
-        self, slots: np.ndarray, n: int, gamma: float, dtype: type = np.float32, prize: bool = False
+        self, slots: np.ndarray, n: int, gamma: float, dtype: type = np.float32
     ) -> tuple[Transitions, np.ndarray]:
-        """Return transitions that span up to `n` steps, and the discounts on what follows them.
-        With a `prize`, each reward is a share of what is left of it, and so leaves less to come."""
+        """Return transitions that span up to `n` steps, and the discounts on what follows them."""
         arrays, last = self.arrays, slots
         reward: np.ndarray = arrays.reward[slots].astype(dtype)
-        discount = gamma * (1 - reward) if prize else np.full_like(reward, gamma)
+        discount = np.full_like(reward, gamma)
         for _ in range(n - 1):
             goes_on = self.next_slot[last] != NONE
             last = np.where(goes_on, self.next_slot[last], last)
-            reward += goes_on * discount * (paid := arrays.reward[last])
-            discount[goes_on] *= gamma * (1 - paid[goes_on]) if prize else gamma
+            reward += goes_on * discount * arrays.reward[last]
+            discount[goes_on] *= gamma
         first = arrays.observation[slots], arrays.action[slots]
         ending = arrays.next_observation[last], arrays.terminated[last]
         return Transitions(*first, reward, *ending), discount

@@ -18,7 +18,6 @@ from demograft.learning.starts import (
     NO_TRUE_STATES,
     Starts,
     StartSettings,
-    is_usable,
     note_start_states,
 )
 from demograft.rollouts.loop import Step
@@ -36,7 +35,6 @@ AROUND_FRONTIER = 0.7, 1.15  # a branch starts at a distance from this range, ti
 LEAST_RESETS, MOST_RESETS = 0.1, 0.9  # of the starts
 SUCCESS_RATE_STEP = 1 / 20  # of the moving average over the episodes from resets
 GRACE_STEPS = 20
-HOLD_STEPS = 20  # an episode goes on this long after its first success, so that it learns to stay
 FRONTIER_POINTS, STEPS_PER_POINT = 1000, 1024  # the most and the closest that training.json holds
 HISTORY = (
     "simulator_steps",
@@ -70,9 +68,9 @@ class Curriculum(Starts):
     """Begins each episode from a state of a path, or from a reset."""
 
     _settings: CurriculumSettings
-    checkpointed = (
+    checkpointed: tuple[str, ...] = (
         "simulator", "frontiers", "source", "succeeded", "reset_success", "_history",
-        "_first_seen", "_first_step", "latest_resets", "latest_branches",
+        "is_new", "_first_seen", "_first_step", "latest_resets", "latest_branches",
     )  # fmt: skip
 
     def __init__(self, run: Run, settings: CurriculumSettings, demos: SuccessfulDemos) -> None:
@@ -81,8 +79,9 @@ class Curriculum(Starts):
         self.frontiers = np.full(len(demos.ends), FIRST_FRONTIER)
         self.source = np.full(self.simulator.size, RESET)  # the path of each simulation's episode
         self.succeeded = np.zeros(self.simulator.size, bool)  # that episode, as of its latest step
-        self.reset_success = np.zeros(())
-        self._history = np.full((FRONTIER_POINTS + 2, len(HISTORY)), np.nan)
+        self.is_new = np.zeros(self.simulator.size, bool)  # whether it is in a new scene
+        self.reset_success = np.zeros(())  # at the end of the episodes in new scenes
+        self._history = np.full((settings.steps // STEPS_PER_POINT + 2, len(HISTORY)), np.nan)
         # Each episode's first observation, and the step of its path at which it began.
         self._first_seen = np.zeros_like(self.simulator.observation)
         self._first_step = np.zeros(self.simulator.size, np.int64)
@@ -91,7 +90,7 @@ class Curriculum(Starts):
         usable = np.zeros(len(demos.on_path), bool)
         if settings.branches:
             require_restoring(run.task, run.inputs.demos)
-            if not (usable := demos.on_path & is_usable(run.task, demos.rows, settings)).any():
+            if not (usable := demos.is_usable).any():
                 raise DemograftError(
                     NO_TRUE_STATES % f"{run.inputs.required_demos.path}, where it succeeds"
                 )
@@ -152,7 +151,8 @@ class Curriculum(Starts):
     def restart(self, ids: np.ndarray) -> None:
         rng, simulator, demos = self._run.rng, self.simulator, self._demos
         resets = rng.random(len(ids)) < self.reset_share
-        super().restart(ids[resets])
+        self.is_new[ids] = resets
+        self._reset(ids[resets])
         self.source[ids], simulator.steps_left[ids] = RESET, self._reset_steps
         if len(branching := ids[~resets]):
             drawn = demos.draw(rng, demos.ends[self._branchable] - 1, len(branching))
@@ -163,6 +163,9 @@ class Curriculum(Starts):
             self._branch(branching, drawn, share)
         simulator.steps_left[ids] = simulator.steps_left[ids].clip(max=simulator.limit)
         self._first_seen[ids] = simulator.observation[ids]
+
+    def _reset(self, ids: np.ndarray) -> None:
+        super().restart(ids)
 
     def _branch(self, ids: np.ndarray, drawn: np.ndarray, share: np.ndarray) -> None:
         """`drawn` are places among the branchable paths. `share` is measured as a frontier is."""
@@ -186,26 +189,33 @@ class Curriculum(Starts):
     def follow(self, step: Step) -> None:
         """Let an episode hold its first success, and move the frontiers as episodes end."""
         simulator = self.simulator
-        succeeds = self._demos.signal.of_step(step.outcome.reward, step.outcome.success)
+        succeeds = self._demos.signal.of_outcome(step.outcome)
         self.succeeded &= step.age > 0
         holds = succeeds & ~self.succeeded & (simulator.steps_left > 0)
-        simulator.steps_left[holds] = np.minimum(HOLD_STEPS, simulator.limit - simulator.age[holds])
+        simulator.steps_left[holds] = np.minimum(
+            self._hold_steps(), simulator.limit - simulator.age
+        )[holds]
         self.succeeded |= succeeds
-        for each in np.flatnonzero(simulator.steps_left == 0):
+        for each in np.flatnonzero(simulator.steps_left == 0).tolist():
             path, success = self.source[each], self.succeeded[each]
-            if path == RESET:
-                self.latest_resets.add(self._first_seen[each], success)
-                self.reset_success += SUCCESS_RATE_STEP * (success - self.reset_success)
-            else:
+            if self.is_new[each]:
+                self._ended_in_new_scene(each, succeeds[each])
+            elif path != RESET:
                 self.latest_branches.add(np.array([path, self._first_step[each]]), success)
                 self.frontiers += SHARED_MOVE if success else -SHARED_MOVE
                 self.frontiers[path] += OWN_MOVE if success else -OWN_MOVE
                 self.frontiers.clip(NEAREST, self._end + 0.1, out=self.frontiers)
         self._run.metrics["reset_success"] = float(self.reset_success)
 
+    def _hold_steps(self) -> np.ndarray | int:
+        return self._demos.hold
+
+    def _ended_in_new_scene(self, simulation: int, is_finished: bool) -> None:
+        self.latest_resets.add(self._first_seen[simulation], is_finished)
+        self.reset_success += SUCCESS_RATE_STEP * (is_finished - self.reset_success)
+
     def begin_round(self, steps: int) -> None:
-        apart = max(STEPS_PER_POINT, math.ceil(self._settings.steps / FRONTIER_POINTS))
-        self._note(self._history[self._run.simulator_steps // apart])
+        self._note(self._history[self._run.simulator_steps // STEPS_PER_POINT])
         self._run.status = f"{float(self.reset_success):.0%} succeed from resets"
         if self._has_frontier:
             self._run.metrics["frontier"] = float(self.progress().mean())
@@ -219,5 +229,6 @@ class Curriculum(Starts):
 
     def finish(self) -> None:
         self._note(self._history[-1])
-        points = self._history[np.isfinite(self._history[:, 0])].round(3).T.tolist()
+        noted = self._history[np.isfinite(self._history[:, 0])].round(3)
+        points = noted[:: -math.ceil(len(noted) / FRONTIER_POINTS) or -1][::-1].T.tolist()
         self._run.summary["frontier"] = dict(zip(HISTORY, points)) if self._has_frontier else None

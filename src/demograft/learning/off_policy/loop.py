@@ -1,8 +1,8 @@
 """The one off-policy loop: step the simulations, store what happened, update from the store."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Protocol
 
 from demograft.base.progress import log
 from demograft.base.rounding import torch_threads
@@ -10,7 +10,6 @@ from demograft.learning.collector import Collector
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.curriculum.starts import Curriculum
 from demograft.learning.curve import is_curve_point
-from demograft.learning.guard import Guard
 from demograft.learning.off_policy.agent import Agent, Batch
 from demograft.learning.off_policy.experience import Experience
 from demograft.learning.off_policy.settings import OffPolicySettings
@@ -24,6 +23,7 @@ from demograft.policies.policy import Policy
 from demograft.rollouts.signal import find_signal
 
 STEPS_PER_ROUND = 256  # simulator steps, after which the observation statistics are renewed
+EARLY_STEPS = 100_000  # hold the first `curve_points` of a run that ends once it is solved
 UPDATES_PER_REWARD_UPDATE = 8  # a reward that learns is updated this much less often than the agent
 
 
@@ -39,8 +39,19 @@ def improve(experience: Experience) -> Policy:
         starts = make_starts(run, settings, policy)
     else:
         signal = find_signal(run.task, run.inputs.required_demos)
-        starts = Curriculum(run, settings, SuccessfulDemos(run, signal, "curriculum=none"))
+        starts = Curriculum(
+            run, settings, SuccessfulDemos(run, signal, settings, "curriculum=none")
+        )
     return Loop(experience, starts, Exploring(policy, settings.random_actions)).train()
+
+
+class Referee(Protocol):
+    """Tests the policy during a run that ends once it is solved."""
+
+    final_steps: int  # that it needs at the end of a run that is not
+
+    def is_solved(self, policy: Policy) -> bool: ...
+    def final_policy(self, policy: Policy) -> Policy: ...
 
 
 class Loop:
@@ -51,12 +62,12 @@ class Loop:
         experience: Experience,
         starts: Starts,
         explorer: Controller,
-        guard: Guard | None = None,
+        referee: Referee | None = None,
     ) -> None:
         self.run, self.agent, settings = experience.run, experience.agent, experience.settings
-        self._experience, self._starts, self._guard = experience, starts, guard
+        self._experience, self._starts, self._referee = experience, starts, referee
         self._size = settings.simulations + starts.scouts
-        self._budget = settings.steps - (guard.schedule.final_steps if guard else 0)
+        self._budget = settings.steps - (referee.final_steps if referee else 0)
         self._ticks = self._budget // self._size
         self._warmup = -(-max(0, settings.warmup - experience.filled) // self._size)
         self._explorer = explorer
@@ -67,39 +78,44 @@ class Loop:
         self.collector.every_state = bool(experience.states)
         self.collector.lump_sums = bool(experience.open)
 
-    def train(self, is_solved: Callable[[], bool] | None = None, state: Any = None) -> Policy:
-        """Learn until the steps are spent or the task `is_solved`. Checkpoints hold `state` too."""
-        run, agent, experience, guard = self.run, self.agent, self._experience, self._guard
+    def train(self, state: Any = None) -> Policy:
+        """Learn until the steps are spent or the task is solved. Checkpoints hold `state` too."""
+        run, agent, experience, referee = self.run, self.agent, self._experience, self._referee
         per_round, points = max(1, STEPS_PER_ROUND // self._size), agent.settings.curve_points
-        total, solved = -(-self._ticks // per_round), False
-        parts = [agent, experience, self.collector, guard, state]
-        for number in run.rounds("off-policy", total, parts):
+        total = -(-self._ticks // per_round)
+        # A run that may end early, or be continued, cannot space its curve by its length.
+        span = EARLY_STEPS // STEPS_PER_ROUND if referee else total
+        parts = [agent, experience, self.collector, state]
+        rounds, budget = (total + 1, max(1, self._budget)) if referee else (total, 0)
+        for number in run.rounds("off-policy", rounds, parts, budget=budget):
             agent.sync()  # in case a checkpoint has been restored
             experience.renew_statistics()
-            if number == 0 and points:
+            if number == 0 and points and not run.curve.points:
                 run.measure(agent.policy, 0)
-            if guard:
-                guard.watch(run.simulator_steps / self._budget)
-            # Validation takes its steps from the rounds.
-            if (ticks := min(per_round, (self._budget - run.simulator_steps) // self._size)) < 1:
+            if referee and referee.is_solved(agent.policy):
+                break
+            # Tests take their steps from the rounds.
+            ticks = min(per_round, (self._budget - run.simulator_steps) // self._size)
+            if referee and ticks < per_round:
+                run.keep_for_more_steps()
+            if ticks < 1:
                 break
             before = agent.policy.copy()
             self._starts.begin_round(ticks)
             self._round(range(number * per_round, number * per_round + ticks))
             run.last_good = before
             run.board.add("train", run.simulator_steps, run.metrics)
-            if solved := bool(is_solved and is_solved()):
-                break
-            if number + 1 < total and is_curve_point(number, total, points, bool(is_solved)):
+            is_point = is_curve_point(number, span, points, bool(referee))
+            if is_point and (referee or number + 1 < total):
                 self._measure(agent.policy)
         self._updater.shutdown()
-        if not agent.critic.optimiser_steps:
+        if not (agent.critic.optimiser_steps or run.summary.get("solved")):
             log.warning(
                 "The run ended before its first update, so nothing is learned. Raise steps."
             )
         agent.sync()
         self._starts.finish()
-        policy = guard.final_policy(check=not solved) if guard else agent.policy
+        policy = referee.final_policy(agent.policy) if referee else agent.policy
         if points:
             self._measure(policy)
         return policy

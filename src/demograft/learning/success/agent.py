@@ -8,7 +8,6 @@ import numpy as np
 
 from demograft.base.settings import BatchSize, Count, Share, Steps
 from demograft.learning.buffers.replay import Transitions
-from demograft.learning.curriculum.starts import HOLD_STEPS
 from demograft.learning.networks.actor import Actor
 from demograft.learning.networks.autograd import Tensor, gradients
 from demograft.learning.networks.critics import Critic
@@ -19,16 +18,19 @@ from demograft.learning.off_policy.agent import Agent, Batch, split
 from demograft.learning.off_policy.settings import OffPolicySettings
 from demograft.learning.success.normalizer import ActionNormalizer
 from demograft.learning.success.offsets import Offsets
+from demograft.learning.success.real_arm import RealArmKeys
 from demograft.policies.network import new_mlp
 from demograft.policies.policy import Policy
 from demograft.simulation.task import Task
 
+LEAST_PULL, PULL_ON_COSTS = 0.25, 0.6  # of a policy that always succeeds; a new one has 1
 TARGET_NOISE = 0.2  # on the next action, which smooths the critic as in TD3
 CRITIC_WARMUP = 1024  # the first updates, in which only the critic learns
+MATURE_CRITIC = 10_000  # updates
 SCALE_RATE = 0.01  # of the moving average of the size of the critic's gradient
 
 
-class ResolvedSettings(OffPolicySettings):
+class ResolvedSettings(RealArmKeys, OffPolicySettings):
     """The loop's settings: the user's, those that the demonstrations give, and these fixed ones."""
 
     warmup_steps: Steps = 0
@@ -39,14 +41,6 @@ class ResolvedSettings(OffPolicySettings):
     reset_steps: Count
     look_ahead: Steps
     relabelled: Steps
-
-    @property
-    def whole_episodes(self) -> bool:
-        return True
-
-    def longest_episode(self, task: Task) -> int:
-        longest = max(self.reset_steps, self.branch_steps or 0) + HOLD_STEPS
-        return min(longest, super().longest_episode(task))
 
 
 class FeatureActor(Actor):
@@ -101,6 +95,14 @@ class SuccessAgent(Agent[ResolvedSettings]):
         self.layers = self.arrays()  # those that act, as of the last `sync`
         self.gradient_size = np.zeros(())
         self.step_size = np.ones(())  # the factor on the critic's pull, which a guard may lower
+        self._pull = 1.0
+
+    def heed(self, success: float, has_costs: bool) -> None:
+        """The more often the policy succeeds, the more it has to lose by the critic's errors, which
+        are worst at first. But only the critic can lower its costs."""
+        least = PULL_ON_COSTS if has_costs else LEAST_PULL
+        trust = min(1, int(self.critic.optimiser_steps) / MATURE_CRITIC)
+        self._pull = least + (1 - least) * (1 - success) * (1 - (1 - trust) * success)
 
     def make_networks(self) -> tuple[Actor, Critic]:
         sizes = [self.actor.offsets.size + self.normalizer.size, *self.settings.critic_hidden, 1]
@@ -168,7 +170,7 @@ class SuccessAgent(Agent[ResolvedSettings]):
         size = math.sqrt((gradient**2).mean().item())
         rate = SCALE_RATE if self.gradient_size else 1
         self.gradient_size += rate * (size - self.gradient_size)
-        pull = float(self.step_size / (self.gradient_size + 1e-12))
+        pull = float(self._pull * self.step_size / (self.gradient_size + 1e-12))
         cloning = (output[: len(batch.cloned_action)] - batch.cloned_action) ** 2
         beyond = (output - detach(bounded)) ** 2
         pulled = (beyond - pull * gradient * output).mean()

@@ -1,5 +1,7 @@
 """The first policy: a clone of a few demonstrations that also works a little way off them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from demograft.base.scaling import SMALLEST_STD
@@ -10,8 +12,9 @@ from demograft.learning.networks.autograd import Tensor
 from demograft.learning.run import Run
 from demograft.learning.starts import reset
 from demograft.learning.success.agent import FeatureActor
-from demograft.learning.success.offsets import Offsets
-from demograft.learning.success.positions import find_pairs
+from demograft.learning.success.episodes import Episode
+from demograft.learning.success.prize import lessons
+from demograft.learning.success.rest import Rest
 from demograft.policies.policy import Policy
 from demograft.simulation.simulator import Simulator
 
@@ -22,19 +25,24 @@ FAILED_WEIGHT = 0.3  # of a failed episode's row
 BATCH_SIZE = 128
 
 
-def blank_policy(
-    run: Run, hidden: list[int], demos: SuccessfulDemos, simulator: Simulator
-) -> tuple[Policy, Offsets]:
-    """Return an untrained policy with its observation statistics, and its network's inputs.
-
-    One demonstration shows one scene, so the spread of a column is at least that of the resets.
-    A column that hardly varies is not magnified, since its rounding would then steer the policy.
-    """
-    seen, firsts = demos.rows["observation"].astype(np.float64), []
+def sample_resets(run: Run, simulator: Simulator) -> np.ndarray:
+    """Return the first observations of some new scenes."""
+    firsts = []
     for _, ids in simulator.turns(SAMPLED_RESETS):
         reset(simulator, ids, run.rng)
         firsts.append(simulator.observation[ids])
-    offsets = np.vstack(firsts) - seen[demos.rows["step"] == 0].mean(0)
+    simulator.steps_left[:] = 0
+    return np.vstack(firsts)
+
+
+def blank_policy(run: Run, hidden: list[int], demos: SuccessfulDemos, resets: np.ndarray) -> Policy:
+    """Return an untrained policy with its observation statistics.
+
+    One demonstration shows one scene, so the spread of a column is at least that of the `resets`.
+    A column that hardly varies is not magnified, since its rounding would then steer the policy.
+    """
+    seen = demos.rows["observation"].astype(np.float64)
+    offsets = resets - seen[demos.rows["step"] == 0].mean(0)
     spread = np.maximum(seen.std(0), np.sqrt(np.square(offsets).mean(0)))
     if (varies := spread > SMALLEST_STD).any():
         # The largest value keeps a column in small units from being taken for a quiet one.
@@ -42,24 +50,33 @@ def blank_policy(
         spread = np.where(varies, np.maximum(spread, least), spread)
     policy = Policy.new(run.task.spec, hidden, 0.0, run.rng)
     policy.set_statistics(seen.mean(0), spread)
-    paths = [seen[end - length : end] for end, length in zip(demos.ends, demos.lengths)]
-    # One-hot inputs would move the columns.
-    pairs = [] if policy.architecture.one_hot else find_pairs(paths, np.vstack(firsts))
-    return policy, Offsets(policy, pairs)
+    return policy
 
 
 def fit_clone(
-    run: Run, demos: SuccessfulDemos, actor: FeatureActor, steps: int, look_ahead: int
+    run: Run,
+    demos: SuccessfulDemos,
+    guided: Sequence[Episode],
+    rest: Rest | None,
+    actor: FeatureActor,
+    steps: int,
+    look_ahead: int,
 ) -> None:
     """Teach `actor` the action that the demonstrator took `look_ahead` steps later.
 
     Where actions are target positions, that makes the clone faster than its demonstrator.
     """
     later = np.minimum(np.arange(len(demos.last_row)) + look_ahead, demos.last_row)
-    inputs = actor.offsets(demos.rows["observation"])
-    targets = actor.normalizer.encode(demos.rows["action"][later])
-    scores = 1 if demos.weights is None else demos.weights
-    chooser = WeightedRows(np.where(demos.on_path, 1, FAILED_WEIGHT) * scores)
+    seen, actions = [demos.rows["observation"]], [demos.rows["action"][later]]
+    for episode in guided:
+        cloned, shown = lessons(episode, episode.meant, rest, demos.signal.stages)
+        seen.append(episode.observation[cloned])
+        actions.append(shown[cloned])
+    inputs, targets = actor.offsets(np.vstack(seen)), actor.normalizer.encode(np.vstack(actions))
+    weights = np.ones(len(inputs))
+    scores = 1 if demos.weights is None else demos.weights / demos.weights.mean()
+    weights[: len(later)] = np.where(demos.on_path, 1, FAILED_WEIGHT) * scores
+    chooser = WeightedRows(weights)
 
     def batch_loss() -> Tensor:
         batch = chooser.draw(run.rng, BATCH_SIZE)

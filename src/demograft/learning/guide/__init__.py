@@ -1,0 +1,1 @@
+"""Carrying a demonstration over into new scenes, by moving its way with the objects."""
