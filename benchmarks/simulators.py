@@ -45,7 +45,7 @@ def prepare(data: Path, work: Path, name: str) -> None:
 
 
 def plain_success(name: str, policy: Path, env: str, env_args: dict[str, Any]) -> float:
-    """The share of the scenes that succeed at any step, with only `predict` of demograft."""
+    """The share of the scenes that end in success, with only `predict` of demograft."""
     if name == "lift":
         arguments = env_args | {"horizon": LIFT_HORIZON}
         return plain_robosuite.success_rate(policy, arguments, EPISODES, 0)
@@ -58,7 +58,8 @@ def plain_success(name: str, policy: Path, env: str, env_args: dict[str, Any]) -
             observation, _, *ends, info = simulator.step(loaded.predict(observation)[0])
             done = info.get("is_success") or info.get("succeed")
             done = bool(done) or (name == "kitchen" and not info["tasks_to_complete"])
-            count, ended = count + done, done or any(ends)
+            ended = any(ends)
+        count += done
     return count / EPISODES
 
 

@@ -37,7 +37,7 @@ def chain(work: Path, task: str, method: str, seed: int) -> dict[str, Any]:
     demos, teacher, rollouts = folder / "demos", folder / "teacher", folder / "augmentations"
 
     def success(policy: Path) -> float:
-        return demograft.evaluate(policy, **own, **params["evaluate"])["success_rate_any_step"]
+        return demograft.evaluate(policy, **own, **params["evaluate"])["success_rate"]
 
     with contextlib.chdir(ROOT):  # where envs/ is
         demograft.load(**own, **params["load"], out=demos)

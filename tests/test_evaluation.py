@@ -82,11 +82,11 @@ def test_distinct_and_demonstrated_starts_are_counted(tmp_path, hidden):
 def test_the_command_prints_the_counts_with_the_rates(tmp_path):
     command = ["evaluate", str(learned(tmp_path)), "--env", ENV, "--episodes", "14"]
     lines = CliRunner().invoke(app, command).stdout.splitlines()
-    assert lines[0].startswith("success 42.9% at any step, 42.9% at the end; return")
+    assert lines[0].startswith("success 42.9% at the end, 42.9% at any step; return")
     assert lines[1:] == [
         "7 distinct starts in 14 episodes, of which 6 start as a demonstration did",
-        "on the other episodes: success 50% at any step, 50% at the end",
-        "95% interval of the success at any step: 15.8% to 75%",
+        "on the other episodes: success 50% at the end, 50% at any step",
+        "95% interval of the success at the end: 15.8% to 75%",
     ]
 
 

@@ -97,18 +97,18 @@ def test_both_success_rates_lead_the_results(tmp_path):
     demograft.report(door)
     metrics = json.loads((door / "data/report/metrics.json").read_text())
     assert [*metrics["ours"].items()][:3] == [
-        ("success_rate_any_step", 0.9),
         ("success_rate", 0.4),
+        ("success_rate_any_step", 0.9),
         ("iqm_return", 6),
     ]
     assert metrics["silent"]["success_rate_any_step"] == 0
     curves = (door / "data/report/curves.csv").read_text().splitlines()
-    assert curves[0].startswith("experiment,steps,success_rate_any_step,success_rate,mean_return")
+    assert curves[0].startswith("experiment,steps,success_rate,success_rate_any_step,mean_return")
     assert curves[1].startswith("ours,30,0.0000,0.0000,0.00")
-    assert curves[2].startswith("ours,70,0.9000,0.4000,1.00")
+    assert curves[2].startswith("ours,70,0.4000,0.9000,1.00")
     page = (door / "data/report/index.html").read_text()
     headings = re.findall("<th>([^<]*)", page.partition("</thead>")[0])
-    assert headings[2:6] == ["Success at any step", "Success at the end", "By seed", "Return"]
+    assert headings[2:6] == ["Success at the end", "Success at any step", "By seed", "Return"]
     assert all(f"<b>{each}:</b>" in page for each in headings[1:])
     assert re.findall('alt="(\\w+)', page) == ["Success", "Return"]
 
@@ -116,9 +116,9 @@ def test_both_success_rates_lead_the_results(tmp_path):
     demograft.compare([hopper, door], out=tmp_path / "out")
     lines = (tmp_path / "out/table.md").read_text().splitlines()
     cells = [[cell.strip() for cell in line.split("|")[3:-1]] for line in lines]
-    assert cells[0][:2] == ["Hopper-v5", "Door-v1: success at any step"]
-    assert cells[2] == ["200", "90%", "40%", "6.0 [5.0, 7.0]"]
-    assert list(pd.read_csv(tmp_path / "out/table.csv"))[3] == "success_rate_any_step"
+    assert cells[0][:2] == ["Hopper-v5", "Door-v1: success at the end"]
+    assert cells[2] == ["200", "40%", "90%", "6.0 [5.0, 7.0]"]
+    assert list(pd.read_csv(tmp_path / "out/table.csv"))[3] == "success_rate"
 
 
 @pytest.mark.slow
@@ -133,7 +133,7 @@ def test_repeated_and_demonstrated_starts_are_shown_with_the_rates(tmp_path):
             path.write_text(json.dumps(json.loads(path.read_text()) | more))
         return demograft.report(project), (project / "data/report/index.html").read_text()
 
-    assert "90% of 20 new scenes" in counts(0)[1]
+    assert "40% of 20 new scenes" in counts(0)[1]
     metrics, page = counts(8)
     assert {"episodes": 20, "distinct_starts": 12, "seen_starts": 8}.items() <= metrics[
         "ours"

@@ -77,7 +77,7 @@ def augment(tmp_path):
 
 def test_scenes_follow_the_branches_and_replay_from_their_seeds(augment, tmp_path):
     alone, _ = augment("alone", rollouts=1, stride=10, horizon=4, noise=0.2)
-    rows, counts = augment("both", rollouts=1, stride=10, horizon=4, noise=0.2, scenes=5)
+    rows, counts = augment("both", rollouts=1, stride=10, horizon=4, noise=0.2, scenes=5, hold=10)
     branches, scenes = rows[rows["seed"].isna()], rows[rows["seed"].notna()]
     np.testing.assert_array_equal(matrix(branches["action"]), matrix(alone["action"]))
     assert scenes[["source_episode_id", "source_step", "source_row"]].isna().all(axis=None)

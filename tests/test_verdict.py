@@ -37,7 +37,7 @@ def of_student(own, control, **settings):
 def test_the_verdict_in_full():
     assert of_student([0.98, 0.95, 0.98], [0.0, 0.03, 0.0]) == (
         "The augmentations help: the student succeeds in 97% of 100 new scenes, against 1% for the "
-        "same student trained on the demonstrations alone (success at any step and at the end "
+        "same student trained on the demonstrations alone (success at the end and at any step "
         "alike; average of 3 seeds)"
     )
 
@@ -91,7 +91,10 @@ def test_the_teachers_control_may_have_another_limit_of_steps():
 def test_success_that_does_not_last_is_named():
     student = experiment("student", [0.9], ("augmentations",))
     student.success["success_rate"] = np.array([0.2])
-    assert "(success at any step; 20% still succeed at the end; one seed)" in said(student)
+    assert said(student) == (
+        "The student mostly fails: the student succeeds in 20% of 100 new scenes (success at the "
+        "end; 90% succeed at some step; one seed)"
+    )
 
 
 def test_returns_are_judged_against_the_next_best_and_the_demonstrator():

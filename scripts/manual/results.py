@@ -10,6 +10,7 @@ from tables import table
 from demograft.reporting.statistics import interval, iqm
 
 ROOT = Path(__file__).parents[2]
+OTHER_TASKS, GOOD = ("door", "relocate", "can", "square", "pusht"), 0.9
 Cell = Callable[[pd.DataFrame], str]
 
 
@@ -40,19 +41,52 @@ def _of(key: str, name: str, cell: Cell) -> Cell:
     return lambda runs: cell(own) if len(own := runs[runs[key] == name]) else ""
 
 
-def manipulation() -> str:
-    success = _each_seed("success", ".0f", 100)
-    methods = ("graft", "graft from resets", "clone and PPO", "RLPD")
-    cells = {f"{name}, %": _of("method", name, success) for name in methods}
-    cells["Steps, thousands"] = _of("method", "graft", _each_seed("steps", ".0f", 1e-3))
-    cells["Seconds"] = _of("method", "graft", _each_seed("seconds", ".0f"))
-    return _by("task", _runs("manipulation"), cells)
+def _manipulation(meta_world: bool) -> pd.DataFrame:
+    runs = _runs("manipulation")
+    return runs[runs["task"].isin(OTHER_TASKS) != meta_world]
 
 
-def ablations() -> str:
-    runs = _runs("manipulation").query("method.str.startswith('short')")
-    success = _each_seed("success", ".0%")
-    return _by("method", runs, {name: _of("task", name, success) for name in sorted({*runs.task})})
+def _teachers(runs: pd.DataFrame) -> str:
+    cells = {
+        "At the end, %": _each_seed("success", ".0f", 100),
+        "At any step, %": _each_seed("success_any_step", ".0f", 100),
+        "Guide, %": _each_seed("guide", ".0f", 100),
+        "Steps, thousands": _each_seed("steps", ".0f", 1e-3),
+        "Seconds": _each_seed("seconds", ".0f"),
+    }
+    return _by("task", runs, cells)
+
+
+def meta_world() -> str:
+    runs = _manipulation(meta_world=True).query("method == 'graft'")
+    cells = {
+        "Tasks at 90% or more": f"{(runs['success'] >= GOOD).sum()} of {len(runs)}",
+        "Mean success": f"{runs['success'].mean():.1%}",
+        "Median steps": f"{runs['steps'].median():,.0f}",
+        "Median seconds": f"{runs['seconds'].median():.0f}",
+        "Median jerk": f"{runs['jerk'].median():.2f}",
+        "Tasks with a jerk above 1": str((runs["jerk"] > 1).sum()),
+        "Median drift, mm": f"{runs['drift_mm'].median():.1f}",
+    }
+    return table([*cells], [[*cells.values()]])
+
+
+def meta_world_failures() -> str:
+    return _teachers(
+        _manipulation(meta_world=True).query(f"method == 'graft' and success < {GOOD}")
+    )
+
+
+def meta_world_controls() -> str:
+    runs = _manipulation(meta_world=True)
+    runs = runs[runs["task"].isin(runs.query("method != 'graft'")["task"])]
+    success, methods = _each_seed("success", ".0f", 100), sorted({*runs["method"]} - {"graft"})
+    cells = {f"{name}, %": _of("method", name, success) for name in ("graft", *methods)}
+    return _by("task", runs, cells)
+
+
+def other_teachers() -> str:
+    return _teachers(_manipulation(meta_world=False))
 
 
 def returns() -> str:
@@ -142,7 +176,7 @@ def study_seeds() -> str:
 def default_study() -> str:
     metrics = json.loads((ROOT / "data/report/metrics.json").read_text())
     rows = (
-        [f"`{name}`", *(f"{own[key]:.0%}" for key in ("success_rate_any_step", "success_rate"))]
+        [f"`{name}`", *(f"{own[key]:.0%}" for key in ("success_rate", "success_rate_any_step"))]
         for name, own in metrics.items()
     )
-    return table(["Experiment", "Success at any step", "At the end"], rows)
+    return table(["Experiment", "Success at the end", "At any step"], rows)

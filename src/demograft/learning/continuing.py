@@ -14,7 +14,8 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from demograft.base.hashing import hash_json
-from demograft.base.outputs import Draft, write_json
+from demograft.base.outputs import Draft, atomic, write_json
+from demograft.base.progress import log
 
 MOST_KEPT = 8  # runs, of about 100 MB each
 ABOUT, OUTPUT = "about.json", "output"
@@ -30,17 +31,20 @@ class Continuation:
 
     def restore(self, checkpoint: Path, beginning: Any, budget: int) -> bool:
         """Bring back a run that had the same `beginning`, and a smaller `budget` of steps."""
-        self._about = {"key": hash_json([self._key, beginning]), "budget": budget}
+        self._about = {"key": self._key, "beginning": hash_json(beginning), "budget": budget}
         if checkpoint.exists():  # of this run itself, which was interrupted
             return False
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, KeyError):
             kept = json.loads((self._cached / ABOUT).read_bytes())
-            if kept["key"] == self._about["key"] and kept["budget"] < budget:
-                shutil.copytree(self._cached / OUTPUT, self._draft.folder, dirs_exist_ok=True)
-                Path(shutil.copy(self._cached / checkpoint.name, f"{checkpoint}.copy")).replace(
-                    checkpoint
-                )
-                return True
+            if kept["key"] != self._key or kept["budget"] >= budget:
+                return False
+            if kept["beginning"] != self._about["beginning"]:
+                log.info("The shorter run had to cut its first trials, so this one starts again.")
+                return False
+            shutil.copytree(self._cached / OUTPUT, self._draft.folder, dirs_exist_ok=True)
+            with atomic(checkpoint) as copy:
+                shutil.copy(self._cached / checkpoint.name, copy)
+            return True
         return False
 
     def stage(self) -> Path | None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from demograft.base.progress import log
 from demograft.base.settings import BatchSize, Count, Positive, Share, Steps, Weight, Widths
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.guard import EPISODES_AT_ONCE, Guard
@@ -129,7 +130,9 @@ def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Polic
         agent.step_size = guard.step_size
     referee = Referee(run, given, validation, guard, attempts, experience)
     policy = Loop(experience, attempts, explorer, referee).train([explorer, referee])
-    if not run.summary["solved"]:
+    if run.summary["solved"]:
+        log.info("%s Set stop_when_solved=false to use all steps.", run.summary["verdict"])
+    else:
         conclude(run, attempts, demos)
     return policy
 
@@ -156,8 +159,9 @@ def look_aheads(
     validation: SuccessValidation,
 ) -> list[int]:
     """Those to try. They are several for a slow demonstrator whom no guide has sped up, if that
-    takes no more than a fifth of the steps."""
-    affordable = len(LOOK_AHEADS) * EPISODES_AT_ONCE * validation.length <= settings.steps / 5
+    stays within half of the steps."""
+    needed = len(LOOK_AHEADS) * EPISODES_AT_ONCE * validation.length
+    affordable = validation.steps_left - needed >= settings.steps / 2
     if settings.look_ahead is None and demos.slow and affordable and not guidance.rate:
         return sorted({round(share * demos.duration) for share in LOOK_AHEADS})
     return [settings.look_ahead or 0]

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from demograft.base.progress import log
 from demograft.learning.checkpoints import Stateful
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.guard import (
@@ -136,5 +135,4 @@ class Referee(Stateful):
             f"{SOLVED_EPISODES - failures} of {SOLVED_EPISODES} new scenes."
         )
         run.summary |= {"solved": True, "verdict": verdict}
-        log.info("%s Set stop_when_solved=false to use all steps.", verdict)
         return True
