@@ -66,6 +66,7 @@ _MODULES = {
     "run": "project.run",
     "score": "curation.score",
     "select": "curation.select",
+    "teleop": "teleoperation.teleop",
     "train": "learning.train",
     "transitions": "interop.transitions",
     "upgrade": "project.template",

@@ -7,10 +7,12 @@ the next run that writes `NAME` clears it.
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from demograft.base.errors import DemograftError, is_disk_full
 
 MANIFEST = "_demograft.json"
 MANIFEST_VERSION = 1
-TABLE_KINDS = ("demonstrations", "rollouts", "episodes")
+TABLE_KINDS = ("demonstrations", "rollouts", "episodes", "recording")
 LOCK = "lock"
 
 
@@ -101,7 +103,9 @@ def check_folder(path: Path, kind: str) -> None:
         )
     found, listed = _read_manifest(path)
     ours = {MANIFEST, *listed} if found == kind else set()
-    if foreign := [name for name in _files(path) if name not in ours]:
+    patterns = [each for each in ours if "*" in each]
+    others = (name for name in _files(path) if name not in ours)
+    if foreign := [name for name in others if not any(fnmatchcase(name, k) for k in patterns)]:
         raise DemograftError(
             f"{path}: holds {foreign[0]}, which this command did not make. "
             "Choose another --out, or move it away."
@@ -155,6 +159,33 @@ def output_folder(
             target.rename(work / "replaced")
         draft.folder.rename(target)
         _remove(work)
+
+
+@contextmanager
+def growing_folder(path: Path, kind: str) -> Iterator[None]:
+    """Hold the lock of an output that is new, or that earlier runs have made with `add_file`."""
+    if _read_manifest(path)[0] != kind:
+        check_folder(path, kind)
+    work = _work_folder(Path(os.path.realpath(path)))
+    with ExitStack() as ending:
+        with _writing(path):
+            ending.enter_context(_locked(work, path))
+        ending.callback(_remove, work)
+        yield
+
+
+def add_file(path: Path, kind: str, name: Path, content: bytes) -> None:
+    """Put a numbered file into the output folder `path`, whose lock this run holds."""
+    work, pattern = _work_folder(Path(os.path.realpath(path))), re.sub(r"\d+", "*", name.as_posix())
+    with _writing(path):
+        (draft := work / "added").write_bytes(content)
+        _flush(draft)
+        if pattern not in (listed := _read_manifest(path)[1]):
+            _write_manifest(work, kind, [*listed, pattern])
+            path.mkdir(exist_ok=True)
+            (work / MANIFEST).replace(path / MANIFEST)
+        (path / name).parent.mkdir(exist_ok=True)
+        draft.replace(path / name)
 
 
 def keep_unfinished(draft: Draft, path: Path, kind: str, name: str) -> None:

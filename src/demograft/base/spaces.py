@@ -218,7 +218,7 @@ def _unsupported(name: str) -> DemograftError:
     )
 
 
-def column_names(space: spaces.Space) -> list[str]:
+def column_names(space: spaces.Space, whole: str = "observation") -> list[str]:
     """A name for each column of a flat observation, such as desired_goal[1]."""
     named = zip(leaf_names(space), map(width, leaves(space)))
-    return [f"{name or 'observation'}[{n}]" for name, count in named for n in range(count)]
+    return [f"{name or whole}[{n}]" for name, count in named for n in range(count)]

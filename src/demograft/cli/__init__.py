@@ -7,7 +7,7 @@ import typer
 
 from demograft.base.errors import DemograftError, exit_on_mistake
 from demograft.base.progress import show_log
-from demograft.cli import augmenting, curation, data, policies, projects, rendering
+from demograft.cli import augmenting, curation, data, policies, projects, rendering, teleoperation
 
 app = typer.Typer(
     help="From one demonstration of a simulated task to a dataset with cameras, and a policy.",
@@ -21,7 +21,7 @@ app.command(context_settings={"allow_extra_args": True})(projects.init)
 for listing in (curation.select, rendering.video):  # and so do `--drop 3 7` and `--episodes 3 7`
     app.command(context_settings={"allow_extra_args": True})(listing)
 for command in (
-    data.audit, data.load, augmenting.augment, rendering.render,
+    teleoperation.teleop, data.audit, data.load, augmenting.augment, rendering.render,
     data.score, policies.train, policies.evaluate,
     policies.record, policies.import_policy, policies.export_policy,
     policies.check_env, curation.episodes, data.export,

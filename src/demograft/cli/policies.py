@@ -89,7 +89,7 @@ def train(
 
 
 def evaluate(
-    policy: Annotated[Path, Argument(help="A policy file, or scripted:NOISE.")],
+    policy: Annotated[Path, Argument(help="A policy file, module:function, or scripted:NOISE.")],
     env: Annotated[
         str | None, Option(metavar="ID", help="A Gymnasium id. With none, only --held-out is used.")
     ] = None,
@@ -171,7 +171,8 @@ def _evaluation_lines(metrics: dict[str, Any]) -> Iterator[str]:
 
 def record(
     policies: Annotated[
-        list[Path], Argument(metavar="POLICY...", help="Policy files, or scripted:NOISE.")
+        list[Path],
+        Argument(metavar="POLICY...", help="Policy files, module:function, or scripted:NOISE."),
     ],
     env: Env,
     out: OutFolder,

@@ -1,4 +1,4 @@
-"""Scripted demonstrators, named `scripted` or `scripted:NOISE` in the place of a policy file."""
+"""Scripted demonstrators, named `scripted:NOISE` or `module:function` in the place of a policy."""
 
 import re
 from pathlib import Path
@@ -10,8 +10,10 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_json, hash_path
 from demograft.policies.controller import Choice, Controller
 from demograft.policies.file import load_policy_for, policy_path
+from demograft.policies.own_script import OwnScript
 from demograft.simulation.robots.scripts import script_for
 from demograft.simulation.task import Task
+from demograft.simulation.user_code import code_hash
 
 NAME = "scripted"
 
@@ -52,13 +54,23 @@ class Scripted:
 
 def is_scripted(name: Path | str) -> bool:
     """A file of that name comes first."""
-    return str(name).lower().partition(":")[0] == NAME and not Path(name).exists()
+    is_ours = str(name).lower().partition(":")[0] == NAME
+    return is_own_script(name) or (is_ours and not Path(name).exists())
 
 
-def open_actor(name: Path | str, task: Task) -> Controller:
+def is_own_script(name: Path | str) -> bool:
+    module, _, function = str(name).rpartition(":")
+    return bool(module) and function.isidentifier() and not Path(name).exists()
+
+
+def open_actor(name: Path | str, task: Task, home: Path = Path()) -> Controller:
     """A policy file or a script."""
+    if is_own_script(name):
+        return OwnScript(str(name), task.spec, home)
     return Scripted(str(name), task) if is_scripted(name) else load_policy_for(name, task.spec)
 
 
 def actor_hash(name: Path | str) -> str:
+    if is_own_script(name):
+        return hash_json([str(name), code_hash(str(name), Path())])
     return hash_json(str(name)) if is_scripted(name) else hash_path(policy_path(name))

@@ -22,7 +22,7 @@ from demograft.interop.importers.statistics import means_none
 from demograft.learning.hindsight.information import read_estimator
 from demograft.learning.settings import SimulationSettings
 from demograft.policies.file import load_policy, load_policy_for
-from demograft.policies.scripted import is_scripted, open_actor
+from demograft.policies.scripted import is_own_script, is_scripted, open_actor
 from demograft.project.params import RENDERED, Learners, Params, cameras_of
 from demograft.project.template import has_render_stages, require_upgraded
 from demograft.project.versions import DRAWING, LEARNING, PLOTTING, result_versions
@@ -189,9 +189,9 @@ def _check_task(project: Path, checked: Params, env: str) -> Learners:
     for key, path in files.items():
         READERS[key.rpartition(".")[2]](_tracked(project, path, key))
     hooks = {f"evaluate.hooks: {name}": name for name in checked.evaluate.hooks if ":" in name}
-    _require_tracked_code(
-        project, dict(zip(("env", "success"), task.spec.modules)) | hooks | functions, task
-    )
+    own = {f"record.policies: {k}": str(k) for k in checked.record.policies if is_own_script(k)}
+    own |= dict(zip(("env", "success"), task.spec.modules))
+    _require_tracked_code(project, own | hooks | functions, task)
     require_steps(task)
     for key, name in functions.items():
         _try_function(project, task, key, name)
@@ -206,7 +206,7 @@ def _check_task(project: Path, checked: Params, env: str) -> Learners:
     if checked.stages.record:
         for path in checked.record.policies:
             named = path if is_scripted(path) else _tracked(project, path, "record.policies")
-            open_actor(named, task)
+            open_actor(named, task, project)
         _warn_of_shared_resets(checked)
     teacher = checked.teacher
     if checked.stages.augment and (teacher.source == "file") != (teacher.policy is not None):

@@ -65,7 +65,8 @@ class Load(LoadSettings):
 class Record(RecordSettings):
     """The policies that demonstrate."""
 
-    policies: Annotated[list[Path], Field(min_length=1)]  # files within data/raw, or `scripted`
+    # files within data/raw, `module:function` within envs, or `scripted`
+    policies: Annotated[list[Path], Field(min_length=1)]
 
 
 class Teacher(Settings):

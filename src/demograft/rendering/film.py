@@ -1,7 +1,6 @@
 """Pictures of a few episodes of any table, for people to look at."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from demograft.base.images import Shape
 from demograft.rendering.cameras import Cameras, open_cameras
 from demograft.rendering.episodes import Replayer, stored_episodes
 from demograft.rendering.framing import overview, own_camera
-from demograft.rendering.habits import habits
+from demograft.rendering.habits import habits, step_seconds
 from demograft.rendering.view import View
 from demograft.simulation.task import Task
 from demograft.trajectories.frames import open_frames
@@ -18,7 +17,6 @@ from demograft.trajectories.reader import Table
 from demograft.trajectories.schema import Rows, take
 
 CAPTIONED = ("reward", "variant_set", "source_episode_id", "source_step")
-USUAL_RATE = 30  # steps a second, where nothing says
 
 
 class Film:
@@ -60,13 +58,7 @@ class Film:
 
     @property
     def step_seconds(self) -> float:
-        task, rate = self._task, self._table.metadata.origin.get("fps")
-        if task.installed and task.model is not None:
-            return float(task.simulator(1).substeps * task.model.opt.timestep)
-        if task.installed and not rate:
-            with task.instances(1) as (own,), suppress(KeyError):
-                rate = own.env.metadata["render_fps"]
-        return 1 / (rate or USUAL_RATE)
+        return step_seconds(self._task, self._table.metadata.origin.get("fps"))
 
     def frames(self, place: int, camera: str, steps: Sequence[int]) -> Iterator[np.ndarray]:
         """Of the episode at `place`, at these ascending steps."""

@@ -1,6 +1,7 @@
 """How an environment draws itself."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -16,6 +17,7 @@ from demograft.simulation.user_code import blaming
 STOCK = ("gymnasium", "gymnasium_robotics")  # whose `render` shows a MuJoCo model and no more
 GYM_HIL_IMAGES = {"front": "front", "wrist": "handcam_rgb"}
 ROBOSUITE_VIEW = "frontview"
+USUAL_RATE = 30  # steps a second, where nothing says
 
 
 class Habits(NamedTuple):
@@ -31,6 +33,16 @@ def habits(task: Task) -> Habits:
         task.verdicts["habits"] = _habits(task)
     found: Habits = task.verdicts["habits"]
     return found
+
+
+def step_seconds(task: Task, rate: float | None = None) -> float:
+    """How long a step lasts in the simulated world. `rate` is a file's steps a second."""
+    if task.installed and task.model is not None:
+        return float(task.simulator(1).substeps * task.model.opt.timestep)
+    if task.installed and not rate:
+        with task.instances(1) as (own,), suppress(KeyError):
+            rate = own.env.metadata["render_fps"]
+    return 1 / (rate or USUAL_RATE)
 
 
 def _habits(task: Task) -> Habits:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from demograft.policies.controller import Controller
+from demograft.policies.own_script import OwnScript
 from demograft.policies.policy import Policy
 from demograft.rollouts.loop import Step, roll_out, to_rows
 from demograft.rollouts.settings import EpisodeSettings
@@ -42,6 +43,8 @@ def run_episodes(
     at_once = max(EPISODES_AT_ONCE, min(VARIED_AT_ONCE, fitting) if variants else 0)
     if task.is_heavy:
         at_once = task.at_once(at_once)
+    if isinstance(policy, OwnScript):
+        at_once = 1
     simulator = task.simulator(min(total, at_once), threads, total * task.spec.step_limit)
 
     def further_columns(step: Step) -> Rows:

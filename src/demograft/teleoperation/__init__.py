@@ -1,0 +1,1 @@
+"""Giving demonstrations in a browser: the page, its server, and the episode under way."""
