@@ -12,6 +12,7 @@ from demograft.base.scaling import length
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.guide.hand import PUSH_STEPS
 from demograft.learning.guide.plans import Plan
+from demograft.learning.guide.turning import Turn
 from demograft.learning.success.noise import CorrelatedNoise
 from demograft.learning.success.normalizer import ActionNormalizer
 from demograft.learning.success.rest import Rest
@@ -37,7 +38,7 @@ class Way:
         self.seen, self.actions = path[within], actions[within]
         self.weights, self.hand = plan.weights(path)[within], hand[within] + beyond
         # It aims one push ahead, but not past an object that it has yet to come to.
-        stops = np.r_[plan.arrivals(path), steps[-1]]
+        self.stops = stops = np.r_[plan.arrivals(path), steps[-1]]
         self.aims = self.weights[
             np.minimum(steps + PUSH_STEPS, stops[np.searchsorted(stops, steps)])
         ]
@@ -67,13 +68,19 @@ class Guide:
         seen, actions = demos.rows["observation"], normalizer.encode(demos.rows["action"])
         paths = [each for each in demos.paths if each.stop - each.start > 1][:MOST_PATHS]
         self._ways = [Way(plan, seen[each], actions[each], simulator.limit) for each in paths]
-        self._inverse, size = gain * np.linalg.pinv(plan.hand.gain), simulator.size
+        effects = plan.hand.gain
+        if plan.turning:  # Its fit is rough, and would have a gripper help to turn the wrist.
+            switches = (
+                np.isclose(actions, normalizer.low) | np.isclose(actions, normalizer.high)
+            ).all(0)
+            effects = np.c_[effects, plan.turning.gain] * ~switches[:, None]
+        self._inverse, size = gain * np.linalg.pinv(effects), simulator.size
         self._hold = demos.hold
         self._depth = rest.depth if rest else np.inf
         self._noise = CorrelatedNoise(normalizer, size)
         self._way, self._held = np.zeros((2, size), np.int64)
         self._time, self._arriving = np.zeros(size), np.zeros((size, self.output_size))
-        self._shifts = plan.shifts(simulator.observation, seen[0])
+        self._shifts, self._turns = plan.shifts(simulator.observation, seen[0]), [Turn()] * size
         self._hand = simulator.observation[:, plan.hand.columns].copy()
 
     def new_state(self, size: int) -> np.ndarray:
@@ -114,7 +121,16 @@ class Guide:
         faster = place - self._hand[simulation] - way.pace * way.velocity[step] * goes_on
         self._hand[simulation] = place
         error = way.aims[step] @ shifts - hand.keeps * (place - way.hand[step])
-        wanted = way.actions[step] + (error - hand.coasts * faster) @ self._inverse
+        error -= hand.coasts * faster
+        if turning := self.plan.turning:
+            if ahead[1]:
+                approach = way.seen[: way.stops[0] + 1]
+                self._turns[simulation] = turning.turn(observation, way.seen[step], approach)
+            turn, share, met = self._turns[simulation], way.aims[step, 1], way.seen[way.stops[0]]
+            grip = met[hand.columns] - met[self.plan.objects[0]]
+            error += turn.grip(grip, share, 1 - way.aims[step, 0]) - grip
+            error = np.r_[error, turning.error(observation, way.seen[step], share * turn.angle)]
+        wanted = way.actions[step] + error @ self._inverse
         low, high = self._normalizer.low, self._normalizer.high
         reach = np.nan_to_num(abs(2 * wanted - low - high) / (high - low)).max()
         if goes_on:

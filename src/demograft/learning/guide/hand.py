@@ -71,8 +71,8 @@ def find_hands(pushes: Pushes, axes: int) -> tuple[list[Hand], np.ndarray]:
     for column in range(width if count > 2 * fits.shape[1] else 0):
         before, first, last = (each[:, column] for each in pushes[:2] + pushes[3:])
         own = np.c_[first, first - before, np.ones(count)]
-        _, alone = _fit(own, last)
-        fits[column], left = _fit(np.c_[own, pushes.action], last)
+        _, alone = robust_fit(own, last)
+        fits[column], left = robust_fit(np.c_[own, pushes.action], last)
         explained[column] = 1 - left / alone if alone > 1e-12 else 0
     hands = []
     for point in range(width - axes + 1):
@@ -90,7 +90,7 @@ def find_hands(pushes: Pushes, axes: int) -> tuple[list[Hand], np.ndarray]:
     return hands, explained > DRIVEN
 
 
-def _fit(inputs: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float]:
+def robust_fit(inputs: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float]:
     """Return the least squares coefficients, and the variance that they leave."""
     fit = np.linalg.lstsq(inputs, values, rcond=1e-9)[0]
     kept = np.argsort(abs(values - inputs @ fit), kind="stable")[: int(FREE * len(values))]

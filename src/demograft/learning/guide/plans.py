@@ -11,6 +11,7 @@ import numpy as np
 
 from demograft.base.scaling import length
 from demograft.learning.guide.hand import Hand
+from demograft.learning.guide.turning import Turning
 from demograft.learning.success.offsets import Pair
 
 STILL = 1e-6  # a column that varies by less is constant
@@ -27,6 +28,7 @@ class Plan(NamedTuple):
     hand: Hand
     objects: tuple[slice, ...]  # in the order in which the hand comes to them
     goal: slice | None  # what the way ends at; None is a place that is the same in all scenes
+    turning: Turning | None = None  # with the first object
 
     def shifts(self, scenes: np.ndarray, shown: np.ndarray) -> np.ndarray:
         """How far each of its points is from where the observation `shown` has it, as

@@ -9,8 +9,9 @@ from demograft.base import spaces
 from demograft.base.progress import log
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.guide.guide import Guide
-from demograft.learning.guide.hand import find_hands, push, push_steps
+from demograft.learning.guide.hand import Pushes, find_hands, push, push_steps
 from demograft.learning.guide.plans import Plan, find_plans
+from demograft.learning.guide.turning import find_turning
 from demograft.learning.run import Run
 from demograft.learning.starts import reset
 from demograft.learning.success.episodes import Episode
@@ -61,13 +62,13 @@ def find_guidance(
     has_points = axes >= 2 and 2 * axes <= spec.observation_size <= MOST_COLUMNS
     if not (has_points and len(path) >= SHORTEST_PATH and has_steps(push_steps(normalizer))):
         return Guidance()
-    hands, driven = find_hands(push(run, simulator, normalizer), axes)
+    hands, driven = find_hands(pushes := push(run, simulator, normalizer), axes)
     if not (plans := find_plans(hands, driven, path, resets)):
         return Guidance()
 
     tried: dict[Guide, list[Episode]] = {}
-    untried = [(plan, gain) for plan in plans for gain in GAINS]
-    while guided and has_steps() and not _is_enough(list(tried.values()), bool(untried)):
+    untried = [(k, gain) for plan in plans for k in _turned(plan, pushes, resets) for gain in GAINS]
+    while guided and has_steps() and not _is_enough(tried, bool(untried)):
         guide = max(tried, key=lambda each: _sure_rate(tried[each]), default=None)
         rate = _rate(tried[guide]) if guide else 0
         if guide and rate >= RIGHT_POINTS:  # Only the goal and the gain are still in question.
@@ -93,12 +94,19 @@ def find_guidance(
     return guidance
 
 
-def _is_enough(tried: list[list[Episode]], has_untried: bool) -> bool:
+def _turned(plan: Plan, pushes: Pushes, resets: np.ndarray) -> list[Plan]:
+    """A round object needs no turning, so the plan without comes first."""
+    turning = plan.objects and find_turning(pushes, plan.hand, plan.objects[0], resets)
+    return [plan, plan._replace(turning=turning)] if turning else [plan]
+
+
+def _is_enough(tried: dict[Guide, list[Episode]], has_untried: bool) -> bool:
     """A guide that seldom succeeds gets no further episodes."""
     if not tried:
         return False
-    best, played = max(tried, key=_sure_rate), sum(map(len, tried))
-    is_hopeless = _rate(best) < SELDOM and (not has_untried or len(tried) >= MOST_FAILED)
+    best, played = max(tried.values(), key=_sure_rate), sum(map(len, tried.values()))
+    failed = sum(not each.plan.turning for each in tried)
+    is_hopeless = _rate(best) < SELDOM and (not has_untried or failed >= MOST_FAILED)
     return is_hopeless or played >= MOST_EPISODES or _rate(best) * len(best) >= SUCCESSES
 
 
