@@ -1,12 +1,10 @@
 """`demograft teleop` in a process of its own, and its page in headless Chromium."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +16,7 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
+PROGRAM = Path(sys.executable).with_name("demograft")
 KEYS = {"<": Keys.LEFT, ">": Keys.RIGHT, "^": Keys.UP, "v": Keys.DOWN}
 # These take the puck up, around the gutter and down into the pocket, in the page's first scene.
 PUCK_KEYS = ">>>>>>>>^^^^>^^^^^^<<<<^^^^>>>>>>>^>>>>>^>>>>>>>>>^^^^^^>>>>vvvvvvvv>vvvv"
@@ -44,26 +43,24 @@ def wait_for(condition: Callable[[], Any], seconds: float = 60) -> Any:
 
 
 @contextmanager
-def served(folder: Path, *arguments: object, **variables: str) -> Iterator[Served]:
+def served(
+    folder: Path, *arguments: object, program: Path | str = PROGRAM, **variables: str
+) -> Iterator[Served]:
     """Run the command in `folder`, which also takes the settings that the page remembers."""
-    command = [Path(sys.executable).with_name("demograft"), "teleop", "--port", 0, *arguments]
-    own = os.environ | {"XDG_CONFIG_HOME": str(folder / "config")} | variables
-    with tempfile.NamedTemporaryFile("w") as log:
-        process = subprocess.Popen(
-            [*map(str, command)], cwd=folder, env=own, stdout=subprocess.PIPE, stderr=log,
-            text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-        )  # fmt: skip
-
-        def address() -> re.Match | None:
-            if process.poll() is not None:
-                raise RuntimeError(Path(log.name).read_text())
-            return re.search(r"(http://\S+) ", Path(log.name).read_text())
-
+    with subprocess.Popen(
+        [*map(str, (program, "teleop", "--port", 0, *arguments))],
+        cwd=folder,
+        env=os.environ | {"XDG_CONFIG_HOME": str(folder / "config")} | variables,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
         try:
-            yield Served(process, wait_for(address, 300)[1])
+            if not (address := process.stdout.readline().strip()):
+                raise RuntimeError("The command did not start.")
+            yield Served(process, address)
         finally:
             process.kill()
-            process.communicate()
 
 
 @contextmanager

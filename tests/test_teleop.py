@@ -48,7 +48,7 @@ class Operator:
         recording, self.now = Recording(task, out), 0.0
         screen = Screen(recording.task, [], 32, resources)
         takes = partial(Take, recording.task.simulator(1), policy=None, sensor=true_observation)
-        self.session = Session(recording, screen, takes, recording.scenes(5, []), False)
+        self.session = Session(recording, screen, takes, 5)
 
     def send(self, kind, **fields):
         self.session.handle(MESSAGES.validate_python({"type": kind, **fields}), self.now)

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 import demograft
-from demograft.base.printing import diverted
 from demograft.base.wording import counted
 from demograft.cli.options import Env, EnvArgs, Success, arguments
 
@@ -28,8 +27,7 @@ def teleop(
     seed: Annotated[int, Option(help="Of the first scene, past evaluate's.")] = 1_000_000,
 ) -> None:
     """Give demonstrations in a browser, with the keyboard, the mouse or a gamepad."""
-    with diverted():
-        done = demograft.teleop(**arguments(locals(), "camera"), cameras=camera or [])
+    done = demograft.teleop(**arguments(locals(), "camera"), cameras=camera or [])
     if done["episodes"]:
         print(f"{out}: {counted(done['episodes'], 'episode')}. To make a study:\n{done['command']}")
     else:

@@ -51,7 +51,9 @@ class OwnScript:
         """A value beyond a Box is clipped, as environments do. A choice has to be one."""
         space, size = self._spec.actions, self.output_size
         try:
-            shaped = np.reshape(given, space.shape) if isinstance(space, spaces.Leaf) else given
+            shaped = (
+                np.reshape(given, space.shape or ()) if isinstance(space, spaces.Leaf) else given
+            )
             row = spaces.flatten(space, shaped)
         except (DemograftError, LookupError, TypeError, ValueError):
             row = np.full(size, np.nan)

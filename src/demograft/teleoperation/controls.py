@@ -13,6 +13,7 @@ from demograft.base.errors import DemograftError
 from demograft.base.hashing import hash_json
 from demograft.base.outputs import write_json
 from demograft.base.spec import TaskSpec
+from demograft.policies.heads import NO_BOUND
 from demograft.simulation.task import Task
 
 FORMAT_VERSION = 1
@@ -44,8 +45,8 @@ class Control(NamedTuple):
 def default_controls(task: Task) -> list[Control]:
     spec, pairs, digits = task.spec, [*PAIRS], [*DIGITS]
     low, high = spaces.bounds(spec.actions, np.float64)
-    low = np.where(np.isfinite(low), low, np.minimum(high - 1, -1))
-    high = np.where(np.isfinite(high), high, np.maximum(low + 1, 1))
+    low = np.where(low > -NO_BOUND, low, np.minimum(high - 1, -1))
+    high = np.where(high < NO_BOUND, high, np.maximum(low + 1, 1))
     names = spaces.column_names(spec.actions, "action")
     is_choice, controls = spaces.discrete_columns(spec.actions), list[Control]()
     has_gripper = spec.action_size in ARMS and not (task.joints or is_choice[:-1].any())

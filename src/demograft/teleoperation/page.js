@@ -67,7 +67,7 @@ function begin(given) {
 function adopt(stored) {
   const fits = stored?.controls?.length === setup.controls.length;
   const own = setup.controls.map(({kind, keys, pad}) => structuredClone({kind, keys, pad}));
-  choices = {speed: setup.speed, waits: true, strength: 0.8, follows: true, controls: own, ...fits && stored};
+  choices = {speed: setup.speed, waits: true, strength: 0.8, follows: setup.follows, controls: own, ...fits && stored};
   controls = new Controls(setup, choices);
   apply();
 }

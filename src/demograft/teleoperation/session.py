@@ -1,7 +1,7 @@
 """What the page shows and what its messages do. It outlives any one connection."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -34,11 +34,13 @@ class Session:
         recording: Recording,
         screen: Screen,
         takes: Callable[[int], Take],
-        scenes: Iterator[int],
-        has_policy: bool,
+        first_seed: int,
+        failed: list[int] | None = None,
     ) -> None:
-        self._recording, self._screen, self._takes, self._scenes = recording, screen, takes, scenes
-        self._task, self._has_policy = recording.task, has_policy
+        """`failed` has the scenes that the policy failed in, and is None without a policy."""
+        self._recording, self._screen, self._takes = recording, screen, takes
+        self._task, self._has_policy = recording.task, failed is not None
+        self._scenes, self._rewinds = recording.scenes(first_seed, failed or []), 0
         self._controls = controls.default_controls(self._task)
         self._seconds = step_seconds(self._task)
         easy = (k for k in SPEEDS if k / self._seconds <= (MOST_RATE if k < 1 else EASY_RATE))
@@ -48,17 +50,20 @@ class Session:
         self._tap: Drive | None = None
         self._owed = 0  # steps, for which time runs though no control is held
         self._due, self.notice = 0.0, ""  # when the next step is, and what the page should say
-        self._begin(next(scenes))
-        has_gripper = self._controls[-1].kind == "toggle"
+        self._begin(next(self._scenes))
+        kinds = [each.kind for each in self._controls]
         self._setup = {
             "env": self._task.spec.env,
             "controls": [each._asdict() for each in self._controls],
             "cameras": screen.names,
-            "bearings": screen.bearings(self.take) if has_gripper else {},
+            "bearings": screen.bearings(self.take) if kinds[:2] == ["velocity"] * 2 else {},
+            "follows": kinds[-1] == "toggle"
+            or bool(self._task.goals),  # The first two are x and y.
             "speeds": SPEEDS,
             "speed": self._clock.speed,
             "limit": self._task.spec.step_limit,
-            "has_policy": has_policy,
+            "has_policy": self._has_policy,
+            "failed": failed,
         }
 
     def _begin(self, seed: int) -> None:
@@ -95,8 +100,7 @@ class Session:
     @property
     def shown(self) -> object:
         """Differs whenever the picture does."""
-        steps = self.take.steps[max(0, self.moment - 1) : self.moment]
-        return self.take.seed, self.moment, self._screen.camera, [*map(id, steps)]
+        return self.take, self._rewinds, self.moment, self._screen.camera
 
     def picture(self) -> bytes:
         return self._screen.picture(self.take, self.moment)
@@ -149,6 +153,7 @@ class Session:
     def _go(self, by_policy: bool) -> None:
         if self.moment < len(self.take):
             self.take.rewind(self.moment)
+            self._rewinds += 1
         self.moment, self._policy_drives = len(self.take), by_policy
         self.mode, self.notice = "paused" if self.take.has_ended else "driving", ""
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from demograft.base.outputs import growing_folder
+from demograft.base.printing import diverted
 from demograft.base.progress import log
 from demograft.base.rounding import one_blas_thread
 from demograft.base.settings import Seed, Settings
@@ -18,7 +19,7 @@ from demograft.policies.scripted import open_actor
 from demograft.rendering.sight import sensor_for
 from demograft.rollouts.judging import task_of_policies
 from demograft.rollouts.settings import MOST_EPISODES
-from demograft.rollouts.windows import Sensor, true_observation
+from demograft.rollouts.windows import true_observation
 from demograft.teleoperation.controls import default_controls
 from demograft.teleoperation.recording import KIND, Recording
 from demograft.teleoperation.screen import Screen
@@ -43,39 +44,44 @@ def teleop(
     policy: Path | str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Serve the page until Ctrl-C, and add each episode that is kept there to the table `out`.
+    """Print the page's address, serve it until Ctrl-C, and add each kept episode to `out`.
 
     `settings` are `port`, `cameras`, `size` and `seed`. A `policy` drives until the operator takes
     over. Returns the table's number of `episodes`, and the `command` that makes a study of it.
     """
-    options, out = TeleopSettings.parse(settings), Path(out)
-    task = task_of_policies(env, env_args, success, *filter(None, [policy]))
-    default_controls(task)
-    actor, server = open_actor(policy, task) if policy else None, Server()
+    options, out, server = TeleopSettings.parse(settings), Path(out), Server()
     with ExitStack() as resources:
         resources.enter_context(growing_folder(out, KIND))
         resources.enter_context(one_blas_thread())
         address = resources.enter_context(server.listening(options.port))
-        task = (recording := Recording(task, out)).task
-        screen = Screen(task, options.cameras, options.size, resources)
-        sensor: Sensor = true_observation
-        failed: list[int] = []
-        if actor:
-            sensor = resources.enter_context(sensor_for(task, actor))
-            failed = recording.failures(actor, sensor, options.seed)
-        takes = partial(Take, task.simulator(1), policy=actor, sensor=sensor)
-        session = Session(
-            recording, screen, takes, recording.scenes(options.seed, failed), bool(actor)
-        )
+        with diverted():
+            task = task_of_policies(env, env_args, success, *filter(None, [policy]))
+            recording = Recording(task, out)
+            session = _open_session(recording, policy, options, resources)
         command = _study_command(out, env, env_args or {}, task.spec.success)
         with suppress(KeyboardInterrupt):
-            log.info("Open %s and end with Ctrl-C.", address)
-            server.run(session, {"command": command, "failed": failed})
+            log.info("Open this address in a browser, and end with Ctrl-C:")
+            print(address, flush=True)
+            with diverted():
+                server.run(session, {"command": command})
     return {"episodes": recording.episodes, "command": command}
 
 
+def _open_session(
+    recording: Recording, policy: Path | str | None, options: TeleopSettings, resources: ExitStack
+) -> Session:
+    task = recording.task
+    default_controls(task)  # which refuses too many actions, before the slower work
+    actor = open_actor(policy, task) if policy else None
+    screen = Screen(task, options.cameras, options.size, resources)
+    sensor = resources.enter_context(sensor_for(task, actor)) if actor else true_observation
+    failed = recording.failures(actor, sensor, options.seed) if actor else None
+    takes = partial(Take, task.simulator(1), policy=actor, sensor=sensor)
+    return Session(recording, screen, takes, options.seed, failed)
+
+
 def _study_command(out: Path, env: str, env_args: Mapping[str, Any], success: str | None) -> str:
-    study = str(out.with_name(f"{out.name}-study"))
+    study = f"{out}-study"
     words = ["demograft", "init", study, "--demos", str(out), "--env", env]
     for key, value in env_args.items():
         is_word = isinstance(value, str) and value.replace("-", "_").isidentifier()

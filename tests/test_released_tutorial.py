@@ -1,4 +1,4 @@
-"""docs/tutorial.md, followed as it is written, outside the checkout."""
+"""The tutorial of an earlier release, from a CSV log to ONNX, still works as it is written."""
 
 import json
 import re
@@ -28,7 +28,9 @@ def numbers(lines):
 
 @pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows_and_each_step_gains(tmp_path, monkeypatch):
-    _, page = (ROOT / "docs/tutorial.md").read_text().split("\n## 1. ")  # after the installation
+    _, page = (
+        (ROOT / "tests/released/tutorial.md").read_text().split("\n## 1. ")
+    )  # after the installation
     monkeypatch.chdir(tmp_path)
     trained, returns = False, []
     blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.S)
