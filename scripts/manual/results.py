@@ -52,7 +52,6 @@ def _teachers(runs: pd.DataFrame) -> str:
         "At any step, %": _each_seed("success_any_step", ".0f", 100),
         "Guide, %": _each_seed("guide", ".0f", 100),
         "Steps, thousands": _each_seed("steps", ".0f", 1e-3),
-        "Seconds": _each_seed("seconds", ".0f"),
     }
     return _by("task", runs, cells)
 
@@ -63,7 +62,6 @@ def meta_world() -> str:
         "Tasks at 90% or more": f"{(runs['success'] >= GOOD).sum()} of {len(runs)}",
         "Mean success": f"{runs['success'].mean():.1%}",
         "Median steps": f"{runs['steps'].median():,.0f}",
-        "Median seconds": f"{runs['seconds'].median():.0f}",
         "Median jerk": f"{runs['jerk'].median():.2f}",
         "Tasks with a jerk above 1": str((runs["jerk"] > 1).sum()),
         "Median drift, mm": f"{runs['drift_mm'].median():.1f}",

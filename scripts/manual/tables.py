@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(
-        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines
+    first, *others = (
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |"
+        for line in (header, *rows)
     )
+    return "\n".join([first, "|" + "---|" * len(header), *others])
