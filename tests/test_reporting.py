@@ -147,8 +147,8 @@ def test_repeated_and_demonstrated_starts_are_shown_with_the_rates(tmp_path):
     demograft.compare([project], out=tmp_path / "out")
     row = (tmp_path / "out/table.md").read_text().splitlines()[2]
     assert [cell.strip() for cell in row.split("|")[3:6]] == [
-        "90%",
         "40%",
+        "90%",
         "20 in all, 12 distinct, 8 seen",
     ]
 

@@ -218,7 +218,7 @@ def test_its_trials_and_tests_stay_within_the_steps(demos, steps, tmp_path):
 LONGER = {"env": DASH, "curve_points": 4, "stop_when_solved": False, "clone_steps": 20}
 
 
-@pytest.mark.parametrize(("first", "second"), [(2000, 3100), (7000, 11_000)])
+@pytest.mark.parametrize(("first", "second"), [(1800, 2500), (7000, 11_000)])
 def test_more_steps_continue_a_run_and_give_the_bytes_of_a_new_one(first, second, tmp_path, caplog):
     demos = demonstrate(tmp_path)
     graft(demos, tmp_path / "new", steps=second, **LONGER)

@@ -54,7 +54,7 @@ def verdict(folder, kind, speed, steps):
 
 
 def test_it_names_the_step_that_it_cannot_get_past(tmp_path):
-    text, has_picture, demos = verdict(tmp_path, Ledge, 0.6, 9000)
+    text, has_picture, demos = verdict(tmp_path, Ledge, 0.6, 12_000)
     places = demograft.transitions(demos)["observations"][:, 0]
     step = int(re.search(r"at step (\d+) of demonstration 0\. .* has stuck", text)[1])
     assert abs(step - np.flatnonzero(places < 0.5)[-1]) <= 3

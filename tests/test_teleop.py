@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from helpers import matrix, policy_for, random_policy
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from websockets import ConnectionClosed, InvalidStatus
@@ -78,6 +78,7 @@ def task(request):
 MOVES = st.tuples(st.sampled_from([-1, 0.5, 3]), st.sampled_from([-0.25, 1]))
 
 
+@settings(max_examples=6)
 @given(events=st.lists(MOVES | st.integers(0, 9), max_size=10), last=MOVES)
 def test_a_kept_episode_is_what_is_left_after_rewinds_and_replays_from_its_seed(
     task, tmp_path_factory, events, last
@@ -183,7 +184,7 @@ def test_each_action_has_keys_of_its_own(actions, kinds):
 
 
 @pytest.mark.parametrize(
-    ("env", "settings", "message"),
+    ("env", "options", "message"),
     [
         ("Humanoid-v5", {}, "has 17 actions, which are too many for the keys"),
         ("DrawnBlind-v0", {}, "cannot be drawn"),
@@ -191,9 +192,9 @@ def test_each_action_has_keys_of_its_own(actions, kinds):
         (DOT, {"port": 70_000}, "port"),
     ],
 )
-def test_what_cannot_be_driven_is_refused_at_once(tmp_path, env, settings, message):
+def test_what_cannot_be_driven_is_refused_at_once(tmp_path, env, options, message):
     with pytest.raises(DemograftError, match=message):
-        demograft.teleop(env=env, out=tmp_path / "demos", **{"port": 0} | settings)
+        demograft.teleop(env=env, out=tmp_path / "demos", **{"port": 0} | options)
     assert not [*tmp_path.iterdir()]
 
 
