@@ -40,8 +40,22 @@ class Ledge(Dash):
         return super().step(action)
 
 
+class Melting(Dash):
+    """It goes on after its success, which nothing can keep for long."""
+
+    def reset(self, seed=None, options=None):
+        self.age = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        seen, self.age = super().step(action)[0].clip(-9, 9), self.age + 1
+        succeeds = bool(self.x >= 1 and self.age < 50)
+        return seen, float(succeeds), False, self.age == 60, {"success": succeeds}
+
+
 SHOWN = np.float32(np.random.default_rng(0).normal(0.6, 0.3, 100)).clip(-1, 1)
 gymnasium.register("Wind-v0", Wind, max_episode_steps=20)
+gymnasium.register("Melting-v0", Melting, max_episode_steps=60)
 gymnasium.register("Ledge-v0", Ledge, max_episode_steps=30)
 
 
@@ -67,6 +81,11 @@ def test_it_names_the_scenes_in_which_it_fails(tmp_path):
     assert float(bound) == pytest.approx(0.6, abs=0.05)
     assert "The saved policy succeeded in" in text
     assert has_picture
+
+
+def test_it_tells_a_success_that_does_not_last_from_none(tmp_path):
+    text, *_ = verdict(tmp_path, Melting, 0.95, 8000)
+    assert "had reached success, and lost it" in text
 
 
 def test_a_short_run_concludes_nothing(tmp_path):

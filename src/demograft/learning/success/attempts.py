@@ -28,6 +28,7 @@ class Attempts(Curriculum):
         "rehearses",
         "streak",
         "rehearsed_success",
+        "rehearsed_lapses",
         "_seeds",
         "_failed",
     )
@@ -38,6 +39,7 @@ class Attempts(Curriculum):
         self.rehearses = np.zeros(self.simulator.size, bool)
         self.streak = np.zeros((), np.int64)  # of the latest rehearsals, that ended in success
         self.rehearsed_success = np.zeros(())
+        self.rehearsed_lapses = np.zeros(())  # the share that had a success, and ended without
         self._seeds = np.zeros(self.simulator.size, np.int64)
         self._failed = np.zeros(
             (WAITING, 2), np.int64
@@ -74,6 +76,8 @@ class Attempts(Curriculum):
         if self.rehearses[simulation]:
             self.streak[...] = self.streak + 1 if is_finished else 0
             self.rehearsed_success += REHEARSED_RATE_STEP * (is_finished - self.rehearsed_success)
+            lapsed = self.succeeded[simulation] and not is_finished
+            self.rehearsed_lapses += REHEARSED_RATE_STEP * (lapsed - self.rehearsed_lapses)
         if not is_finished:
             self.retry(self._seeds[simulation])
 

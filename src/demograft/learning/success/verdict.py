@@ -14,13 +14,14 @@ from demograft.base.progress import log
 from demograft.base.wording import counted
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.curriculum.outcomes import KEPT, Outcomes
-from demograft.learning.curriculum.starts import Curriculum
 from demograft.learning.run import Run
+from demograft.learning.success.attempts import Attempts
 
 PICTURE_FILE = "stuck.png"
 FEWEST_EPISODES = 32  # from resets, from which anything is concluded
 ADVANCING = 0.15  # a frontier that came this far in the last third of the run has not stuck
 OFTEN = 0.2  # Once this share of the episodes from resets succeed, the frontier no longer matters.
+LAPSING = 0.15  # of the rehearsals, if that is also most of those that fail
 CLEAR_DIFFERENCE = 4.0  # in standard errors; it is the best of many splits
 
 
@@ -29,7 +30,7 @@ class Finding(NamedTuple):
     draw: Callable[[], list[bytes]] = list
 
 
-def conclude(run: Run, curriculum: Curriculum, demos: SuccessfulDemos) -> None:
+def conclude(run: Run, curriculum: Attempts, demos: SuccessfulDemos) -> None:
     """Log the verdict, and add it to the summary. Any picture goes beside the policy."""
     steps, pairs = f"{run.simulator_steps:,} steps", run.summary.get("paired_validation")
     text = f"Not shown to be solved after {steps}."
@@ -46,10 +47,16 @@ def conclude(run: Run, curriculum: Curriculum, demos: SuccessfulDemos) -> None:
     log.info("%s", text)
 
 
-def _finding(run: Run, curriculum: Curriculum, demos: SuccessfulDemos) -> Finding:
+def _finding(run: Run, curriculum: Attempts, demos: SuccessfulDemos) -> Finding:
     resets, branches = curriculum.latest_resets, curriculum.latest_branches
     share = resets.succeeded.mean() if len(resets) >= FEWEST_EPISODES else 0
-    history = run.summary["frontier"]
+    history, lapses = run.summary["frontier"], float(curriculum.rehearsed_lapses)
+    if lapses > max(LAPSING, (1 - float(curriculum.rehearsed_success)) / 2):
+        text = (
+            "Most of its latest failures had reached success, and lost it before the time limit. "
+            "Raise steps, or if a success need not last so long, lower max_episode_steps."
+        )
+        return Finding(text, _in_scenes(run, resets, demos).draw)
     if share >= OFTEN or (not history and len(resets) >= FEWEST_EPISODES):
         return _in_scenes(run, resets, demos)
     if not history or len(branches) < KEPT:
