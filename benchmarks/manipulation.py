@@ -44,12 +44,8 @@ CASES = {name: Case(300_000) for name in meta_world.TASKS} | {
     "square": Case(400_000),
     "pusht": Case(2_000_000, *PUSHT, (tuple(range(10)),)),
 }
-# Both controls never branch. The first still follows the demonstration in new scenes.
-METHODS: dict[str, dict[str, Any]] = {
-    "graft": {},
-    "from resets": {"reset_share": 1},
-    "from resets, no guide": {"reset_share": 1, "guide": False},
-}
+# The control never branches, and still follows the demonstration in new scenes.
+METHODS: dict[str, dict[str, Any]] = {"graft": {}, "from resets": {"reset_share": 1}}
 CONTROLLED = meta_world.TASKS[::5]
 
 
@@ -135,7 +131,7 @@ def run(results: Path, work: Path, name: str, method: str, seed: int) -> dict[st
 if __name__ == "__main__":
     args = add_options(parser(__doc__)).parse_args()
     jobs = [(name, "graft", seed) for name in CASES for seed in range(len(CASES[name].episodes))]
-    jobs += [(name, method, 0) for method in list(METHODS)[1:] for name in CONTROLLED]
+    jobs += [(name, "from resets", 0) for name in CONTROLLED]
     one_run = partial(run, results_file(args, "manipulation"))
     rows = complete(args, "manipulation", jobs, one_run, partial(prepare, args.data, args.work))
     print(rows.to_string())
