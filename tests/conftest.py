@@ -9,7 +9,6 @@ from helpers import make_episodes, random_policy
 from hypothesis import HealthCheck, settings
 
 import demograft
-from demograft.learning import continuing
 
 settings.register_profile(
     "seeded",
@@ -34,15 +33,6 @@ WITHOUT_OPENGL = {
     "test_study", "test_upgrade", "test_wheel",
 }  # fmt: skip
 OLD_SIMULATORS, FIRST_TOO_NEW = {"robosuite", "gym_hil"}, (3, 9)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    """Unsolved runs are kept there."""
-    with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.mktemp("cache")
-        patch.setattr(continuing, "user_cache_path", lambda name: folder)
-        yield
 
 
 def simulators(item):
@@ -72,7 +62,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    """Keeps the notes of named environments out of the home folder."""
+    """Keeps unsolved runs and the notes of named environments out of the home folder."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
