@@ -23,7 +23,7 @@ CURVE = {"curve_points": 20, "curve_episodes": 4}  # nothing else differs from t
 
 
 class Stop(Exception):
-    """A filled run ends at the goal. table.py has whole ones."""
+    """A filled run ends at the goal."""
 
 
 def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:

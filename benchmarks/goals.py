@@ -29,7 +29,6 @@ METHODS: dict[str, dict[str, dict[str, Any]]] = {
 }
 METHODS[PUSH] = {
     **{name: SHOWN | {"clone_weight": 0.1, "priority": name} for name in PRIORITIES},
-    "goal_gail": SHOWN | {"algorithm": "goal_gail"},
     "goal_bc": {"algorithm": "goal_bc", "demos": True, "relative_goals": True},
     "no demonstrations": ALONE,
 }

@@ -1,4 +1,4 @@
-"""Every learner and control on the public mixtures, as Markdown and as WORK/table.png.
+"""Learners and their controls on the public mixtures, and the AUC of each score.
 
 Each finished run is a row of the results file, so the same command continues after an interruption.
 """
@@ -10,16 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from common import BEST, FILES, parser
+from common import FILES, parser
 from runs import add_options, complete
 from scipy.stats import mannwhitneyu
 
 import demograft
-from demograft.base.outputs import write_bytes
-from demograft.reporting import result_plots
-from demograft.reporting.demonstrations import Level
-from demograft.reporting.results import Experiment, Results
-from demograft.reporting.statistics import improvement
 
 LABELLED = ("Swimmer", "Hopper", "Walker2d")
 LABELLED_SHARE = 0.2
@@ -32,8 +27,6 @@ SCORED = {  # each scoring method, and the labels that it sees
     "rollouts": "unlabelled",
 }
 SHORT = {"steps": 150_000}
-# The steps that td3 takes in the time of graft's 1,500,000, on a CPU with native bfloat16.
-EQUAL_TIME = {"Swimmer": 350_000, "Hopper": 350_000, "HalfCheetah": 250_000, "Walker2d": 420_000}
 ADVERSARIAL = ("Swimmer", "Hopper")
 
 
@@ -44,16 +37,10 @@ class Method(NamedTuple):
     settings: dict[str, Any] = {}
     seeds: int = 3
     tasks: tuple[str, ...] = tuple(FILES)
-    rollouts: bool = False
-    steps: dict[str, int] = {}  # by task, where they are not the default
 
 
 # In the order in which they are run.
 METHODS = {
-    "graft": Method("graft", scores="rollouts", seeds=5),
-    "cloning, then PPO from resets": Method(
-        "graft", scores="rollouts", settings={"reset_share": 1}
-    ),
     "PPO from scratch": Method("ppo", None),
     "plain cloning": Method("bc"),
     "the teacher, with its noise": Method("bc", settings={"noise": 0.3}),
@@ -61,8 +48,6 @@ METHODS = {
     "cloning with all labels": Method("bc", "all", "labels", tasks=LABELLED),
     "cloning by rollouts": Method("bc", scores="rollouts"),
     "cloning by rewards": Method("bc", scores="rewards"),
-    "td3_bc": Method("td3_bc", scores="rollouts", seeds=5, rollouts=True),
-    "td3, filled": Method("td3", scores="rollouts", rollouts=True, steps=EQUAL_TIME),
     "short graft": Method("graft", scores="rollouts", settings=SHORT),
     "short graft, no augmentation": Method("graft", settings=SHORT),
     "gail": Method("gail", seeds=5, tasks=ADVERSARIAL),
@@ -70,10 +55,6 @@ METHODS = {
     "ic_gail": Method("ic_gail", "some", seeds=5, tasks=ADVERSARIAL),
     "cloning by the classifier": Method("bc", "some", "classifier", tasks=ADVERSARIAL),
 }
-PICTURED = (
-    "graft", "cloning, then PPO from resets", "PPO from scratch", "plain cloning",
-    "cloning with all labels", "cloning by rollouts", "td3_bc", "td3, filled",
-)  # fmt: skip
 
 
 def prepare(data: Path, work: Path, task: str) -> None:
@@ -114,12 +95,10 @@ def run(work: Path, task: str, name: str, seed: int) -> dict[str, Any]:
         out=out,
         demos=method.demos and folder / method.demos,
         scores=method.scores and folder / f"{method.scores}.parquet",
-        augmentations=folder / "rollouts" if method.rollouts else None,
         seed=seed,
         workers=1,
         curve_points=0,
         **method.settings,
-        **({"steps": method.steps[task]} if method.steps else {}),
     )
     seconds = time.perf_counter() - start
     metrics = demograft.evaluate(out, env=env, workers=1, stochastic="noise" in method.settings)
@@ -146,46 +125,6 @@ def show_scores(folder: Path) -> None:
         print(f"{folder.name}, {name}: AUC {auc:.3f}")
 
 
-def show(results: pd.DataFrame, work: Path) -> None:
-    studies = {}
-    for task in [each for each in FILES if each in set(results["task"])]:
-        runs = results[results["task"] == task]
-        experiments = [
-            _experiment(task, name, runs[runs["method"] == name].sort_values("seed"))
-            for name in METHODS
-            if name in set(runs["method"])
-        ]
-        print(f"\n### {task}: best demonstrator {BEST[task]:,}\n")
-        print("| Method | Given | Return | Interval | Each seed | D4RL | graft ahead |")
-        print("|---" * 7 + "|")
-        for each in experiments:
-            print(f"| {' | '.join(_cells(each, experiments[0]))} |")
-        if task in LABELLED and (work / task / "rollouts.parquet").exists():
-            show_scores(work / task)
-        level = Level("best demonstrator", BEST[task], "")
-        studies[task] = Results(task, [e for e in experiments if e.name in PICTURED], [level])
-    write_bytes(work / "table.png", result_plots.side_by_side(studies))
-
-
-def _experiment(task: str, name: str, runs: pd.DataFrame) -> Experiment:
-    about = {"env": f"{task}-v5", "env_args": {}, "given": runs["given"].iloc[0].split(", ")}
-    trainings = [each | about for each in runs.to_dict("records")]
-    return Experiment(name, trainings, runs["return"].to_numpy())
-
-
-def _cells(each: Experiment, graft: Experiment) -> list[str]:
-    compared = graft.name == "graft" and each is not graft
-    return [
-        each.name,
-        ", ".join(each.given),
-        f"{each.iqm:,.0f}",
-        "{:,.0f} to {:,.0f}".format(*each.interval) if each.interval else "",
-        " · ".join(f"{value:,.0f}" for value in each.returns),
-        "" if each.d4rl is None else f"{each.d4rl:.0f}",
-        f"{improvement([(graft.returns, each.returns)]):.2f}" if compared else "",
-    ]
-
-
 def main() -> None:
     args = add_options(parser(__doc__)).parse_args()
     jobs = [
@@ -194,7 +133,11 @@ def main() -> None:
         for seed in range(method.seeds)
         for task in reversed(method.tasks)
     ]
-    show(complete(args, "results", jobs, run, partial(prepare, args.data, args.work)), args.work)
+    rows = complete(args, "results", jobs, run, partial(prepare, args.data, args.work))
+    print(rows.pivot(index=["task", "method"], columns="seed", values="return").to_string())
+    for task in LABELLED:
+        if (args.work / task / "rollouts.parquet").exists():
+            show_scores(args.work / task)
 
 
 if __name__ == "__main__":
