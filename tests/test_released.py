@@ -22,9 +22,10 @@ from demograft.cli import app
 from demograft.learning.hindsight.information import read_estimator
 from demograft.learning.registry import LEARNERS
 from demograft.project.params import Params
+from demograft.trajectories.frames import Frames
 
 RELEASED = ROOT / "tests/released"
-FIRST = RELEASED / "1"
+FIRST, SECOND = RELEASED / "1", RELEASED / "2"
 MEMBERS = {  # of the classes that also have private ones
     "Policy": ["predict"],
     "BatchedTask": [
@@ -112,6 +113,26 @@ def test_stored_tables_open_whole_and_can_be_worked_on(tmp_path):
     assert training["augmentation_steps"] == len(before)
     counts = demograft.augment(demos, policy=FIRST / "plain.safetensors", out=tmp_path / "more")
     assert counts["states"] == len(pd.read_parquet(demos))
+
+
+def test_a_stored_student_acts_on_stored_frames_as_it_did():
+    policy, state = demograft.load_policy(SECOND / "student.safetensors"), None
+    seen = demograft.transitions(SECOND / "rendered")["observations"]
+    frames = Frames(SECOND / "rendered").read("top", 0, len(seen))
+    actions = json.loads((SECOND / "actions.json").read_text())
+    for row, frame, due in zip(seen, frames, actions, strict=True):
+        action, state = policy.predict({"state": row, "pixels": {"top": frame}}, state)
+        np.testing.assert_allclose(action, due, atol=3e-4)  # Turned frames change it by 5e-3.
+
+
+def test_a_stored_recording_and_its_scenes_can_be_worked_on(tmp_path):
+    recording, scenes = SECOND / "recording", SECOND / "rendered"
+    actions = demograft.transitions(recording)["actions"]
+    assert actions.tolist() == [[1, 0], [0, 1], [-1, 1], [1, 1]]
+    given = {"demos": recording, "augmentations": scenes, "steps": 5, "curve_points": 0}
+    assert demograft.train("bc", out=tmp_path / "run", **given)["augmentation_steps"] >= 20
+    counts = demograft.augment(recording, policy=tmp_path / "run", out=tmp_path / "more")
+    assert counts["states"] == len(actions)
 
 
 def test_a_stored_estimator_opens():
