@@ -252,3 +252,27 @@ def test_a_run_that_was_interrupted_is_continued_to_the_same_bytes(tmp_path, mon
             except KeyboardInterrupt:
                 continue
     assert contents(tmp_path / "out") == contents(tmp_path / "new")
+
+
+def test_a_file_and_a_recording_in_one_table_serve_as_either_does(demos, tmp_path):
+    """Each has columns that the other lacks, and that are null in its rows."""
+    own, both, run = tmp_path / "own", tmp_path / "both", tmp_path / "run"
+    demograft.record(f"{__name__}:carry", env=ENV, episodes=1, out=own)
+    demograft.load([demos, own], out=both)
+    rows = pd.read_parquet(both)
+    assert rows["diverged"].isna().sum() == Table(demos).rows
+    assert rows["state_exact"].all()
+    demograft.train("graft", demos=both, out=run, steps=1000, **SMALL)
+    counts = demograft.augment(both, policy=run, out=tmp_path / "more", rollouts=1, horizon=2)
+    assert counts["states"] > Table(demos).rows
+    assert [each["success"] for each in demograft.episodes(both)] == [True, True]
+    demograft.select(both, until_success=True, out=tmp_path / "selected")
+    assert pd.read_parquet(tmp_path / "selected")["success"].sum() == 2
+    for name in ("d4rl", "minari", "robomimic", "lerobot"):
+        demograft.export(both, format=name, out=tmp_path / f"{name}-v0")
+        demograft.load(tmp_path / f"{name}-v0", env=ENV, out=tmp_path / f"from-{name}")
+        assert Table(tmp_path / f"from-{name}").rows == len(rows)
+
+
+def carry(observation):
+    return [0.7 * (observation[0] < 1), 0.9, 0]

@@ -81,6 +81,8 @@ class Table:
                 with pq.ParquetFile(for_arrow(part), pre_buffer=False) as file:
                     for batch in file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
                         rows = {name: to_numpy(batch[name], widths.get(name)) for name in columns}
+                        if "diverged" in rows:  # It is null in a merged table's rows from a file.
+                            rows["diverged"] = rows["diverged"].astype(bool)
                         yield rows | ({"row": start + np.arange(len(batch))} if numbered else {})
                         start += len(batch)
 
