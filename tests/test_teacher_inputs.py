@@ -183,6 +183,32 @@ def test_the_guide_carries_a_demonstration_into_scenes_that_its_clone_fails_in(t
     assert clone_rate(demos, tmp_path / "alone", **task, guide=False) < 0.2
 
 
+class Wide(Magnet):
+    observation_space = Dict({**Magnet.observation_space, "observation": Box(-9, 9, (42,))})
+
+    def observe(self):
+        seen = super().observe()
+        return seen | {"observation": np.pad(seen["observation"], (0, 38))}
+
+
+gymnasium.register("Wide-v0", Wide, max_episode_steps=45)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "successes", "steps"), [(ENV, 64, 1500), ("Wide-v0", 320, 30_000)])
+def test_a_wide_observation_gets_more_episodes_and_more_cloning(
+    env, successes, steps, tmp_path, monkeypatch
+):
+    def stop(run, demos, guidance, rest, actor, steps, look_ahead):
+        raise LookupError(sum(each.is_finished for each in guidance.episodes), steps)
+
+    monkeypatch.setattr("demograft.learning.algorithms.graft_success.fit_clone", stop)
+    with pytest.raises(LookupError) as stopped:
+        demograft.train("graft", demos=load(tmp_path, env=env), out=tmp_path / "out", workers=1)
+    assert stopped.value.args[0] == pytest.approx(successes, rel=0.15)
+    assert stopped.value.args[1] == steps
+
+
 @given(st.integers(0, 99), st.integers(0, 200), st.sampled_from([0, 1e-4]))
 def test_only_a_long_pause_is_left_out(seed, pause, trembling):
     seen, actions, _ = scripted(seed, pause)

@@ -12,7 +12,8 @@ ENV, HANDLE, PEG = "Handle-v0", 0.1, np.array([0.5, 0.3, 0.1])
 
 
 class Handle(gymnasium.Env):
-    """Two fingers take a thing by its handle, if they are square to it, and bring it to a peg."""
+    """Two fingers take a thing by its handle, if they are square to it, and bring it to a peg.
+    It slips in them as it is lifted, by another length in each scene."""
 
     action_space, observation_space = Box(-1, 1, (4,)), Box(-9, 9, (14,), np.float64)
 
@@ -23,22 +24,22 @@ class Handle(gymnasium.Env):
         super().reset(seed=seed)
         self.hand = np.r_[self.np_random.uniform(-0.02, 0.02, 2), 0.4, 0]  # a place, and a yaw
         self.thing = self.np_random.uniform([0.1, -0.2, 0, -np.pi], [0.2, -0.1, 0, np.pi])
-        self.holds = False
+        self.touches, self.slip = 0, self.np_random.uniform(-0.08, 0.12)
         return self.observe(), {}
 
     def handle(self):
-        yaw = self.thing[3]
-        return self.thing + HANDLE * np.array([np.cos(yaw), np.sin(yaw), 0, 0])
+        yaw, reach = self.thing[3], HANDLE + self.slip * self.thing[2].clip(0, PEG[2]) / PEG[2]
+        return self.thing + reach * np.r_[np.cos(yaw), np.sin(yaw), 0, 0]
 
     def step(self, action):
         self.hand = self.hand + (move := [0.04, 0.04, 0.04, 0.2] * np.asarray(action, float))
-        if self.holds:
+        if self.touches >= 4:
             self.thing = self.thing + move * [0, 0, 0, 1]
             self.thing[:3] += (self.hand - self.handle())[:3]
         gap = self.hand - self.handle()
         is_square = abs(np.sin(gap[3])) < 0.2
-        self.holds = bool(self.holds or (np.linalg.norm(gap[:3]) < 0.03 and is_square))
-        arrived = bool(np.linalg.norm(self.thing[:3] - PEG) < 0.04)
+        self.touches += bool(np.linalg.norm(gap[:3]) < 0.04 and is_square)
+        arrived = bool(np.linalg.norm(self.thing[:3] - PEG) < 0.06)
         return self.observe(), float(arrived), arrived, False, {"success": arrived}
 
     def observe(self):
@@ -61,7 +62,7 @@ def scripted(observation):
     )
     way = thing + HANDLE * np.array([np.cos(thing[3]), np.sin(thing[3]), 0, 0]) - hand
     way[3] = np.arctan(np.tan(way[3]))
-    if np.linalg.norm(way[:3]) < 1e-6:
+    if abs(way[2]) < 1e-6:
         way = np.r_[PEG - thing[:3], 0]
     return way / max(0.08, np.linalg.norm(way[:3])) * [0.6, 0.6, 0.6, 0] + [0, 0, 0, way[3] / 2]
 
@@ -80,10 +81,10 @@ def test_only_a_guide_that_turns_succeeds_in_turned_scenes(tmp_path, monkeypatch
 
         monkeypatch.setattr("demograft.learning.algorithms.graft_success.find_guidance", stop)
         with pytest.raises(Guided) as stopped:
-            demograft.train("graft", demos=tmp_path / "demos", out=tmp_path / "out", steps=24_000)
+            demograft.train("graft", demos=tmp_path / "demos", out=tmp_path / "out", steps=16_000)
         return stopped.value.args[0]
 
-    assert rate() > 0.8
+    assert rate() > 0.7
     if not scalar_first:
         monkeypatch.setattr(trials, "find_turning", lambda *_: None)
         assert rate() < 0.3

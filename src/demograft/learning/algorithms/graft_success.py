@@ -17,7 +17,12 @@ from demograft.learning.run import Run
 from demograft.learning.starts import can_branch
 from demograft.learning.success.agent import FeatureActor, ResolvedSettings, SuccessAgent
 from demograft.learning.success.attempts import Attempts
-from demograft.learning.success.clone import blank_policy, fit_clone, sample_resets
+from demograft.learning.success.clone import (
+    blank_policy,
+    fit_clone,
+    sample_resets,
+    steps_of_cloning,
+)
 from demograft.learning.success.hindsight import COPIES, Hindsight, relabelling_rules
 from demograft.learning.success.near_miss import finished
 from demograft.learning.success.noise import Explorer
@@ -64,7 +69,8 @@ class GraftSuccessSettings(CurriculumKeys, TestedSettings):
     simulations: BatchSize = 16
     hidden: Widths = [128, 128]
     critic_hidden: Widths = [128, 128]  # the widths of each critic's layers
-    clone_steps: Steps = 1500  # gradient steps of cloning, before it simulates
+    # Gradient steps of cloning; null: 1,500, or 30,000 with 128 or more guided successes.
+    clone_steps: Steps | None = None
     clone_weight: Weight = 2.0  # holds the actor near the actions that led to success
     learning_rate: Positive = 5e-4  # the actor's learning rate, which does not decay
     critic_learning_rate: Positive = 1e-3  # the critic's learning rate, which does not decay
@@ -96,13 +102,14 @@ def learn(run: Run, given: GraftSuccessSettings, signal: SuccessSignal) -> Polic
     spread = blank.weights["observation_std"]
     rest = find_rest(run, demos, validation, spread, given.action_delay)
     guidance = find_guidance(run, demos, validation, normalizer, rest, resets, given.guide)
+    found["clone_steps"] = clone_steps = steps_of_cloning(given.clone_steps, guidance)
     # One-hot inputs would move the columns.
     offsets = Offsets(blank, [] if blank.architecture.one_hot else guidance.pairs)
 
     def clone_of(look_ahead: int) -> FeatureActor:
         layers = new_mlp([offsets.size, *given.hidden, normalizer.size], run.rng, 0.1)
         actor = FeatureActor(layers, offsets, normalizer, noise, given.torch_device)
-        fit_clone(run, demos, guidance.episodes, rest, actor, given.clone_steps, look_ahead)
+        fit_clone(run, demos, guidance, rest, actor, clone_steps, look_ahead)
         return actor
 
     clones = {each: clone_of(each) for each in look_aheads(given, demos, guidance, validation)}

@@ -11,7 +11,7 @@ import numpy as np
 from demograft.base.scaling import length
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.guide.hand import PUSH_STEPS
-from demograft.learning.guide.plans import Plan
+from demograft.learning.guide.plans import Plan, departure
 from demograft.learning.guide.turning import Turn
 from demograft.learning.success.noise import CorrelatedNoise
 from demograft.learning.success.normalizer import ActionNormalizer
@@ -122,20 +122,34 @@ class Guide:
         self._hand[simulation] = place
         error = way.aims[step] @ shifts - hand.keeps * (place - way.hand[step])
         error -= hand.coasts * faster
-        if turning := self.plan.turning:
-            if ahead[1]:
-                approach = way.seen[: way.stops[0] + 1]
-                self._turns[simulation] = turning.turn(observation, way.seen[step], approach)
-            turn, share, met = self._turns[simulation], way.aims[step, 1], way.seen[way.stops[0]]
-            grip = met[hand.columns] - met[self.plan.objects[0]]
-            error += turn.grip(grip, share, 1 - way.aims[step, 0]) - grip
-            error = np.r_[error, turning.error(observation, way.seen[step], share * turn.angle)]
+        if self.plan.turning:
+            moved, turned = self._with_turning(simulation, observation, way, step)
+            error = np.r_[error + moved, turned]
         wanted = way.actions[step] + error @ self._inverse
         low, high = self._normalizer.low, self._normalizer.high
         reach = np.nan_to_num(abs(2 * wanted - low - high) / (high - low)).max()
         if goes_on:
             self._time[simulation] += way.pace * max(SLOWEST, max(1, reach) ** -SLOWING)
         return wanted
+
+    def _with_turning(
+        self, simulation: int, observation: np.ndarray, way: Way, step: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How much further the hand has to go for a turned object, and the wrist has to turn.
+
+        Such a grip is never quite the demonstrator's. So near the goal it is the object that has to
+        be on its way, and no longer the hand.
+        """
+        turning, hand, thing = self.plan.turning, self.plan.hand.columns, self.plan.objects[0]
+        assert turning is not None
+        shown, aims = way.seen[step], way.aims[step]
+        if way.is_ahead[step, 1]:
+            self._turns[simulation] = turning.turn(observation, shown, way.seen[: way.stops[0] + 1])
+        turn, held = self._turns[simulation], way.seen[departure(way.seen[:, thing])]
+        grip, shown_now, now = (each[hand] - each[thing] for each in (held, shown, observation))
+        planned = turn.grip(grip, aims[1], 1 - aims[0]) - grip
+        moved = planned + aims[-1] * (now - shown_now - planned)
+        return moved, turning.error(observation, shown, aims[1] * turn.angle)
 
     def following(self, steps: Iterator[Step]) -> Iterator[tuple[Step, np.ndarray]]:
         """Pass on its `steps` with the actions that it meant, and end each episode after a hold."""

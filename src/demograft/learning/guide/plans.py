@@ -131,10 +131,15 @@ def _nearest(points: list[tuple[float, slice]], resets: np.ndarray) -> list[tupl
 
 def arrival(way: np.ndarray, places: np.ndarray) -> int:
     """The step at which a hand on this `way` comes to an object that is in these `places`."""
-    first = int(SETTLING * len(way))
+    settled = places[int(SETTLING * len(way))]
+    return int(length(way[: departure(places) + 1] - settled).argmin())
+
+
+def departure(places: np.ndarray) -> int:
+    """The step by which an object that is in these `places` is certainly on its way."""
+    first = int(SETTLING * len(places))
     moved = length(places[first:] - places[first])
-    touched = first + int((moved >= TOUCHED * moved.max()).argmax())
-    return int(length(way[: touched + 1] - places[first]).argmin())
+    return first + int((moved >= TOUCHED * moved.max()).argmax())
 
 
 def _extent(places: np.ndarray) -> float:

@@ -27,6 +27,9 @@ SELDOM, MOST_FAILED = 0.06, 6  # a share of successes, and the guides that may s
 # The share of its error that a guide means to make good in one push. A heavy arm swings with more.
 GAINS = 1.0, 0.35
 SUCCESSES, MOST_EPISODES = 64, 144
+# The clone of a wide observation needs so many times as many of both, to tell which columns matter.
+# They are worth their steps if the guide succeeds this often.
+WIDE_COLUMNS, PLENTY, RELIABLE = 48, 5, 0.5
 MOST_STEPS = 0.5  # of the run's
 
 
@@ -38,6 +41,10 @@ class Guidance(NamedTuple):
     def rate(self) -> float:
         """The share of its episodes that end in success."""
         return sum(each.is_finished for each in self.episodes) / max(1, len(self.episodes))
+
+    @property
+    def is_plentiful(self) -> bool:
+        return sum(each.is_finished for each in self.episodes) >= 2 * SUCCESSES
 
 
 def find_guidance(
@@ -68,7 +75,8 @@ def find_guidance(
 
     tried: dict[Guide, list[Episode]] = {}
     untried = [(k, gain) for plan in plans for k in _turned(plan, pushes, resets) for gain in GAINS]
-    while guided and has_steps() and not _is_enough(tried, bool(untried)):
+    is_wide = spec.observation_size >= WIDE_COLUMNS
+    while guided and has_steps() and not _is_enough(tried, bool(untried), is_wide):
         guide = max(tried, key=lambda each: _sure_rate(tried[each]), default=None)
         rate = _rate(tried[guide]) if guide else 0
         if guide and rate >= RIGHT_POINTS:  # Only the goal and the gain are still in question.
@@ -100,14 +108,16 @@ def _turned(plan: Plan, pushes: Pushes, resets: np.ndarray) -> list[Plan]:
     return [plan, plan._replace(turning=turning)] if turning else [plan]
 
 
-def _is_enough(tried: dict[Guide, list[Episode]], has_untried: bool) -> bool:
+def _is_enough(tried: dict[Guide, list[Episode]], has_untried: bool, is_wide: bool) -> bool:
     """A guide that seldom succeeds gets no further episodes."""
     if not tried:
         return False
     best, played = max(tried.values(), key=_sure_rate), sum(map(len, tried.values()))
     failed = sum(not each.plan.turning for each in tried)
     is_hopeless = _rate(best) < SELDOM and (not has_untried or failed >= MOST_FAILED)
-    return is_hopeless or played >= MOST_EPISODES or _rate(best) * len(best) >= SUCCESSES
+    times = PLENTY if is_wide and _rate(best) >= RELIABLE else 1
+    has_enough = played >= times * MOST_EPISODES or _rate(best) * len(best) >= times * SUCCESSES
+    return is_hopeless or has_enough
 
 
 def _same_points(plan: Plan, other: Plan) -> bool:

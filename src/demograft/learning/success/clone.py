@@ -1,18 +1,16 @@
 """The first policy: a clone of a few demonstrations that also works a little way off them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from demograft.base.scaling import SMALLEST_STD
 from demograft.learning import offline
 from demograft.learning.curriculum.demos import SuccessfulDemos
+from demograft.learning.guide.trials import Guidance
 from demograft.learning.inputs import WeightedRows
 from demograft.learning.networks.autograd import Tensor
 from demograft.learning.run import Run
 from demograft.learning.starts import reset
 from demograft.learning.success.agent import FeatureActor
-from demograft.learning.success.episodes import Episode
 from demograft.learning.success.prize import lessons
 from demograft.learning.success.rest import Rest
 from demograft.policies.policy import Policy
@@ -20,7 +18,10 @@ from demograft.simulation.simulator import Simulator
 
 SAMPLED_RESETS = 64
 LEAST_SPREAD = 0.25  # of an observation's column, as a share of the median spread
+CLONE_STEPS = 1500
 INPUT_NOISE = 0.15  # in spreads; it teaches the clone to act alike in states that are alike
+# Plenty of guided episodes teach that themselves, and are fitted more closely.
+STEPS_ON_PLENTY, NOISE_ON_PLENTY = 30_000, 0.04
 FAILED_WEIGHT = 0.3  # of a failed episode's row
 BATCH_SIZE = 128
 
@@ -53,10 +54,15 @@ def blank_policy(run: Run, hidden: list[int], demos: SuccessfulDemos, resets: np
     return policy
 
 
+def steps_of_cloning(given: int | None, guidance: Guidance) -> int:
+    usual = STEPS_ON_PLENTY if guidance.is_plentiful else CLONE_STEPS
+    return usual if given is None else given
+
+
 def fit_clone(
     run: Run,
     demos: SuccessfulDemos,
-    guided: Sequence[Episode],
+    guidance: Guidance,
     rest: Rest | None,
     actor: FeatureActor,
     steps: int,
@@ -68,7 +74,7 @@ def fit_clone(
     """
     later = np.minimum(np.arange(len(demos.last_row)) + look_ahead, demos.last_row)
     seen, actions = [demos.rows["observation"]], [demos.rows["action"][later]]
-    for episode in guided:
+    for episode in guidance.episodes:
         cloned, shown = lessons(episode, episode.meant, rest, demos.signal.stages)
         seen.append(episode.observation[cloned])
         actions.append(shown[cloned])
@@ -77,10 +83,11 @@ def fit_clone(
     scores = 1 if demos.weights is None else demos.weights / demos.weights.mean()
     weights[: len(later)] = np.where(demos.on_path, 1, FAILED_WEIGHT) * scores
     chooser = WeightedRows(weights)
+    spread = NOISE_ON_PLENTY if guidance.is_plentiful else INPUT_NOISE
 
     def batch_loss() -> Tensor:
         batch = chooser.draw(run.rng, BATCH_SIZE)
-        noise = INPUT_NOISE * run.rng.standard_normal((BATCH_SIZE, inputs.shape[1]), np.float32)
+        noise = spread * run.rng.standard_normal((BATCH_SIZE, inputs.shape[1]), np.float32)
         output = actor.outputs(actor.tensor(inputs[batch] + noise))
         return ((output - actor.tensor(targets[batch])) ** 2).mean()
 
