@@ -183,6 +183,12 @@ def test_the_guide_carries_a_demonstration_into_scenes_that_its_clone_fails_in(t
     assert clone_rate(demos, tmp_path / "alone", **task, guide=False) < 0.2
 
 
+def test_weakly_driven_columns_are_tried_where_no_others_give_a_guide(demos, tmp_path, monkeypatch):
+    monkeypatch.setattr(find_hands, "__defaults__", (1.0,))  # which no column exceeds
+    training = demograft.train("graft", demos=demos, out=tmp_path / "out", steps=2000, **UNTRAINED)
+    assert training["guide"]["success"] > 0.5
+
+
 class Wide(Magnet):
     observation_space = Dict({**Magnet.observation_space, "observation": Box(-9, 9, (42,))})
 

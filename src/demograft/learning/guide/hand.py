@@ -14,7 +14,8 @@ from demograft.simulation.simulator import Simulator
 
 PUSH_STEPS, PUSHES = 5, 4  # the steps of a push, and the pushes that follow a reset
 STRENGTH = 1.5  # of a push, in spreads of the demonstrated actions
-DRIVEN = 0.5  # of a column's motion, which the actions have to explain beyond its own past
+# Of a column's motion, which the actions have to explain beyond its own past.
+DRIVEN, WEAKLY_DRIVEN = 0.5, 0.25
 FLATTEST = 0.05  # a hand moves in its hardest direction by this share of its easiest
 INTEGRATES = 0.7  # a hand that keeps this much of its place is taken to keep all of it
 FREE = 0.85  # of the pushes; the rest may have met something, and are left out of a fit
@@ -64,7 +65,7 @@ def push(run: Run, simulator: Simulator, normalizer: ActionNormalizer) -> Pushes
     return Pushes(*map(np.concatenate, zip(*rows)))
 
 
-def find_hands(pushes: Pushes, axes: int) -> tuple[list[Hand], np.ndarray]:
+def find_hands(pushes: Pushes, axes: int, least: float = DRIVEN) -> tuple[list[Hand], np.ndarray]:
     """Return the points that may be the hand, and the driven columns."""
     count, width = pushes.first.shape
     fits, explained = np.zeros((width, 3 + pushes.action.shape[1])), np.zeros(width)
@@ -80,14 +81,14 @@ def find_hands(pushes: Pushes, axes: int) -> tuple[list[Hand], np.ndarray]:
         sizes = np.linalg.svd(fit[:, 3:], compute_uv=False)
         keeps = np.where(fit[:, 0] > INTEGRATES, 1, fit[:, 0])
         is_alike = sizes[-1] > FLATTEST * sizes[0] and np.ptp(keeps) < INTEGRATES
-        if explained[columns].min() > DRIVEN and is_alike:
+        if explained[columns].min() > least and is_alike:
             hands.append(Hand(columns, fit[:, 3:].T, keeps, fit[:, 1]))
 
     def is_earlier_copy(hand: Hand, other: Hand) -> bool:
         return np.allclose(pushes.first[:, hand.columns], pushes.before[:, other.columns])
 
     hands = [each for each in hands if not any(is_earlier_copy(each, one) for one in hands)]
-    return hands, explained > DRIVEN
+    return hands, explained > least
 
 
 def robust_fit(inputs: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float]:

@@ -1,6 +1,7 @@
 """Trying the plans in new scenes, and letting the best of them guide some episodes."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from demograft.base import spaces
 from demograft.base.progress import log
 from demograft.learning.curriculum.demos import SuccessfulDemos
 from demograft.learning.guide.guide import Guide
-from demograft.learning.guide.hand import Pushes, find_hands, push, push_steps
+from demograft.learning.guide.hand import WEAKLY_DRIVEN, Pushes, find_hands, push, push_steps
 from demograft.learning.guide.plans import Plan, find_plans
 from demograft.learning.guide.turning import find_turning
 from demograft.learning.run import Run
@@ -69,24 +70,35 @@ def find_guidance(
     has_points = axes >= 2 and 2 * axes <= spec.observation_size <= MOST_COLUMNS
     if not (has_points and len(path) >= SHORTEST_PATH and has_steps(push_steps(normalizer))):
         return Guidance()
-    hands, driven = find_hands(pushes := push(run, simulator, normalizer), axes)
-    if not (plans := find_plans(hands, driven, path, resets)):
-        return Guidance()
+    pushes, is_wide = push(run, simulator, normalizer), spec.observation_size >= WIDE_COLUMNS
 
-    tried: dict[Guide, list[Episode]] = {}
-    untried = [(k, gain) for plan in plans for k in _turned(plan, pushes, resets) for gain in GAINS]
-    is_wide = spec.observation_size >= WIDE_COLUMNS
-    while guided and has_steps() and not _is_enough(tried, bool(untried), is_wide):
-        guide = max(tried, key=lambda each: _sure_rate(tried[each]), default=None)
-        rate = _rate(tried[guide]) if guide else 0
-        if guide and rate >= RIGHT_POINTS:  # Only the goal and the gain are still in question.
-            untried = [each for each in untried if _same_points(each[0], guide.plan)]
-        if not guide or (untried and rate < GOOD_ENOUGH):
-            guide = Guide(*untried.pop(0), demos, normalizer, rest, simulator)
-        reset(simulator, ids := np.arange(TRIAL_EPISODES), run.rng)
-        simulator.steps_left[ids] = demos.patience
-        played = validation.record(guide.following(validation.roll_out(guide, run.rng)))
-        tried.setdefault(guide, []).extend(played)
+    def try_out(plans: list[Plan]) -> dict[Guide, list[Episode]]:
+        tried: dict[Guide, list[Episode]] = {}
+        untried = list(product((k for p in plans for k in _turned(p, pushes, resets)), GAINS))
+        while plans and guided and has_steps() and not _is_enough(tried, bool(untried), is_wide):
+            guide = max(tried, key=lambda each: _sure_rate(tried[each]), default=None)
+            rate = _rate(tried[guide]) if guide else 0
+            if guide and rate >= RIGHT_POINTS:  # Only the goal and the gain are still in question.
+                untried = [each for each in untried if _same_points(each[0], guide.plan)]
+            if not guide or (untried and rate < GOOD_ENOUGH):
+                guide = Guide(*untried.pop(0), demos, normalizer, rest, simulator)
+            reset(simulator, ids := np.arange(TRIAL_EPISODES), run.rng)
+            simulator.steps_left[ids] = demos.patience
+            played = validation.record(guide.following(validation.roll_out(guide, run.rng)))
+            tried.setdefault(guide, []).extend(played)
+        return tried
+
+    hands, driven = find_hands(pushes, axes)
+    tried = try_out(plans := find_plans(hands, driven, path, resets))
+    if not any(map(_rate, tried.values())):
+        # A heavy arm that its demonstrator hardly moved along one axis gets weak pushes along it.
+        weaker, driven = find_hands(pushes, axes, WEAKLY_DRIVEN)
+        known = [each.columns for each in hands]
+        others = find_plans([k for k in weaker if k.columns not in known], driven, path, resets)
+        if any(map(_rate, (further := try_out(others)).values())):
+            plans, tried = others, further
+    if not plans:
+        return Guidance()
     if not tried:
         return Guidance(plans[0].pairs(path, resets))
     guide = max(tried, key=lambda each: _sure_rate(tried[each]))
