@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from importlib.util import find_spec
@@ -72,6 +73,13 @@ def _without_opengl(request):
         if request.path.stem in WITHOUT_OPENGL:
             patch.setenv("MUJOCO_GL", "disable")
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Closing a camera collects garbage, which would otherwise go through all that is imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
