@@ -190,11 +190,11 @@ def test_weakly_driven_columns_are_tried_where_no_others_give_a_guide(demos, tmp
 
 
 class Wide(Magnet):
-    observation_space = Dict({**Magnet.observation_space, "observation": Box(-9, 9, (42,))})
+    observation_space = Dict({**Magnet.observation_space, "observation": Box(-9, 9, (39,))})
 
     def observe(self):
         seen = super().observe()
-        return seen | {"observation": np.pad(seen["observation"], (0, 38))}
+        return seen | {"observation": np.pad(seen["observation"], (0, 35))}
 
 
 gymnasium.register("Wide-v0", Wide, max_episode_steps=45)
@@ -202,7 +202,7 @@ gymnasium.register("Wide-v0", Wide, max_episode_steps=45)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("env", "successes", "steps"), [(ENV, 64, 1500), ("Wide-v0", 320, 30_000)])
-def test_a_wide_observation_gets_more_episodes_and_more_cloning(
+def test_a_task_with_many_columns_gets_more_episodes_and_more_cloning(
     env, successes, steps, tmp_path, monkeypatch
 ):
     def stop(run, demos, guidance, rest, actor, steps, look_ahead):

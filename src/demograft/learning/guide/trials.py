@@ -28,7 +28,7 @@ SELDOM, MOST_FAILED = 0.06, 6  # a share of successes, and the guides that may s
 # The share of its error that a guide means to make good in one push. A heavy arm swings with more.
 GAINS = 1.0, 0.35
 SUCCESSES, MOST_EPISODES = 64, 144
-# The clone of a wide observation needs so many times as many of both, to tell which columns matter.
+# With so many columns in its observation and action, a clone needs so many times as many of both.
 # They are worth their steps if the guide succeeds this often.
 WIDE_COLUMNS, PLENTY, RELIABLE = 48, 5, 0.5
 MOST_STEPS = 0.5  # of the run's
@@ -70,7 +70,8 @@ def find_guidance(
     has_points = axes >= 2 and 2 * axes <= spec.observation_size <= MOST_COLUMNS
     if not (has_points and len(path) >= SHORTEST_PATH and has_steps(push_steps(normalizer))):
         return Guidance()
-    pushes, is_wide = push(run, simulator, normalizer), spec.observation_size >= WIDE_COLUMNS
+    pushes = push(run, simulator, normalizer)
+    is_wide = spec.observation_size + spec.action_size >= WIDE_COLUMNS
 
     def try_out(plans: list[Plan]) -> dict[Guide, list[Episode]]:
         tried: dict[Guide, list[Episode]] = {}
