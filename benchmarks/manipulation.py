@@ -39,10 +39,10 @@ RELOCATE = "AdroitHandRelocateSparse-v1", "relocate/relocate_human.npz"
 PUSHT = "gym_pusht/PushT-v0", "pusht/pusht_cchi_v7_replay.zarr"
 CASES = {name: Case(300_000) for name in meta_world.TASKS} | {
     "door": Case(250_000, *DOOR, ((11,), (16,), (18,))),
-    "relocate": Case(1_000_000, *RELOCATE, ((0,), (1,), (2,))),
+    "relocate": Case(500_000, *RELOCATE, ((0,), (1,), (2,))),
     "can": Case(400_000),
     "square": Case(400_000),
-    "pusht": Case(2_000_000, *PUSHT, (tuple(range(10)),)),
+    "pusht": Case(300_000, *PUSHT, (tuple(range(10)),)),
 }
 # The control never branches, and still follows the demonstration in new scenes.
 METHODS: dict[str, dict[str, Any]] = {"graft": {}, "from resets": {"reset_share": 1}}

@@ -1,7 +1,6 @@
 """Trying the plans in new scenes, and letting the best of them guide some episodes."""
 
 from collections.abc import Sequence
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +74,7 @@ def find_guidance(
 
     def try_out(plans: list[Plan]) -> dict[Guide, list[Episode]]:
         tried: dict[Guide, list[Episode]] = {}
-        untried = list(product((k for p in plans for k in _turned(p, pushes, resets)), GAINS))
+        untried = [(k, gain) for p in plans for k in _turned(p, pushes, resets) for gain in GAINS]
         while plans and guided and has_steps() and not _is_enough(tried, bool(untried), is_wide):
             guide = max(tried, key=lambda each: _sure_rate(tried[each]), default=None)
             rate = _rate(tried[guide]) if guide else 0
