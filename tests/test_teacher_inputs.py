@@ -183,8 +183,13 @@ def test_the_guide_carries_a_demonstration_into_scenes_that_its_clone_fails_in(t
     assert clone_rate(demos, tmp_path / "alone", **task, guide=False) < 0.2
 
 
-def test_weakly_driven_columns_are_tried_where_no_others_give_a_guide(demos, tmp_path, monkeypatch):
-    monkeypatch.setattr(find_hands, "__defaults__", (1.0,))  # which no column exceeds
+def test_a_second_look_finds_a_weakly_driven_hand_and_an_object_that_seemed_driven(
+    demos, tmp_path, monkeypatch
+):
+    def misled(pushes, axes, least=1.0):
+        return find_hands(pushes, axes, least)[0], np.ones(pushes.first.shape[1], bool)
+
+    monkeypatch.setattr("demograft.learning.guide.trials.find_hands", misled)
     training = demograft.train("graft", demos=demos, out=tmp_path / "out", steps=2000, **UNTRAINED)
     assert training["guide"]["success"] > 0.5
 

@@ -18,6 +18,7 @@ STRENGTH = 1.5  # of a push, in spreads of the demonstrated actions
 DRIVEN, WEAKLY_DRIVEN = 0.5, 0.25
 FLATTEST = 0.05  # a hand moves in its hardest direction by this share of its easiest
 INTEGRATES = 0.7  # a hand that keeps this much of its place is taken to keep all of it
+STILL = 1e-3  # of a column's largest move
 FREE = 0.85  # of the pushes; the rest may have met something, and are left out of a fit
 
 
@@ -28,6 +29,11 @@ class Pushes(NamedTuple):
     first: np.ndarray
     action: np.ndarray  # as features
     last: np.ndarray
+
+    def mostly_still(self) -> np.ndarray:
+        """Mark the columns that most pushes leave as they were."""
+        moves = abs(self.last - self.first)
+        return np.median(moves, axis=0) <= STILL * moves.max(0, initial=0)
 
 
 class Hand(NamedTuple):

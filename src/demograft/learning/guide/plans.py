@@ -91,7 +91,8 @@ def _plans_of(
     varies = np.ptp(np.vstack([resets, path[:1]]), axis=0) > STILL
     objects, goals = [], []
     for first in range(path.shape[1] - axes + 1):
-        if driven[point := slice(first, first + axes)].any():
+        point = slice(first, first + axes)
+        if driven[point].any() or abs(first - hand.columns.start) < axes:
             continue
         if _extent(settled[:, point]) > MOVED * extent:
             moves, apart = (

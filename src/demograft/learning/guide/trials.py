@@ -91,9 +91,10 @@ def find_guidance(
     hands, driven = find_hands(pushes, axes)
     tried = try_out(plans := find_plans(hands, driven, path, resets))
     if not any(map(_rate, tried.values())):
-        # A heavy arm that its demonstrator hardly moved along one axis gets weak pushes along it.
-        weaker, driven = find_hands(pushes, axes, WEAKLY_DRIVEN)
-        known = [each.columns for each in hands]
+        # A heavy arm that its demonstrator hardly moved along one axis gets weak pushes along it,
+        # and an object that a few pushes hit can seem driven.
+        driven &= ~pushes.mostly_still()
+        weaker, known = find_hands(pushes, axes, WEAKLY_DRIVEN)[0], [k.columns for k in hands]
         others = find_plans([k for k in weaker if k.columns not in known], driven, path, resets)
         if any(map(_rate, (further := try_out(others)).values())):
             plans, tried = others, further
