@@ -46,6 +46,8 @@ class Way:
         # Until the hand is there, a point's shift is read anew, since objects may still settle.
         self.is_ahead = steps[:, None] <= np.r_[0, plan.arrivals(path), 0]
         self.is_ahead[:2, -1] = True
+        # The observation in which the first object has begun to go with the hand.
+        self.held = self.seen[departure(self.seen[:, plan.objects[0]]) if plan.objects else 0]
         self.last, self.pace = len(path) + BEYOND - 1, max(1, len(path) / (LONGEST * limit))
 
 
@@ -145,8 +147,8 @@ class Guide:
         shown, aims = way.seen[step], way.aims[step]
         if way.is_ahead[step, 1]:
             self._turns[simulation] = turning.turn(observation, shown, way.seen[: way.stops[0] + 1])
-        turn, held = self._turns[simulation], way.seen[departure(way.seen[:, thing])]
-        grip, shown_now, now = (each[hand] - each[thing] for each in (held, shown, observation))
+        grip, shown_now, now = (each[hand] - each[thing] for each in (way.held, shown, observation))
+        turn = self._turns[simulation]
         planned = turn.grip(grip, aims[1], 1 - aims[0]) - grip
         moved = planned + aims[-1] * (now - shown_now - planned)
         return moved, turning.error(observation, shown, aims[1] * turn.angle)

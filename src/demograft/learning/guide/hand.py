@@ -33,7 +33,7 @@ class Pushes(NamedTuple):
     def mostly_still(self) -> np.ndarray:
         """Mark the columns that most pushes leave as they were."""
         moves = abs(self.last - self.first)
-        return np.median(moves, axis=0) <= STILL * moves.max(0, initial=0)
+        return (moves <= STILL * moves.max(0, initial=0)).sum(0) > len(moves) / 2
 
 
 class Hand(NamedTuple):
