@@ -46,7 +46,7 @@ def complete(
             list(pool.map(prepare, dict.fromkeys(task for task, _, _ in jobs)))
         started = {pool.submit(run, args.work, *job): job for job in jobs}
         for each in as_completed(started):
-            rows |= _rows_in(path)  # Another command may be adding to the same file.
+            rows = _rows_in(path)  # which another command may have changed
             rows[started[each]] = dict(zip(KEYS, started[each])) | each.result()
             print("{}/{}/{}:".format(*started[each]), each.result(), file=sys.stderr)
             table = pd.DataFrame(rows.values()).sort_values(KEYS).convert_dtypes()

@@ -1,6 +1,7 @@
 """Peak memory of training a camera student on synthetic frames, and on ten times as many."""
 
 import argparse
+import io
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from demograft.base import spaces
 from demograft.base.spec import UNNAMED, TaskSpec
 from demograft.trajectories.frames import FRAMES, Clip, write_index
 from demograft.trajectories.schema import Metadata, Rows
-from demograft.trajectories.video import encode_video
+from demograft.trajectories.video import VideoWriter
 from demograft.trajectories.writer import write_table
 
 COLUMNS, ACTIONS, LENGTH, EPISODES_IN_A_FILE = 39, 4, 100, 20
@@ -43,10 +44,12 @@ def write(folder: Path, files: int, size: int, **made_with: int) -> None:
     kind = "rollouts" if made_with else "demonstrations"
     write_table(folder, map(rows, range(files)), Metadata(kind=kind, task=TASK, settings=made_with))
     (folder / FRAMES).mkdir()
-    video = encode_video(np.split(images, EPISODES_IN_A_FILE))
+    with VideoWriter(video := io.BytesIO()) as writer:
+        for episode in np.split(images, EPISODES_IN_A_FILE):
+            writer.add(episode)
     clips = [Clip("top", file * FILE_ROWS, FILE_ROWS, f"{file}.mp4") for file in range(files)]
     for clip in clips:
-        (folder / FRAMES / clip.file).write_bytes(video)
+        (folder / FRAMES / clip.file).write_bytes(video.getvalue())
     write_index(folder, {"top": (size, size)}, clips)
 
 

@@ -15,6 +15,8 @@ import zarr
 from gymnasium import spaces
 from PIL import Image
 
+from demograft.trajectories.video import VideoWriter
+
 BITS, FPS = 10, 10
 # LeRobot's default; frames that are stored out of order; key frames that are no fresh start.
 LOSSY = {
@@ -22,6 +24,14 @@ LOSSY = {
     "reordered": ("libx264", {"x264-params": "keyint=7:scenecut=0:b-adapt=0:bframes=3"}),
     "open": ("libx264", {"x264-params": "keyint=7:scenecut=0:b-adapt=0:bframes=3:open-gop=1"}),
 }
+
+
+def encode_video(episodes):
+    """A table's video of these episodes' frames, one after another."""
+    with VideoWriter(file := io.BytesIO()) as writer:
+        for images in episodes:
+            writer.add(images)
+    return file.getvalue()
 
 
 def pictures(numbers, height=33):

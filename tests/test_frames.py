@@ -21,7 +21,7 @@ from demograft.trajectories.frames import (
     write_index,
 )
 from demograft.trajectories.packets import Packets
-from demograft.trajectories.video import encode_video, open_video
+from demograft.trajectories.video import open_video
 
 IMAGES = np.random.default_rng(0).integers(256, size=(110, 7, 9, 3), dtype=np.uint8)
 CAMERA = "../any name"
@@ -29,8 +29,8 @@ CAMERA = "../any name"
 
 def write(table):
     (table / FRAMES).mkdir()
-    (table / FRAMES / "0.mp4").write_bytes(encode_video([IMAGES[:3], IMAGES[3:100]]))
-    (table / FRAMES / "1.mp4").write_bytes(encode_video([IMAGES[95:]]))
+    (table / FRAMES / "0.mp4").write_bytes(filmed.encode_video([IMAGES[:3], IMAGES[3:100]]))
+    (table / FRAMES / "1.mp4").write_bytes(filmed.encode_video([IMAGES[95:]]))
     clips = [Clip(CAMERA, 100, 10, "1.mp4", 5), Clip(CAMERA, 0, 100, "0.mp4")]
     write_index(table, {CAMERA: (7, 9)}, clips, {"quality": "fast"})
     return table
@@ -56,8 +56,8 @@ def test_the_index_describes_the_frames(frames, tmp_path):
 
 def test_videos_repeat_and_episodes_start_with_key_frames(tmp_path):
     still = np.zeros((5, 1, 1, 3), np.uint8)
-    assert encode_video([IMAGES]) == encode_video([IMAGES])
-    (tmp_path / "still.mp4").write_bytes(encode_video([still[:2], still[2:]]))
+    assert filmed.encode_video([IMAGES]) == filmed.encode_video([IMAGES])
+    (tmp_path / "still.mp4").write_bytes(filmed.encode_video([still[:2], still[2:]]))
     with open_video(tmp_path / "still.mp4") as video:
         assert [frame.key_frame for frame in video.decode()] == [True, False, True, False, False]
 

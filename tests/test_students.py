@@ -32,7 +32,6 @@ from demograft.policies.senses import Senses, shrink
 from demograft.trajectories import frames as stored_frames
 from demograft.trajectories.frames import FRAMES, Clip, open_frames, write_index
 from demograft.trajectories.schema import Metadata
-from demograft.trajectories.video import encode_video
 from demograft.trajectories.writer import write_table
 
 SEEN, ACTIONS = Box(-1, 1, (3,)), Box(np.float32([0, -0.1]), np.float32([4, 0.1]))
@@ -54,7 +53,7 @@ def table(folder, rows, lengths, frames=None, space=ACTIONS, seen=SEEN, **made_w
     for place, images in enumerate((frames or {}).values()):
         (folder / FRAMES).mkdir(exist_ok=True)
         episodes = np.split(images, np.cumsum(lengths)[:-1])
-        (folder / FRAMES / f"{place}.mp4").write_bytes(encode_video(episodes))
+        (folder / FRAMES / f"{place}.mp4").write_bytes(filmed.encode_video(episodes))
     if frames:
         clips = [Clip(name, 0, size, f"{place}.mp4") for place, name in enumerate(frames)]
         write_index(folder, {name: each.shape[1:3] for name, each in frames.items()}, clips)

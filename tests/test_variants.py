@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import demograft
 from demograft import DemograftError
 from demograft.cli.options import variant_sets
-from demograft.simulation.gym.instance import make_env
+from demograft.simulation.gym.making import make_env
 from demograft.simulation.tasks import gymnasium_task, make_task
 from demograft.simulation.variants import Variant, Varied
 

@@ -20,7 +20,7 @@ from demograft.demonstrations.exportable import (
 from demograft.demonstrations.robosuite_export import name_values, playback
 from demograft.formats.writers import filter_key, flat, lerobot, minari, per_state, robomimic
 from demograft.formats.writers.rows import Exported
-from demograft.simulation.gym.instance import make_env
+from demograft.simulation.gym.making import make_env
 from demograft.simulation.robosuite import arguments as robosuite
 from demograft.simulation.tasks import task_of
 from demograft.trajectories.reader import Table

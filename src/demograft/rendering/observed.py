@@ -12,8 +12,7 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.images import part_at
-from demograft.simulation.gym.instance import make_env
-from demograft.simulation.gym.making import close_env
+from demograft.simulation.gym.making import close_env, make_env
 from demograft.simulation.gym.observing import METHODS
 from demograft.simulation.snapshots.places import layers
 from demograft.simulation.task import Task

@@ -15,7 +15,8 @@ from demograft.rendering.habits import habits
 from demograft.rendering.observed import ImageMethods
 from demograft.rendering.puppet import completed
 from demograft.rendering.view import OWN
-from demograft.simulation.gym.instance import Instance, make_env
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.gym.making import make_env
 from demograft.simulation.opengl import back_end, require_opengl, variables
 from demograft.simulation.simulator import random_actions
 from demograft.simulation.steps import Route

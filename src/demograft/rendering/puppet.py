@@ -9,7 +9,8 @@ import mujoco
 import numpy as np
 
 from demograft.base.goals import goal_columns
-from demograft.simulation.gym.instance import Instance, make_env
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.gym.making import make_env
 from demograft.simulation.snapshots.layout import COLUMN
 from demograft.simulation.task import Task
 from demograft.simulation.user_code import blaming

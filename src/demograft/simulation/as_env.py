@@ -8,7 +8,8 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.simulation.gym.instance import Instance, make_env, short_seed
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.gym.making import make_env, short_seed
 from demograft.simulation.success import with_success
 from demograft.simulation.task import Task
 from demograft.simulation.tasks import define_success, gymnasium_task

@@ -7,7 +7,7 @@ import numpy as np
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
 from demograft.base.goals import DESIRED, goal_columns
-from demograft.simulation.gym.instance import make_env
+from demograft.simulation.gym.making import make_env
 from demograft.simulation.robots.fetch import ANGLES, GRIPPER, Fetch
 from demograft.simulation.robots.maze import Maze
 from demograft.simulation.simulator import random_actions

@@ -21,7 +21,8 @@ from demograft.simulation.batched.physics import has_mjbatch, uses_mjbatch
 from demograft.simulation.batched.simulator import BatchedSimulator
 from demograft.simulation.batched.task import BatchedTask
 from demograft.simulation.gym.factory import Factory
-from demograft.simulation.gym.instance import Instance, make_env, short_seed
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.gym.making import make_env, short_seed
 from demograft.simulation.gym.observing import Observer, find_observer
 from demograft.simulation.gym.pool import Pool
 from demograft.simulation.gym.simulator import GymnasiumSimulator, SharedCopies

@@ -20,7 +20,7 @@ from demograft.base.progress import log
 from demograft.base.spec import TaskSpec, family_of
 from demograft.simulation import packages, user_code
 from demograft.simulation.batched.task import BATCHED, BatchedTask, register_task
-from demograft.simulation.gym.instance import make_env
+from demograft.simulation.gym.making import make_env
 from demograft.simulation.gym.probing import probe
 from demograft.simulation.mujoco_state import state_fields, state_of
 from demograft.simulation.restoring.agreement import changed_arguments, rewards_in_both

@@ -1,6 +1,5 @@
 """The video files of a table. Each is an MP4 in which frame n is shown at n / rate seconds."""
 
-import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -65,15 +64,6 @@ class VideoWriter:
         with self._container:
             if self.length and error is None:
                 self._container.mux(self._stream.encode())
-
-
-def encode_video(episodes: Iterable[Iterable[np.ndarray]]) -> bytes:
-    """One video of these episodes' frames, one after another."""
-    file = io.BytesIO()
-    with VideoWriter(file) as writer:
-        for images in episodes:
-            writer.add(images)
-    return file.getvalue()
 
 
 @contextmanager

@@ -7,7 +7,8 @@ import numpy as np
 from demograft.base import spaces
 from demograft.simulation.gym.checkpoint import load_checkpoint, save_checkpoint
 from demograft.simulation.gym.factory import Factory
-from demograft.simulation.gym.instance import Instance, short_seed
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.gym.making import short_seed
 from demograft.simulation.gym.observing import Observer, find_observer
 from demograft.simulation.steps import Transition, row_of
 from demograft.trajectories.schema import Rows

@@ -11,7 +11,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from demograft.base.spec import TaskSpec
 from demograft.simulation import packages, user_code
-from demograft.simulation.gym.instance import Instance, make_env
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.gym.making import make_env
 from demograft.simulation.snapshots.layout import Layout
 from demograft.simulation.success import with_success
 from demograft.trajectories.schema import Rows

@@ -1,65 +1,27 @@
 """One copy of a Gymnasium environment, which takes and gives flat rows and can be restored."""
 
 import dataclasses
-import random
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from contextlib import nullcontext, suppress
 from typing import Any, ClassVar
 
 import gymnasium
 import mujoco
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from demograft.base import spaces
 from demograft.base.errors import DemograftError
-from demograft.simulation import headless
-from demograft.simulation.gym.making import close_env, connection_of, note_origin, renewing
+from demograft.simulation.gym.making import close_env, connection_of, renewing, seeded_globals
 from demograft.simulation.mujoco_state import DIVERGENCE
-from demograft.simulation.packages import without_banners
 from demograft.simulation.snapshots import places
 from demograft.simulation.snapshots.discovery import discover
-from demograft.simulation.snapshots.engines import PyBullet
 from demograft.simulation.snapshots.layout import COLUMN, Layout
 from demograft.simulation.steps import Route, Transition
 from demograft.simulation.success import reported_success
 from demograft.trajectories.schema import STATE_COLUMNS, Rows
 
 TIMED_STEPS = 12
-
-
-def short_seed(seed: int) -> int:
-    """Many environments hand their seed to np.random.seed, which takes 32 bits."""
-    return int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
-
-
-def make_env(source: EnvSpec, arguments: dict[str, Any], draws: bool = False) -> gymnasium.Env:
-    """The environment without a time limit, which the simulator keeps.
-
-    Some constructors draw from the global generators, as Meta-World's does for its goals. Those
-    are seeded meanwhile, so that all copies are alike.
-    """
-    own: dict[str, Any] = {"max_episode_steps": -1, "disable_env_checker": True}
-    free = PyBullet.next_free()
-    with warnings.catch_warnings(action="ignore"), seeded_globals(0), without_banners(source.id):
-        env = headless.make(source, arguments | own, draws)
-    note_origin(env, partial(make_env, source, arguments, draws), free)
-    return env
-
-
-@contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
-    before = np.random.get_state(), random.getstate()  # noqa: NPY002
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(before[0])  # noqa: NPY002
-        random.setstate(before[1])
 
 
 class Instance:

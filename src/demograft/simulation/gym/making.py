@@ -1,11 +1,19 @@
-"""Closing a copy of a Gymnasium environment, and making it anew."""
+"""Making, seeding and closing a copy of a Gymnasium environment."""
 
+import random
+import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
+from demograft.simulation import headless
+from demograft.simulation.packages import without_banners
 from demograft.simulation.snapshots.engines import PyBullet
 from demograft.simulation.success import DefinedSuccess
 
@@ -14,11 +22,37 @@ from demograft.simulation.success import DefinedSuccess
 MAKER, CONNECTION = "_make_another", "_pybullet"
 
 
-def note_origin(env: gymnasium.Env, make: Callable[[], gymnasium.Env], free: PyBullet) -> None:
-    """`free` is the connection that was free before `env` was made."""
-    vars(env.unwrapped)[MAKER] = make
+def short_seed(seed: int) -> int:
+    """Many environments hand their seed to np.random.seed, which takes 32 bits."""
+    return int(seed) if seed < 2**32 else 2**31 + int(seed) % 2**31
+
+
+def make_env(source: EnvSpec, arguments: dict[str, Any], draws: bool = False) -> gymnasium.Env:
+    """The environment without a time limit, which the simulator keeps.
+
+    Some constructors draw from the global generators, as Meta-World's does for its goals. Those
+    are seeded meanwhile, so that all copies are alike.
+    """
+    own: dict[str, Any] = {"max_episode_steps": -1, "disable_env_checker": True}
+    free = PyBullet.next_free()
+    with warnings.catch_warnings(action="ignore"), seeded_globals(0), without_banners(source.id):
+        env = headless.make(source, arguments | own, draws)
+    vars(env.unwrapped)[MAKER] = partial(make_env, source, arguments, draws)
     if free.is_open:
         vars(env.unwrapped)[CONNECTION] = free
+    return env
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    before = np.random.get_state(), random.getstate()  # noqa: NPY002
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(before[0])  # noqa: NPY002
+        random.setstate(before[1])
 
 
 def another(env: gymnasium.Env) -> gymnasium.Env:

@@ -9,8 +9,8 @@ import numpy as np
 
 from demograft.base import spaces
 from demograft.base.progress import log
-from demograft.simulation.gym.instance import Instance, seeded_globals
-from demograft.simulation.gym.making import another, connection_of
+from demograft.simulation.gym.instance import Instance
+from demograft.simulation.gym.making import another, connection_of, seeded_globals
 from demograft.simulation.headless import lagging_fields
 from demograft.simulation.packages import package_of
 from demograft.simulation.snapshots import places
