@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -36,10 +37,16 @@ def library_hash(library: Path = LIBRARY, without: str = "") -> str:
     return hash_json({each.name: hash_path(each, "*.py", "*.html") for each in parts})[:12]
 
 
+@cache
+def _running_library() -> str:
+    """A process goes on with the code that it has imported, so it reads the source only once."""
+    return library_hash()
+
+
 def software(*packages: str) -> dict[str, str]:
     """The code that decides a simulation's bytes, and the versions of any further `packages`."""
     versions = {name: version(name) for name in (*NUMERIC_PACKAGES, *packages)}
-    return {"demograft": library_hash(), **versions}
+    return {"demograft": _running_library(), **versions}
 
 
 def releases(packages: Iterable[str]) -> dict[str, str | None]:
