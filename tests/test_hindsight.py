@@ -5,6 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import own_envs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +22,7 @@ from demograft.learning.hindsight.information import InformationPriority, Mutual
 from demograft.learning.hindsight.sampler import Relabeller
 from demograft.learning.off_policy.agent import Batch
 from demograft.learning.rewards.gail import steepest_slope
+from demograft.simulation.goal_rules import GoalRules
 from demograft.simulation.tasks import make_task
 from demograft.trajectories.reader import Table
 
@@ -423,6 +425,14 @@ def test_contradictions_are_refused_by_name(algorithm, settings, cause, tmp_path
 
 LEARNS = SMALL | {"steps": 2400, "update_ratio": 0.3, "curve_points": 0, "policy_delay": 1}
 LEARNS |= {"learning_rate": 0.004, "critic_learning_rate": 0.004, "gamma": 0.8, "reward_scale": 1}
+
+
+def test_the_rules_close_their_environment(monkeypatch):
+    rules, closed = GoalRules(make_task(GLIDE)), []
+    own = rules.find("compute_reward").__self__
+    monkeypatch.setattr(own_envs.Glide, "close", lambda self: closed.append(self))
+    del rules
+    assert own in closed
 
 
 def success(algorithm, out, **settings):

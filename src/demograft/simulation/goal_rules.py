@@ -1,5 +1,6 @@
 """What a goal task says about other goals than the one that it set."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class GoalRules:
         if task.batched is None and task.source:
             with blaming(self._env):
                 self._owner = make_env(task.source, task.spec.env_args)
+            weakref.finalize(self, self._owner.close)
         self.grid = task.batched.grid if isinstance(task.batched, Maze) else None
         self.dt = float(self.find("dt") or 1.0)
         # Columns of the "observation" key, where they are known.
