@@ -1,11 +1,9 @@
 """What the benchmarks share: the public files, and measuring a command."""
 
 import argparse
-import io
 import os
 import subprocess
 import sys
-import tarfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,14 +45,6 @@ def measure(*command: object, cwd: Path | None = None, **variables: str) -> Cost
     if done.returncode:
         sys.exit(done.stderr)
     return Cost(time.perf_counter() - start, int(done.stdout) / 1024)
-
-
-def source_of(commit: str, folder: Path) -> Path:
-    """Put the files of an earlier commit in `folder`."""
-    archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-    return folder
 
 
 def prepare(files: list[Path], env: str, folder: Path, **env_args: Any) -> list[object]:

@@ -6,7 +6,6 @@ files. Simulators that want different packages are run apart, as with `--only 'l
 """
 
 import runpy
-import time
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -26,8 +25,7 @@ from demograft.trajectories.reader import Table
 LIFT_FILE, LIFT_SEEDS = "robosuite/lift_9.hdf5", range(3)
 LIFT_HORIZON = 400  # robomimic's
 PACKAGES = {"gym_hil": "gym_hil", "panda_push": "panda_gym", "kitchen": "gymnasium_robotics"}
-STEPS = {"lift": 100_000, "gym_hil": 100_000, "panda_push": 300_000, "kitchen": 100_000}
-EPISODES = 100
+STEPS, EPISODES = 300_000, 100
 
 
 def prepare(data: Path, work: Path, name: str) -> None:
@@ -83,22 +81,22 @@ def student(folder: Path, seed: int, own: dict[str, Any]) -> dict[str, Any]:
 
 def run(work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
     demos, out = work / name / f"demos-{seed}", work / name / f"{method}-{seed}"
-    task, start = Table(demos).task.model_dump(include={"env", "env_args"}), time.process_time()
+    task = Table(demos).task.model_dump(include={"env", "env_args"})
     own = task | {"workers": 1}
     train = partial(demograft.train, **own, demos=demos, out=out, seed=seed, curve_points=0)
     if method == "student":
         row = student(work / name, seed, own)
     else:
-        training = train("graft", steps=STEPS[name]) if method == "teacher" else train("bc")
+        training = train("graft", steps=STEPS) if method == "teacher" else train("bc")
         row = {"steps": training["simulator_steps"]}
-    row["seconds"] = round(time.process_time() - start)
     return {"success": plain_success(name, out, **task)} | row
 
 
 if __name__ == "__main__":
     args = add_options(parser(__doc__)).parse_args()
     jobs = [("lift", "teacher", seed) for seed in LIFT_SEEDS]
-    jobs += [(name, "teacher", 0) for name in PACKAGES] + [(name, "clone", 0) for name in STEPS]
+    jobs += [(name, "teacher", 0) for name in PACKAGES]
+    jobs += [(name, "clone", 0) for name in ("lift", *PACKAGES)]
     jobs += [("lift", "student", 0)]
     rows = complete(args, "simulators", jobs, run, partial(prepare, args.data, args.work))
     print(rows.to_string())

@@ -24,6 +24,7 @@ DOOR, DOOR_FILE, DOOR_EPISODE = "AdroitHandDoorSparse-v1", "dapg/door-v0_demos.p
 TASKS = ("peg-insert-side", "bin-picking", "pick-place", "door")
 METHODS = ("teacher", "student", "demonstration alone", "noisy replays")
 EPISODES = 100
+TEACHER = {"door": {"steps": 500_000}}
 FIXED = ("algorithm", "given", "curve_points")  # the keys of an experiment that are not passed on
 
 
@@ -59,7 +60,7 @@ def run(work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
 
     train = partial(timed, "train", demograft.train, out=out, seed=seed, curve_points=0)
     if method == "teacher":
-        row["steps"] = train("graft", demos=demos)["simulator_steps"]
+        row["steps"] = train("graft", demos=demos, **TEACHER.get(name, {}))["simulator_steps"]
     else:
         params = study_of(work, name)
         view, inputs = params["render"], {"demos": folder / "rendered_demos"}

@@ -131,7 +131,7 @@ def robustness() -> str:
 
 def students() -> str:
     def both(runs: pd.DataFrame) -> str:
-        return "{:.0%} ({:.0%})".format(*runs[["success", "success_at_end"]].mean())
+        return "{:.0%} ({:.0%})".format(*runs[["success_at_end", "success"]].mean())
 
     methods = ("teacher", "student", "demonstration alone", "noisy replays")
     return _by("task", _runs("students"), {k.capitalize(): _of("method", k, both) for k in methods})
@@ -155,20 +155,10 @@ def students_costs() -> str:
 
 
 def simulators() -> str:
-    success, methods = _each_seed("success", ".0f", 100), ("teacher", "clone", "student")
+    success, methods = _each_seed("success", ".0f", 100), ("teacher", "clone")
     cells = {f"{name.capitalize()}, %": _of("method", name, success) for name in methods}
     cells["Teacher's steps, thousands"] = _of("method", "teacher", _each_seed("steps", ".0f", 1e-3))
-    cells["Seconds"] = _of("method", "teacher", _each_seed("seconds", ".0f"))
     return _by("task", _runs("simulators"), cells)
-
-
-def study_seeds() -> str:
-    runs = _runs("study")
-    rows = (
-        [f"`{name}`", *(f"{each:.0%}" for each in runs[name])]
-        for name in ("teacher", "student", "demo_only")
-    )
-    return table(["Seed", *map(str, runs["seed"])], rows)
 
 
 def default_study() -> str:
