@@ -33,6 +33,10 @@ WITHOUT_OPENGL = {
     "test_cluster", "test_no_reward", "test_pipeline", "test_project", "test_reproduce",
     "test_study", "test_upgrade", "test_wheel",
 }  # fmt: skip
+LONG = {
+    "test_cluster", "test_flows", "test_interruptions", "test_pipeline", "test_reproduce",
+    "test_wheel",
+}  # fmt: skip
 OLD_SIMULATORS, FIRST_TOO_NEW = {"robosuite", "gym_hil"}, (3, 9)
 
 
@@ -57,8 +61,7 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(items):
     """The long files go first, so that no process is left to finish one alone."""
-    long = {"test_flows", "test_cluster", "test_pipeline", "test_interruptions", "test_reproduce"}
-    items.sort(key=lambda item: item.path.stem not in long)
+    items.sort(key=lambda item: item.path.stem not in LONG)
 
 
 @pytest.fixture(scope="session", autouse=True)
