@@ -192,6 +192,33 @@ def test_auto_is_the_most_noise_that_a_teacher_bears(augment, tmp_path):
             augment("out", noise=wrong)
 
 
+def test_a_teacher_that_fails_under_every_noise_is_refused_after_the_trials(augment, tmp_path):
+    away, many = steering(tmp_path / "away", gain=8), {"rollouts": 0, "noise": "auto"}
+    with pytest.raises(DemograftError, match=r"only 0 of 32 new scenes.*is stuck at step"):
+        augment("out", away, scenes=5000, min_success=0.5, **many)
+    assert not (tmp_path / "out").exists()
+    rows, counts = augment("out", away, scenes=40, **many)
+    assert counts["failed_scenes"] == 40
+    np.testing.assert_array_equal(matrix(rows["action"]), matrix(rows["teacher_action"]))
+
+
+def has_moved(observation):
+    return observation[0] > 0.05
+
+
+def test_auto_tries_the_noise_under_the_variants(tmp_path):
+    task = {"env": "InvertedPendulum-v5", "success": "test_scenes:has_moved"}
+    policy = Policy.new(make_task(task["env"]).spec, [], -1.0, np.random.default_rng(0))
+    policy.weights["weight.0"][:], policy.weights["bias.0"][0] = 0, 1
+    save_policy(policy, pushing := tmp_path / "pushing")
+    demograft.record(pushing, **task, episodes=1, out=tmp_path / "demos")
+    with pytest.raises(DemograftError, match=r"only 0 of 32 new scenes.*Without the variants"):
+        demograft.augment(
+            tmp_path / "demos", **task, policy=pushing, out=tmp_path / "out", rollouts=0,
+            scenes=64, noise="auto", min_success=0.5, variants={"stuck": [{"crippled": [0]}]},
+        )  # fmt: skip
+
+
 def test_asking_for_nothing_is_refused(augment):
     with pytest.raises(DemograftError, match="leaves nothing to do"):
         augment("out", rollouts=0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from demograft.augmentation.branches import distinct_starts, summarise_branches
-from demograft.augmentation.diagnosis import judge_teacher
+from demograft.augmentation.diagnosis import judge_teacher, refuse_hopeless
 from demograft.augmentation.scenes import scene_seeds, summarise_scenes
 from demograft.augmentation.settings import AugmentSettings
 from demograft.augmentation.shards import Shard, Teacher, shard_size
@@ -91,7 +91,10 @@ def augment(
 
     teacher = Teacher(actor, _signal(task, table, actor) if options.scenes else None)
     if options.noise == "auto":
-        options = options.model_copy(update={"noise": bearable_noise(task, teacher, options.seed)})
+        noise = bearable_noise(task, teacher, options.seed, options.dynamics)
+        options = options.model_copy(update={"noise": noise or 0.0})
+        if noise is None:
+            refuse_hopeless(policy, task, table, teacher, options)
     branches = len(starts["row"]) * options.rollouts
     seeds = scene_seeds(options.seed, options.scenes)
     size, scenes_size = shard_size(task, horizon), shard_size(task, task.spec.step_limit)

@@ -15,6 +15,7 @@ from demograft.trajectories.schema import take
 
 TRIED_STATES = 12
 WORKS = 0.5  # the share of the scenes in which a teacher succeeds, if it works at all
+UNLIKELY = 1e-3  # the chance that a good enough teacher fails in all of the tried scenes
 MORE_TRAINING = "Train it for more steps or with another seed (in params.yaml: under teacher)"
 
 
@@ -30,6 +31,15 @@ def judge_teacher(
     if share < options.min_success:
         raise DemograftError(f"{found}, where min_success is {options.min_success:g}. {diagnosis}")
     log.warning("%s. %s Students and exports leave failed scenes out.", found, diagnosis)
+
+
+def refuse_hopeless(
+    name: object, task: Task, demos: Table, teacher: Teacher, options: AugmentSettings
+) -> None:
+    """Given that every tried scene failed, spare the others if `min_success` is out of reach."""
+    if options.scenes > TRIED_SCENES and (1 - options.min_success) ** TRIED_SCENES < UNLIKELY:
+        tried = options.model_copy(update={"scenes": TRIED_SCENES})
+        judge_teacher(name, task, demos, teacher, tried, good=0)
 
 
 def _diagnose(task: Task, demos: Table, teacher: Teacher, options: AugmentSettings) -> str:

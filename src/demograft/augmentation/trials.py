@@ -1,6 +1,7 @@
 """Trying a teacher in a few scenes, and finding how much noise it bears."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -16,21 +17,26 @@ from demograft.simulation.task import Task
 from demograft.simulation.variants import Variant
 
 TRIED_SCENES = 32
-NOISES = (0.3, 0.2, 0.15, 0.1, 0.05, 0.02)
+NOISES = (0.3, 0.2, 0.15, 0.1, 0.05, 0.02, 0.0)
 KEPT = 0.8  # of the successes that the teacher has without noise
 
 
-def bearable_noise(task: Task, teacher: Teacher, seed: int) -> float:
-    """The strongest noise under which most scenes still succeed. More noise shows a student more
-    recoveries, but a hand with many joints bears far less of it than a gripper does."""
+def bearable_noise(
+    task: Task, teacher: Teacher, seed: int, variants: Sequence[Variant]
+) -> float | None:
+    """The strongest noise under which most scenes still succeed, or None if no scene does under
+    any. More noise shows a student more recoveries, but a hand with many joints bears far less of
+    it than a gripper does."""
     if teacher.signal is None:
         raise DemograftError(
             "noise: auto needs scenes, and a task that says when they succeed. Give a number."
         )
-    wanted = KEPT * success_rate(task, teacher, seed)
-    noise = next((each for each in NOISES if success_rate(task, teacher, seed, each) >= wanted), 0)
-    log.info("The noise is %g, the most that this teacher bears.", noise)
-    return float(noise)
+    rate = cache(partial(success_rate, task, teacher, seed, variants=variants))
+    for noise in NOISES:
+        if rate(noise) and rate(noise) >= KEPT * rate(0.0):
+            log.info("The noise is %g, the most that this teacher bears.", noise)
+            return noise
+    return None
 
 
 def success_rate(
