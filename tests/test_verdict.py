@@ -123,6 +123,7 @@ def test_returns_up_to_one_keep_two_decimals():
         ("Push it\n    home.\n\n    Fast.\n\n    Not this.", "Push it home. Fast."),
         ("\n  ## Description\n  See [this](http://a.b).\n\n  ## Actions\n  Two.", "See this."),
         ("Task\n----\nLift it.\n\nArgs:\n    size: its size", "Lift it."),
+        ("LiftEnv.\n\nChanges in V3:\n    V2 was too hard.", ""),
         ("A sentence. " * 99, ("A sentence. " * 35).strip()),
     ],
 )

@@ -21,13 +21,13 @@ STILL_SIZE = 128  # pixels
 
 def description(docstring: str) -> str:
     """Its first paragraph of prose as plain text, with the next if that is only a line. A long one
-    is cut at the end of a sentence."""
+    is cut at the end of a sentence, and one word, such as the class's name, describes nothing."""
     text = re.sub(r"!?\[([^\]]*)\]\([^)]*\)", r"\1", inspect.cleandoc(docstring))
-    sections = re.split(r"(?m)^(?:#+ .*|.+\n[-=]{3,}|[A-Z]\w+:)$", text)
+    sections = re.split(r"(?m)^(?:#+ .*|.+\n[-=]{3,}|[A-Z]\w+(?: \w+){0,2}:)$", text)
     paragraphs = re.split(r"\n\s*\n", next((k for k in sections if k.strip()), "").strip())
     first = " ".join(" ".join(paragraphs[: 1 + (len(paragraphs[0]) < A_LINE)]).split())
     if len(first) <= MOST_CHARACTERS:
-        return first
+        return first if " " in first else ""
     whole, stop, _ = first[:MOST_CHARACTERS].rpartition(". ")
     return whole + "." if stop else textwrap.shorten(first, MOST_CHARACTERS, placeholder=" …")
 
