@@ -28,10 +28,14 @@ from demograft.learning.success.near_miss import finished
 from demograft.learning.success.noise import Explorer
 from demograft.learning.success.normalizer import ActionNormalizer
 from demograft.learning.success.offsets import Offsets
-from demograft.learning.success.real_arm import RealArmKeys
 from demograft.learning.success.rest import find_rest
 from demograft.learning.success.sampler import SuccessExperience
-from demograft.learning.success.validation import Referee, SuccessValidation, TestedSettings
+from demograft.learning.success.validation import (
+    Referee,
+    SuccessValidation,
+    TestedKeys,
+    TestedSettings,
+)
 from demograft.learning.success.verdict import conclude
 from demograft.policies.network import new_mlp
 from demograft.policies.policy import Policy
@@ -42,7 +46,7 @@ UPDATE_RATIOS = 0.25, 0.5  # for each step of a light task, and of a heavy one
 NOISE = 0.3
 
 
-class CurriculumKeys(RealArmKeys):
+class CurriculumKeys(TestedKeys):
     """The keys that only the success objective has."""
 
     # `frontier` moves the branches back along each demonstration as the policy succeeds, and
@@ -58,7 +62,6 @@ class CurriculumKeys(RealArmKeys):
     # In a goal task, each episode is also learned with so many goals that it did achieve. Null is 4
     # where the task has a `compute_reward`, and its other columns do not give the goal away.
     relabelled: Steps | None = None
-    stop_when_solved: bool = True  # end once it fails in at most two of 100 new episodes
 
 
 class GraftSuccessSettings(CurriculumKeys, TestedSettings):

@@ -32,8 +32,12 @@ SOLVED_EPISODES, SOLVED_FAILURES = 100, 2
 COST_STEPS, CHEAPER = 15_000, 0.95  # It is not solved while its costs fall so in so many steps.
 
 
-class TestedSettings(RealArmKeys, GuardSettings):
+class TestedKeys(RealArmKeys):
     stop_when_solved: bool = True  # end once it fails in at most two of 100 new episodes
+
+
+class TestedSettings(TestedKeys, GuardSettings):
+    """What validation reads."""
 
 
 class SuccessValidation(Validation):
