@@ -1,8 +1,8 @@
 """From one demonstration to a policy in other simulators, judged in the plain simulator.
 
 Lift has a person's episode, a different one for each seed, and the others a scripted one. The
-control is `bc` on that episode. The student is that of `init`'s study, and needs the teacher's
-files. Simulators that want different packages are run apart, as with `--only 'lift/*'`.
+control is `bc` on that episode. Simulators that want different packages are run apart, as with
+`--only 'lift/*'`.
 """
 
 import runpy
@@ -16,10 +16,8 @@ import numpy as np
 import plain_robosuite
 from common import parser
 from runs import add_options, complete
-from students import FIXED
 
 import demograft
-from demograft.base.params_file import read_params
 from demograft.trajectories.reader import Table
 
 LIFT_FILE, LIFT_SEEDS = "robosuite/lift_9.hdf5", range(3)
@@ -61,35 +59,13 @@ def plain_success(name: str, policy: Path, env: str, env_args: dict[str, Any]) -
     return count / EPISODES
 
 
-def student(folder: Path, seed: int, own: dict[str, Any]) -> dict[str, Any]:
-    demos, made = folder / f"demos-{seed}", folder / f"study-{seed}"
-    if not made.exists():
-        demograft.init(made, demos=demos, env=own["env"], env_args=own["env_args"])
-    params, scenes = read_params(made), made / "scenes"
-    own = own | {"env_args": params["env_args"]}  # with the horizon that `init` chose
-    teacher, settings = folder / f"teacher-{seed}", params["augment"] | {"seed": seed}
-    counts = demograft.augment(demos, **own, policy=teacher, out=scenes, **settings)
-    inputs = {"demos": made / "rendered_demos", "augmentations": made / "rendered"}
-    for table, out in zip((demos, scenes), inputs.values()):
-        demograft.render(table, **own, **params["render"], out=out)
-    settings = {k: v for k, v in params["experiments"]["student"].items() if k not in FIXED}
-    settings["cameras"] = [each.partition(":")[0] for each in params["render"]["cameras"]]
-    out = folder / f"student-{seed}"
-    demograft.train("bc", **own, **inputs, **settings, out=out, seed=seed, curve_points=0)
-    return {"steps": counts["steps"]}
-
-
 def run(work: Path, name: str, method: str, seed: int) -> dict[str, Any]:
     demos, out = work / name / f"demos-{seed}", work / name / f"{method}-{seed}"
     task = Table(demos).task.model_dump(include={"env", "env_args"})
     own = task | {"workers": 1}
     train = partial(demograft.train, **own, demos=demos, out=out, seed=seed, curve_points=0)
-    if method == "student":
-        row = student(work / name, seed, own)
-    else:
-        training = train("graft", steps=STEPS) if method == "teacher" else train("bc")
-        row = {"steps": training["simulator_steps"]}
-    return {"success": plain_success(name, out, **task)} | row
+    training = train("graft", steps=STEPS) if method == "teacher" else train("bc")
+    return {"success": plain_success(name, out, **task), "steps": training["simulator_steps"]}
 
 
 if __name__ == "__main__":
@@ -97,6 +73,5 @@ if __name__ == "__main__":
     jobs = [("lift", "teacher", seed) for seed in LIFT_SEEDS]
     jobs += [(name, "teacher", 0) for name in PACKAGES]
     jobs += [(name, "clone", 0) for name in ("lift", *PACKAGES)]
-    jobs += [("lift", "student", 0)]
     rows = complete(args, "simulators", jobs, run, partial(prepare, args.data, args.work))
     print(rows.to_string())
